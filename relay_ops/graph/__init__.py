@@ -1,0 +1,1 @@
+"""The flat, typed form of a module: type inference, shape arithmetic and run-time checks. Needs no TVM."""

@@ -1,0 +1,361 @@
+"""Evaluate a module on types, which both infers them and flattens it to a `Graph`."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_ops.errors import ProgramError
+from relay_ops.graph.nodes import Graph, Nested, Node, Tensor, flatten, known_values, value_array
+from relay_ops.graph.scopes import Scope, assign_scopes, operands
+from relay_ops.graph.site import CallSite
+from relay_ops.ir import scalar
+from relay_ops.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    GlobalVar,
+    If,
+    Let,
+    Tuple,
+    TupleGetItem,
+    Var,
+    post_order,
+)
+from relay_ops.ir.module import IRModule
+from relay_ops.ir.operator import Attrs, Operator
+from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import Any, TensorType, TupleType, Type
+
+MAX_EXPRESSIONS = 1_000_000  # once function calls are inlined
+MAX_NESTING = 64  # of function calls, and of tuples
+MAX_TENSOR_BYTES = 2**40
+
+Environment = MutableMapping[Expr, Nested]
+
+
+@dataclass(frozen=True)
+class Example:
+    """What a specialised module fixes of one input: its shape and, if sizes depend on it, its data."""
+
+    shape: tuple[int, ...]
+    data: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Closure:
+    function: Function
+    environment: Environment
+    name: str
+
+
+def public_type(value: Nested) -> Type:
+    """The type of an evaluated expression as users see it, with `Any` for each symbol."""
+    if isinstance(value, tuple):
+        return TupleType(map(public_type, value))
+    if isinstance(value, Closure):
+        raise ProgramError(f"{value.name} is used as a value; a function can only be called")
+    return TensorType([dim if scalar.known(dim) else Any() for dim in value.type.shape], value.type.dtype)
+
+
+def size_in_bytes(tensor_type: TensorType) -> Value:
+    """As a float64, which cannot overflow."""
+    size = np.float64(np.dtype(tensor_type.dtype).itemsize)
+    return scalar.product([size, *(scalar.cast(dim, "float64") for dim in tensor_type.shape)])
+
+
+def elaborate(module: IRModule, examples: Sequence[Example] | None = None) -> Graph:
+    """The graph of `main`: for any inputs, or only for inputs like `examples`."""
+    elaborator = Elaborator(module)
+    main = module["main"]
+    names = [param.name_hint for param in main.params]
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ProgramError(f"@main has two inputs named {repeated!r}; give each its own name")
+    for index, param in enumerate(main.params):
+        if isinstance(param.type_annotation, TupleType):
+            raise ProgramError(f"input {param.name_hint!r} is a tuple; make each of its tensors an input")
+        elaborator.graph.inputs.append(elaborator.declare(param, examples[index] if examples else None))
+    elaborator.graph.result = elaborator.call(Closure(main, {}, "@main"), elaborator.graph.inputs, True)
+    public_type(elaborator.graph.result)
+    return elaborator.graph
+
+
+class Elaborator:
+    """Evaluates expressions to tensors, tuples and closures, and collects the graph as it goes.
+
+    With `typing_only`, both branches of every `if` are evaluated and `dyn` operators keep their `Any`.
+    """
+
+    def __init__(self, module: IRModule, *, typing_only: bool = False) -> None:
+        self.graph = Graph()
+        self._module = module
+        self._typing_only = typing_only
+        self._constants: dict[Constant, Tensor] = {}
+        self._calling: list[Function] = []
+        self._tuple_depths: dict[int, int] = {}
+        self._evaluated = 0
+
+    def declare(self, param: Var, example: Example | None = None) -> Nested:
+        """An input, with a symbol for each `Any` dim."""
+        if param.type_annotation is None:
+            raise ProgramError(f"input {param.name_hint!r} has no type; give relay.var a shape and a dtype")
+        return self._input(param.name_hint, param.type_annotation, example)
+
+    def _input(self, name: str, declared: Type, example: Example | None) -> Nested:
+        if isinstance(declared, TupleType):
+            return tuple(self._input(name, item, None) for item in declared.fields)
+        tensor = Tensor(declared, name=name)
+        dims = [
+            scalar.leaf("dim", "int64", tensor, axis) if isinstance(dim, Any) else dim
+            for axis, dim in enumerate(example.shape if example else declared.shape)
+        ]
+        tensor.type = TensorType(dims, declared.dtype)
+        if example and example.data is not None:
+            site, fixed = self._site(f"input {name!r}", True), known_values(example.data)
+            for given, expected in zip(tensor.values().flat, fixed.flat, strict=True):
+                # A NaN, as in an unused operand, equals nothing.
+                either_nan = scalar.negate(scalar.equal(expected, expected))
+                condition = scalar.any_of(scalar.equal(given, expected), either_nan)
+                site.require(condition, "holds {}, but this module was built for {}", given, expected)
+            tensor.derived_values = fixed
+        return tensor
+
+    def call(
+        self,
+        callee: Nested,
+        arguments: Sequence[Nested],
+        guard: Value,
+        environment: Environment | None = None,
+    ) -> Nested:
+        """Inline a call. `environment`, if given, receives the value of each expression of the body."""
+        if not isinstance(callee, Closure):
+            raise ProgramError(f"a value of type {public_type(callee)} is called; only functions can be")
+        function = callee.function
+        if function in self._calling:
+            raise ProgramError(f"{callee.name} calls itself; recursion is not supported")
+        if len(self._calling) >= MAX_NESTING:
+            raise ProgramError(f"{callee.name}: function calls are nested more than {MAX_NESTING} deep")
+        if len(arguments) != len(function.params):
+            raise ProgramError(
+                f"{callee.name} takes {len(function.params)} arguments, but got {len(arguments)}"
+            )
+        local: Environment = {} if environment is None else environment
+        for param, argument in zip(function.params, arguments, strict=True):
+            self._conform(argument, param.type_annotation, f"{callee.name}, argument {param}", guard)
+            local[param] = argument
+        self._calling.append(function)
+        result = self.evaluate(function.body, ChainMap(local, callee.environment), guard)
+        self._calling.pop()
+        self._conform(result, function.ret_type, f"the result of {callee.name}", guard)
+        return result
+
+    def evaluate(self, root: Expr, environment: Environment, guard: Value = True) -> Nested:
+        """The value of `root`. Expressions that `environment` already holds are not evaluated again."""
+        order = post_order(root, children=lambda expr: () if expr in environment else operands(expr))
+        self._evaluated += len(order)
+        if self._evaluated > MAX_EXPRESSIONS:
+            raise ProgramError(
+                f"the program has more than {MAX_EXPRESSIONS:,} expressions, with calls inlined"
+            )
+        scopes = assign_scopes(order)
+        guards = {scopes[root]: guard}
+        bound = {expr.var: expr.value for expr in order if isinstance(expr, Let)}
+        for expr in order:
+            if expr in environment:
+                continue
+            active = self._guard(scopes[expr], guards, environment)
+            if active is False:
+                continue
+            if isinstance(expr, Var):
+                if bound.get(expr) not in environment:
+                    raise ProgramError(f"variable {expr} is used, but is not an input or bound by a let")
+                environment[expr] = environment[bound[expr]]
+                self._conform(environment[expr], expr.type_annotation, f"let {expr}", active)
+            else:
+                environment[expr] = self._expression(expr, environment, active)
+        return environment[root]
+
+    def _guard(self, scope: Scope, guards: dict[Scope, Value], environment: Environment) -> Value:
+        """The condition under which the expressions of `scope` are evaluated."""
+        unknown = []
+        while scope not in guards and scope.parent:
+            unknown.append(scope)
+            scope = scope.parent
+        guard = guards[scope]
+        for inner in reversed(unknown):
+            if guard is not False and inner.owner:
+                condition = self._condition(environment[inner.owner.cond])
+                guard = scalar.all_of(guard, condition if inner.taken_when else scalar.negate(condition))
+            guards[inner] = guard
+        return guard
+
+    def _condition(self, value: Nested) -> Value:
+        if public_type(value) != TensorType((), "bool"):
+            raise ProgramError(f"the condition of an if is {public_type(value)}; it must be a bool of rank 0")
+        condition = value.values()[()]
+        return scalar.hidden(condition) if self._typing_only else condition
+
+    def _expression(self, expr: Expr, environment: Environment, guard: Value) -> Nested:
+        match expr:
+            case Constant():
+                if expr not in self._constants:
+                    self._constants[expr] = Tensor(
+                        TensorType(expr.data.shape, expr.data.dtype), data=expr.data
+                    )
+                    self.graph.constants.append(self._constants[expr])
+                return self._constants[expr]
+            case GlobalVar():
+                return Closure(self._module[expr], {}, str(expr))
+            case Function():
+                return Closure(expr, environment, "a local function")
+            case Tuple():
+                return self._tuple([environment[item] for item in expr.fields])
+            case TupleGetItem():
+                fields = environment[expr.tuple_value]
+                if not isinstance(fields, tuple) or not 0 <= expr.index < len(fields):
+                    raise ProgramError(f"{public_type(fields)} has no field {expr.index}")
+                return fields[expr.index]
+            case Let():
+                return environment[expr.body]
+            case If():
+                condition = self._condition(environment[expr.cond])
+                if scalar.known(condition):
+                    return environment[expr.true_branch if condition else expr.false_branch]
+                return self._merge(
+                    condition, environment[expr.true_branch], environment[expr.false_branch], guard
+                )
+            case Call(op=Operator() as op):
+                return self._operator(expr, op, [environment[arg] for arg in expr.args], guard)
+            case Call(op=Expr() as callee):
+                return self.call(environment[callee], [environment[arg] for arg in expr.args], guard)
+        raise ProgramError(f"{type(expr).__name__} is not a kind of expression")
+
+    def _tuple(self, fields: list[Nested]) -> Nested:
+        value = tuple(fields)
+        depth = 1 + max((self._tuple_depths.get(id(f), 0) for f in fields if isinstance(f, tuple)), default=0)
+        self._tuple_depths[id(value)] = depth
+        self._evaluated += len(flatten(value)) if depth > 1 else 0
+        if depth > MAX_NESTING or self._evaluated > MAX_EXPRESSIONS:
+            raise ProgramError(
+                f"tuples are nested over {MAX_NESTING} deep or hold over {MAX_EXPRESSIONS:,} items"
+            )
+        return value
+
+    def _site(
+        self,
+        label: str,
+        guard: Value,
+        arguments: Mapping[str, Nested] | None = None,
+        attrs: Attrs | None = None,
+    ) -> CallSite:
+        return CallSite(
+            label,
+            arguments or {},
+            attrs or Attrs(),
+            guard=guard,
+            checks=self.graph.checks,
+            typing_only=self._typing_only,
+        )
+
+    def _computed(self, tensor_type: TensorType, node: Node) -> Tensor:
+        tensor = Tensor(tensor_type, node=node, position=len(self.graph.computed) + 1)
+        self.graph.computed.append(tensor)
+        return tensor
+
+    def _operator(self, call: Call, op: Operator, arguments: list[Nested], guard: Value) -> Tensor:
+        label = f"{op.name} ({call.span})" if call.span else op.name
+        public_type(tuple(arguments))
+        site = self._site(label, guard, dict(zip(op.arguments, arguments, strict=True)), call.attrs)
+        with np.errstate(all="ignore"):
+            result = op.relation(site)
+        if not isinstance(result, TensorType) or any(isinstance(dim, Any) for dim in result.shape):
+            site.refuse(
+                f"its relation returned {result!r}; it must return a TensorType with every dim computed"
+            )
+        site.require(
+            scalar.less_equal(size_in_bytes(result), MAX_TENSOR_BYTES),
+            "a result of shape {} is larger than the limit of 1 TiB",
+            result.shape,
+        )
+        tensor = self._computed(result, Node(op, site._inputs, site._parameters, label, guard))
+        if op.value_rule and tensor.is_small and all(item.is_small for item in flatten(site._inputs)):
+            values = op.value_rule(site)
+            if values is not None:
+                items = np.broadcast_to(values, result.shape).flat
+                tensor.derived_values = value_array(
+                    (scalar.cast(v, result.dtype) for v in items), result.shape
+                )
+        return tensor
+
+    def _merge(self, condition: Value, first: Nested, second: Nested, guard: Value) -> Nested:
+        if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
+            return self._tuple(
+                [self._merge(condition, a, b, guard) for a, b in zip(first, second, strict=True)]
+            )
+        a, b = public_type(first), public_type(second)
+        if isinstance(a, TupleType) or isinstance(b, TupleType) or (a.rank, a.dtype) != (b.rank, b.dtype):
+            raise ProgramError(f"the branches of an if give {a} and {b}; they must agree in rank and dtype")
+        dims = [
+            scalar.select(condition, *pair) for pair in zip(first.type.shape, second.type.shape, strict=True)
+        ]
+        node = Node(None, (first, second), {"condition": condition}, "if", guard)
+        return self._computed(TensorType(dims, a.dtype), node)
+
+    def _conform(self, value: Nested, declared: Type | None, what: str, guard: Value) -> None:
+        """Check a value against the type that the program declares for it."""
+        if declared is None:
+            return
+        found = public_type(value)
+        if (
+            isinstance(declared, TupleType)
+            and isinstance(value, tuple)
+            and len(value) == len(declared.fields)
+        ):
+            for item, item_type in zip(value, declared.fields, strict=True):
+                self._conform(item, item_type, what, guard)
+            return
+        site = self._site(what, guard)
+        tensors = isinstance(declared, TensorType) and isinstance(found, TensorType)
+        if not tensors or (found.rank, found.dtype) != (declared.rank, declared.dtype):  # type: ignore[union-attr]
+            site.refuse(f"its type is {found}, but {declared} is declared")
+        fixed = [
+            scalar.equal(dim, wanted)
+            for dim, wanted in zip(value.type.shape, declared.shape, strict=True)  # type: ignore[union-attr]
+            if not isinstance(wanted, Any)
+        ]
+        site.require(
+            scalar.all_of(*fixed), "its shape is {}, but {} is declared", value.type.shape, str(declared)
+        )
+
+
+class Typer:
+    """Types expressions as an importer builds them, in time linear in their total number."""
+
+    def __init__(self) -> None:
+        self._elaborator = Elaborator(IRModule())
+        self._environment: Environment = {}
+
+    def _evaluate(self, expr: Expr) -> Nested:
+        new = post_order(expr, children=lambda item: () if item in self._environment else item.children)
+        for item in new:
+            if isinstance(item, Var) and item not in self._environment:
+                self._environment[item] = self._elaborator.declare(item)
+        return self._elaborator.evaluate(expr, self._environment)
+
+    def type_of(self, expr: Expr) -> TensorType:
+        found = public_type(self._evaluate(expr))
+        if not isinstance(found, TensorType):
+            raise ProgramError(f"a tensor is needed, but this is {found}")
+        return found
+
+    def value_of(self, expr: Expr) -> np.ndarray | None:
+        """The data of a constant, or of a small tensor that can be worked out now; else None."""
+        tensor = self._evaluate(expr)
+        if tensor.data is None and tensor.is_small and scalar.known(*tensor.values().flat):
+            return tensor.values().astype(tensor.type.dtype)
+        return tensor.data

@@ -1,0 +1,109 @@
+"""What a module becomes once its functions, lets and tuples are resolved."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from relay_ops.ir import scalar
+from relay_ops.ir.operator import Operator
+from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import TensorType
+
+# Tensors up to this size can be read as values. The paddings of a tensor of the highest rank fit.
+MAX_VALUE_ELEMENTS = 32
+# The result of an operator with this compute is a view of its argument, and needs no kernel.
+RESHAPE = "topi.transform:reshape"
+
+
+def value_array(values: Iterable[Value], shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """Values in a NumPy array of objects, so that NumPy can slice, join and broadcast them."""
+    items = list(values)
+    array = np.empty(len(items), dtype=object)
+    for index, item in enumerate(items):
+        array[index] = item
+    return array if shape is None else array.reshape(shape)
+
+
+def known_values(data: np.ndarray) -> np.ndarray:
+    return value_array((scalar.cast(item, data.dtype.name) for item in data.flat), data.shape)
+
+
+@dataclass(eq=False)
+class Tensor:
+    """An input (`name`), a constant (`data`) or the result of a `node`. Its dims are values."""
+
+    type: TensorType
+    name: str | None = None
+    data: np.ndarray | None = None
+    node: Node | None = None
+    position: int = 0
+    derived_values: np.ndarray | None = None
+
+    @property
+    def is_small(self) -> bool:
+        return scalar.known(*self.type.shape) and math.prod(self.type.shape) <= MAX_VALUE_ELEMENTS
+
+    def values(self) -> np.ndarray:
+        """The elements of a small tensor: worked out where possible, else read from it at run time."""
+        if self.derived_values is not None:
+            return self.derived_values
+        if self.data is not None:
+            return known_values(self.data)
+        dtype = scalar.carrier(self.type.dtype)
+        indices = range(math.prod(self.type.shape))
+        return value_array(
+            (scalar.leaf("element", dtype, self, index, stage=self.position) for index in indices),
+            self.type.shape,
+        )
+
+
+# A tensor, or a tuple of these.
+Nested: TypeAlias = Any
+
+
+def flatten(value: Nested) -> list[Tensor]:
+    return [leaf for item in value for leaf in flatten(item)] if isinstance(value, tuple) else [value]
+
+
+def map_nested(function: Callable[[Any], Any], value: Nested) -> Nested:
+    return (
+        tuple(map_nested(function, item) for item in value) if isinstance(value, tuple) else function(value)
+    )
+
+
+@dataclass(eq=False)
+class Node:
+    """One operator's work, done when `guard` holds: `op.compute(*inputs, **parameters)`.
+
+    With no `op`, it is the result of an `if`: the first input where `parameters["condition"]` holds,
+    else the second.
+    """
+
+    op: Operator | None
+    inputs: tuple[Nested, ...]
+    parameters: Mapping[str, Any]
+    label: str
+    guard: Value = True
+
+
+@dataclass(frozen=True)
+class Check:
+    """A condition to test at run time. The message is `parts` with `values` between them."""
+
+    condition: Value
+    parts: tuple[str, ...]
+    values: tuple[Value, ...]
+
+
+@dataclass
+class Graph:
+    inputs: list[Tensor] = field(default_factory=list)
+    constants: list[Tensor] = field(default_factory=list)
+    computed: list[Tensor] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    result: Nested = ()

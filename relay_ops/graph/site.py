@@ -1,0 +1,129 @@
+"""What a type relation sees of one call."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Collection, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from relay_ops.errors import ProgramError
+from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS, Check, Nested, Tensor
+from relay_ops.ir import scalar
+from relay_ops.ir.operator import Attrs
+from relay_ops.ir.scalar import Scalar, Value
+from relay_ops.ir.types import TensorType
+
+
+class CallSite:
+    """One call of an operator: its attributes, its arguments' types and, for small ones, their values."""
+
+    def __init__(
+        self,
+        label: str,
+        arguments: Mapping[str, Nested],
+        attrs: Attrs,
+        *,
+        guard: Value,
+        checks: list[Check],
+        typing_only: bool,
+    ) -> None:
+        self.attrs = attrs
+        self._label = label
+        self._arguments = arguments
+        self._guard = guard
+        self._checks = checks
+        self._typing_only = typing_only
+        self._inputs = tuple(arguments.values())
+        self._parameters: Mapping[str, Any] = attrs
+
+    def _tensor(self, name: str) -> Tensor:
+        argument = self._arguments[name]
+        if not isinstance(argument, Tensor):
+            self.refuse(f"{name} is not a tensor, but must be one")
+        return argument
+
+    def _fields(self, name: str) -> tuple[Tensor, ...]:
+        argument = self._arguments[name]
+        if not isinstance(argument, tuple) or not all(isinstance(item, Tensor) for item in argument):
+            self.refuse(f"{name} must be a tuple of tensors")
+        return argument
+
+    def type(
+        self, name: str, *, rank: int | None = None, dtypes: Collection[str] | None = None
+    ) -> TensorType:
+        """The type of an argument, which is refused unless it has this rank and one of these dtypes."""
+        found = self._tensor(name).type
+        if rank is not None and found.rank != rank:
+            self.refuse(f"{name} is {found}, of rank {found.rank}; it must have rank {rank}")
+        if dtypes is not None and found.dtype not in dtypes:
+            self.refuse(f"{name} has dtype {found.dtype}; it must be {' or '.join(dtypes)}")
+        return found
+
+    def field_types(self, name: str) -> list[TensorType]:
+        """The types in an argument that is a tuple of tensors."""
+        return [tensor.type for tensor in self._fields(name)]
+
+    def value(
+        self, name: str, *, shape: tuple[int, ...] | None = None, dtypes: Collection[str] | None = None
+    ) -> np.ndarray:
+        """The elements of a small argument, as an array of numbers and symbolic scalars."""
+        found = self.type(name, rank=None if shape is None else len(shape), dtypes=dtypes)
+        if shape is not None and not all(map(scalar.same, found.shape, shape)):
+            self.refuse(f"{name} is {found}; it must have shape {shape}")
+        return self._values(name, self._tensor(name))
+
+    def field_values(self, name: str) -> list[np.ndarray]:
+        return [self._values(name, tensor) for tensor in self._fields(name)]
+
+    def _values(self, name: str, tensor: Tensor) -> np.ndarray:
+        if not tensor.is_small:
+            self.refuse(
+                f"{name} is {tensor.type}; it must have a fixed shape of at most {MAX_VALUE_ELEMENTS} elements"
+            )
+        return tensor.values()
+
+    def refuse(self, reason: str) -> NoReturn:
+        raise ProgramError(f"{self._label}: {reason}")
+
+    def require(self, condition: Value, message: str, *values: Value) -> None:
+        """Refuse the call unless `condition` holds: now if that is known, else before any kernel runs.
+
+        Each `{}` in `message` stands for the next of `values`: a value, a tuple of them, or text.
+        """
+        condition = scalar.any_of(scalar.negate(self._guard), condition)
+        if scalar.known(condition) and condition:
+            return
+        pieces: list[Value] = [f"{self._label}: "]
+        remaining = iter(values)
+        for text, field, _, _ in string.Formatter().parse(message):
+            pieces += [text] if field is None else [text, *_spell(next(remaining))]
+        if scalar.known(condition):
+            raise ProgramError("".join(map(str, pieces)))
+        parts, unknown = [""], []
+        for piece in pieces:
+            if isinstance(piece, Scalar):
+                parts.append("")
+                unknown.append(piece)
+            else:
+                parts[-1] += str(piece)
+        self._checks.append(Check(condition, tuple(parts), tuple(unknown)))
+
+    def dynamic(self, dim: Value) -> Value:
+        """A dim that users see as `Any` even where it is known, as Relay types its `dyn` operators."""
+        return scalar.hidden(dim) if self._typing_only else dim
+
+    def compute_with(self, *tensors: str, **parameters: Any) -> None:
+        """Give the compute these arguments and keywords, in place of all arguments and attributes.
+
+        Symbolic scalars in the keywords, also within tuples and dataclasses, arrive as TIR expressions.
+        """
+        self._inputs = tuple(self._arguments[name] for name in tensors)
+        self._parameters = parameters
+
+
+def _spell(value: Value) -> list[Value]:
+    if not isinstance(value, tuple | list):
+        return [value]
+    return ["(", *[piece for item in value for piece in (", ", *_spell(item))][1:], ")"]

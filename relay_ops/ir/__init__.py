@@ -1,0 +1,1 @@
+"""The graph IR: types, expressions, modules and operator records. Needs no TVM."""

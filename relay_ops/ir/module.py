@@ -1,0 +1,104 @@
+"""A module: functions by name, of which `main` is the model."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from relay_ops.errors import ProgramError
+from relay_ops.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    GlobalVar,
+    TupleGetItem,
+    Var,
+    free_vars,
+    post_order,
+)
+from relay_ops.ir.operator import Operator
+
+
+def _name(key: str | GlobalVar) -> str:
+    return key.name_hint if isinstance(key, GlobalVar) else key
+
+
+class IRModule:
+    """Functions by name. Two modules are equal when they have the same structure, constants and inputs."""
+
+    def __init__(self, functions: Mapping[Any, Function] | None = None) -> None:
+        self.functions: dict[str, Function] = {}
+        for name, function in (functions or {}).items():
+            self[name] = function
+
+    @staticmethod
+    def from_expr(expr: Expr, functions: Mapping[Any, Function] | None = None) -> IRModule:
+        """A module whose `main` is `expr`, or a function of its free variables."""
+        if not isinstance(expr, Expr):
+            raise ProgramError(f"a module is made from an expression, not from a {type(expr).__name__}")
+        module = IRModule(functions)
+        module["main"] = expr if isinstance(expr, Function) else Function(free_vars(expr), expr)
+        return module
+
+    def __getitem__(self, name: str | GlobalVar) -> Function:
+        if name not in self:
+            defined = ", ".join(f"@{key}" for key in self.functions) or "none"
+            raise ProgramError(f"the module has no function @{_name(name)}; it has {defined}")
+        return self.functions[_name(name)]
+
+    def __setitem__(self, name: str | GlobalVar, function: Function) -> None:
+        if not isinstance(function, Function):
+            raise ProgramError(f"@{_name(name)} is a {type(function).__name__}; it must be a relay.Function")
+        self.functions[_name(name)] = function
+
+    def __contains__(self, name: str | GlobalVar) -> bool:
+        return _name(name) in self.functions
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, IRModule) and digest(self, spans=False) == digest(other, spans=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Children are pickled before their parents, which keeps pickle from recursing down the graph.
+        return _restore, (post_order(*self.functions.values()), self.functions)
+
+
+def _restore(_: list[Expr], functions: dict[str, Function]) -> IRModule:
+    return IRModule(functions)
+
+
+def digest(module: IRModule, *, spans: bool = True) -> str:
+    """A hash of what the module means: local names, and which equal nodes are shared, do not count."""
+    whole = hashlib.sha256()
+    for name, function in sorted(module.functions.items()):
+        hashes: dict[Expr, bytes] = {}
+        variables = 0
+        for expr in post_order(function):
+            variables += isinstance(expr, Var)
+            own = hashlib.sha256(repr((type(expr).__name__, _fields(expr, variables, spans))).encode())
+            if isinstance(expr, Constant):
+                own.update(expr.data.tobytes())
+            for child in expr.children:
+                own.update(hashes[child])
+            hashes[expr] = own.digest()
+        inputs = [param.name_hint for param in function.params] if name == "main" else []
+        whole.update(repr((name, inputs, hashes[function])).encode())
+    return whole.hexdigest()
+
+
+def _fields(expr: Expr, variable_number: int, spans: bool) -> object:
+    match expr:
+        case Var():
+            return variable_number, expr.type_annotation
+        case GlobalVar():
+            return expr.name_hint
+        case Constant():
+            return expr.checked_type
+        case Call(op=Operator() as op):
+            return op.name, expr.attrs, expr.span if spans else None
+        case TupleGetItem():
+            return expr.index
+        case Function():
+            return expr.ret_type
+    return None

@@ -1,0 +1,154 @@
+"""The record that describes an operator, and the table of all operators."""
+
+from __future__ import annotations
+
+import difflib
+import enum
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from relay_ops.errors import ProgramError
+from relay_ops.ir.attributes import REQUIRED, Attribute, checked, like
+
+
+class Pattern(enum.IntEnum):
+    """How an operator may fuse with its neighbours, with Relay's names and numbers."""
+
+    ELEMWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    COMM_REDUCE = 3
+    OUT_ELEMWISE_FUSABLE = 4
+    OPAQUE = 8
+
+
+class Attrs(dict[str, Any]):
+    """The attributes of a call, read as `attrs.layout` or `attrs["layout"]`."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """Everything that is known about one operator. `register` describes the fields."""
+
+    name: str
+    arguments: tuple[str, ...]
+    attributes: Mapping[str, Attribute]
+    relation: Callable[..., Any]
+    compute: str | Callable[..., Any]
+    pattern: Pattern
+    support_level: int
+    layout_rule: Callable[..., Any] | None
+    value_rule: Callable[..., Any] | None
+    template: Any
+
+    @property
+    def built_in(self) -> bool:
+        return isinstance(self.compute, str) and self.compute.startswith("topi.") and _is_ours(self.relation)
+
+    def bind(self, given: Mapping[str, Any]) -> Attrs:
+        """Check the attributes of a call, and fill in the defaults."""
+        for name in given:
+            if name not in self.attributes:
+                accepted = ", ".join(self.attributes) or "none"
+                raise ProgramError(f"{self.name} has no attribute {name!r}; it takes {accepted}")
+        attrs = Attrs()
+        for name, attribute in self.attributes.items():
+            value = given.get(name, attribute.default)
+            if value is REQUIRED:
+                raise ProgramError(f"{self.name} needs the attribute {name}: {attribute.kind.accepted}")
+            attrs[name] = checked(self.name, name, attribute.kind, value)
+        return attrs
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (get, (self.name,)) if self.built_in else super().__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return f"Op({self.name})"
+
+
+def _is_ours(function: Any) -> bool:
+    return getattr(getattr(function, "func", function), "__module__", "").startswith("relay_ops.")
+
+
+_operators: dict[str, Operator] = {}
+
+
+def register(
+    name: str,
+    *,
+    relation: Callable[..., Any],
+    compute: str | Callable[..., Any],
+    pattern: Pattern | str,
+    arguments: Sequence[str] = ("data",),
+    attributes: Mapping[str, Any] | None = None,
+    support_level: int = 10,
+    layout_rule: Callable[..., Any] | None = None,
+    value_rule: Callable[..., Any] | None = None,
+    template: Any = None,
+) -> Operator:
+    """Add an operator, which can then be parsed, typed and compiled like any other.
+
+    Args:
+        relation: Takes a `CallSite` and returns the result's `TensorType`. Its dims may be symbolic,
+            so it is also the shape function.
+        compute: Takes the arguments as TE tensors and the attributes as keywords (or what the relation
+            gave to `call.compute_with`), and returns a TE tensor. As `"module:function"`, it is
+            imported only to compile.
+        pattern: A `Pattern` or its name, such as `"injective"`.
+        arguments: The names of the tensor arguments.
+        attributes: The default of each attribute, which also fixes its kind.
+        layout_rule: Takes the attributes and a layout name, and returns the attributes for data in
+            that layout, or None if the operator cannot work in it.
+        value_rule: Takes the `CallSite` and returns the elements of a small result as an array of
+            values, so that shape arithmetic needs no kernel.
+        template: The name of a schedule template that is faster than plain loops over `compute`.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", name, re.ASCII):
+        raise ProgramError(f"operator name {name!r} must be identifiers joined by dots, such as 'my.blur'")
+    if name in _operators:
+        raise ProgramError(f"operator {name} is already registered; choose another name")
+    if isinstance(pattern, str):
+        pattern = Pattern.__members__.get(pattern.upper(), pattern)
+    if not isinstance(pattern, Pattern):
+        accepted = ", ".join(member.name.lower() for member in Pattern)
+        raise ProgramError(f"{name}: pattern is {pattern!r}; it must be one of {accepted}")
+    try:
+        declared = {key: like(default) for key, default in (attributes or {}).items()}
+    except ValueError as error:
+        raise ProgramError(f"{name}: the default of each attribute must be {error}") from None
+    _operators[name] = Operator(
+        name=name,
+        arguments=tuple(arguments),
+        attributes=declared,
+        relation=relation,
+        compute=compute,
+        pattern=pattern,
+        support_level=support_level,
+        layout_rule=layout_rule,
+        value_rule=value_rule,
+        template=template,
+    )
+    return _operators[name]
+
+
+def get(name: str) -> Operator:
+    """The record of the operator called `name`."""
+    if name not in _operators:
+        close = difflib.get_close_matches(str(name), _operators, n=1, cutoff=0.8)
+        raise ProgramError(
+            f"operator {name} is not supported" + (f"; did you mean {close[0]}?" if close else "")
+        )
+    return _operators[name]
+
+
+def registered() -> Mapping[str, Operator]:
+    """Every operator, by name."""
+    return dict(_operators)

@@ -1,0 +1,7 @@
+"""The built-in operators. Each module holds their relations, registrations and builder functions."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,31 @@
+"""The description of a space/depth or space/batch operator. Needs no TVM."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class BlockAxis:
+    """Index `p` of this axis of the space tensor lies in block `(p + before) // block`."""
+
+    index: int
+    block: Any
+    before: Any = 0
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Maps a *space* tensor onto a *stacked* one, which holds the offsets within a block along `stack_axis`.
+
+    The offsets count in row-major order over `axes`. With `offsets_outer` they vary slower than the
+    space tensor's own index on `stack_axis` (DCR, and the batch operators); without, faster (CRD).
+    """
+
+    axes: tuple[BlockAxis, ...]
+    stack_axis: int
+    offsets_outer: bool
+    shape: tuple[Any, ...]  # of the result
+    # What fills the stacked tensor beyond the space tensor. None when the blocks cover it exactly.
+    pad_value: float | None = None

@@ -1,0 +1,122 @@
+"""The description of a resize. A framework's convention is a set of these values. Needs no TVM."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+
+class Method(enum.StrEnum):
+    NEAREST = "nearest"
+    LINEAR = "linear"
+    CUBIC = "cubic"
+    AREA = "area"
+
+
+class Rounding(enum.StrEnum):
+    """How a position picks its nearest pixel."""
+
+    FLOOR = "floor"
+    CEIL = "ceil"
+    HALF_UP = "half_up"
+    HALF_DOWN = "half_down"
+
+
+class Neighbours(enum.StrEnum):
+    """The two pixels that linear interpolation reads.
+
+    They differ where a weight is zero, which decides how far a NaN spreads and how integers round.
+    """
+
+    CLAMP_TAPS = "clamp_taps"  # floor(x) and the next, each clamped: Relay
+    CLAMP_POSITION = "clamp_position"  # the same, once x is clamped: PyTorch and ONNX Runtime
+    FLOOR_AND_CEIL = "floor_and_ceil"  # TFLite
+
+
+class Summation(enum.StrEnum):
+    """The arithmetic behind an integer result, which no schedule may change. Floats take any order."""
+
+    LAST_AXIS_FIRST = "last_axis_first"  # one pass for each axis
+    FIRST_AXIS_FIRST = "first_axis_first"
+    PIXEL_TIMES_WEIGHTS = "pixel_times_weights"  # one sum, first axis fastest: TFLite's uint8
+    WEIGHTS_TIMES_PIXEL = "weights_times_pixel"  # one sum, last axis fastest: ONNX Runtime
+    FIXED_POINT = "fixed_point"  # positions and weights in 1/1024, ties away from zero: TFLite's int8
+
+
+FIXED_POINT_BITS = 10
+
+
+@dataclass(frozen=True)
+class Position:
+    """Output index `i` reads the source at `(i + before) * factors... / divisor + shift - after`.
+
+    The operations run in that order, each rounded to `dtype`: one ulp moves a nearest pick.
+    """
+
+    dtype: str
+    before: float = 0
+    factors: tuple[Any, ...] = ()
+    divisor: Any = None
+    shift: Any = None
+    after: float = 0
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One resized axis of the data."""
+
+    index: int
+    size: Any
+    position: Position
+    # Antialiasing widens the filter by this factor, which is at least 1.
+    stretch: Any = None
+    # When this holds, the size is unchanged and the axis is copied whatever `position` says.
+    copied: Any = False
+    # When this holds, nearest takes the ceiling whatever `Convention.rounding` says.
+    rounds_up: Any = False
+
+
+@dataclass(frozen=True)
+class Convention:
+    method: Method
+    # Positions are rounded to this once computed, and weights are worked out in it.
+    position_dtype: str = "float32"
+    rounding: Rounding = Rounding.FLOOR
+    # A position this close to the point where the pick changes counts as on it.
+    tolerance: float = 0.0
+    neighbours: Neighbours = Neighbours.CLAMP_TAPS
+    cubic_alpha: float = -0.5
+    # Taps outside the image are dropped and the rest renormalised, where by default they read the edge.
+    exclude_outside: bool = False
+    # The result at positions outside the image, if it is not to be the edge.
+    extrapolation: float | None = None
+    summation: Summation = Summation.LAST_AXIS_FIRST
+    # Integer results are rounded half up, where by default they are truncated. Both saturate.
+    round_integers: bool = False
+
+
+@dataclass(frozen=True)
+class Resize:
+    axes: tuple[Axis, ...]  # by increasing index
+    convention: Convention
+    out_dtype: str
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the result is an integer, and so must follow `convention.summation` to the bit."""
+        return "float" not in self.out_dtype
+
+    @property
+    def is_separable(self) -> bool:
+        one_sum = (Summation.PIXEL_TIMES_WEIGHTS, Summation.WEIGHTS_TIMES_PIXEL)
+        return not self.is_exact or self.convention.summation not in one_sum or len(self.axes) < 2
+
+    def working_dtype(self, dtype: str) -> str:
+        """The dtype in which pixels of `dtype` are weighted and summed."""
+        if self.convention.summation is Summation.FIXED_POINT:
+            return "int32"
+        wide_integer = "float" not in dtype and dtype.endswith(("32", "64"))
+        as_onnx_runtime = self.convention.summation is Summation.WEIGHTS_TIMES_PIXEL
+        wide = "float64" in (dtype, self.out_dtype) or (wide_integer and not as_onnx_runtime)
+        return "float64" if wide else "float32"
