@@ -96,3 +96,21 @@ __all__ = [
     "transpose",
     "var",
 ]
+
+
+def __getattr__(name: str) -> object:
+    import importlib
+
+    if name in ("executorch", "nnapi", "frontend", "runtime"):
+        return importlib.import_module(f"relay_ops.{name}")
+    homes = {
+        "parse": "frontend.relay_text",
+        "load": "frontend.files",
+        "save_param_dict": "frontend.relay_params",
+        "load_param_dict": "frontend.relay_params",
+        "interpolate": "pytorch",
+        "compile": "model",
+    }
+    if name not in homes:
+        raise AttributeError(name)
+    return getattr(importlib.import_module(f"relay_ops.{homes[name]}"), name)

@@ -29,9 +29,7 @@ def from_stack(data: te.Tensor, spec: Blocks) -> te.Tensor:
             padded = source[axis.index] + index(axis.before)
             source[axis.index] = tirx.truncdiv(padded, index(axis.block))
             offsets.append(tirx.truncmod(padded, index(axis.block)))
-        source[spec.stack_axis] = stack_index(
-            spec, source[spec.stack_axis], spec.shape[spec.stack_axis], offsets
-        )
+        source[spec.stack_axis] = stack_index(spec, source[spec.stack_axis], spec.shape[spec.stack_axis], offsets)
         return data(*source)
 
     return te.compute(list(map(index, spec.shape)), element, name="from_stack")
@@ -50,15 +48,11 @@ def to_stack(data: te.Tensor, spec: Blocks) -> te.Tensor:
         offset, source[spec.stack_axis] = (outer, inner) if spec.offsets_outer else (inner, outer)
         for axis in reversed(spec.axes):
             block = index(axis.block)
-            source[axis.index] = (
-                source[axis.index] * block + tirx.truncmod(offset, block) - index(axis.before)
-            )
+            source[axis.index] = source[axis.index] * block + tirx.truncmod(offset, block) - index(axis.before)
             offset = tirx.truncdiv(offset, block)
         if spec.pad_value is None or not spec.axes:
             return data(*source)
         inside = [tirx.all(source[a.index] >= 0, source[a.index] < data.shape[a.index]) for a in spec.axes]
-        return tirx.if_then_else(
-            tirx.all(*inside), data(*source), fill_value(spec.pad_value, str(data.dtype))
-        )
+        return tirx.if_then_else(tirx.all(*inside), data(*source), fill_value(spec.pad_value, str(data.dtype)))
 
     return te.compute(list(map(index, spec.shape)), element, name="to_stack")

@@ -40,6 +40,4 @@ def conv2d(
         return te.sum(tirx.if_then_else(inside, pixel, constant(0, dtype)) * factor, axis=list(taps.values()))
 
     total = te.compute(list(map(index, shape)), element, name="conv2d")
-    return (
-        total if dtype == out_dtype else te.compute(total.shape, lambda *at: convert(total(*at), out_dtype))
-    )
+    return total if dtype == out_dtype else te.compute(total.shape, lambda *at: convert(total(*at), out_dtype))

@@ -44,9 +44,7 @@ def weighted(spec: Resize, pixel: Expr, weight: Expr) -> Expr:
     return rounded_product(pixel, weight) if spec.is_exact else pixel * weight
 
 
-def sum_of_terms(
-    spec: Resize, pixel: Callable[[Sequence[int]], Expr], weights: Sequence[Sequence[Expr]]
-) -> Expr:
+def sum_of_terms(spec: Resize, pixel: Callable[[Sequence[int]], Expr], weights: Sequence[Sequence[Expr]]) -> Expr:
     """The conventions that are not separable, given the pixel for a tap of each axis and each axis's weights."""
     combinations = list(itertools.product(*(range(len(axis)) for axis in weights)))
     terms = []

@@ -77,9 +77,7 @@ def is_outside(convention: Convention, axis: Axis, length: Expr, i: Expr) -> Exp
     return tirx.all(outside, tirx.Not(convert(axis.copied, "bool")))
 
 
-def taps(
-    resize: Resize, axis: Axis, length: Expr, i: Expr, dtype: str, bind: Bind = lambda value: value
-) -> Taps:
+def taps(resize: Resize, axis: Axis, length: Expr, i: Expr, dtype: str, bind: Bind = lambda value: value) -> Taps:
     """The taps of output `i` on an axis of `length` pixels, with weights in `dtype`."""
     convention = resize.convention
     if convention.method is Method.AREA:

@@ -16,9 +16,7 @@ def reshape(data: te.Tensor, *, shape: Sequence[Expr]) -> te.Tensor:
 
 def transpose(data: te.Tensor, *, axes: Sequence[int]) -> te.Tensor:
     shape = [data.shape[axis] for axis in axes]
-    return te.compute(
-        shape, lambda *at: data(*(at[axes.index(a)] for a in range(len(axes)))), name="transpose"
-    )
+    return te.compute(shape, lambda *at: data(*(at[axes.index(a)] for a in range(len(axes)))), name="transpose")
 
 
 def concatenate(tensors: Sequence[te.Tensor], *, axis: int, shape: Sequence[Expr]) -> te.Tensor:
@@ -32,9 +30,7 @@ def concatenate(tensors: Sequence[te.Tensor], *, axis: int, shape: Sequence[Expr
     return te.compute(list(map(index, shape)), lambda *at: element(at, tensors, index(0)), name="concatenate")
 
 
-def strided_slice(
-    data: te.Tensor, *, starts: Sequence[Expr], steps: Sequence[int], shape: Sequence[Expr]
-) -> te.Tensor:
+def strided_slice(data: te.Tensor, *, starts: Sequence[Expr], steps: Sequence[int], shape: Sequence[Expr]) -> te.Tensor:
     def element(*at: Expr) -> Expr:
         return data(*(index(start) + i * step for i, start, step in zip(at, starts, steps, strict=True)))
 

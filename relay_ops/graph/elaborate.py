@@ -141,9 +141,7 @@ class Elaborator:
         if len(self._calling) >= MAX_NESTING:
             raise ProgramError(f"{callee.name}: function calls are nested more than {MAX_NESTING} deep")
         if len(arguments) != len(function.params):
-            raise ProgramError(
-                f"{callee.name} takes {len(function.params)} arguments, but got {len(arguments)}"
-            )
+            raise ProgramError(f"{callee.name} takes {len(function.params)} arguments, but got {len(arguments)}")
         local: Environment = {} if environment is None else environment
         for param, argument in zip(function.params, arguments, strict=True):
             self._conform(argument, param.type_annotation, f"{callee.name}, argument {param}", guard)
@@ -159,9 +157,7 @@ class Elaborator:
         order = post_order(root, children=lambda expr: () if expr in environment else operands(expr))
         self._evaluated += len(order)
         if self._evaluated > MAX_EXPRESSIONS:
-            raise ProgramError(
-                f"the program has more than {MAX_EXPRESSIONS:,} expressions, with calls inlined"
-            )
+            raise ProgramError(f"the program has more than {MAX_EXPRESSIONS:,} expressions, with calls inlined")
         scopes = assign_scopes(order)
         guards = {scopes[root]: guard}
         bound = {expr.var: expr.value for expr in order if isinstance(expr, Let)}
@@ -204,9 +200,7 @@ class Elaborator:
         match expr:
             case Constant():
                 if expr not in self._constants:
-                    self._constants[expr] = Tensor(
-                        TensorType(expr.data.shape, expr.data.dtype), data=expr.data
-                    )
+                    self._constants[expr] = Tensor(TensorType(expr.data.shape, expr.data.dtype), data=expr.data)
                     self.graph.constants.append(self._constants[expr])
                 return self._constants[expr]
             case GlobalVar():
@@ -226,9 +220,7 @@ class Elaborator:
                 condition = self._condition(environment[expr.cond])
                 if scalar.known(condition):
                     return environment[expr.true_branch if condition else expr.false_branch]
-                return self._merge(
-                    condition, environment[expr.true_branch], environment[expr.false_branch], guard
-                )
+                return self._merge(condition, environment[expr.true_branch], environment[expr.false_branch], guard)
             case Call(op=Operator() as op):
                 return self._operator(expr, op, [environment[arg] for arg in expr.args], guard)
             case Call(op=Expr() as callee):
@@ -241,9 +233,7 @@ class Elaborator:
         self._tuple_depths[id(value)] = depth
         self._evaluated += len(flatten(value)) if depth > 1 else 0
         if depth > MAX_NESTING or self._evaluated > MAX_EXPRESSIONS:
-            raise ProgramError(
-                f"tuples are nested over {MAX_NESTING} deep or hold over {MAX_EXPRESSIONS:,} items"
-            )
+            raise ProgramError(f"tuples are nested over {MAX_NESTING} deep or hold over {MAX_EXPRESSIONS:,} items")
         return value
 
     def _site(
@@ -274,9 +264,7 @@ class Elaborator:
         with np.errstate(all="ignore"):
             result = op.relation(site)
         if not isinstance(result, TensorType) or any(isinstance(dim, Any) for dim in result.shape):
-            site.refuse(
-                f"its relation returned {result!r}; it must return a TensorType with every dim computed"
-            )
+            site.refuse(f"its relation returned {result!r}; it must return a TensorType with every dim computed")
         site.require(
             scalar.less_equal(size_in_bytes(result), MAX_TENSOR_BYTES),
             "a result of shape {} is larger than the limit of 1 TiB",
@@ -287,22 +275,16 @@ class Elaborator:
             values = op.value_rule(site)
             if values is not None:
                 items = np.broadcast_to(values, result.shape).flat
-                tensor.derived_values = value_array(
-                    (scalar.cast(v, result.dtype) for v in items), result.shape
-                )
+                tensor.derived_values = value_array((scalar.cast(v, result.dtype) for v in items), result.shape)
         return tensor
 
     def _merge(self, condition: Value, first: Nested, second: Nested, guard: Value) -> Nested:
         if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
-            return self._tuple(
-                [self._merge(condition, a, b, guard) for a, b in zip(first, second, strict=True)]
-            )
+            return self._tuple([self._merge(condition, a, b, guard) for a, b in zip(first, second, strict=True)])
         a, b = public_type(first), public_type(second)
         if isinstance(a, TupleType) or isinstance(b, TupleType) or (a.rank, a.dtype) != (b.rank, b.dtype):
             raise ProgramError(f"the branches of an if give {a} and {b}; they must agree in rank and dtype")
-        dims = [
-            scalar.select(condition, *pair) for pair in zip(first.type.shape, second.type.shape, strict=True)
-        ]
+        dims = [scalar.select(condition, *pair) for pair in zip(first.type.shape, second.type.shape, strict=True)]
         node = Node(None, (first, second), {"condition": condition}, "if", guard)
         return self._computed(TensorType(dims, a.dtype), node)
 
@@ -311,11 +293,7 @@ class Elaborator:
         if declared is None:
             return
         found = public_type(value)
-        if (
-            isinstance(declared, TupleType)
-            and isinstance(value, tuple)
-            and len(value) == len(declared.fields)
-        ):
+        if isinstance(declared, TupleType) and isinstance(value, tuple) and len(value) == len(declared.fields):
             for item, item_type in zip(value, declared.fields, strict=True):
                 self._conform(item, item_type, what, guard)
             return
@@ -328,9 +306,7 @@ class Elaborator:
             for dim, wanted in zip(value.type.shape, declared.shape, strict=True)  # type: ignore[union-attr]
             if not isinstance(wanted, Any)
         ]
-        site.require(
-            scalar.all_of(*fixed), "its shape is {}, but {} is declared", value.type.shape, str(declared)
-        )
+        site.require(scalar.all_of(*fixed), "its shape is {}, but {} is declared", value.type.shape, str(declared))
 
 
 class Typer:

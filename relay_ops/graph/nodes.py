@@ -71,9 +71,7 @@ def flatten(value: Nested) -> list[Tensor]:
 
 
 def map_nested(function: Callable[[Any], Any], value: Nested) -> Nested:
-    return (
-        tuple(map_nested(function, item) for item in value) if isinstance(value, tuple) else function(value)
-    )
+    return tuple(map_nested(function, item) for item in value) if isinstance(value, tuple) else function(value)
 
 
 @dataclass(eq=False)

@@ -50,9 +50,7 @@ class CallSite:
             self.refuse(f"{name} must be a tuple of tensors")
         return argument
 
-    def type(
-        self, name: str, *, rank: int | None = None, dtypes: Collection[str] | None = None
-    ) -> TensorType:
+    def type(self, name: str, *, rank: int | None = None, dtypes: Collection[str] | None = None) -> TensorType:
         """The type of an argument, which is refused unless it has this rank and one of these dtypes."""
         found = self._tensor(name).type
         if rank is not None and found.rank != rank:
@@ -79,9 +77,7 @@ class CallSite:
 
     def _values(self, name: str, tensor: Tensor) -> np.ndarray:
         if not tensor.is_small:
-            self.refuse(
-                f"{name} is {tensor.type}; it must have a fixed shape of at most {MAX_VALUE_ELEMENTS} elements"
-            )
+            self.refuse(f"{name} is {tensor.type}; it must have a fixed shape of at most {MAX_VALUE_ELEMENTS} elements")
         return tensor.values()
 
     def refuse(self, reason: str) -> NoReturn:

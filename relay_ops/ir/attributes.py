@@ -58,9 +58,7 @@ text = _kind("a string", lambda v: isinstance(v, str), str)
 
 
 def choice(*options: str) -> Kind:
-    return _kind(
-        f"one of {', '.join(map(repr, options))}", lambda v: isinstance(v, str) and v in options, str
-    )
+    return _kind(f"one of {', '.join(map(repr, options))}", lambda v: isinstance(v, str) and v in options, str)
 
 
 def list_of(item: Kind, *lengths: int) -> Kind:
@@ -92,9 +90,7 @@ def fits(value: float, element_dtype: str) -> bool:
     """Whether a tensor of this dtype can hold `value`, floats to within rounding."""
     if "float" in element_dtype:
         return True
-    low, high = (
-        (0, 1) if element_dtype == "bool" else (np.iinfo(element_dtype).min, np.iinfo(element_dtype).max)
-    )
+    low, high = (0, 1) if element_dtype == "bool" else (np.iinfo(element_dtype).min, np.iinfo(element_dtype).max)
     return value.is_integer() and low <= value <= high
 
 

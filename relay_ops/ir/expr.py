@@ -78,9 +78,7 @@ class Var(Expr):
         if not isinstance(name_hint, str):
             raise ProgramError(f"a variable's name is {name_hint!r}; it must be a string")
         if not isinstance(type_annotation, TensorType | TupleType | None):
-            raise ProgramError(
-                f"the type of {name_hint} is {type_annotation!r}; it must be a relay.TensorType"
-            )
+            raise ProgramError(f"the type of {name_hint} is {type_annotation!r}; it must be a relay.TensorType")
         self._set(name_hint=name_hint, type_annotation=type_annotation, _type=type_annotation)
 
     def __repr__(self) -> str:
@@ -135,9 +133,7 @@ class Call(Expr):
         args = _expressions(op.name, args)
         if len(args) != len(op.arguments):
             names = ", ".join(op.arguments)
-            raise ProgramError(
-                f"{op.name} takes {len(op.arguments)} arguments ({names}), but got {len(args)}"
-            )
+            raise ProgramError(f"{op.name} takes {len(op.arguments)} arguments ({names}), but got {len(args)}")
         self._set(op=op, args=args, attrs=op.bind(attrs or {}), span=span)
 
     @property
@@ -145,8 +141,9 @@ class Call(Expr):
         return self.args if isinstance(self.op, Operator) else (self.op, *self.args)
 
     def with_children(self, children: Sequence[Expr]) -> Call:
-        op, *args = (self.op, *children) if isinstance(self.op, Operator) else children
-        return Call(op, typing.cast(list[Expr], args), self.attrs, span=self.span)
+        if isinstance(self.op, Operator):
+            return Call(self.op, children, self.attrs, span=self.span)
+        return Call(children[0], children[1:], span=self.span)
 
 
 class Tuple(Expr):
@@ -253,9 +250,7 @@ def var(
         raise ProgramError(f"variable {name_hint} has both a type_annotation and a shape; give one")
     if shape is not None:
         return Var(name_hint, TensorType(shape, dtype))
-    return Var(
-        name_hint, TensorType((), type_annotation) if isinstance(type_annotation, str) else type_annotation
-    )
+    return Var(name_hint, TensorType((), type_annotation) if isinstance(type_annotation, str) else type_annotation)
 
 
 def const(value: typing.Any, dtype: str | None = None) -> Constant:
@@ -271,9 +266,7 @@ def const(value: typing.Any, dtype: str | None = None) -> Constant:
         raise ProgramError(f"relay.const cannot hold {reprlib.repr(value)}: {error}") from None
 
 
-def post_order(
-    *roots: Expr, children: Callable[[Expr], Sequence[Expr]] = lambda expr: expr.children
-) -> list[Expr]:
+def post_order(*roots: Expr, children: Callable[[Expr], Sequence[Expr]] = lambda expr: expr.children) -> list[Expr]:
     """Each expression under `roots` once, children first. It does not recurse, so depth is no limit."""
     order: list[Expr] = []
     seen: set[Expr] = set()

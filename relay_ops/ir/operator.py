@@ -143,9 +143,7 @@ def get(name: str) -> Operator:
     """The record of the operator called `name`."""
     if name not in _operators:
         close = difflib.get_close_matches(str(name), _operators, n=1, cutoff=0.8)
-        raise ProgramError(
-            f"operator {name} is not supported" + (f"; did you mean {close[0]}?" if close else "")
-        )
+        raise ProgramError(f"operator {name} is not supported" + (f"; did you mean {close[0]}?" if close else ""))
     return _operators[name]
 
 

@@ -45,24 +45,16 @@ def _depth_relation(call: CallSite, *, to_space: bool) -> TensorType:
     channel, *spatial = checked_layout(call, "NCHW", whole="NCHW").positions("CHW")
     shape = list(call.type("data").shape)
     for name, index in zip(("the height", "the width"), spatial, strict=True):
-        shape[index] = (
-            shape[index] * block if to_space else _quotient(call, name, shape[index], block, "block_size")
-        )
+        shape[index] = shape[index] * block if to_space else _quotient(call, name, shape[index], block, "block_size")
     if to_space:
-        shape[channel] = _quotient(
-            call, "the number of channels", shape[channel], block**2, "block_size squared,"
-        )
+        shape[channel] = _quotient(call, "the number of channels", shape[channel], block**2, "block_size squared,")
     else:
         shape[channel] *= block**2
     axes = [BlockAxis(index, block) for index in spatial]
-    return _result(
-        call, axes, shape, dynamic=False, stack_axis=channel, offsets_outer=call.attrs.mode != "CRD"
-    )
+    return _result(call, axes, shape, dynamic=False, stack_axis=channel, offsets_outer=call.attrs.mode != "CRD")
 
 
-def _batch_operands(
-    call: CallSite, margins_name: str, dynamic: bool
-) -> tuple[list[Value], list[Sequence[Value]]]:
+def _batch_operands(call: CallSite, margins_name: str, dynamic: bool) -> tuple[list[Value], list[Sequence[Value]]]:
     """The block and the paddings or crops, checked."""
     if dynamic:
         call.type("block_shape", rank=1)
@@ -71,23 +63,15 @@ def _batch_operands(
     else:
         blocks, margins = list(call.attrs.block_shape), list(call.attrs[margins_name])
         if len(margins) != len(blocks):
-            call.refuse(
-                f"{margins_name} has {len(margins)} pairs; it needs one for each of {len(blocks)} blocks"
-            )
+            call.refuse(f"{margins_name} has {len(margins)} pairs; it needs one for each of {len(blocks)} blocks")
     data = call.type("data")
     if not 1 <= len(blocks) < data.rank:
-        call.refuse(
-            f"block_shape has {len(blocks)} entries; for {data} it must have from 1 to {data.rank - 1}"
-        )
+        call.refuse(f"block_shape has {len(blocks)} entries; for {data} it must have from 1 to {data.rank - 1}")
     volume = scalar.product(scalar.cast(block, "float64") for block in blocks)
     valid = scalar.all_of(*(block >= 1 for block in blocks), volume <= _LIMIT)
-    call.require(
-        valid, "block_shape is {}; each entry must be at least 1, and their product below 2^31", blocks
-    )
+    call.require(valid, "block_shape is {}; each entry must be at least 1, and their product below 2^31", blocks)
     valid = scalar.all_of(*(scalar.all_of(side >= 0, side <= _LIMIT) for pair in margins for side in pair))
-    call.require(
-        valid, "{} is {}; each must be from 0 to 2^31 - 1", margins_name, [tuple(p) for p in margins]
-    )
+    call.require(valid, "{} is {}; each must be from 0 to 2^31 - 1", margins_name, [tuple(p) for p in margins])
     return blocks, margins
 
 

@@ -33,9 +33,7 @@ def checked_layout(
         call.refuse(f"{attribute} {name!r} is not supported: {reason}")
     found = call.type(argument)
     if found.rank != len(layout.axes):
-        call.refuse(
-            f"{argument} is {found}, of rank {found.rank}; layout {name} needs rank {len(layout.axes)}"
-        )
+        call.refuse(f"{argument} is {found}, of rank {found.rank}; layout {name} needs rank {len(layout.axes)}")
     for axis, factor in layout.factors.items():
         dim = found.shape[layout.axes.index(axis)]
         message = "{} has {} elements on axis {}, but layout {} needs {}"
@@ -43,9 +41,7 @@ def checked_layout(
     return layout
 
 
-def follows_layout(
-    canonical: str, *, whole: str, attribute: str = "layout"
-) -> Callable[[Attrs, str], Attrs | None]:
+def follows_layout(canonical: str, *, whole: str, attribute: str = "layout") -> Callable[[Attrs, str], Attrs | None]:
     """The layout rule of an operator that works in every layout that `checked_layout` accepts."""
 
     def rule(attrs: Attrs, layout: str) -> Attrs | None:

@@ -24,23 +24,17 @@ def _relation(call: CallSite) -> TensorType:
     image = dict(zip(layout.axes, data.shape, strict=True))
     kernel = dict(zip(kernel_layout.axes, weight.shape, strict=True))
     if attrs.out_layout not in ("", layout.name):
-        call.refuse(
-            f"out_layout is {attrs.out_layout!r}; it must be empty or the data's layout, {layout.name}"
-        )
+        call.refuse(f"out_layout is {attrs.out_layout!r}; it must be empty or the data's layout, {layout.name}")
     if not scalar.known(*weight.shape) or 0 in weight.shape:
         call.refuse(f"weight is {weight}; its shape must be fixed and not empty")
     if attrs.channels not in (None, kernel["O"]) or attrs.kernel_size not in (
         None,
         (kernel["H"], kernel["W"]),
     ):
-        call.refuse(
-            f"weight is {weight}, but channels is {attrs.channels} and kernel_size {attrs.kernel_size}"
-        )
+        call.refuse(f"weight is {weight}, but channels is {attrs.channels} and kernel_size {attrs.kernel_size}")
     if attrs.auto_pad and any(attrs.padding):
         call.refuse(f"it has both auto_pad {attrs.auto_pad} and padding {list(attrs.padding)}; give one")
-    call.require(
-        kernel["O"] % attrs.groups == 0, "{} groups do not divide {} filters", attrs.groups, kernel["O"]
-    )
+    call.require(kernel["O"] % attrs.groups == 0, "{} groups do not divide {} filters", attrs.groups, kernel["O"])
     channels = kernel["I"] * attrs.groups
     message = "the data has {} channels, but the weight and groups need {}"
     call.require(scalar.equal(image["C"], channels), message, image["C"], channels)
@@ -57,9 +51,7 @@ def _relation(call: CallSite) -> TensorType:
         else:
             result[name] = (image[name] + total - reach) // stride + 1
         message = "axis {} has {} pixels and {} of padding, too few for a filter that spans {}"
-        call.require(
-            scalar.all_of(image[name] >= 1, result[name] >= 1), message, name, image[name], total, reach
-        )
+        call.require(scalar.all_of(image[name] >= 1, result[name] >= 1), message, name, image[name], total, reach)
         before.append(first)
     shape, dtype = tuple(result[name] for name in layout.axes), attrs.out_dtype or data.dtype
     call.compute_with(

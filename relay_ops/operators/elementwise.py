@@ -79,9 +79,7 @@ def _register(
     )
 
 
-def _unary(
-    name: str, summary: str, rule: Callable[..., Value] | None = None, **options: Any
-) -> Callable[[Expr], Call]:
+def _unary(name: str, summary: str, rule: Callable[..., Value] | None = None, **options: Any) -> Callable[[Expr], Call]:
     _register(name, ("data",), rule, **options)
 
     def build(data: Expr) -> Call:
@@ -91,9 +89,7 @@ def _unary(
     return build
 
 
-def _binary(
-    name: str, summary: str, rule: Callable[..., Value], **options: Any
-) -> Callable[[Expr, Expr], Call]:
+def _binary(name: str, summary: str, rule: Callable[..., Value], **options: Any) -> Callable[[Expr, Expr], Call]:
     _register(name, ("lhs", "rhs"), rule, **options)
 
     def build(lhs: Expr, rhs: Expr) -> Call:

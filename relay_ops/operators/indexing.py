@@ -89,9 +89,7 @@ def _slices(call: CallSite) -> list[tuple[Value, int, Value]]:
     axes = range(max(len(attrs.begin), len(attrs.end))) if attrs.axes is None else attrs.axes
     axes = [checked_axis(call, axis, data.rank) for axis in axes]
     if len(set(axes)) < len(axes) or max(len(attrs.begin), len(attrs.end)) > len(axes) or 0 in attrs.strides:
-        call.refuse(
-            f"axes {axes} must differ and cover begin and end, and strides {list(attrs.strides)} hold no 0"
-        )
+        call.refuse(f"axes {axes} must differ and cover begin and end, and strides {list(attrs.strides)} hold no 0")
     slices = [(0, 1, length) for length in data.shape]
     for number, axis in enumerate(axes):
         by_size = attrs.slice_mode == "size"

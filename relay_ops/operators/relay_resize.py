@@ -145,9 +145,7 @@ def _builder(rank: int) -> Any:
         if not isinstance(size, Expr):
             size = kinds.checked(f"image.resize{rank}d", "size", kinds.list_of(kinds.integer, rank), size)
         if isinstance(size, Expr) or isinstance(roi, Expr):
-            return Call(
-                f"dyn.image.resize{rank}d", [data, as_expr(size, "int64"), as_expr(roi, "float32")], attrs
-            )
+            return Call(f"dyn.image.resize{rank}d", [data, as_expr(size, "int64"), as_expr(roi, "float32")], attrs)
         return Call(f"image.resize{rank}d", [data], {"size": size, "roi": roi, **attrs})
 
     resize.__name__ = resize.__qualname__ = f"resize{rank}d"

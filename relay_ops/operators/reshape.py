@@ -84,9 +84,7 @@ def _dynamic_shape(call: CallSite) -> list[Value]:
     call.type("newshape", rank=1)
     asked, old = list(call.value("newshape", dtypes=INTEGERS)), call.type("data").shape
     dims = [
-        scalar.select(scalar.equal(dim, 0), old[axis], dim)
-        if axis < len(old) and not call.attrs.allowzero
-        else dim
+        scalar.select(scalar.equal(dim, 0), old[axis], dim) if axis < len(old) and not call.attrs.allowzero else dim
         for axis, dim in enumerate(asked)
     ]
     return _completed(call, asked, dims)
@@ -100,9 +98,7 @@ def _squeezed_shape(call: CallSite) -> list[Value]:
         return [dim for dim in data.shape if dim != 1]
     axes = {checked_axis(call, axis, data.rank) for axis in call.attrs.axis}
     for axis in sorted(axes):
-        call.require(
-            scalar.equal(data.shape[axis], 1), "axis {} has {} elements, not 1", axis, data.shape[axis]
-        )
+        call.require(scalar.equal(data.shape[axis], 1), "axis {} has {} elements, not 1", axis, data.shape[axis])
     return [dim for axis, dim in enumerate(data.shape) if axis not in axes]
 
 
@@ -121,9 +117,7 @@ _register(
     attributes={"newshape": kinds.empty(()), "allowzero": kinds.flag(False)},
 )
 _register("squeeze", _squeezed_shape, attributes={"axis": kinds.optional(kinds.integers)(None)})
-_register(
-    "expand_dims", _expanded_shape, attributes={"axis": kinds.integer(), "num_newaxis": kinds.integer(1)}
-)
+_register("expand_dims", _expanded_shape, attributes={"axis": kinds.integer(), "num_newaxis": kinds.integer(1)})
 
 
 def _shape_of_relation(call: CallSite) -> TensorType:

@@ -9,6 +9,7 @@ from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators import resizing
 from relay_ops.operators.common import NUMBERS, as_expr, checked_layout, follows_layout
@@ -30,12 +31,10 @@ def _relation(call: CallSite, *, names: str, methods: dict[str, Method], dynamic
     attrs = call.attrs
     layout = checked_layout(call, "NC" + names, whole=names)
     data = call.type("data", dtypes=NUMBERS)
-    mode = attrs.get("coordinate_transformation_mode") or (
-        "align_corners" if attrs.align_corners else "asymmetric"
-    )
+    mode = attrs.get("coordinate_transformation_mode") or ("align_corners" if attrs.align_corners else "asymmetric")
     axes = []
     for name, scale_name, index in zip(names, _scale_names(names), layout.positions(names), strict=True):
-        scale = call.value(scale_name, shape=(), dtypes=NUMBERS)[()] if dynamic else attrs[scale_name]
+        scale: Value = call.value(scale_name, shape=(), dtypes=NUMBERS)[()] if dynamic else attrs[scale_name]
         if not dynamic or scalar.dtype_of(scale) == "int64":
             scale = scalar.cast(scale, "float64")
         resizing.checked_scale(call, scale_name, scale)

@@ -1,0 +1,38 @@
+"""Turning inputs into constants."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from relay_ops.errors import ProgramError
+from relay_ops.ir.expr import Constant, Expr, Function, const, substitute
+from relay_ops.ir.types import Any as AnyDim
+from relay_ops.ir.types import TensorType
+
+
+def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
+    """`func` with each input that `params` names replaced by that array."""
+    inputs = {param.name_hint: param for param in func.params}
+    constants: dict[Expr, Expr] = {}
+    for name, value in params.items():
+        if name not in inputs:
+            raise ProgramError(f"params holds {name!r}, which is not an input; they are {', '.join(inputs)}")
+        declared = inputs[name].type_annotation
+        dtype = declared.dtype if isinstance(declared, TensorType) and type(value) in (int, float) else None
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            value = np.from_dlpack(value)
+        constant = value if isinstance(value, Constant) else const(value, dtype)
+        if declared is not None and not _fits(constant.data, declared):
+            raise ProgramError(f"params gives {name!r} as {constant.checked_type}, but it is declared as {declared}")
+        constants[inputs[name]] = constant
+    remaining = [param for param in func.params if param not in constants]
+    return Function(remaining, substitute(func.body, constants), func.ret_type)
+
+
+def _fits(data: np.ndarray, declared: object) -> bool:
+    return (
+        isinstance(declared, TensorType)
+        and (data.ndim, data.dtype.name) == (declared.rank, declared.dtype)
+        and all(dim in (size, AnyDim()) for dim, size in zip(declared.shape, data.shape, strict=True))
+    )

@@ -1,0 +1,39 @@
+"""What tests in several folders share."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import relay_ops as relay
+
+
+def recorded_cases(framework, keep=lambda case: True):
+    """The cases of `shared/vectors/<framework>.json` as test parameters. Ask for the `shared` fixture too."""
+    path = Path(__file__).resolve().parents[2] / "shared" / "vectors" / f"{framework}.json"
+    if not path.exists():
+        return [pytest.param(None, id="absent")]
+    return [pytest.param(case, id=case["name"]) for case in json.loads(path.read_text()) if keep(case)]
+
+
+def recorded_array(record):
+    return np.array(record["values"], dtype=record["dtype"]).reshape(record["shape"])
+
+
+def assert_matches(actual, expected, atol=0.0):
+    """Equal in shape and dtype, and in value to within `atol`. With no tolerance, every bit is equal."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if atol:
+        np.testing.assert_allclose(actual.astype("float64"), expected.astype("float64"), rtol=0, atol=atol)
+    else:
+        np.testing.assert_array_equal(actual, expected)
+        assert actual.tobytes() == expected.tobytes()
+
+
+def both_tiers(module, inputs, **options):
+    """The outputs of the generic module and of the one specialised for these inputs, each as a list."""
+    model = relay.compile(module, specialize=False, **options)
+    generic = model.run(inputs)
+    model.specialize(inputs)
+    return generic, model.run(inputs)
