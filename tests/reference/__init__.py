@@ -1,0 +1,63 @@
+"""What every operator computes, in plain NumPy. It shares no code with the relations or the kernels.
+
+`run(module, inputs)` gives the outputs of a whole module, and `compute(name, arguments, attrs)` those of one call.
+Calls are taken to be valid. Floats are interpolated in float64, from positions in the framework's precision.
+"""
+
+import numpy as np
+
+import relay_ops as relay
+from relay_ops.ir.expr import post_order
+from tests.reference import blocks, ordinary, pytorch_resizes, relay_resizes
+
+# For each resize operator, a function from its attributes and arguments to a `Resampling`.
+RESIZES = {**relay_resizes.RESIZES, **pytorch_resizes.RESIZES}
+
+OPERATORS = {
+    **ordinary.OPERATORS,
+    **blocks.OPERATORS,
+    **{
+        name: lambda attrs, data, *rest, plan=plan: plan(attrs, data, *rest).apply(data)
+        for name, plan in RESIZES.items()
+    },
+}
+
+
+def compute(name, arguments, attrs):
+    """The result of one call. Attributes that are left out take their defaults."""
+    with np.errstate(all="ignore"):
+        return np.asarray(OPERATORS[name](relay.op.get(name).bind(attrs), *arguments))
+
+
+def evaluate(root, values):
+    """The value of `root`. `values` maps each variable to its array, and receives every other expression's value.
+
+    Both branches of an `if` are evaluated.
+    """
+    for expr in post_order(root, children=lambda expr: () if expr in values else expr.children):
+        if expr not in values:
+            values[expr] = _value(expr, [values[child] for child in expr.children])
+    return values[root]
+
+
+def _value(expr, operands):
+    match expr:
+        case relay.Constant():
+            return expr.data
+        case relay.Call():
+            return compute(expr.op.name, operands, expr.attrs)
+        case relay.Tuple():
+            return tuple(operands)
+        case relay.TupleGetItem():
+            return operands[0][expr.index]
+        case relay.If():
+            return operands[1] if operands[0] else operands[2]
+    raise NotImplementedError(f"the reference has no value for {expr!r}")
+
+
+def run(module, inputs):
+    """The outputs of `main` for inputs by name, as a list."""
+    main = module["main"]
+    values = {param: np.asarray(inputs[param.name_hint], param.type_annotation.dtype) for param in main.params}
+    result = evaluate(main.body, values)
+    return list(result) if isinstance(result, tuple) else [result]
