@@ -19,6 +19,7 @@ from relay_ops.ir.expr import (
     post_order,
 )
 from relay_ops.ir.operator import Operator
+from relay_ops.ir.printer import print_functions
 
 
 def _name(key: str | GlobalVar) -> str:
@@ -55,6 +56,13 @@ class IRModule:
 
     def __contains__(self, name: str | GlobalVar) -> bool:
         return _name(name) in self.functions
+
+    def astext(self, show_meta_data: bool = True) -> str:
+        """The module in Relay's text format. Without the metadata, constants other than scalars are left out."""
+        return print_functions(self.functions, show_meta_data=show_meta_data)
+
+    def __str__(self) -> str:
+        return self.astext(show_meta_data=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, IRModule) and digest(self, spans=False) == digest(other, spans=False)
