@@ -57,6 +57,8 @@ def product(values: Any) -> Expr:
 
 
 def equal(a: Expr, b: Any) -> Expr:
+    if element_dtype(a) == "bool":  # which TVM would compare as floats
+        a, b = convert(a, "int32"), convert(b, "int32")
     return a.equal(b if isinstance(b, ir.Expr) else constant(b, element_dtype(a)))
 
 

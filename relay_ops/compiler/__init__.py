@@ -1,0 +1,1 @@
+"""From a module to a shared library. Only the modules that generate code import TVM."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from relay_ops.errors import ProgramError
-from relay_ops.graph.nodes import Graph, Nested, Node, Tensor, flatten, known_values, value_array
+from relay_ops.graph.nodes import MEMORY_LIMIT, Graph, Nested, Node, Tensor, flatten, known_values, value_array
 from relay_ops.graph.scopes import Scope, assign_scopes, operands
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import scalar
@@ -30,10 +30,10 @@ from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Attrs, Operator
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import Any, TensorType, TupleType, Type
+from relay_ops.limits import MAX_TENSOR_BYTES, memory_limit
 
 MAX_EXPRESSIONS = 1_000_000  # once function calls are inlined
 MAX_NESTING = 64  # of function calls, and of tuples
-MAX_TENSOR_BYTES = 2**40
 
 Environment = MutableMapping[Expr, Nested]
 
@@ -60,12 +60,6 @@ def public_type(value: Nested) -> Type:
     if isinstance(value, Closure):
         raise ProgramError(f"{value.name} is used as a value; a function can only be called")
     return TensorType([dim if scalar.known(dim) else Any() for dim in value.type.shape], value.type.dtype)
-
-
-def size_in_bytes(tensor_type: TensorType) -> Value:
-    """As a float64, which cannot overflow."""
-    size = np.float64(np.dtype(tensor_type.dtype).itemsize)
-    return scalar.product([size, *(scalar.cast(dim, "float64") for dim in tensor_type.shape)])
 
 
 def elaborate(module: IRModule, examples: Sequence[Example] | None = None) -> Graph:
@@ -109,6 +103,8 @@ class Elaborator:
     def _input(self, name: str, declared: Type, example: Example | None) -> Nested:
         if isinstance(declared, TupleType):
             return tuple(self._input(name, item, None) for item in declared.fields)
+        if example and not all(d in (size, Any()) for d, size in zip(declared.shape, example.shape, strict=True)):
+            raise ProgramError(f"input {name!r} has shape {example.shape}, but must be {declared}")
         tensor = Tensor(declared, name=name)
         dims = [
             scalar.leaf("dim", "int64", tensor, axis) if isinstance(dim, Any) else dim
@@ -265,11 +261,7 @@ class Elaborator:
             result = op.relation(site)
         if not isinstance(result, TensorType) or any(isinstance(dim, Any) for dim in result.shape):
             site.refuse(f"its relation returned {result!r}; it must return a TensorType with every dim computed")
-        site.require(
-            scalar.less_equal(size_in_bytes(result), MAX_TENSOR_BYTES),
-            "a result of shape {} is larger than the limit of 1 TiB",
-            result.shape,
-        )
+        self._limit_size(site, result)
         tensor = self._computed(result, Node(op, site._inputs, site._parameters, label, guard))
         if op.value_rule and tensor.is_small and all(item.is_small for item in flatten(site._inputs)):
             values = op.value_rule(site)
@@ -277,6 +269,14 @@ class Elaborator:
                 items = np.broadcast_to(values, result.shape).flat
                 tensor.derived_values = value_array((scalar.cast(v, result.dtype) for v in items), result.shape)
         return tensor
+
+    def _limit_size(self, site: CallSite, result: TensorType) -> None:
+        size = np.float64(np.dtype(result.dtype).itemsize)  # a float cannot overflow
+        size = scalar.product([size, *(scalar.cast(dim, "float64") for dim in result.shape)])
+        message = "a result of shape {} takes {} bytes, over the memory limit of {} (RELAY_OPS_MEMORY_LIMIT)"
+        for limit in (MAX_TENSOR_BYTES if self._typing_only else memory_limit(), MEMORY_LIMIT):
+            if limit is MEMORY_LIMIT or scalar.known(size):
+                site.require(scalar.less_equal(size, scalar.cast(limit, "float64")), message, result.shape, size, limit)
 
     def _merge(self, condition: Value, first: Nested, second: Nested, guard: Value) -> Nested:
         if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):

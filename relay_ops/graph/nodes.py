@@ -18,6 +18,8 @@ from relay_ops.ir.types import TensorType
 MAX_VALUE_ELEMENTS = 32
 # The result of an operator with this compute is a view of its argument, and needs no kernel.
 RESHAPE = "topi.transform:reshape"
+# The caller gives the limit with each call, so that a compiled module suits any machine.
+MEMORY_LIMIT = scalar.leaf("memory_limit", "int64", None, 0)
 
 
 def value_array(values: Iterable[Value], shape: tuple[int, ...] | None = None) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Running compiled modules. This package never imports the compiler."""

@@ -1,0 +1,71 @@
+"""Generating code for a plan and linking it into one shared library."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tqdm import tqdm
+
+from relay_ops.compiler.bytecode import assemble
+from relay_ops.compiler.kernel import Kernel
+from relay_ops.compiler.lower import lower
+from relay_ops.compiler.plan import Plan
+from relay_ops.errors import BuildError
+from relay_ops.store.cache import Cache, make_key
+from schedules.machine import Machine
+from schedules.x86.codegen import generate, llvm_target
+
+
+def fingerprint(kernel: Kernel, machine: Machine) -> str:
+    """What decides a kernel's code. A user's compute can change at any time, so its TIR stands for it."""
+    if all(operation.op.built_in for operation in kernel.operations):
+        return repr(kernel)
+    return hashlib.sha256(
+        tvm.IRModule(lower(kernel, machine, "kernel").functions).script(show_meta=True).encode()
+    ).hexdigest()
+
+
+def build(plan: Plan, machine: Machine, cache: Cache) -> bytes:
+    """The shared library for a plan. Kernels are cached one by one, so that other plans can share them."""
+    linker = _linker()
+    symbols: dict[str, str] = {}
+    with tempfile.TemporaryDirectory(prefix="relay-ops-") as scratch:
+        folder = Path(scratch)
+        objects: dict[str, Path] = {}
+        # tqdm shows nothing for a short build, or when the output is not a terminal.
+        for kernel in tqdm(plan.kernels, desc="Compiling", unit="kernel", delay=1, leave=False, disable=None):
+            key = make_key(kernel=fingerprint(kernel, machine), target=machine.name)
+            symbol = symbols[repr(kernel)] = f"kernel_{key[:24]}"
+            path = objects[symbol] = folder / f"{symbol}.o"
+            code = cache.read(key)
+            if code is None:
+                generate(lower(kernel, machine, symbol).functions, machine).write_to_file(str(path))
+                cache.write(key, path.read_bytes())
+            else:
+                path.write_bytes(code)
+        program, functions = assemble(plan, lambda kernel: symbols[repr(kernel)])
+        link_vm = tvm.get_global_func("relax.VMLink")
+        module = link_vm(program, llvm_target(machine), generate(functions, machine, optimise=False), [], {})
+
+        def link(output: str, files: list[Any]) -> None:
+            command = [linker, "-shared", "-s", "-z", "noexecstack", "-o", output, *map(str, files)]
+            finished = subprocess.run(command, capture_output=True, text=True, check=False)
+            if finished.returncode:
+                raise BuildError(f"the linker {linker} failed: {finished.stderr.strip()[-500:]}")
+
+        library = folder / "module.so"
+        module.export_library(str(library), fcompile=link, addons=list(objects.values()), workspace_dir=scratch)
+        return library.read_bytes()
+
+
+def _linker() -> str:
+    found = shutil.which("ld")
+    if found is None:
+        raise BuildError("building needs the system linker, ld, which is not on PATH; install binutils")
+    return found

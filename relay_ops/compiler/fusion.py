@@ -1,0 +1,78 @@
+"""Choosing which operators share a kernel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from relay_ops.graph.nodes import RESHAPE, Tensor, flatten
+from relay_ops.ir import scalar
+from relay_ops.ir.operator import Pattern
+
+# Keeps the time to build a kernel short.
+_MAX_OPERATORS = 32
+
+
+@dataclass(eq=False)
+class Group:
+    """Tensors of which only the first, the group's result, reaches memory."""
+
+    members: list[Tensor] = field(default_factory=list)
+    # The members that are read only at the index of the result's element.
+    aligned: set[Tensor] = field(default_factory=set)
+    has_anchor: bool = False
+
+
+def is_view(tensor: Tensor) -> bool:
+    return bool(tensor.node and tensor.node.op and tensor.node.op.compute == RESHAPE)
+
+
+def _pattern(tensor: Tensor) -> Pattern:
+    op = tensor.node.op if tensor.node else None
+    if op is None or is_view(tensor):
+        return Pattern.OPAQUE
+    # A template writes its own loops, so only what follows it can join it.
+    return Pattern.OUT_ELEMWISE_FUSABLE if op.template and op.pattern < Pattern.OPAQUE else op.pattern
+
+
+def _same_shape(a: Tensor, b: Tensor) -> bool:
+    return a.type.rank == b.type.rank and all(map(scalar.same, a.type.shape, b.type.shape))
+
+
+def fuse(needed: Sequence[Tensor], kept: Collection[Tensor]) -> list[list[Tensor]]:
+    """Split `needed` into groups, all in order of evaluation. The tensors in `kept` end a group."""
+    readers: dict[Tensor, list[Tensor]] = defaultdict(list)
+    group_of: dict[Tensor, Group] = {}
+    groups: list[Group] = []
+    for tensor in reversed(needed):
+        group = group_of[readers[tensor][0]] if readers[tensor] and tensor not in kept else None
+        if group is None or any(group_of[r] is not group for r in readers[tensor]) or not _join(group, tensor, readers):
+            group = Group([tensor], {tensor})
+            groups.append(group)
+        group_of[tensor] = group
+        for source in flatten(tensor.node.inputs) if tensor.node else ():
+            readers[source].append(tensor)
+    return [group.members[::-1] for group in reversed(groups)]
+
+
+def _join(group: Group, tensor: Tensor, all_readers: dict[Tensor, list[Tensor]]) -> bool:
+    """Add `tensor` to the group of its readers, unless that would repeat work."""
+    result, readers, pattern = group.members[0], all_readers[tensor], _pattern(tensor)
+    same_guard = bool(tensor.node and result.node and scalar.same(tensor.node.guard, result.node.guard))
+    if not same_guard or len(group.members) >= _MAX_OPERATORS or max(map(_pattern, readers)) > Pattern.INJECTIVE:
+        return False
+    aligned = all(r in group.aligned and _pattern(r) <= Pattern.BROADCAST and _same_shape(r, tensor) for r in readers)
+    if pattern is Pattern.OUT_ELEMWISE_FUSABLE:
+        # The fused operators are applied in place, so the dtype must not change.
+        if not aligned or group.has_anchor or tensor.type.dtype != result.type.dtype:
+            return False
+        group.has_anchor = True
+    elif pattern > Pattern.INJECTIVE or (not aligned and (
+        len(readers) > 1 or (_pattern(readers[0]) is Pattern.BROADCAST and not _same_shape(readers[0], tensor))
+    )):
+        return False
+    group.members.append(tensor)
+    if aligned:
+        group.aligned.add(tensor)
+    return True

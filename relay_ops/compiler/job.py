@@ -1,0 +1,47 @@
+"""One build of a module: its key in the cache, and how to make it. Imports TVM only to compile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from relay_ops.compiler.plan import Plan, make_plan
+from relay_ops.graph.elaborate import Example
+from relay_ops.ir.module import IRModule, digest
+from relay_ops.store.cache import Cache, make_key
+from schedules.machine import Machine
+
+
+@dataclass(frozen=True)
+class Job:
+    module: IRModule
+    machine: Machine
+    cache: Cache
+    program: str  # identifies the module, with the code of users' operators
+    examples: tuple[Example, ...] | None = None
+
+    @staticmethod
+    def generic(module: IRModule, plan: Plan, machine: Machine) -> Job:
+        program = [digest(module), str(len(plan.weights))]
+        if not all(operation.op.built_in for kernel in plan.kernels for operation in kernel.operations):
+            from relay_ops.compiler.build import fingerprint
+
+            program += [fingerprint(kernel, machine) for kernel in plan.kernels]
+        return Job(module, machine, Cache(), " ".join(program))
+
+    def specialised(self, examples: tuple[Example, ...]) -> Job:
+        return replace(self, examples=examples)
+
+    @property
+    def key(self) -> str:
+        inputs = [(e.shape, None if e.data is None else e.data.tobytes()) for e in self.examples or ()]
+        return make_key(program=self.program, inputs=repr(inputs), target=self.machine.name)
+
+    def cached(self) -> bytes | None:
+        return self.cache.read(self.key)
+
+    def build(self) -> bytes:
+        from relay_ops.compiler.build import build
+
+        library = build(make_plan(self.module, self.examples), self.machine, self.cache)
+        self.cache.write(self.key, library)
+        return library

@@ -1,0 +1,125 @@
+"""From a kernel's description to its TIR."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import ir, te, tirx
+
+from relay_ops.compiler import dltensor
+from relay_ops.compiler.kernel import Kernel, Operation, Slot, map_leaves
+from relay_ops.errors import ProgramError
+from relay_ops.graph.nodes import map_nested
+from relay_ops.runtime.library import ERROR_KIND
+from schedules.builder import Array, Builder
+from schedules.machine import Machine
+from schedules.stages import Stage, UnsupportedCompute, write_stages
+from schedules.template import Config, Template, Work
+from schedules.x86 import TEMPLATES
+from topi.arithmetic import Expr, index, static
+
+
+@dataclass(frozen=True)
+class Lowered:
+    functions: dict[Any, Any]
+    # The template that was used and its knobs. Plain loops have neither.
+    template: Template | None
+    config: Config
+
+
+def lower(kernel: Kernel, machine: Machine, symbol: str, *, use_template: bool = True) -> Lowered:
+    """The kernel as a function called `symbol`, and the private functions that it calls."""
+    lowering = _Lowering(kernel, machine)
+    with lowering.builder.block() as body:
+        try:
+            template, config = lowering.emit(use_template)
+        except UnsupportedCompute as error:
+            raise ProgramError(f"{kernel.name}: {error}") from None
+    entry = tirx.PrimFunc(lowering.arguments, body[0]).with_attr("global_symbol", symbol)
+    return Lowered({**lowering.builder.functions, ir.GlobalVar(symbol): entry}, template, config)
+
+
+@dataclass
+class _Fused:
+    """The operators that follow a template's, applied to its output in place."""
+
+    stage: Stage | None
+    finished: bool = False
+
+    def finish(self, outer: Sequence[Expr], start: Expr, stop: Expr) -> None:
+        self.finished = True
+        if self.stage:
+            self.stage.write_part(outer, start, stop)
+
+    def finish_rest(self) -> None:
+        if self.stage and not self.finished:
+            self.stage.write_all()
+
+
+class _Lowering:
+    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+        self.kernel, self.machine, self.builder = kernel, machine, Builder()
+        self.handles = [tirx.Var("tensor", "handle") for _ in range(len(kernel.inputs) + 1)]
+        self.packed = [tirx.Var("scalar", "int64") for _ in kernel.scalars]
+        self.arguments = [*self.handles, *self.packed, self.builder.threads]
+
+    def emit(self, use_template: bool) -> tuple[Template | None, Config]:
+        kernel, builder = self.kernel, self.builder
+        self.scalars = [
+            builder.let(dltensor.unpack(bits, parameter.dtype))
+            for bits, parameter in zip(self.packed, kernel.scalars, strict=True)
+        ]
+        slots = [*kernel.inputs, kernel.operations[-1].result]
+        *inputs, output = (
+            Array(dltensor.data_of(builder, handle, slot.dtype), self.shape(slot), slot.dtype)
+            for handle, slot in zip(self.handles, slots, strict=True)
+        )
+        tensors = [te.placeholder(array.shape, array.dtype) for array in inputs]
+        in_memory = {tensor.op: array for tensor, array in zip(tensors, inputs, strict=True)}
+        for operation in kernel.operations:
+            tensors.append(self.compute(operation, tensors))
+
+        def plain() -> None:
+            write_stages(builder, tensors[-1], output, in_memory)
+
+        number, anchor = next(((n, o) for n, o in enumerate(kernel.operations) if o.op.template), (0, None))
+        template = TEMPLATES.get(anchor.op.template, anchor.op.template) if anchor and use_template else None
+        if anchor and isinstance(template, Template):
+            in_place = {**in_memory, tensors[len(inputs) + number].op: output}
+            fused = _Fused(Stage(builder, tensors[-1], output, in_place) if len(kernel.operations) > 1 else None)
+            arrays = map_nested(inputs.__getitem__, anchor.inputs)
+            work = Work(arrays, output, self.concrete(anchor.parameters), self.machine, fused.finish, plain)
+            knobs = template.knobs(work)
+            if knobs is not None:
+                config = {name: values[0] for name, values in knobs.items()}
+                template.emit(builder, work, config)
+                fused.finish_rest()
+                return template, config
+        plain()
+        return None, {}
+
+    def concrete(self, value: Any) -> Any:
+        return map_leaves(lambda parameter: self.scalars[parameter.index], value)
+
+    def shape(self, slot: Slot) -> tuple[Expr, ...]:
+        return tuple(map(index, self.concrete(slot.shape)))
+
+    def compute(self, operation: Operation, tensors: Sequence[te.Tensor]) -> te.Tensor:
+        op, expected = operation.op, operation.result
+        compute = pkgutil.resolve_name(op.compute) if isinstance(op.compute, str) else op.compute
+        result = compute(*map_nested(tensors.__getitem__, operation.inputs), **self.concrete(operation.parameters))
+        if op.built_in:
+            return result
+        if not isinstance(result, te.Tensor):
+            raise ProgramError(f"{op.name}: its compute returned a {type(result).__name__}, not a te.Tensor")
+        mismatch = f"{op.name}: its compute and its relation disagree on the type of the result"
+        if (len(result.shape), str(result.dtype)) != (len(expected.shape), expected.dtype):
+            raise ProgramError(f"{mismatch}: rank {len(result.shape)} and {result.dtype} from the compute")
+        for found, wanted in zip(map(index, result.shape), self.shape(expected), strict=True):
+            if static(found.equal(wanted)) == 0:
+                raise ProgramError(f"{mismatch}: a dim is {static(found)} and {static(wanted)}")
+            self.builder.require(found.equal(wanted), ERROR_KIND, mismatch)
+        return result

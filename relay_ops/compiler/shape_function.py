@@ -1,0 +1,178 @@
+"""The compiled code that checks a call and works out its sizes before any kernel runs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+from tvm import tirx
+
+from relay_ops.compiler import dltensor
+from relay_ops.compiler.dltensor import Field
+from relay_ops.graph.nodes import Check, Tensor
+from relay_ops.ir import scalar
+from relay_ops.ir.scalar import Scalar, Value
+from relay_ops.runtime.library import ERROR_KIND
+from schedules.builder import Builder, Pointer, pointer_type
+from topi.arithmetic import (
+    Expr,
+    clamp,
+    constant,
+    convert,
+    divide_integers,
+    element_dtype,
+    equal,
+    index,
+    rounded_product,
+)
+
+_CPU = 1
+_OPERATIONS: dict[str, Any] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": rounded_product,
+    "divide": operator.truediv,
+    "floor_divide": lambda a, b: divide_integers(a, b, tirx.floordiv),
+    "product": lambda *factors: reduce(operator.mul, factors),
+    "sum": lambda first, *rest: sum(map(operator.mul, rest[::2], rest[1::2]), first),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": equal,
+    "select": tirx.Select,
+    "floor": tirx.floor,
+    "ceil": tirx.ceil,
+    "round_half_even": tirx.nearbyint,
+}
+
+
+def sources_of(values: Sequence[Value]) -> list[Tensor]:
+    """The tensors whose dims or elements the values are computed from."""
+    leaves = (value for value in scalar.post_order(values) if value.op in ("dim", "element"))
+    return list(dict.fromkeys(leaf.operands[0] for leaf in leaves))
+
+
+def shape_function(
+    symbol: str, tensors: Sequence[Tensor], checks: Sequence[Check], slots: Mapping[Scalar, int], *, check_types: bool
+) -> Any:
+    """A function of the heap, the memory limit and `tensors`. It runs `checks`, then fills the heap's `slots`."""
+    writer = _Writer(tensors)
+    with writer.builder.block() as body:
+        for tensor in tensors if check_types else ():
+            writer.check_type(tensor)
+        for check in checks:
+            writer.fail_unless(writer.value(check.condition), check.parts, [writer.value(v) for v in check.values])
+        heap = dltensor.data_of(writer.builder, writer.heap, "int64")
+        for value, slot in slots.items():
+            heap[slot] = dltensor.pack(writer.value(value), value.dtype)
+    arguments = [writer.heap, writer.memory_limit, *writer.handles.values()]
+    return tirx.PrimFunc(arguments, body[0]).with_attr("global_symbol", symbol)
+
+
+class _Writer:
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.builder = Builder()
+        self.heap, self.memory_limit = tirx.Var("heap", "handle"), tirx.Var("memory_limit", "int64")
+        self.handles = {tensor: tirx.Var("tensor", "handle") for tensor in tensors}
+        self._values: dict[Scalar, Expr] = {}
+
+    def _dims(self, tensor: Tensor, which: Field = Field.SHAPE) -> Pointer:
+        return self.builder.pointer(dltensor.field(self.handles[tensor], which, pointer_type("int64")), "int64")
+
+    def check_type(self, tensor: Tensor) -> None:
+        handle, declared, dtype = self.handles[tensor], tensor.type, tvm_ffi.dtype(tensor.type.dtype)
+        wrong = f"input {tensor.name!r} must be a contiguous, aligned {declared} on the CPU"
+        self.fail_unless(tirx.Not(tirx.isnullptr(handle)), [wrong])
+        fields = [
+            (Field.RANK, "int32", declared.rank),
+            (Field.TYPE_CODE, "uint8", dtype.type_code),
+            (Field.TYPE_BITS, "uint8", dtype.bits),
+            (Field.TYPE_LANES, "uint16", 1),
+            (Field.DEVICE_TYPE, "int32", _CPU),
+        ]
+        matches = [equal(dltensor.field(handle, which, kind), wanted) for which, kind, wanted in fields]
+        aligned = equal(dltensor.first_byte(handle) & constant(np.dtype(declared.dtype).itemsize - 1, "uint64"), 0)
+        self.fail_unless(tirx.all(*matches, aligned), [wrong])
+        if not declared.rank:
+            return
+        shape = self._dims(tensor)
+        dims = [self.builder.let(shape[axis]) for axis in range(declared.rank)]
+        fixed = [equal(dim, wanted) for dim, wanted in zip(dims, declared.shape, strict=True) if scalar.known(wanted)]
+        parts = [f"input {tensor.name!r} has shape (", *[", "] * (declared.rank - 1), f"), but must be {declared}"]
+        self.fail_unless(tirx.all(True, *fixed), parts, dims)
+        with self.builder.when(tirx.Not(tirx.isnullptr(dltensor.field(handle, Field.STRIDES, pointer_type("int64"))))):
+            strides, size, compact = self._dims(tensor, Field.STRIDES), index(1), []
+            for axis in reversed(range(declared.rank)):
+                compact.append(tirx.any(equal(dims[axis], 1), equal(strides[axis], size)))
+                size = self.builder.let(size * dims[axis])
+            self.fail_unless(tirx.any(equal(size, 0), tirx.all(*compact)), [wrong])
+
+    def fail_unless(self, condition: Expr, parts: Sequence[str], values: Sequence[Expr] = ()) -> None:
+        """The message is `parts` with `values` between them. It is only ever data, never a format."""
+        builder = self.builder
+        with builder.when(tirx.Not(condition)):
+            texts = [part.encode(errors="replace").replace(b"\0", b"?").decode() for part in parts]
+            message = builder.stack("int8", sum(len(text.encode()) for text in texts) + 32 * len(values) + 1)
+            number, text_type = builder.stack("int8", 32), pointer_type("int8")
+            message[0] = 0
+            for text, value in zip(texts, [*values, None], strict=True):
+                builder.emit(tirx.call_extern(text_type, "strcat", message.address(), text))
+                if value is not None:
+                    digits = tirx.const(15 if element_dtype(value).endswith("64") else 7, "int32")
+                    spelled = tirx.call_extern(text_type, "gcvt", convert(value, "float64"), digits, number.address())
+                    builder.emit(tirx.call_extern(text_type, "strcat", message.address(), spelled))
+            builder.emit(tirx.call_extern("void", "TVMFFIErrorSetRaisedFromCStr", ERROR_KIND, message.address()))
+            builder.emit(tirx.tvm_throw_last_error())
+
+    def value(self, root: Value) -> Expr:
+        if not isinstance(root, Scalar):
+            # Normal forms may hold a coefficient past 64 bits, in a size that its own check then refuses.
+            wrapped = (root + 2**63) % 2**64 - 2**63 if isinstance(root, int) else root
+            return constant(wrapped, scalar.dtype_of(root))
+        pending = [root]
+        while pending:
+            missing = [x for x in pending[-1].operands if isinstance(x, Scalar) and x not in self._values]
+            if missing:
+                pending += missing
+            elif (node := pending.pop()) not in self._values:
+                self._values[node] = self.builder.let(self._compute(node))
+        return self._values[root]
+
+    def _compute(self, node: Scalar) -> Expr:
+        if node.op == "memory_limit":
+            return self.memory_limit
+        if node.op == "dim":
+            return self._dims(node.operands[0])[node.operands[1]]
+        if node.op == "element":
+            return self._element(*node.operands, node.dtype)
+        operands = [self.value(operand) for operand in node.operands]
+        if node.op == "cast":
+            return _cast(operands[0], node.dtype)
+        if node.op == "round_up_to_eighths":
+            zeros = tirx.call_llvm_pure_intrin("int64", "llvm.ctlz", operands[0], tirx.const(False, "bool"))
+            below_step = self.builder.let((index(1) << (index(60) - zeros)) - 1)
+            return (operands[0] + below_step) & ~below_step
+        if node.op == "divide" and isinstance(operands[1], tirx.FloatImm):
+            return tirx.Div(*operands)  # TIR's `/` refuses a constant zero.
+        return _OPERATIONS[node.op](*operands)
+
+    def _element(self, tensor: Tensor, position: int, dtype: str) -> Expr:
+        """A tensor in a branch that was not taken is absent, and its value is then never used."""
+        cell = self.builder.cell(constant(0, dtype))
+        with self.builder.when(tirx.Not(tirx.isnullptr(self.handles[tensor]))):
+            element = dltensor.data_of(self.builder, self.handles[tensor], tensor.type.dtype)[position]
+            cell.set(_cast(element, dtype))
+        return cell.get()
+
+
+def _cast(value: Expr, dtype: str) -> Expr:
+    """As `scalar.cast`."""
+    if dtype == "bool":
+        return tirx.Not(equal(value, 0))
+    if dtype == "int64" and "float" in element_dtype(value):
+        wide = clamp(convert(value, "float64"), -scalar.INTEGER_LIMIT, scalar.INTEGER_LIMIT)
+        return index(tirx.Select(tirx.isnan(wide), constant(0, "float64"), wide))
+    return convert(value, dtype)

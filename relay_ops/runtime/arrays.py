@@ -1,0 +1,62 @@
+"""Turning what a caller passes into the arrays that compiled code takes."""
+
+from __future__ import annotations
+
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from relay_ops.errors import InputError
+from relay_ops.ir.types import TensorType
+
+
+def as_numpy(value: Any, name: str) -> np.ndarray:
+    """A view, with its strides, of a NumPy array or of a DLPack tensor on the CPU."""
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    if not hasattr(value, "__dlpack__"):
+        raise InputError(f"{name} is a {type(value).__name__}; it must be a NumPy array or a DLPack tensor")
+    try:
+        return np.from_dlpack(value.detach() if getattr(value, "requires_grad", False) else value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{name} cannot be read as a tensor on the CPU: {error}") from None
+
+
+def _from_numbers(value: Any, name: str, dtype: np.dtype) -> np.ndarray:
+    """Python numbers take the input's dtype, provided that nothing but a float's precision is lost."""
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        given = np.asarray(None)
+    if given.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            array = given.astype(dtype)
+        if np.array_equal(np.isfinite(array), np.isfinite(given)) if dtype.kind == "f" else np.all(array == given):
+            return array
+    raise InputError(f"{name} is {reprlib.repr(value)}, which {dtype} cannot hold")
+
+
+class Input:
+    """One input of a model."""
+
+    def __init__(self, name: str, declared: TensorType) -> None:
+        self._name, self._declared = f"input {name!r}", declared
+        self._dtype, self._rank = np.dtype(declared.dtype), declared.rank
+        # A Python float within this bound cannot overflow the input.
+        self._safe_float = float(np.finfo(self._dtype).max) if self._dtype.kind == "f" and not self._rank else -1.0
+
+    def prepare(self, value: Any) -> np.ndarray:
+        """`value` as a contiguous, aligned array of the right rank and dtype, copied only if it must be."""
+        if type(value) is float and abs(value) <= self._safe_float:
+            return np.array(value, self._dtype)
+        if type(value) is not np.ndarray:
+            numbers = isinstance(value, int | float | list | tuple | np.generic)
+            value = _from_numbers(value, self._name, self._dtype) if numbers else as_numpy(value, self._name)
+        if value.dtype != self._dtype or value.ndim != self._rank:
+            if value.dtype.newbyteorder("=") != self._dtype or value.ndim != self._rank:
+                given = f"{value.dtype.name} of shape {value.shape}"
+                raise InputError(f"{self._name} is {given}, but must be {self._declared}")
+        elif (flags := value.flags).c_contiguous and flags.aligned:
+            return value
+        return np.array(value, self._dtype, order="C")

@@ -1,0 +1,21 @@
+"""The instruction sets that code is generated for. Needs no TVM."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    vector_bytes: int
+    registers: int
+    llvm_cpu: str = ""  # empty for the baseline of the building machine's architecture
+    llvm_features: tuple[str, ...] = ()
+
+
+# Hardware gathers are slower than scalar loads on AMD, and on Intel since the Downfall microcode.
+AVX512 = Machine("x86-avx512", 64, 32, "x86-64-v4", ("-prefer-256-bit", "+prefer-no-gather", "+prefer-no-scatter"))
+AVX2 = Machine("x86-avx2", 32, 16, "x86-64-v3", ("+prefer-no-gather",))
+PORTABLE = Machine("portable", 16, 16)
+MACHINES = {machine.name: machine for machine in (AVX512, AVX2, PORTABLE)}

@@ -1,0 +1,44 @@
+"""From TIR functions to an LLVM module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import ir, tirx
+from tvm.tirx.build import codegen_build
+
+from schedules.machine import Machine
+from topi.arithmetic import FENCE, Expr, constant, lanes_of
+
+
+def llvm_target(machine: Machine, *, optimise: bool = True) -> Any:
+    # Not level 0, at which TVM takes the module for a system library.
+    options = {"mcpu": machine.llvm_cpu, "mattr": list(machine.llvm_features)} if machine.llvm_cpu else {}
+    target = tvm.target.Target({"kind": "llvm", "opt-level": 3 if optimise else 1, **options})
+    return target.with_host(target)
+
+
+def _lower_fence(call: Any) -> Expr:
+    if getattr(call.op, "name", "") != "tirx.call_pure_extern" or call.args[0].value != FENCE:
+        return call
+    value, dtype = call.args[1], str(call.ty.dtype)
+    if lanes_of(value) > 1:
+        return tirx.call_llvm_pure_intrin(dtype, "llvm.arithmetic.fence", value)
+    # LLVM does not vectorise a loop that holds a fence. A fenced zero is hoisted out of it, and hides as well.
+    bits = dtype.replace("float", "int")
+    zero = tirx.call_llvm_pure_intrin(dtype, "llvm.arithmetic.fence", constant(0, dtype))
+    return tirx.reinterpret(dtype, tirx.reinterpret(bits, value) | tirx.reinterpret(bits, zero))
+
+
+def generate(functions: Mapping[Any, Any], machine: Machine, *, optimise: bool = True) -> Any:
+    """Compile functions that `schedules.builder` wrote. They are already flat, so few passes are needed."""
+    target = llvm_target(machine, optimise=optimise)
+    lowered = {name: tvm_ffi.structural_map(f, (ir.Call, _lower_fence)) for name, f in functions.items()}
+    module = tvm.IRModule(lowered)
+    passes = tirx.transform
+    for step in (passes.BindTarget(target), passes.MakePackedAPI(), passes.LowerTVMBuiltin(), passes.LowerIntrin()):
+        module = step(module)
+    return codegen_build(module, target)
