@@ -1,0 +1,5 @@
+"""The TFLite importer: `reader` decodes a file, `operators` converts each node, and `importer` joins them."""
+
+from relay_ops.frontend.tflite.importer import from_tflite, load_tflite
+
+__all__ = ["from_tflite", "load_tflite"]

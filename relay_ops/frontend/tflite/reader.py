@@ -1,0 +1,286 @@
+"""Decode a TFLite file to plain records. Every sign of damage is found here, so that later steps can trust them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import flatbuffers
+import numpy as np
+import tflite
+
+from relay_ops.errors import ProgramError
+from relay_ops.ir.types import DTYPES, MAX_RANK
+
+_IDENTIFIER = b"TFL3"
+_SCHEMA_VERSION = 3
+_ABSENT = -1  # an optional operand that is left out
+# Tables may share strings and lists. A file in which they add up to this many times its size is not a model.
+_MAX_SHARING = 16
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Quantization:
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+
+    def __str__(self) -> str:
+        if len(self.scales) > 1:
+            return "one scale for each channel"
+        return f"scale {np.float32(self.scales[0])!s} and zero point {self.zero_points[0]}"
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    dtype: str  # which may be one that we lack
+    shape: tuple[int, ...]  # -1 where dynamic. Empty for a scalar, and when the file does not know the rank.
+    data: np.ndarray | None
+    quantization: Quantization | None
+    unsupported: str  # why we cannot use it, if so
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    options_table: str
+    options: Mapping[str, Any]  # those that differ from their defaults
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+
+
+@functools.cache
+def _names(enumeration: str) -> dict[int, str]:
+    return {code: name for name, code in vars(getattr(tflite, enumeration)).items() if isinstance(code, int)}
+
+
+def enum_name(enumeration: str, code: int) -> str:
+    return _names(enumeration).get(code, f"{enumeration} {code}")
+
+
+def _option_values(table: Any) -> dict[str, Any]:
+    """The fields of an options table, by their names in the schema."""
+    values = {}
+    for field in vars(type(table)):
+        if hasattr(tflite, f"{type(table).__name__}Add{field}"):
+            is_list = hasattr(table, f"{field}AsNumpy")
+            value = _array(getattr(table, f"{field}AsNumpy")()) if is_list else getattr(table, field)()
+            values[re.sub(r"(?<!^)(?=[A-Z])", "_", field).lower()] = value
+    return values
+
+
+@functools.cache
+def _empty_table(name: str) -> tuple[Mapping[str, Any], int]:
+    """The defaults of an options table, and how many fields our schema knows it to have."""
+    builder = flatbuffers.Builder()
+    getattr(tflite, f"{name}Start")(builder)
+    field_count = len(builder.current_vtable)
+    builder.Finish(builder.EndObject())
+    return _option_values(getattr(tflite, name).GetRootAs(builder.Output())), field_count
+
+
+def default_options(table: str) -> Mapping[str, Any]:
+    return _empty_table(table)[0] if table else {}
+
+
+def _array(vector: np.ndarray | int) -> np.ndarray:
+    """The schema's accessors give 0 for a list that is absent."""
+    return np.empty(0, "uint8") if isinstance(vector, int) else vector
+
+
+def _slot(field_number: int) -> int:
+    """Where a table's index holds the offset of a field."""
+    return 4 + 2 * field_number
+
+
+class _Damage(Exception):
+    pass
+
+
+class _Bytes(bytes):
+    """FlatBuffers reads strings by slicing, which would shorten one that the end of the file cuts off."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice) and key.stop >= len(self):
+            raise _Damage("a name runs past the end")
+        return super().__getitem__(key)
+
+
+def _pick(items: Sequence[Item], number: int, what: str) -> Item:
+    if not 0 <= number < len(items):
+        raise _Damage(f"it refers to {what} {number}, but has only {len(items)}")
+    return items[number]
+
+
+class _Reader:
+    def __init__(self, file: bytes) -> None:
+        self._file = _Bytes(file)
+        self._allowance = _MAX_SHARING * len(file)
+        self._model = tflite.Model.GetRootAs(self._file)
+        self._buffers: list[np.ndarray] = []
+        self._operator_names: list[str] = []
+
+    def main_subgraph(self) -> Subgraph:
+        model = self._model
+        if model.Version() != _SCHEMA_VERSION:
+            raise _Damage(f"its schema version is {model.Version()}, where every release writes {_SCHEMA_VERSION}")
+        self._buffers = self._each(model, "Buffers", self._buffer)
+        self._operator_names = self._each(model, "OperatorCodes", self._operator_name)
+        # What we do not use is read too, since it may be where the file was cut.
+        self._text(model.Description())
+        self._each(model, "Metadata", lambda entry: self._text(entry.Name()))
+        self._each(model, "SignatureDefs", self._signature)
+        return _pick(self._each(model, "Subgraphs", self._subgraph), 0, "subgraph")
+
+    def _spend(self, count: int) -> None:
+        self._allowance -= count
+        if self._allowance < 0:
+            raise _Damage("its lists are longer than the file could hold")
+
+    def _each(self, table: Any, field: str, read: Callable[[Any], Item]) -> list[Item]:
+        count = getattr(table, f"{field}Length")()
+        self._spend(4 * _MAX_SHARING * count)  # tables are not shared, and each takes a 4-byte offset
+        return [read(getattr(table, field)(number)) for number in range(count)]
+
+    def _numbers(self, vector: np.ndarray | int) -> tuple[Any, ...]:
+        self._spend(_array(vector).size)
+        return tuple(_array(vector).tolist())
+
+    def _text(self, text: bytes | None) -> str:
+        self._spend(len(text or b""))
+        return (text or b"").decode()
+
+    def _signature(self, signature: Any) -> None:
+        self._text(signature.SignatureKey())
+        for field in ("Inputs", "Outputs"):
+            self._each(signature, field, lambda entry: self._text(entry.Name()))
+
+    def _buffer(self, buffer: Any) -> np.ndarray:
+        if buffer.Offset() > 1:  # Large models keep their weights after the tables.
+            return np.frombuffer(self._file, "uint8", buffer.Size(), buffer.Offset())
+        return _array(buffer.DataAsNumpy())
+
+    def _operator_name(self, code: Any) -> str:
+        # LiteRT takes the greater of the old and the new field. The package's accessor ignores a small new one.
+        new = code._tab.GetSlot(_slot(3), 0, flatbuffers.number_types.Int32Flags)
+        name, custom = enum_name("BuiltinOperator", max(new, code.DeprecatedBuiltinCode())), code.CustomCode()
+        return f"custom operator {self._text(custom)!r}" if name == "CUSTOM" else name
+
+    def _quantization(self, table: Any) -> Quantization | None:
+        if table is None:
+            return None
+        self._numbers(table.MinAsNumpy())
+        self._numbers(table.MaxAsNumpy())
+        scales, zero_points = self._numbers(table.ScaleAsNumpy()), self._numbers(table.ZeroPointAsNumpy())
+        if scales and len(zero_points) not in (1, len(scales)):
+            raise _Damage(f"a tensor has {len(scales)} scales and {len(zero_points)} zero points")
+        return Quantization(scales, zero_points) if scales else None
+
+    def _tensor(self, table: Any) -> Tensor:
+        name, dtype = self._text(table.Name()), enum_name("TensorType", table.Type()).lower()
+        shape, signature = self._numbers(table.ShapeAsNumpy()), self._numbers(table.ShapeSignatureAsNumpy())
+        declared = signature or shape
+        if len(declared) != len(shape) or min((*shape, *signature), default=0) < -1:
+            raise _Damage(f"tensor {name!r} has shape {shape[:MAX_RANK]} and signature {signature[:MAX_RANK]}")
+        reasons = {
+            f"has dtype {dtype}": dtype not in DTYPES,
+            f"has rank {len(shape)}, above the limit of {MAX_RANK}": len(shape) > MAX_RANK,
+            "is sparse": table.Sparsity() is not None,
+            "is a variable": table.IsVariable(),
+        }
+        unsupported = next((reason for reason, holds in reasons.items() if holds), "")
+        # Buffer 0 stands for no data, even in a file that has no buffers.
+        stored = _pick(self._buffers, table.Buffer(), "buffer") if table.Buffer() else _array(0)
+        data = None
+        if not unsupported and (stored.size or 0 in shape):
+            if -1 in shape or stored.size != math.prod(shape) * np.dtype(dtype).itemsize:
+                raise _Damage(f"tensor {name!r} is {dtype} of shape {shape}, but holds {stored.size} bytes")
+            data = (stored != 0 if dtype == "bool" else stored.view(dtype)).reshape(shape)
+        return Tensor(name, dtype, declared, data, self._quantization(table.Quantization()), unsupported)
+
+    def _options(self, operator: Any) -> tuple[str, dict[str, Any]]:
+        code, found = operator.BuiltinOptionsType(), operator.BuiltinOptions()
+        if not code or found is None:
+            return "", {}
+        name = enum_name("BuiltinOptions", code)
+        if not hasattr(tflite, name):
+            return name, {name: "set"}
+        table = getattr(tflite, name)()
+        table.Init(found.Bytes, found.Pos)
+        defaults, field_count = _empty_table(name)
+        options = {}
+        for key, value in _option_values(table).items():
+            if isinstance(value, np.ndarray):
+                value = self._numbers(value)
+            if not np.array_equal(value, defaults[key]):
+                options[key] = value
+        # A newer schema may have added options, whose names we cannot know.
+        options |= {f"number {n}": "set" for n in range(field_count, field_count + 8) if found.Offset(_slot(n))}
+        return name, options
+
+    def _subgraph(self, table: Any) -> Subgraph:
+        self._text(table.Name())
+        tensors = self._each(table, "Tensors", self._tensor)
+
+        def listed(vector: np.ndarray | int) -> tuple[Tensor, ...]:
+            return tuple(_pick(tensors, number, "tensor") for number in self._numbers(vector))
+
+        def operator(entry: Any) -> Operator:
+            numbers = self._numbers(entry.InputsAsNumpy())
+            entry.CustomOptionsAsNumpy()
+            return Operator(
+                _pick(self._operator_names, entry.OpcodeIndex(), "operator code"),
+                tuple(None if number == _ABSENT else _pick(tensors, number, "tensor") for number in numbers),
+                listed(entry.OutputsAsNumpy()),
+                *self._options(entry),
+            )
+
+        operators = tuple(self._each(table, "Operators", operator))
+        return Subgraph(listed(table.InputsAsNumpy()), listed(table.OutputsAsNumpy()), operators)
+
+
+def _check_order(graph: Subgraph) -> None:
+    """Each tensor has one source, which comes before its uses."""
+    if not graph.outputs:
+        raise _Damage("it has no outputs")
+    steps = [((), graph.inputs), *((node.inputs, node.outputs) for node in graph.operators), (graph.outputs, ())]
+    written: set[Tensor] = set()
+    for inputs, outputs in steps:
+        for tensor in inputs:
+            if tensor and tensor not in written and tensor.data is None and not tensor.unsupported:
+                raise _Damage(f"tensor {tensor.name!r} is used, but has no data and nothing computes it before")
+        for tensor in outputs:
+            if tensor in written:
+                raise _Damage(f"tensor {tensor.name!r} has two sources")
+            written.add(tensor)
+
+
+def read(file: bytes, source: str) -> Subgraph:
+    """The main subgraph of a file, which messages call `source`."""
+    if file[4:8] != _IDENTIFIER:
+        raise ProgramError(
+            f"{source} is damaged or truncated, or is not a TFLite file: bytes 4 to 7 are {file[4:8]!r}, "
+            f"not {_IDENTIFIER!r}"
+        )
+    try:
+        graph = _Reader(file).main_subgraph()
+        _check_order(graph)
+    except _Damage as damage:
+        raise ProgramError(f"{source} is damaged or truncated: {damage}") from None
+    except (struct.error, TypeError, ValueError, OverflowError):  # how FlatBuffers and NumPy report a bad offset
+        raise ProgramError(f"{source} is damaged or truncated: part of its {len(file):,} bytes is unreadable") from None
+    return graph
