@@ -1,0 +1,119 @@
+"""What a converter sees of one node, and the table of converters."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relay_ops.errors import ProgramError
+from relay_ops.graph.elaborate import Typer
+from relay_ops.ir import attributes as kinds
+from relay_ops.ir.expr import Call, Constant, Expr
+from relay_ops.ir.operator import Attrs
+from relay_ops.ir.types import TensorType
+
+OPTIONAL_LIST = kinds.optional(kinds.integers)(None)
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node's checked attributes, and the means to build and inspect its expressions."""
+
+    name: str
+    attrs: Attrs
+    typer: Typer
+
+    def call(self, op: str, *args: Expr, **attrs: Any) -> Call:
+        """A call that names this node in messages."""
+        return Call(op, args, attrs, span=self.name)
+
+    def type_of(self, expr: Expr) -> TensorType:
+        return self.typer.type_of(expr)
+
+    def number(self, value: float, *, like: Expr) -> Constant:
+        return Constant(np.array(value, self.type_of(like).dtype))
+
+    def integers(self, name: str, operand: Expr | None) -> tuple[int, ...] | None:
+        """A list that early opsets give as an attribute and later ones as an input, which must be constant."""
+        if operand is None:
+            return self.attrs.get(name)
+        if self.attrs.get(name) is not None:
+            raise ProgramError(f"{name} is both an attribute and an input; give one")
+        values = self.typer.value_of(operand)
+        if values is None:
+            raise ProgramError(f"{name} is known only at run time; it must be constant")
+        return kinds.checked("an input", name, kinds.integers, np.atleast_1d(values))
+
+    def axis(self, axis: int, rank: int) -> int:
+        """An axis that may count from the end, as one that counts from the start."""
+        if not -rank <= axis < rank:
+            raise ProgramError(f"an axis is {axis}; for rank {rank} it must be from {-rank} to {rank - 1}")
+        return axis % rank
+
+
+@dataclass(frozen=True)
+class Converter:
+    """`build` takes the `Node` and then its inputs, with None for one that is left out, and gives its output."""
+
+    build: Callable[..., Expr]
+    since: int
+    attributes: Mapping[str, kinds.Attribute]
+
+    def bind(self, given: Mapping[str, Any]) -> Attrs:
+        """Check a node's attributes, and fill in the defaults. The error names every one that is refused."""
+        accepted = ", ".join(self.attributes) or "none"
+        faults = [
+            f"attribute {name} is not supported (it takes {accepted})" for name in given if name not in self.attributes
+        ]
+        attrs = Attrs()
+        for name, attribute in self.attributes.items():
+            value = given.get(name, attribute.default)
+            if value is kinds.REQUIRED:
+                faults.append(f"attribute {name} is missing")
+                continue
+            try:
+                attrs[name] = kinds.checked("an attribute", name, attribute.kind, value)
+            except ProgramError as error:
+                faults.append(str(error).removeprefix("an attribute: "))
+        if faults:
+            raise ProgramError("; ".join(faults))
+        return attrs
+
+    def check_inputs(self, names: Sequence[str]) -> None:
+        """The signature of `build` says how many inputs there are, and which may be left out."""
+        parameters = list(inspect.signature(self.build).parameters.values())[1:]
+        if parameters and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
+            parameters[-1:] = parameters[-1:] * (len(names) - len(parameters) + 1)
+        if len(names) > len(parameters):
+            raise ProgramError(f"it has {len(names)} inputs; it takes at most {len(parameters)}")
+        for number, (parameter, name) in enumerate(itertools.zip_longest(parameters, names)):
+            if not name and parameter.default is not None:
+                raise ProgramError(f"input {number} ({parameter.name}) is missing")
+
+
+CONVERTERS: dict[str, list[Converter]] = {}
+
+
+def converts(op_type: str, since: int = 1, /, **attributes: kinds.Attribute) -> Callable[[Callable[..., Expr]], Any]:
+    """Enter a function in the table, for opsets from `since` on. Attributes not listed here are refused."""
+
+    def enter(build: Callable[..., Expr]) -> Callable[..., Expr]:
+        CONVERTERS.setdefault(op_type, []).append(Converter(build, since, attributes))
+        return build
+
+    return enter
+
+
+def find_converter(op_type: str, opset: int) -> Converter:
+    if op_type not in CONVERTERS:
+        raise ProgramError("this operator is not supported")
+    usable = [converter for converter in CONVERTERS[op_type] if converter.since <= opset]
+    if not usable:
+        first = min(converter.since for converter in CONVERTERS[op_type])
+        raise ProgramError(f"this operator is supported from opset {first}, but the model has opset {opset}")
+    return max(usable, key=lambda converter: converter.since)

@@ -1,0 +1,207 @@
+"""Inputs, weights, files and refusals."""
+
+import contextlib
+
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+
+import relay_ops as relay
+from relay_ops.frontend.onnx import from_onnx, importer, load_onnx
+from relay_ops.graph.elaborate import elaborate
+from relay_ops.transform.bind import bind_params_by_name
+from tests.frontend.onnx.models import compiled, imported, make_model, one_node, resize_model
+from tests.support import assert_matches
+
+WEIGHT = np.arange(6, dtype="float32")
+
+
+def small_model():
+    nodes = [
+        make_node("Add", ["in/put:0", "w.0"], ["sum"], name="add"),
+        make_node("Unsqueeze", ["sum", "axes"], ["row"]),
+        make_node("Resize", ["row", "", "scales"], ["y"], mode="linear"),
+    ]
+    constants = {"w.0": WEIGHT, "axes": np.int64([0]), "scales": np.float32([1, 1, 2])}
+    return make_model(nodes, {"in/put:0": ("float32", ("N", 6))}, constants)
+
+
+def input_types(module):
+    return {param.name_hint: str(param.type_annotation) for param in module["main"].params}
+
+
+def test_inputs_keep_their_names_and_calls_name_their_nodes():
+    module, params = from_onnx(small_model())
+    assert (input_types(module), params) == ({"in/put:0": "Tensor[(?, 6), float32]"}, {})
+    resize = module["main"].body
+    assert [resize.span, resize.args[0].span, resize.args[0].args[0].span] == ["y", "row", "add"]
+
+
+def test_weights_that_are_not_frozen_are_inputs():
+    module, params = from_onnx(small_model(), freeze_params=False)
+    assert list(input_types(module)) == ["in/put:0", "w.0", "scales"]
+    assert_matches(params["w.0"], WEIGHT)
+    assert relay.IRModule.from_expr(bind_params_by_name(module["main"], params)) == imported(small_model())
+
+
+def test_a_weight_listed_among_the_inputs_is_not_one():
+    model = small_model()
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w.0", onnx.TensorProto.FLOAT, [6]))
+    assert imported(model) == imported(small_model())
+
+
+def test_shape_and_dtype_replace_the_declared_ones():
+    model = one_node("Relu", {"x": ("float32", (-1, "H", 3))})
+    assert input_types(imported(model)) == {"x": "Tensor[(?, ?, 3), float32]"}
+    module = imported(model, shape={"x": [2, 5, relay.Any()]}, dtype={"x": "float16"})
+    assert input_types(module) == {"x": "Tensor[(2, 5, ?), float16]"}
+
+
+def test_opset_replaces_the_declared_one():
+    model = one_node("Resize", {"x": ("float32", (4,))}, {"scales": np.float32([2])}, opset=13)
+    assert imported(model, opset=10)["main"].body.attrs.coordinate_transformation_mode == "asymmetric"
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape", "message"),
+    [
+        ((2, 3), {"z": (2, 3)}, "no input 'z'; its inputs are 'x'"),
+        ((2, 3), {"x": (2,)}, "input 'x' has rank 2"),
+        ((2, 3), {"x": (2, -1)}, "input 'x': a dim is -1"),
+        ((2, 3), (2, 3), "must map input names to dims"),
+        (None, None, "input 'x' declares no shape"),
+    ],
+)
+def test_bad_shapes_are_refused(declared, shape, message):
+    with pytest.raises(relay.Error, match=message):
+        imported(one_node("Relu", {"x": ("float32", declared)}), shape=shape)
+
+
+def test_an_operand_of_open_length_is_checked_at_run_time():
+    model = resize_model("float32", (None,), run_time=["sizes"])
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "K"
+    ours = compiled(model)
+    assert_matches(ours(WEIGHT, np.int64([12])), WEIGHT.repeat(2))
+    with pytest.raises(relay.Error, match=r"\(it\)"):
+        ours(WEIGHT, np.int64([12, 12]))
+
+
+def test_several_outputs_and_nodes_out_of_order():
+    model = make_model([make_node("Neg", ["a"], ["b"]), make_node("Abs", ["x"], ["a"])], {"x": ("float32", (6,))})
+    model.graph.output.add(name="b")
+    a, b = compiled(model)(-WEIGHT)
+    assert_matches(a, WEIGHT)
+    assert_matches(b, -WEIGHT)
+
+
+def test_every_refused_node_is_listed_at_once():
+    nodes = [
+        make_node("Slice", ["x", "n", "n"], ["a"], name="cut"),
+        make_node("Frobnicate", ["x"], ["b"], name="odd"),
+        make_node("Relu", ["b"], ["c"], name="fine"),
+        make_node("Resize", ["c"], ["d"], name="grow", mode="lanczos", sharpen=1),
+        make_node("Relu", ["d"], ["e"], name="foreign", domain="com.example"),
+        make_node("SpaceToDepth", ["x"], ["f"], name="flat"),
+    ]
+    with pytest.raises(relay.Error) as caught:
+        imported(make_model(nodes, {"x": ("float32", (4,)), "n": ("int64", (1,))}))
+    heading, *lines = str(caught.value).split("\n  ")
+    assert heading == "5 of the model's nodes cannot be imported:"
+    assert lines[0] == "Slice (cut): starts is known only at run time; it must be constant"
+    assert lines[1] == "Frobnicate (odd): this operator is not supported"
+    assert lines[2].startswith("Resize (grow): attribute sharpen is not supported")
+    assert lines[2].endswith("mode is 'lanczos'; it must be one of 'nearest', 'linear', 'cubic'")
+    assert lines[3] == "com.example.Relu (foreign): this operator is not supported"
+    assert lines[4].startswith("SpaceToDepth (flat): data is Tensor[(4), float32]")
+
+
+@pytest.mark.parametrize(
+    ("edges", "message"),
+    [
+        ([("b", "a"), ("a", "b")], "feeds itself"),
+        ([("x", "a"), ("x", "a")], "defines 'a' 2 times"),
+        ([("ghost", "a")], "nothing in it defines 'ghost'"),
+    ],
+)
+def test_a_damaged_graph_says_so(edges, message):
+    with pytest.raises(relay.Error, match=f"damaged: .*{message}"):
+        imported(make_model([make_node("Relu", [a], [b]) for a, b in edges], {"x": ("float32", (4,))}))
+
+
+def test_a_long_chain_imports_and_one_past_the_limit_is_refused(monkeypatch):
+    model = make_model([make_node("Neg", [f"v{n}"], [f"v{n + 1}"]) for n in range(3000)], {"v0": ("int8", (None,))})
+    assert len(elaborate(imported(model)).computed) == 3000
+    monkeypatch.setattr(importer, "MAX_NODES", 2999)
+    with pytest.raises(relay.Error, match="3,000 nodes; the limit is 2,999"):
+        imported(model)
+
+
+def test_a_file_cut_anywhere_says_that_it_is_truncated(tmp_path):
+    path, whole = tmp_path / "MODEL.ONNX", small_model().SerializeToString()
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises(relay.Error, match=r"MODEL\.ONNX: .*damaged or truncated"):
+            load_onnx(path, None)
+    path.write_bytes(whole)
+    assert load_onnx(path, None) == imported(small_model())
+
+
+def test_changed_bytes_raise_nothing_but_our_error(tmp_path):
+    path, rng, loaded = tmp_path / "model.onnx", np.random.default_rng(0), 0
+    for _ in range(1000):
+        data = bytearray(small_model().SerializeToString())
+        data[rng.integers(len(data))] = rng.integers(256)
+        path.write_bytes(data)
+        with contextlib.suppress(relay.Error):
+            load_onnx(path, None)
+            loaded += 1
+    assert 0 < loaded < 500
+
+
+def test_a_weight_that_is_too_short_is_damaged():
+    model = small_model()
+    model.graph.initializer[0].raw_data = WEIGHT[:4].tobytes()
+    with pytest.raises(relay.Error, match=r"tensor 'w\.0' is damaged or truncated"):
+        imported(model)
+
+
+def test_a_missing_file_and_a_path_in_place_of_a_model(tmp_path):
+    with pytest.raises(relay.Error, match=r"absent\.onnx: the file cannot be read"):
+        load_onnx(tmp_path / "absent.onnx", None)
+    with pytest.raises(relay.Error, match=r"takes an onnx\.ModelProto, not a str"):
+        from_onnx("model.onnx")
+
+
+@pytest.fixture
+def external(tmp_path):
+    path = tmp_path / "folder" / "model.onnx"
+    path.parent.mkdir()
+    onnx.save(small_model(), path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    return path
+
+
+def test_external_data_is_read_from_beside_the_model(external):
+    assert load_onnx(external, None) == imported(small_model())
+    with pytest.raises(relay.Error, match="external data that was not loaded"):
+        from_onnx(onnx.load(external, load_external_data=False))
+
+
+@pytest.mark.parametrize("spoil", [lambda path: path.unlink(), lambda path: path.write_bytes(b"1234")])
+def test_missing_or_short_external_data_says_so(external, spoil):
+    spoil(external.with_name("weights.bin"))
+    with pytest.raises(relay.Error, match="external data is missing, damaged or truncated"):
+        load_onnx(external, None)
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_external_data_outside_the_folder_is_refused(external, tmp_path, absolute):
+    moved = external.with_name("weights.bin").rename(tmp_path / "weights.bin")
+    model = onnx.load(external, load_external_data=False)
+    for tensor in model.graph.initializer:
+        next(e for e in tensor.external_data if e.key == "location").value = (
+            str(moved) if absolute else "../weights.bin"
+        )
+    external.write_bytes(model.SerializeToString())
+    with pytest.raises(relay.Error, match="not within the model's folder"):
+        load_onnx(external, None)
