@@ -8,10 +8,10 @@ import numpy as np
 
 import relay_ops as relay
 from relay_ops.ir.expr import post_order
-from tests.reference import blocks, ordinary, pytorch_resizes, relay_resizes
+from tests.reference import blocks, onnx_resizes, ordinary, pytorch_resizes, relay_resizes, tflite_resizes
 
 # For each resize operator, a function from its attributes and arguments to a `Resampling`.
-RESIZES = {**relay_resizes.RESIZES, **pytorch_resizes.RESIZES}
+RESIZES = {**relay_resizes.RESIZES, **onnx_resizes.RESIZES, **pytorch_resizes.RESIZES, **tflite_resizes.RESIZES}
 
 OPERATORS = {
     **ordinary.OPERATORS,

@@ -111,6 +111,7 @@ OPERATORS = {
     "cast": lambda attrs, data: cast(data, attrs.dtype),
     "nn.bias_add": _bias_add,
     "reshape": lambda attrs, data: _reshape(attrs, data, attrs.newshape),
+    "ensure_shape": lambda attrs, data: data,
     "dyn.reshape": _reshape,
     "squeeze": lambda attrs, data: np.squeeze(data, attrs.axis),
     "expand_dims": lambda attrs, data: np.expand_dims(
