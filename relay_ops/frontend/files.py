@@ -1,0 +1,153 @@
+"""Reads a model from a file of any supported kind."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from relay_ops.errors import ProgramError
+from relay_ops.frontend.relay_params import load_param_dict
+from relay_ops.frontend.relay_text.parser import Parser
+from relay_ops.ir.expr import Expr, Function, Var, post_order
+from relay_ops.ir.module import IRModule
+from relay_ops.ir.types import Any as AnyDim
+from relay_ops.ir.types import TensorType
+from relay_ops.transform.bind import bind_params_by_name
+from relay_ops.transform.infer_type import InferType
+
+Shapes = dict[str, tuple[Any, ...]]
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    params: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    shapes: Mapping[str, Iterable[Any]] | None = None,
+) -> IRModule:
+    """The typed module in a `.onnx`, `.tflite` or Relay text file, with its weights as constants.
+
+    Args:
+        params: A Relay parameter file, or arrays by name. The inputs that it names become constants.
+        shapes: New shapes for inputs, by name. None, -1, "?" or `relay.Any()` frees a dim.
+    """
+    file = _existing(path)
+    weights = _weights(params)
+    wanted = _normalised(shapes)
+    suffix = file.suffix.lower()
+    if suffix == ".onnx":
+        from relay_ops.frontend.onnx import load_onnx
+
+        module = load_onnx(file, wanted)
+    elif suffix == ".tflite":
+        from relay_ops.frontend.tflite import load_tflite
+
+        module = load_tflite(file, wanted)
+    elif suffix in (".pt2", ".pt", ".pth"):
+        raise ProgramError(
+            f"{file}: PyTorch files are pickles, which can run any code when they are read, so they are never opened; "
+            "export the model with torch.onnx.export, and load the .onnx file"
+        )
+    elif suffix == ".params":
+        raise ProgramError(f"{file} holds weights, not a program; load the program, and give this file as its params")
+    else:
+        module = _relay_text(file)
+        if wanted:
+            module = _reshaped(module, wanted)
+    main = module["main"]
+    if weights:
+        module["main"] = bind_params_by_name(main, _as_printed(weights, {param.name_hint for param in main.params}))
+    return InferType()(module)
+
+
+def _existing(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ProgramError(f"a file's path is needed, but a {type(path).__name__} was given")
+    if not os.path.isfile(path):
+        raise ProgramError(f"{os.fspath(path)}: {'this is not a file' if os.path.exists(path) else 'no such file'}")
+    return Path(path)
+
+
+def _contents(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise ProgramError(f"{file}: {error.strerror}") from None
+
+
+def _weights(params: object) -> Mapping[str, Any]:
+    if params is None or isinstance(params, Mapping):
+        return params or {}
+    file = _existing(params)
+    contents = _contents(file)
+    try:
+        return load_param_dict(contents)
+    except ProgramError as error:
+        raise ProgramError(f"{file}: {error}") from None
+
+
+def _relay_text(file: Path) -> IRModule:
+    contents = _contents(file)
+    try:
+        return Parser(contents.decode()).module()
+    except UnicodeDecodeError:
+        raise ProgramError(
+            f"{file} is not UTF-8 text; a model is Relay text in UTF-8, or a file whose name ends in .onnx or .tflite"
+        ) from None
+    except ProgramError as error:
+        raise ProgramError(f"{file}: {error}") from None
+
+
+def _normalised(shapes: object) -> Shapes | None:
+    if shapes is None:
+        return None
+    if not isinstance(shapes, Mapping):
+        raise ProgramError(f"shapes is a {type(shapes).__name__}; it must map the names of inputs to their shapes")
+    normalised = {}
+    for name, shape in shapes.items():
+        if isinstance(shape, str | bytes) or not isinstance(shape, Iterable):
+            raise ProgramError(f"the shape of {name!r} is {shape!r}; it must be a list of dims, such as [1, 3, None]")
+        try:
+            normalised[name] = TensorType(AnyDim() if _is_free(dim) else dim for dim in shape).shape
+        except ProgramError as error:
+            raise ProgramError(f"the shape of {name!r}: {error}") from None
+    return normalised
+
+
+def _is_free(dim: object) -> bool:
+    return dim is None or (isinstance(dim, str | numbers.Integral) and dim in (-1, "?"))
+
+
+def _as_printed(values: Mapping[str, Any], inputs: Collection[str]) -> dict[str, Any]:
+    """Relay prints a `v` before a name that does not start with a letter, but saves parameters without it."""
+
+    def printed(name: str) -> str:
+        prefixed = f"v{name}"
+        renamed = name not in inputs and not ("a" <= prefixed[1:2].lower() <= "z")
+        return prefixed if renamed and prefixed in inputs and prefixed not in values else name
+
+    return {printed(name): value for name, value in values.items()}
+
+
+def _reshaped(module: IRModule, shapes: Shapes) -> IRModule:
+    """`module` with new shapes for its inputs. Other declared types followed from the old shapes, and are dropped."""
+    inputs = {param.name_hint: param for param in module["main"].params}
+    copies: dict[Expr, Any] = {param: param for param in inputs.values()}
+    for name, shape in _as_printed(shapes, inputs).items():
+        if name not in inputs:
+            raise ProgramError(f"shapes holds {name!r}, which is not an input; they are {', '.join(inputs)}")
+        declared = inputs[name].type_annotation
+        if not isinstance(declared, TensorType) or declared.rank != len(shape):
+            raise ProgramError(f"shapes gives {name!r} {len(shape)} dims, but it is declared as {declared}")
+        copies[inputs[name]] = Var(name, TensorType(shape, declared.dtype))
+    for expr in post_order(*module.functions.values()):
+        children = [copies[child] for child in expr.children]
+        if isinstance(expr, Var):
+            copies.setdefault(expr, Var(expr.name_hint))
+        elif isinstance(expr, Function):
+            copies[expr] = Function(children[:-1], children[-1])
+        else:
+            copies[expr] = expr.with_children(children)
+    return IRModule({name: copies[function] for name, function in module.functions.items()})
