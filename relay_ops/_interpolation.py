@@ -1,0 +1,119 @@
+"""Runs `image.interpolate` at once on arrays, for `relay.interpolate` and `relay.executorch`."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import operator
+import reprlib
+import typing
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_ops.errors import InputError
+from relay_ops.ir.expr import Call, Function, var
+from relay_ops.ir.module import IRModule
+from relay_ops.ir.types import Any, dtype_name
+from relay_ops.model import Model, compile
+from relay_ops.runtime.arrays import as_numpy
+
+# By rank, the transposes that move the channels to the end and back.
+_TO_LAST = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}
+_FROM_LAST = {4: (0, 3, 1, 2), 5: (0, 4, 1, 2, 3)}
+
+
+def as_channels_last(array: np.ndarray) -> np.ndarray:
+    return array.transpose(_TO_LAST[array.ndim])
+
+
+def _size(value: typing.Any) -> int:
+    if isinstance(value, bool):
+        raise TypeError
+    return operator.index(value)
+
+
+def _scale(value: typing.Any) -> float:
+    if type(value) is float or isinstance(value, numbers.Real) or np.asarray(value).dtype.kind in "iuf":
+        return float(value)
+    raise TypeError
+
+
+def checked_target(caller: str, name: str, values: typing.Any, count: int, *, scales: bool) -> np.ndarray:
+    """Sizes or scales, one for each spatial axis, as the second argument of the operator."""
+    try:
+        if len(values) == count and isinstance(values, tuple | list | np.ndarray):
+            return np.array([*map(_scale, values)]) if scales else np.array([*map(_size, values)], np.int64)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    accepted = "number" if scales else "integer"
+    raise InputError(
+        f"{caller}: {name} is {reprlib.repr(values)}; it must hold one {accepted} for each of {count} axes"
+    )
+
+
+def checked_flag(caller: str, name: str, value: typing.Any) -> bool | None:
+    if value is None or value is True or value is False:
+        return value
+    if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
+        return bool(value)
+    raise InputError(f"{caller}: {name} is {reprlib.repr(value)}; it must be True or False")
+
+
+def checked_out(caller: str, out: typing.Any, data: np.ndarray) -> np.ndarray:
+    """A view of `out`, which can take a resize of `data` if its shape turns out to be right."""
+    view = as_numpy(out, "out")
+    if (view.dtype, view.ndim) != (data.dtype, data.ndim):
+        found, needed = (f"dtype {array.dtype} and rank {array.ndim}" for array in (view, data))
+        raise InputError(f"{caller}: out has {found}; it must have the input's {needed}")
+    if not view.flags.writeable:
+        raise InputError(f"{caller}: out is read-only; it must be writable")
+    return view
+
+
+@functools.lru_cache(maxsize=128)
+def _model(
+    caller: str, dtype: np.dtype, rank: int, channels_last: bool, target_dtype: np.dtype, options: Sequence[tuple]
+) -> Model:
+    """One model for every shape, size and scale."""
+    names, attrs = "DHW"[5 - rank :], dict(options)
+    attrs["layout"] = f"N{names}C" if channels_last else f"NC{names}"
+    data = var("input", shape=[Any()] * rank, dtype=dtype_name(dtype))
+    target = var("target", shape=(rank - 2,), dtype=dtype_name(target_dtype))
+    # ExecuTorch weights every integer in float32, where the operator would use float64 for wide ones.
+    narrowed = (
+        attrs.get("framework") == "executorch" and attrs["mode"] == "bilinear" and dtype.name in ("int32", "int64")
+    )
+    if narrowed:
+        attrs["out_dtype"] = dtype.name
+    result = Call("image.interpolate", [data.astype("float32") if narrowed else data, target], attrs, span=caller)
+    return compile(IRModule.from_expr(Function([data, target], result)))
+
+
+def resize(
+    caller: str,
+    data: np.ndarray,
+    target: np.ndarray,
+    options: Sequence[tuple],
+    *,
+    channels_last: bool,
+    out: np.ndarray | None,
+) -> np.ndarray:
+    """Resize `data`, whose axes are N, C, ..., into `out` or a new array. `options` are the operator's attributes."""
+    rank = data.ndim
+    model = _model(caller, data.dtype, rank, channels_last, target.dtype, options)
+    source = data.transpose(_TO_LAST[rank]) if channels_last else data
+    if out is None:
+        result = model(source, target)
+        return result.transpose(_FROM_LAST[rank]) if channels_last else result
+
+    shape = model._result_types(source, target)[0].shape
+    destination = out.transpose(_TO_LAST[rank]) if channels_last else out
+    if destination.shape != shape:
+        needed = (shape[0], shape[-1], *shape[1:-1]) if channels_last else shape
+        raise InputError(f"{caller}: out has shape {out.shape}; it must have the result's shape, {needed}")
+    if destination.flags.carray and not np.may_share_memory(data, out):
+        model._run_into(destination, source, target)
+    else:
+        destination[...] = model(source, target)
+    return out
