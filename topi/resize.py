@@ -105,7 +105,7 @@ def _tables(data: te.Tensor, spec: Resize, axis: Axis) -> tuple[te.Tensor, te.Te
         return sources, raw
     tap = te.reduce_axis((index(0), shape[1]))
     total = te.compute(shape[:1], lambda i: te.sum(raw[i, tap], axis=tap), name="total")
-    return sources, te.compute(shape, lambda i, k: resize_taps.normalised(raw[i, k], total[i]), tag="stage")
+    return sources, te.compute(shape, lambda i, k: resize_taps.normalised(raw(i, k), total(i)), tag="stage")
 
 
 def _nearest(data: te.Tensor, spec: Resize) -> Pixel:
