@@ -28,9 +28,11 @@ def _lower_fence(call: Any) -> Expr:
     if lanes_of(value) > 1:
         return tirx.call_llvm_pure_intrin(dtype, "llvm.arithmetic.fence", value)
     # LLVM does not vectorise a loop that holds a fence. A fenced zero is hoisted out of it, and hides as well.
-    bits = dtype.replace("float", "int")
-    zero = tirx.call_llvm_pure_intrin(dtype, "llvm.arithmetic.fence", constant(0, dtype))
-    return tirx.reinterpret(dtype, tirx.reinterpret(bits, value) | tirx.reinterpret(bits, zero))
+    # The zero is made from a fenced one, since LLVM folds the fence of a literal zero away.
+    bits, one = dtype.replace("float", "int"), constant(1, dtype)
+    fenced = tirx.call_llvm_pure_intrin(dtype, "llvm.arithmetic.fence", one)
+    zero = tirx.reinterpret(bits, fenced) ^ tirx.reinterpret(bits, one)
+    return tirx.reinterpret(dtype, tirx.reinterpret(bits, value) | zero)
 
 
 def generate(functions: Mapping[Any, Any], machine: Machine, *, optimise: bool = True) -> Any:
