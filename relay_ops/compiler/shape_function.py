@@ -138,7 +138,8 @@ class _Writer:
             if missing:
                 pending += missing
             elif (node := pending.pop()) not in self._values:
-                self._values[node] = self.builder.let(self._compute(node))
+                # Through a cell, or TVM's simplifier expands each value into its users, in exponential time.
+                self._values[node] = self.builder.cell(self._compute(node)).get()
         return self._values[root]
 
     def _compute(self, node: Scalar) -> Expr:

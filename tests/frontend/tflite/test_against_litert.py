@@ -52,7 +52,7 @@ def test_bilinear(dtype, flags):
         assert_matches(model(x, size), run_litert(file, x, size)[0], FLOAT_TOLERANCE if dtype == "float32" else 0)
 
 
-@pytest.mark.parametrize(("length", "size"), [(1, 55), (10, 1920), (3, 6000)])
+@pytest.mark.parametrize(("length", "size"), [(1, 55), (10, 1800), (3, 6000)])
 def test_int8_repeats_the_edge_where_litert_reads_past_it(length, size):
     file = one_operator(BILINEAR, "int8", [(2,)])
     # LiteRT is asked for rows that are followed by enough others for it to stay within the tensor.
