@@ -50,7 +50,7 @@ def to_stack(data: te.Tensor, spec: Blocks) -> te.Tensor:
             block = index(axis.block)
             source[axis.index] = source[axis.index] * block + tirx.truncmod(offset, block) - index(axis.before)
             offset = tirx.truncdiv(offset, block)
-        if spec.pad_value is None or not spec.axes:
+        if spec.covers_exactly:
             return data(*source)
         inside = [tirx.all(source[a.index] >= 0, source[a.index] < data.shape[a.index]) for a in spec.axes]
         return tirx.if_then_else(tirx.all(*inside), data(*source), fill_value(spec.pad_value, str(data.dtype)))

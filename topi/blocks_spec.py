@@ -27,5 +27,7 @@ class Blocks:
     stack_axis: int
     offsets_outer: bool
     shape: tuple[Any, ...]  # of the result
-    # What fills the stacked tensor beyond the space tensor. None when the blocks cover it exactly.
-    pad_value: float | None = None
+    # Whether the blocks are known to end where the space tensor does. If not, the stacked tensor is
+    # cropped on the way to space, and filled with `pad_value` on the way from it.
+    covers_exactly: bool = False
+    pad_value: float = 0

@@ -68,9 +68,10 @@ def _join(group: Group, tensor: Tensor, all_readers: dict[Tensor, list[Tensor]])
         if not aligned or group.has_anchor or tensor.type.dtype != result.type.dtype:
             return False
         group.has_anchor = True
-    elif pattern > Pattern.INJECTIVE or (not aligned and (
-        len(readers) > 1 or (_pattern(readers[0]) is Pattern.BROADCAST and not _same_shape(readers[0], tensor))
-    )):
+    elif pattern > Pattern.INJECTIVE or (
+        not aligned
+        and (len(readers) > 1 or (_pattern(readers[0]) is Pattern.BROADCAST and not _same_shape(readers[0], tensor)))
+    ):
         return False
     group.members.append(tensor)
     if aligned:

@@ -148,7 +148,7 @@ class _Writer:
         if node.op == "dim":
             return self._dims(node.operands[0])[node.operands[1]]
         if node.op == "element":
-            return self._element(*node.operands, node.dtype)
+            return self._element(node.operands[0], node.operands[1], node.dtype)
         operands = [self.value(operand) for operand in node.operands]
         if node.op == "cast":
             return _cast(operands[0], node.dtype)

@@ -51,7 +51,15 @@ def _depth_relation(call: CallSite, *, to_space: bool) -> TensorType:
     else:
         shape[channel] *= block**2
     axes = [BlockAxis(index, block) for index in spatial]
-    return _result(call, axes, shape, dynamic=False, stack_axis=channel, offsets_outer=call.attrs.mode != "CRD")
+    return _result(
+        call,
+        axes,
+        shape,
+        dynamic=False,
+        stack_axis=channel,
+        offsets_outer=call.attrs.mode != "CRD",
+        covers_exactly=True,
+    )
 
 
 def _batch_operands(call: CallSite, margins_name: str, dynamic: bool) -> tuple[list[Value], list[Sequence[Value]]]:
