@@ -34,6 +34,8 @@ class Taps:
 
     source: Callable[[Expr], Expr]
     weight: Callable[[Expr], Expr]
+    # Of a wide filter: the number of the last tap with a pixel of its own, which later taps read again.
+    last: Expr | None = None
 
 
 def is_wide(convention: Convention, axis: Axis) -> bool:
@@ -46,7 +48,7 @@ def needs_normalising(convention: Convention, axis: Axis) -> bool:
 
 
 def tap_count(convention: Convention, axis: Axis, length: Expr) -> Expr:
-    """The most taps that any output reads. Those that one does not need have weight zero."""
+    """The most taps that any output reads. Those that one does not need read its last pixel again."""
     if convention.method is Method.NEAREST:
         return index(1)
     if convention.method is Method.AREA:
@@ -65,7 +67,8 @@ def position(convention: Convention, axis: Axis, i: Expr) -> Expr:
     for factor in rule.factors:
         x = rounded_product(x, convert(factor, dtype))
     if rule.divisor is not None:
-        x = x / convert(rule.divisor, dtype)
+        # The fence keeps the quotient from TVM's interval analysis, which fails on a float range over a variable.
+        x = rounded_product(x / convert(rule.divisor, dtype), constant(1, dtype))
     if rule.shift is not None:
         x = x + convert(rule.shift, dtype)
     return convert(x - constant(rule.after, dtype), convention.position_dtype)
@@ -97,7 +100,12 @@ def taps(resize: Resize, axis: Axis, length: Expr, i: Expr, dtype: str, bind: Bi
         return _unless(axis.copied, i, clamp(found.source(k), 0, length - 1))
 
     def weight(k: Expr) -> Expr:
-        return _unless(axis.copied, _copying_weight(resize, axis, k, dtype), convert(found.weight(k), dtype))
+        if resize.is_exact or not is_wide(convention, axis):
+            own = convert(found.weight(k), dtype)
+        else:  # Taps that read one pixel share its weight, as a zero would turn an infinity into NaN.
+            shares = tirx.Select(k < found.last, index(1), tap_count(convention, axis, length) - found.last)
+            own = convert(found.weight(tirx.min(k, found.last)), dtype) / convert(tirx.max(shares, 1), dtype)
+        return _unless(axis.copied, _copying_weight(resize, axis, k, dtype), own)
 
     return Taps(source, weight)
 
@@ -118,7 +126,9 @@ def _copying_weight(resize: Resize, axis: Axis, k: Expr, dtype: str) -> Expr:
     """Weights whose partial sums are all exact. Floats avoid zeros, which turn an infinity into NaN."""
     convention = resize.convention
     weights: tuple[float, ...] = (1, 0)
-    if not resize.is_exact and not is_wide(convention, axis):
+    if not resize.is_exact and is_wide(convention, axis):
+        return convert(index(1) << clamp(k - 1, 0, 32), dtype)  # 1, 1, 2, 4, ... before normalising
+    if not resize.is_exact:
         weights = (0.125, 0.125, 0.25, 0.5) if convention.method is Method.CUBIC else (0.5,)
     return _by_tap(k, *(constant(weight, dtype) for weight in weights))
 
@@ -172,6 +182,9 @@ def _filtered(convention: Convention, axis: Axis, x: Expr, length: Expr, bind: B
     else:
         first = bind(index(tirx.floor(x - stretch * radius)) + 1)
         last = bind(index(tirx.floor(x + stretch * radius)))
+        if convention.exclude_outside:
+            first = bind(tirx.max(first, 0))
+            last = bind(tirx.max(tirx.min(last, length - 1), first))
 
     def weight(k: Expr) -> Expr:
         tap = first + k
@@ -182,7 +195,7 @@ def _filtered(convention: Convention, axis: Axis, x: Expr, length: Expr, bind: B
             counts = tirx.all(counts, tap >= 0, tap < length)
         return tirx.Select(counts, value, constant(0, dtype))
 
-    return Taps(lambda k: tirx.min(first + k, last), weight)
+    return Taps(lambda k: tirx.min(first + k, last), weight, last - first)
 
 
 def _keys(distance: Expr, alpha: float) -> Expr:
@@ -202,7 +215,7 @@ def _keys(distance: Expr, alpha: float) -> Expr:
 def _area(length: Expr, size: Expr, i: Expr, bind: Bind) -> Taps:
     first = bind(tirx.truncdiv(i * length, size))
     last = bind(tirx.truncdiv((i + 1) * length - 1, size))
-    return Taps(lambda k: tirx.min(first + k, last), lambda k: index(first + k <= last))
+    return Taps(lambda k: tirx.min(first + k, last), lambda k: index(first + k <= last), last - first)
 
 
 def normalised(weight: Expr, total: Expr) -> Expr:
