@@ -1,0 +1,30 @@
+"""The command line."""
+
+import argparse
+import sys
+
+from tqdm import tqdm
+
+from tests.random_graphs.isolation import reports
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(prog="python -m tests.random_graphs", description="Check random graphs.")
+    parser.add_argument("--seed", type=int, default=0, help="of the first graph; each further graph takes the next")
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--target", default="cpu")
+    options = parser.parse_args(arguments)
+    if options.seed < 0 or options.count < 1:
+        parser.error("--seed must be at least 0, and --count at least 1")
+    seeds, failures = range(options.seed, options.seed + options.count), 0
+    for failure in tqdm(reports(seeds, options.target), total=len(seeds), unit="graph", disable=None):
+        if failure:
+            failures += 1
+            tqdm.write(failure + "\n")
+            sys.stdout.flush()
+    print(f"{len(seeds)} graphs from seed {options.seed} on {options.target}: {failures} failed")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,99 @@
+"""Chains signatures into a valid program with free dims, and two sets of inputs for it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import relay_ops as relay
+from relay_ops.ir.expr import free_vars
+from tests.random_graphs import tolerance
+from tests.random_graphs.draft import Draft, Unsuitable, require
+from tests.random_graphs.signatures import SIGNATURES
+
+MAX_ELEMENTS = 100_000
+# A comparison says little once the bound on a tensor's error passes this share of its greatest element.
+MAX_RELATIVE_ERROR = 0.01
+
+_DTYPES = {"float32": 16, "uint8": 7, "int8": 3, "float16": 3, "float64": 2, "int32": 2, "int64": 1, "bool": 0.3}
+_DTYPES |= dict.fromkeys(["int16", "uint16", "uint32", "uint64"], 0.3)
+
+
+@dataclass(frozen=True)
+class Case:
+    outputs: tuple[relay.Expr, ...]
+    runs: tuple[dict[relay.Var, np.ndarray], ...]  # the value of each input, in each run
+
+    @property
+    def body(self):
+        return self.outputs[0] if len(self.outputs) == 1 else relay.Tuple(self.outputs)
+
+    @property
+    def module(self):
+        return relay.IRModule.from_expr(self.body)
+
+    def inputs(self, run):
+        return {variable.name_hint: self.runs[run][variable] for variable in free_vars(self.body)}
+
+
+def generate(seed):
+    draft = Draft(seed)
+    draft.chain.append(_first_input(draft))
+    for _ in range(draft.randint(2, 5)):
+        draft.chain.append(_extended(draft, _branch if draft.chance(0.06) else _call))
+    outputs = (draft.choice(draft.chain[1:-1]), draft.chain[-1]) if draft.chance(0.25) else (draft.chain[-1],)
+    variables = free_vars(relay.Tuple(outputs))
+    return Case(outputs, tuple({variable: run[variable] for variable in variables} for run in draft.runs))
+
+
+def _first_input(draft):
+    spatial, multiple = draft.choice([1, 2, 2, 2, 2, 2, 2, 3]), draft.choice([1, 1, 2, 2, 3, 4])
+    channels = draft.choice([1, 2, 3, 3, 4, 4, 8, 9, 16, 19])
+    packing = [draft.choice([2, 4, 16])] if draft.usual_layout == "packed" else []
+    batches = draft.choice([(1, 1), (1, 1), (1, 2), (2, 2), (4, 4), (4, 8), (6, 2)])
+    dtype, arrays = draft.choices(list(_DTYPES), list(_DTYPES.values()))[0], []
+    for batch in batches:
+        sizes = [draft.randint(1, 14 // multiple) * multiple for _ in range(spatial)]
+        if draft.chance(0.4):
+            sizes[-1] = draft.randint(48 // multiple, 150 // multiple) * multiple  # several vectors, and a tail
+        shape = [batch, *sizes, channels] if draft.usual_layout == "last" else [batch, channels, *sizes, *packing]
+        if np.prod(shape) > MAX_ELEMENTS / 4:
+            return _first_input(draft)
+        arrays.append(draft.data(shape, dtype))
+    return draft.input(arrays, free=0.2)
+
+
+def _extended(draft, extend):
+    """The first expression that `extend` draws whose values are worth comparing."""
+    while True:
+        try:
+            return _checked(draft, extend(draft, draft.chain[-1]))
+        except Unsuitable:
+            continue
+
+
+def _checked(draft, expr):
+    for value, run in zip(draft.values(expr), draft.runs, strict=True):
+        require(1 <= value.size <= MAX_ELEMENTS and 1 <= value.ndim <= 6 and np.isfinite(value).all())
+        peak = np.abs(value.astype("float64")).max()
+        require(tolerance.bound(expr, run) <= max(MAX_RELATIVE_ERROR * peak, 1 if value.dtype.kind in "iu" else 0))
+    return expr
+
+
+def _call(draft, x):
+    fitting = [entry for entry in SIGNATURES if draft.dtype(x) in entry.dtypes and draft.rank(x) in entry.ranks]
+    [signature] = draft.choices(fitting, [entry.weight for entry in fitting])
+    return relay.Call(signature.operator, *signature.draw(draft, x, signature.operator))
+
+
+def _branch(draft, x):
+    """An `if` on an input or on a dim. Its branches may differ in shape."""
+    first = _checked(draft, _call(draft, x))
+    second = x if draft.chance(0.3) else _checked(draft, _call(draft, x))
+    require((draft.rank(first), draft.dtype(first)) == (draft.rank(second), draft.dtype(second)))
+    if draft.chance():
+        condition = draft.operand(draft.sample([True, False], 2), "bool", "condition")
+    else:
+        axis = draft.randrange(draft.rank(x))
+        dim = relay.take(relay.shape_of(x), relay.const(axis))
+        condition = relay.greater(dim, relay.const(min(shape[axis] for shape in draft.shapes(x))))
+    return relay.If(condition, *draft.sample([first, second], 2))

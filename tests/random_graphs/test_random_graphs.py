@@ -1,0 +1,117 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import relay_ops as relay
+from relay_ops.ir.expr import post_order
+from relay_ops.ir.operator import registered
+from tests import reference
+from tests.random_graphs import runner, tolerance
+from tests.random_graphs.generator import Case, generate
+from tests.random_graphs.isolation import reports
+from tests.random_graphs.signatures import SIGNATURES
+
+BUILT_IN = {name for name, operator in registered().items() if operator.built_in}
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_random_graph_matches_the_reference(seed):
+    if failure := runner.check_seed(seed):
+        pytest.fail(failure, pytrace=False)
+
+
+def test_every_operator_has_a_signature_and_a_reference():
+    assert {signature.operator for signature in SIGNATURES} == BUILT_IN
+    assert set(reference.OPERATORS) == BUILT_IN
+
+
+def test_the_generator_reaches_every_operator_with_well_typed_programs():
+    missing = BUILT_IN | {"if", "packed"}
+    for seed in range(2000):
+        module = relay.transform.InferType()(generate(seed).module)
+        for expr in post_order(module["main"]):
+            if isinstance(expr, relay.Call):
+                missing -= {expr.op.name, "packed" if expr.attrs.get("layout", "").endswith("c") else None}
+            missing -= {"if" if isinstance(expr, relay.If) else None}
+        if not missing:
+            break
+    assert not missing
+
+
+def test_a_seed_fixes_the_program_and_its_inputs():
+    first, second = generate(7), generate(7)
+    assert first.module == second.module != generate(8).module
+    np.testing.assert_equal(first.inputs(1), second.inputs(1))
+
+
+def test_no_bound_holds_for_a_floor_of_an_inexact_value():
+    x = relay.var("x", shape=(1, 1, 2))
+    picked, blended = (relay.image.resize1d(x, [5], method=method) for method in ("nearest_neighbor", "linear"))
+    values = {x: np.float32([[[1, 2]]])}
+    outputs = [relay.floor(picked), blended, relay.floor(blended)]
+    reference.evaluate(relay.Tuple(outputs), values)
+    exact, small, none = (tolerance.bound(output, values) for output in outputs)
+    assert (exact, none) == (0, np.inf)
+    assert 0 < small < 1e-5
+
+
+@pytest.fixture
+def shuffle():
+    """A depth_to_space between two operators that play no part in its faults."""
+    x = relay.var("x", shape=(1, 8, relay.Any(), 3), dtype="uint8")
+    arrays = [np.arange(24 * rows, dtype="uint8").reshape(1, 8, rows, 3) for rows in (2, 5)]
+    return Case((relay.abs(relay.nn.depth_to_space(relay.negative(x), 2)),), tuple({x: array} for array in arrays))
+
+
+def test_a_wrong_reference_is_caught_and_shrunk_to_a_program_that_fails(shuffle, monkeypatch):
+    assert runner.problem_with(shuffle) is None
+    right = reference.OPERATORS["nn.depth_to_space"]
+    monkeypatch.setitem(reference.OPERATORS, "nn.depth_to_space", lambda *arguments: right(*arguments)[..., ::-1])
+    monkeypatch.setattr(runner, "generate", lambda seed: shuffle)
+    first, *lines = runner.check_seed(41).splitlines()
+    assert first.startswith("seed 41 fails: run 0, output 0: the generic module gives")
+    assert "--seed 41 --count 1" in lines[-1]
+    program = relay.parse("\n".join(lines[:-3]))
+    calls = [expr.op.name for expr in post_order(program["main"]) if isinstance(expr, relay.Call)]
+    assert calls == ["nn.depth_to_space"]
+
+
+def test_a_kernel_that_is_wrong_in_one_element_of_one_tier_is_caught(shuffle, monkeypatch):
+    class Faulty(relay.compile(shuffle.module, specialize=False).__class__):
+        def run(self, inputs):
+            [result] = super().run(inputs)
+            result.flat[-1] ^= bool(self._specialised)
+            return [result]
+
+    monkeypatch.setattr("relay_ops.model.Model", Faulty)
+    problem = runner.problem_with(shuffle)
+    assert "the specialised module gives" in problem
+    assert "1 of 48 elements" in problem
+
+
+def dies_on_seed_3(seed, target):
+    if seed == 3:
+        os._exit(1)
+
+
+def test_a_crash_is_reported_with_its_seed_and_the_rest_still_run():
+    before, crash, after = reports([2, 3, 4], "cpu", dies_on_seed_3)
+    assert (before, after) == (None, None)
+    assert crash.startswith("seed 3 fails: the process crashed")
+    assert generate(3).module.astext().strip() in crash
+
+
+def test_the_command_takes_a_seed_a_count_and_a_target():
+    def command(*options):
+        arguments = [sys.executable, "-m", "tests.random_graphs", "--seed", "3", *options]
+        return subprocess.run(arguments, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+
+    passed, failed = command("--count", "2"), command("--count", "1", "--target", "abacus")
+    assert (passed.returncode, passed.stdout) == (0, "2 graphs from seed 3 on cpu: 0 failed\n")
+    assert failed.returncode == 1
+    assert re.match("seed 3 fails: .*abacus", failed.stdout)
