@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import warnings
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from relay_ops.compiler import background
+from relay_ops.compiler.choices import Choices
 from relay_ops.compiler.job import Job
 from relay_ops.compiler.plan import make_plan, weights_of
 from relay_ops.compiler.target import machine_for
@@ -33,7 +35,12 @@ _MAX_SPECIALISED = 64
 
 
 def compile(
-    module: IRModule, target: str = "cpu", *, params: Mapping[str, Any] | None = None, specialize: bool = True
+    module: IRModule,
+    target: str = "cpu",
+    *,
+    params: Mapping[str, Any] | None = None,
+    tune_logs: Iterable[str | os.PathLike[str]] = (),
+    specialize: bool = True,
 ) -> Model:
     """Compile `module` once for inputs of every size that its types allow.
 
@@ -51,18 +58,18 @@ def compile(
     module = IRModule(module.functions) if isinstance(module, IRModule) else IRModule.from_expr(module)
     if params:
         module["main"] = bind_params_by_name(module["main"], params)
-    return Model(module, target, specialize)
+    return Model(module, Choices(machine_for(target), tune_logs), specialize)
 
 
 class Model(Runner):
     """A compiled module, which can build more specialised ones as it runs."""
 
-    def __init__(self, module: IRModule, target: str, specialize: bool) -> None:
-        machine, plan = machine_for(target), make_plan(module)
-        check_runs_here(machine.name)
+    def __init__(self, module: IRModule, choices: Choices, specialize: bool) -> None:
+        plan = make_plan(module)
+        check_runs_here(choices.machine.name)
         inputs = {str(tensor.name): public_type(tensor) for tensor in plan.inputs}
         by_value = tuple(position for position, tensor in enumerate(plan.inputs) if tensor in plan.read_by_value)
-        self._job = Job.generic(module, plan, machine)
+        self._job = Job.generic(module, plan, choices)
         self._is_static = not by_value and all(scalar.known(*tensor.type.shape) for tensor in plan.inputs)
         self._builds_in_background = specialize and not self._is_static
         self._calls: OrderedDict[Signature, int] = OrderedDict()

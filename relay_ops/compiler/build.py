@@ -13,6 +13,7 @@ import tvm
 from tqdm import tqdm
 
 from relay_ops.compiler.bytecode import assemble
+from relay_ops.compiler.choices import Choices
 from relay_ops.compiler.kernel import Kernel
 from relay_ops.compiler.lower import lower
 from relay_ops.compiler.plan import Plan
@@ -27,25 +28,26 @@ def fingerprint(kernel: Kernel, machine: Machine) -> str:
     if all(operation.op.built_in for operation in kernel.operations):
         return repr(kernel)
     return hashlib.sha256(
-        tvm.IRModule(lower(kernel, machine, "kernel").functions).script(show_meta=True).encode()
+        tvm.IRModule(lower(kernel, machine, "kernel", {}).functions).script(show_meta=True).encode()
     ).hexdigest()
 
 
-def build(plan: Plan, machine: Machine, cache: Cache) -> bytes:
+def build(plan: Plan, choices: Choices, cache: Cache) -> bytes:
     """The shared library for a plan. Kernels are cached one by one, so that other plans can share them."""
-    linker = _linker()
+    linker, machine = _linker(), choices.machine
     symbols: dict[str, str] = {}
     with tempfile.TemporaryDirectory(prefix="relay-ops-") as scratch:
         folder = Path(scratch)
         objects: dict[str, Path] = {}
         # tqdm shows nothing for a short build, or when the output is not a terminal.
         for kernel in tqdm(plan.kernels, desc="Compiling", unit="kernel", delay=1, leave=False, disable=None):
-            key = make_key(kernel=fingerprint(kernel, machine), target=machine.name)
+            config = choices.config(kernel)
+            key = make_key(kernel=fingerprint(kernel, machine), config=repr(config), target=machine.name)
             symbol = symbols[repr(kernel)] = f"kernel_{key[:24]}"
             path = objects[symbol] = folder / f"{symbol}.o"
             code = cache.read(key)
             if code is None:
-                generate(lower(kernel, machine, symbol).functions, machine).write_to_file(str(path))
+                generate(lower(kernel, machine, symbol, config).functions, machine).write_to_file(str(path))
                 cache.write(key, path.read_bytes())
             else:
                 path.write_bytes(code)

@@ -13,7 +13,7 @@ def describe_kernels(module: IRModule, target: str) -> list[str]:
     machine, lines = machine_for(target), []
     for step in make_plan(module).steps:
         if step.kernel:
-            lowered = lower(step.kernel, machine, "kernel")
+            lowered = lower(step.kernel, machine, "kernel", {})
             knobs = ", ".join(f"{name}={value}" for name, value in lowered.config.items())
             schedule = f"template {lowered.template.name} ({knobs})" if lowered.template else "plain loops"
             lines.append(f"{step.kernel.name} -> {step.output.type}: {machine.name}, {schedule}")

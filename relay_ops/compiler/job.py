@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from relay_ops.compiler.choices import Choices
 from relay_ops.compiler.plan import Plan, make_plan
 from relay_ops.graph.elaborate import Example
 from relay_ops.ir.module import IRModule, digest
 from relay_ops.store.cache import Cache, make_key
-from schedules.machine import Machine
 
 
 @dataclass(frozen=True)
 class Job:
     module: IRModule
-    machine: Machine
+    choices: Choices
     cache: Cache
-    program: str  # identifies the module, with the code of users' operators
+    program: str  # identifies the module, with its tuning records and the code of users' operators
     examples: tuple[Example, ...] | None = None
 
     @staticmethod
-    def generic(module: IRModule, plan: Plan, machine: Machine) -> Job:
-        program = [digest(module), str(len(plan.weights))]
+    def generic(module: IRModule, plan: Plan, choices: Choices) -> Job:
+        program = [digest(module), str(len(plan.weights)), choices.digest(plan.kernels)]
         if not all(operation.op.built_in for kernel in plan.kernels for operation in kernel.operations):
             from relay_ops.compiler.build import fingerprint
 
-            program += [fingerprint(kernel, machine) for kernel in plan.kernels]
-        return Job(module, machine, Cache(), " ".join(program))
+            program += [fingerprint(kernel, choices.machine) for kernel in plan.kernels]
+        return Job(module, choices, Cache(), " ".join(program))
 
     def specialised(self, examples: tuple[Example, ...]) -> Job:
         return replace(self, examples=examples)
@@ -34,7 +34,7 @@ class Job:
     @property
     def key(self) -> str:
         inputs = [(e.shape, None if e.data is None else e.data.tobytes()) for e in self.examples or ()]
-        return make_key(program=self.program, inputs=repr(inputs), target=self.machine.name)
+        return make_key(program=self.program, inputs=repr(inputs), target=self.choices.machine.name)
 
     def cached(self) -> bytes | None:
         return self.cache.read(self.key)
@@ -42,6 +42,6 @@ class Job:
     def build(self) -> bytes:
         from relay_ops.compiler.build import build
 
-        library = build(make_plan(self.module, self.examples), self.machine, self.cache)
+        library = build(make_plan(self.module, self.examples), self.choices, self.cache)
         self.cache.write(self.key, library)
         return library

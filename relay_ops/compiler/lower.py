@@ -30,12 +30,15 @@ class Lowered:
     config: Config
 
 
-def lower(kernel: Kernel, machine: Machine, symbol: str, *, use_template: bool = True) -> Lowered:
-    """The kernel as a function called `symbol`, and the private functions that it calls."""
+def lower(kernel: Kernel, machine: Machine, symbol: str, chosen: Config | None) -> Lowered:
+    """The kernel as a function called `symbol`, and the private functions that it calls.
+
+    `chosen` sets knobs of its template, and the rest keep their defaults. With None, it gets plain loops.
+    """
     lowering = _Lowering(kernel, machine)
     with lowering.builder.block() as body:
         try:
-            template, config = lowering.emit(use_template)
+            template, config = lowering.emit(chosen)
         except UnsupportedCompute as error:
             raise ProgramError(f"{kernel.name}: {error}") from None
     entry = tirx.PrimFunc(lowering.arguments, body[0]).with_attr("global_symbol", symbol)
@@ -66,7 +69,7 @@ class _Lowering:
         self.packed = [tirx.Var("scalar", "int64") for _ in kernel.scalars]
         self.arguments = [*self.handles, *self.packed, self.builder.threads]
 
-    def emit(self, use_template: bool) -> tuple[Template | None, Config]:
+    def emit(self, chosen: Config | None) -> tuple[Template | None, Config]:
         kernel, builder = self.kernel, self.builder
         self.scalars = [
             builder.let(dltensor.unpack(bits, parameter.dtype))
@@ -86,15 +89,15 @@ class _Lowering:
             write_stages(builder, tensors[-1], output, in_memory)
 
         number, anchor = next(((n, o) for n, o in enumerate(kernel.operations) if o.op.template), (0, None))
-        template = TEMPLATES.get(anchor.op.template, anchor.op.template) if anchor and use_template else None
-        if anchor and isinstance(template, Template):
+        template = TEMPLATES.get(anchor.op.template, anchor.op.template) if anchor else None
+        if anchor and chosen is not None and isinstance(template, Template):
             in_place = {**in_memory, tensors[len(inputs) + number].op: output}
             fused = _Fused(Stage(builder, tensors[-1], output, in_place) if len(kernel.operations) > 1 else None)
             arrays = map_nested(inputs.__getitem__, anchor.inputs)
             work = Work(arrays, output, self.concrete(anchor.parameters), self.machine, fused.finish, plain)
             knobs = template.knobs(work)
             if knobs is not None:
-                config = {name: values[0] for name, values in knobs.items()}
+                config = {name: chosen.get(name, values[0]) for name, values in knobs.items()}
                 template.emit(builder, work, config)
                 fused.finish_rest()
                 return template, config

@@ -62,7 +62,7 @@ class RowResizer:
             if form in ("few", "many"):
                 self._by_channels(rows, destination, blend, padded, few=form == "few")
             else:
-                self._by_lanes(rows, destination, blend, padded, _NO_WINDOWS if form == "gather" else int(form))
+                self._by_lanes(rows, destination, blend, padded, form if isinstance(form, int) else _NO_WINDOWS)
 
     def _by_lanes(self, rows: Sequence[Pointer], destination: Pointer, blend: Blend, padded: bool, count: int) -> None:
         builder, lanes = self.builder, self.lanes

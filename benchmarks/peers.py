@@ -1,0 +1,187 @@
+"""The other ways to compute a case. Each peer returns a call, or None if it has no such operation.
+
+Set-up that a user would do once, such as making a session or an output buffer, is not timed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import numpy as np
+import onnxruntime
+import torch
+import tvm
+from ai_edge_litert.interpreter import Interpreter
+from onnx import helper, numpy_helper
+from PIL import Image
+from tvm import s_tir, te, topi
+
+from benchmarks.cases import Case
+from tests.frontend.tflite.litert import Writer
+
+Call = Callable[[], Any]
+
+
+def pytorch(case: Case, data: np.ndarray, threads: int) -> Call | None:
+    torch.set_num_threads(threads)
+    x, block, functional = torch.from_numpy(data), case.block, torch.nn.functional
+    if case.operation == "depth_to_space":
+        return lambda: functional.pixel_shuffle(x, block)
+    if case.operation == "space_to_depth":
+        n, c, h, w = x.shape
+        blocks = x.view(n, c, h // block, block, w // block, block).permute(0, 3, 5, 1, 2, 4)
+        return lambda: blocks.reshape(n, -1, h // block, w // block)
+    if case.operation == "space_to_batch":
+
+        def space_to_batch() -> torch.Tensor:
+            padded = functional.pad(x, (0, 0, *case.paddings, *case.paddings))
+            n, h, w, c = padded.shape
+            blocks = padded.view(n, h // block, block, w // block, block, c).permute(2, 4, 0, 1, 3, 5)
+            return blocks.reshape(-1, h // block, w // block, c)
+
+        return space_to_batch
+    mode = {"nearest": "nearest", "cubic": "bicubic", "linear": "bilinear" if x.ndim == 4 else "trilinear"}
+    options = {"mode": mode[case.operation], "antialias": case.antialias, "align_corners": case.align_corners or None}
+    if case.layout == "NHWC":
+        planar = x.permute(0, 3, 1, 2)
+        return lambda: functional.interpolate(planar, case.size, **options).permute(0, 2, 3, 1)
+    return lambda: functional.interpolate(x, case.size, **options)
+
+
+def onnx_runtime(case: Case, data: np.ndarray, threads: int) -> Call | None:
+    constants = []
+    if case.operation == "space_to_batch":
+        return None
+    if case.operation == "depth_to_space":
+        node = helper.make_node("DepthToSpace", ["x"], ["y"], blocksize=case.block, mode="CRD")
+    elif case.operation == "space_to_depth":
+        node = helper.make_node("SpaceToDepth", ["x"], ["y"], blocksize=case.block)
+    else:
+        sizes = np.array(case.shape)
+        sizes[case.spatial_axes] = case.size
+        constants.append(numpy_helper.from_array(sizes, "sizes"))
+        nearest = case.operation == "nearest"
+        mode = "asymmetric" if nearest else "align_corners" if case.align_corners else "half_pixel"
+        options = {"nearest_mode": "floor", "antialias": int(case.antialias), "exclude_outside": int(case.antialias)}
+        node = helper.make_node(
+            "Resize", ["x", "", "", "sizes"], ["y"], mode=case.operation, coordinate_transformation_mode=mode, **options
+        )
+    dtype = helper.np_dtype_to_tensor_dtype(data.dtype)
+    x, y = helper.make_tensor_value_info("x", dtype, case.shape), helper.make_tensor_value_info("y", dtype, None)
+    graph = helper.make_graph([node], case.name, [x], [y], constants)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+    session = onnx_session(model.SerializeToString(), threads)
+    return lambda: session.run(None, {"x": data})[0]
+
+
+def onnx_session(model: bytes | str, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Its workers spin within a run, as by default, but not on into the next contender's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options)
+
+
+def opencv(case: Case, data: np.ndarray, threads: int) -> Call | None:
+    if len(case.size) != 2 or case.align_corners or case.antialias:
+        return None
+    cv2.setNumThreads(threads)
+    method = {"nearest": cv2.INTER_NEAREST, "linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}[case.operation]
+    if case.layout == "NHWC":
+        result = np.empty((1, *case.size, case.shape[3]), case.dtype)
+        pairs = [(data[0], result[0])]
+    else:
+        result = np.empty((*case.shape[:2], *case.size), case.dtype)
+        pairs = list(zip(data[0], result[0], strict=True))
+
+    def resize() -> np.ndarray:
+        for image, destination in pairs:
+            cv2.resize(image, case.size[::-1], destination, interpolation=method)
+        return result
+
+    return resize
+
+
+def litert(case: Case, data: np.ndarray, threads: int) -> Call | None:
+    """With XNNPACK. It has only NHWC, so planar data is given as a batch of one-channel images."""
+    writer, block = Writer(), case.block
+    quantization = (1.0, 0) if case.dtype == "uint8" else None
+    images = data if case.layout == "NHWC" else data.reshape(-1, *case.shape[2:], 1)
+    if case.operation == "space_to_batch":
+        name, operands, options = "SPACE_TO_BATCH_ND", [[block, block], [list(case.paddings)] * 2], {}
+        height, width = ((dim + sum(case.paddings)) // block for dim in case.shape[1:3])
+        shape = result_shape = (block * block, height, width, case.shape[3])
+    elif len(case.size) == 2 and case.operation != "cubic" and not case.antialias:
+        linear = case.operation == "linear"
+        name, operands = "RESIZE_BILINEAR" if linear else "RESIZE_NEAREST_NEIGHBOR", [list(case.size)]
+        options = {"alignCorners": case.align_corners, "halfPixelCenters": linear and not case.align_corners}
+        shape = (len(images), *case.size, images.shape[3])
+        result_shape = shape if case.layout == "NHWC" else (*case.shape[:2], *case.size)
+    else:
+        return None
+    x = writer.input("x", images.shape, case.dtype, quantization)
+    y = writer.node(name, [x, *operands], "y", shape, case.dtype, quantization, **options)
+    interpreter = Interpreter(model_content=writer.finish(), num_threads=threads)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(x, images)
+
+    def invoke() -> np.ndarray:
+        interpreter.invoke()
+        return interpreter.tensor(y)().reshape(result_shape)
+
+    return invoke
+
+
+def pillow(case: Case, data: np.ndarray, threads: int) -> Call | None:
+    """Its bilinear filter always widens as the image shrinks."""
+    shrinks = len(case.size) == 2 and case.size[0] < case.shape[case.spatial_axes[0]]
+    if case.dtype != "uint8" or shrinks != case.antialias:
+        return None
+    image = Image.fromarray(data[0])
+    return lambda: image.resize(case.size[::-1], Image.Resampling.BILINEAR)
+
+
+def stock_topi(case: Case, data: np.ndarray, threads: int) -> Call | None:
+    """TVM's own definition, with its outer loops threaded and the innermost left to LLVM."""
+    x = te.placeholder([tvm.tirx.const(dim, "int64") for dim in case.shape], case.dtype)
+    if case.antialias:
+        return None
+    if case.operation == "depth_to_space":
+        y = topi.nn.depth_to_space(x, case.block, case.layout, "CRD")
+    elif case.operation == "space_to_depth":
+        y = topi.nn.space_to_depth(x, case.block, case.layout)
+    elif case.operation == "space_to_batch":
+        before, after = ([tvm.tirx.const(side, "int64")] * 2 for side in case.paddings)
+        y = topi.nn.space_to_batch_nd(x, [case.block] * 2, before, after)
+    else:
+        nearest = case.operation == "nearest"
+        mode = "asymmetric" if nearest else "align_corners" if case.align_corners else "half_pixel"
+        resize = topi.image.resize3d if len(case.size) == 3 else topi.image.resize2d
+        method = "nearest_neighbor" if nearest else case.operation
+        y = resize(x, [0.0] * 2 * len(case.size), case.size, case.layout, method, mode, bicubic_alpha=-0.75)
+    schedule = s_tir.Schedule(te.create_prim_func([x, y]))
+    *producers, last = schedule.get_child_blocks(schedule.get_sblock("root"))
+    for block in producers:
+        schedule.compute_inline(block)
+    schedule.parallel(schedule.fuse(*schedule.get_loops(last)[:2]))
+    target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
+    function = tvm.tirx.build(schedule.mod, target)["main"]
+    source, result = tvm.runtime.tensor(data), tvm.runtime.empty([int(dim) for dim in y.shape], case.dtype)
+
+    def run() -> np.ndarray:
+        function(source, result)
+        return np.from_dlpack(result)
+
+    return run
+
+
+PEERS = {
+    "ONNX Runtime": onnx_runtime,
+    "PyTorch": pytorch,
+    "OpenCV": opencv,
+    "LiteRT": litert,
+    "Pillow": pillow,
+    "tvm.topi": stock_topi,
+}
