@@ -110,6 +110,7 @@ def __getattr__(name: str) -> object:
         "load_param_dict": "frontend.relay_params",
         "interpolate": "pytorch",
         "compile": "model",
+        "tune": "tuning",
     }
     if name not in homes:
         raise AttributeError(name)
