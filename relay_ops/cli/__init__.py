@@ -1,0 +1,54 @@
+"""The `relay-ops` command. Each subcommand is a module with `add_arguments(parser)` and `execute(options)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from relay_ops.cli.messages import report
+from relay_ops.errors import Error
+
+__all__ = ["main"]
+
+_SUBCOMMANDS = {
+    name: importlib.import_module(f"{__name__}.{name}")
+    for name in ("run", "inspect", "tune", "logs", "build", "bench", "cache")
+    if importlib.util.find_spec(f"{__name__}.{name}")
+}
+
+
+class _ArgumentParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        report("error", f"{message} (see {self.prog} --help)")
+        self.exit(2)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    parser = _ArgumentParser(prog="relay-ops", description="Compile and run models whose shapes change.")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, subcommand in _SUBCOMMANDS.items():
+        summary = subcommand.__doc__
+        subcommand.add_arguments(subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    options = parser.parse_args(argv)
+    try:
+        _SUBCOMMANDS[options.command].execute(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has gone. Without this, Python's last flush complains too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (Error, OSError) as error:
+        report("error", str(error))
+        return 1
+    except MemoryError:
+        report("error", "there is not enough memory for this model and these inputs")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
