@@ -99,7 +99,7 @@ def _from_sizes(call: CallSite, lengths: dict[int, Value]) -> dict[int, _Change]
     changes = {}
     sizes = call.value("sizes", shape=(len(lengths),), dtypes=INTEGERS)
     for (index, length), size in zip(lengths.items(), sizes, strict=True):
-        is_multiple = scalar.known(factor := size // length) and factor > 1
+        is_multiple = scalar.known(factor := scalar.floor_divide(size, length)) and factor > 1
         same = False if is_multiple else scalar.equal(size, length)
         _check_size(call, index, length, size, same)
         changes[index] = _Change(size, scalar.select(same, 1, resizing.ratio(size, length)), same, same)

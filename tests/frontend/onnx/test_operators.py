@@ -57,12 +57,12 @@ def test_operator(op_type, operands, attrs, opset):
 def test_constants_squeeze_and_mod():
     nodes = [
         make_node("Constant", [], ["axes"], value_ints=[0]),
-        make_node("Constant", [], ["divisor"], value_int=-3),
         make_node("Squeeze", ["x", "axes"], ["row"]),
         make_node("Mod", ["row", "divisor"], ["y"]),
     ]
-    model, x = make_model(nodes, {"x": ("int64", (1, None))}), np.arange(-4, 5)[None]
-    assert_matches(compiled(model)(x), onnx_runtime(model)({"x": x}))
+    model = make_model(nodes, {"x": ("int64", (1, None)), "divisor": ("int64", (None, 1))})
+    inputs = {"x": np.arange(-4, 5)[None], "divisor": i64([[-3], [2]])}
+    assert_matches(compiled(model).run(inputs)[0], onnx_runtime(model)(inputs))
 
 
 def test_every_operator_has_a_case():

@@ -67,8 +67,8 @@ def spatial(all_inputs):
 def test_nearest_picks_the_same_pixels(coordinates, nearest_mode, operand):
     crop = coordinates == CROP
     attrs = {"coordinate_transformation_mode": coordinates, "nearest_mode": nearest_mode, "extrapolation_value": -7.0}
-    model = resize_model("int32", IMAGE, run_time=[operand, *["roi"] * crop], **attrs)
-    assert_agrees(model, draws(operand, dtype="int32", crop=crop))  # nearly all are above 2^24
+    model = resize_model("int32", IMAGE, run_time=[operand, *["roi"] * crop], axes=[2, 3], **attrs)
+    assert_agrees(model, spatial(draws(operand, dtype="int32", crop=crop)))  # nearly all are above 2^24
 
 
 @pytest.mark.parametrize(
@@ -87,8 +87,10 @@ def test_nearest_picks_the_same_pixels(coordinates, nearest_mode, operand):
 def test_interpolation(coordinates, operand, attrs):
     crop = coordinates == CROP
     run_time = [operand, *["roi"] * crop]
-    model = resize_model("float32", IMAGE, run_time=run_time, coordinate_transformation_mode=coordinates, **attrs)
-    assert_agrees(model, draws(operand, crop=crop), ANTIALIAS_ROUNDING if "antialias" in attrs else ROUNDING)
+    model = resize_model(
+        "float32", IMAGE, run_time=run_time, axes=[2, 3], coordinate_transformation_mode=coordinates, **attrs
+    )
+    assert_agrees(model, spatial(draws(operand, crop=crop)), ANTIALIAS_ROUNDING if "antialias" in attrs else ROUNDING)
 
 
 @pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
@@ -129,6 +131,13 @@ def test_integer_linear_truncates_the_same_sum(dtype):
     assert_agrees(model, both_resized)
 
 
+def test_antialias_keeps_negative_int8_which_onnx_runtime_clips_to_0():
+    model = resize_model("int8", (None, None), {"scales": [0.5, 0.5]}, mode="linear", antialias=1)
+    x = np.full((4, 4), -100, "int8")
+    assert not onnx_runtime(model)({"x": x}).any()
+    assert_matches(compiled(model)(x), x[:2, :2])
+
+
 def test_integer_antialias_is_within_the_step_that_onnx_runtime_loses_between_passes():
     model = resize_model("uint8", IMAGE, run_time=["sizes"], axes=[2, 3], mode="linear", antialias=1)
     assert_agrees(model, spatial(draws("sizes", dtype="uint8")), atol=1)
@@ -152,7 +161,7 @@ def test_nan_and_infinity_reach_the_same_pixels(mode):
     assert_agrees(model, inputs, 0 if mode == "nearest" else ROUNDING)
 
 
-@pytest.mark.parametrize(("dtype", "mode"), [("float32", "cubic"), ("int32", "linear")])
+@pytest.mark.parametrize(("dtype", "mode"), [("float32", "cubic"), ("uint8", "linear")])
 def test_an_unchanged_shape_is_copied_whatever_the_scales(dtype, mode):
     x = random_data(np.random.default_rng(5), (4, 4), dtype)
     module = imported(resize_model(dtype, (None, None), run_time=["scales"], mode=mode))
