@@ -16,7 +16,7 @@ def _relation(call: CallSite) -> TensorType:
     data, declared = call.type("data"), call.attrs.shape
     pairs = list(zip(data.shape, declared, strict=False))
     equal = [scalar.equal(dim, wanted) for dim, wanted in pairs if wanted != FREE]
-    message = "the result has shape {}, but {} is declared"
+    message = "the shape is {}, but {} is declared"
     shown = ["?" if wanted == FREE else wanted for wanted in declared]
     call.require(scalar.all_of(data.rank == len(declared), *equal), message, data.shape, shown)
     shape = tuple(dim if wanted == FREE else wanted for dim, wanted in pairs)

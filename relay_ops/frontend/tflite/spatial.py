@@ -13,15 +13,25 @@ from relay_ops.frontend.tflite.node import Node
 from relay_ops.frontend.tflite.reader import enum_name
 from relay_ops.ir.expr import Expr
 from relay_ops.ir.types import FLOATS
+from relay_ops.ir.types import Any as AnyDim
 
 _PADDED_WITH_ZERO_POINT = ("uint8", "int8", "int16")
+
+
+def _shaped(node: Node, position: int, name: str, shape: tuple[int, ...]) -> Expr:
+    """An integer operand that must have this shape. Dims that the file leaves dynamic are checked at run time."""
+    operand = node.operand(position, ("int32", "int64"))
+    found = node.type_of(operand)
+    if found.rank != len(shape) or any(dim not in (n, AnyDim()) for dim, n in zip(found.shape, shape, strict=True)):
+        node.refuse(f"{name} is {found}; for spatial rank {shape[0]} its shape must be {shape}")
+    return operand if found.shape == shape else node.call("ensure_shape", operand, shape=shape)
 
 
 def resize(node: Node, method: str) -> Expr:
     return node.call(
         "image.tflite_resize",
         node.operand(0),
-        node.operand(1, ("int32",)),
+        _shaped(node, 1, "size", (2,)),
         method=method,
         align_corners=node.option("align_corners"),
         half_pixel_centers=node.option("half_pixel_centers"),
@@ -35,14 +45,12 @@ def depth(node: Node, operator: str) -> Expr:
 
 def _batch(node: Node, operator: str, margins_name: str, **attributes: Any) -> Expr:
     require_same_quantization(node, 0)
-    data, block, margins = (node.operand(position) for position in range(3))
+    data = node.operand(0)
     found = node.type_of(data)
     if found.rank not in (3, 4):
         node.refuse(f"the data is {found}, of rank {found.rank}; it must have rank 3 or 4")
-    spatial_rank = found.rank - 2
-    for name, operand, shape in (("block_shape", block, (spatial_rank,)), (margins_name, margins, (spatial_rank, 2))):
-        if node.type_of(operand).shape != shape:
-            node.refuse(f"{name} is {node.type_of(operand)}; for spatial rank {spatial_rank} its shape must be {shape}")
+    block = _shaped(node, 1, "block_shape", (found.rank - 2,))
+    margins = _shaped(node, 2, margins_name, (found.rank - 2, 2))
     known_block, known_margins = node.known(1), node.known(2)
     if known_block is None or known_margins is None:
         return node.call(f"dyn.{operator}", data, block, margins, **attributes)

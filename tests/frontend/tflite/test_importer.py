@@ -93,7 +93,7 @@ BOTH_FLAGS = {"alignCorners": True, "halfPixelCenters": True}
         (single("RESIZE_BILINEAR", [[3, 3]], dtype="int16"), "dtype int16"),
         (single("RESIZE_BILINEAR", [[3, 3]], output_dtype="uint8"), "declared as uint8"),
         (single("RESIZE_BILINEAR", [[3, 3]], (4, 4, 4)), "needs rank 4"),
-        (single("RESIZE_BILINEAR", [[3, 3, 3]]), "must have shape (2,)"),
+        (single("RESIZE_BILINEAR", [[3, 3, 3]]), "its shape must be (2,)"),
         (single("RESIZE_BILINEAR"), "has 1 inputs, but takes at least 2"),
         (single("RESIZE_BILINEAR", [-1]), "input 1 is missing"),
         (single("RESIZE_BILINEAR", [[3, 3]], table="SpaceToDepthOptions", blockSize=2), "(block_size), which are not"),
@@ -110,7 +110,7 @@ BOTH_FLAGS = {"alignCorners": True, "halfPixelCenters": True}
         (single("CONCATENATION", [0], fusedActivationFunction=1), "option fused_activation_function = 1"),
         (single("STRIDED_SLICE", [[0], [1], [1]], offset=True), "option offset = True"),
         (single("STRIDED_SLICE", [0, [1], [1]], [1], "int32"), "begin is computed at run time"),
-        (single("SLICE", [[1], [4]], [4]), "shape (3), but (4) is declared"),
+        (single("SLICE", [[1], [4]], [4]), "shape is (3), but (4) is declared"),
         (single("GATHER", [[4]], [4]), "every index within it"),
         (single("RESHAPE", [[-2]]), "the new shape is [-2]"),
         (single("RELU", dtype="string"), "tensor 'x' has dtype string"),
@@ -164,10 +164,27 @@ def test_space_to_batch_checks_run_time_operands():
     good = [x, np.int32([2, 2]), np.int32([[1, 1], [0, 0]])]
     assert_matches(model(*good), run_litert(w.finish(), *good)[0])
     for block, paddings, message in [
-        ([2, 2], [[0, 0], [1, 1]], r"shape \(4, 2, 3, 1\), but \(4, \?, 2, 1\) is declared"),
-        ([1, 2], NO_MARGINS, r"shape \(2, 4, 2, 1\)"),
+        ([2, 2], [[0, 0], [1, 1]], r"shape is \(4, 2, 3, 1\), but \(4, \?, 2, 1\) is declared"),
+        ([1, 2], NO_MARGINS, r"shape is \(2, 4, 2, 1\)"),
         ([2, 2], [[1, 0], [0, 0]], "is 5, which block 2 does not divide"),
         ([0, 2], NO_MARGINS, "must be at least 1"),
     ]:
         with pytest.raises(relay.Error, match=f"SPACE_TO_BATCH_ND node 0 'y'.*{message}"):
             model(x, np.int32(block), np.int32(paddings))
+
+
+def test_operands_of_dynamic_length_are_checked_at_run_time():
+    file = one_operator("SPACE_TO_BATCH_ND", "float32", [(None,), (None, 2)])
+    model = relay.compile(from_tflite(file)[0], specialize=False)
+    x, paddings = np.arange(16, dtype="float32").reshape(1, 4, 4, 1), np.int32([[1, 1], [0, 0]])
+    assert_matches(model(x, np.int32([2, 2]), paddings), run_litert(file, x, [2, 2], paddings)[0])
+    with pytest.raises(relay.Error, match=r"node 0 'y'.*shape is \(1\), but \(2\) is declared"):
+        model(x, np.int32([2]), paddings)
+
+
+def test_an_option_from_a_newer_schema_is_refused():
+    w = Writer()
+    # The first two fields of a longer table stand for block_size and one that came after it.
+    w.node("SPACE_TO_DEPTH", [w.input("x", FREE)], "y", FREE, table="StridedSliceOptions", beginMask=2, endMask=1)
+    w.graph.operators[0].builtinOptionsType = tflite.BuiltinOptions.SpaceToDepthOptions
+    assert "option number 1 = set is not supported" in refusal(w.finish())
