@@ -1,0 +1,98 @@
+"""Turns `--input` options into a model's inputs."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relay_ops.cli.photos import read_photo
+from relay_ops.cli.pixels import Pixels
+from relay_ops.errors import InputError
+from relay_ops.ir.expr import Call, Function, Var, post_order
+from relay_ops.ir.types import TensorType
+
+_MAX_LISTED = 8
+
+
+def input_sources(arguments: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """The text given for each input, with any `~` expanded, which shells leave after a `NAME=`."""
+    sources: dict[str, str] = {}
+    for argument in arguments:
+        # Names and paths may both hold `=`, so the text is matched against the names.
+        name = max((name for name in names if argument.startswith(f"{name}=")), key=len, default=None)
+        if name is not None:
+            source = argument[len(name) + 1 :]
+        elif "=" in argument and not os.path.exists(argument):
+            raise InputError(f"the model has no input {argument.partition('=')[0]!r}; it takes {_listed(names)}")
+        elif len(names) != 1:
+            raise InputError(
+                f"--input {argument} needs a name, as in NAME={argument}; the model takes {_listed(names)}"
+            )
+        else:
+            name, source = names[0], argument
+        if name in sources:
+            raise InputError(f"input {name!r} is given twice")
+        sources[name] = os.path.expanduser(source)
+    if missing := [name for name in names if name not in sources]:
+        weights = ", or its weights with --params FILE" if len(missing) > 1 else ""
+        raise InputError(f"the model still needs {_listed(missing)}; give each with --input NAME=VALUE{weights}")
+    return sources
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(map(repr, names[:_MAX_LISTED])) + more or "no inputs"
+
+
+def read_inputs(sources: Mapping[str, str], main: Function, pixels: Pixels) -> dict[str, Any]:
+    inputs = {}
+    for param in main.params:
+        try:
+            inputs[param.name_hint] = _read(sources[param.name_hint], param, main, pixels)
+        except InputError as error:
+            raise InputError(f"input {param.name_hint!r}: {error}") from None
+    return inputs
+
+
+def _read(source: str, param: Var, main: Function, pixels: Pixels) -> Any:
+    declared = param.type_annotation
+    if not isinstance(declared, TensorType):
+        raise InputError(f"it is {declared}; make each of its tensors an input")
+    if (number := _typed_value(source)) is not None:
+        return number
+    if not os.path.exists(source):
+        raise InputError(f"{source[:200]!r} is not a file, a number such as 1.5 or a list such as [64,64]")
+    path = Path(source)
+    if path.suffix.lower() == ".npy":
+        return _read_array(path)
+    layouts = {
+        expr.attrs.get("layout", expr.attrs.get("data_layout"))
+        for expr in post_order(main.body)
+        if isinstance(expr, Call) and param in expr.args[:1]
+    }
+    return pixels.to_tensor(read_photo(path), declared, read_as=layouts)
+
+
+def _typed_value(source: str) -> Any:
+    """The number, truth value or list that `source` spells, if it spells one."""
+    for convert in (int, float, lambda text: json.loads(text.lower())):
+        try:
+            value = convert(source)
+        except (ValueError, RecursionError):
+            continue
+        return value if isinstance(value, int | float | list) else None
+    return None
+
+
+def _read_array(path: Path) -> np.ndarray:
+    with path.open("rb") as file:
+        try:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+        except Exception as error:  # NumPy lets several kinds out of its header parser.
+            raise InputError(f"{path} is not an array of numbers as numpy.save writes it: {error}") from None
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

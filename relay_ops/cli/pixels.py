@@ -1,0 +1,185 @@
+"""Turns photos into a model's values, and results back into photos."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from relay_ops.cli import axes
+from relay_ops.cli.messages import report
+from relay_ops.cli.photos import WIDE_LEVEL, Photo, with_color_of
+from relay_ops.errors import InputError
+from relay_ops.ir.attributes import fits
+from relay_ops.ir.types import Any, TensorType
+
+# Cubic filters and trained models overshoot at edges, so a few clipped values are not worth a note.
+_NOTABLE_CLIPPING = 0.01
+
+
+def add_pixel_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "photos", "A pixel from 0 to 255 becomes (pixel * SCALE - MEAN) / STD. A photo output undoes this."
+    )
+    group.add_argument("--scale", type=_nonzero, help="default: 1/255 for a float model, 1 for an 8-bit one")
+    group.add_argument("--mean", type=_numbers, help="one number, or one per channel as in 0.485,0.456,0.406")
+    group.add_argument("--std", type=_nonzero, help="one number, or one per channel")
+    group.add_argument("--bgr", action="store_true", help="the model's channels are blue, green, red")
+    group.add_argument(
+        "--layout",
+        type=str.upper,
+        choices=axes.LAYOUTS,
+        help="where the channels are, if the model's type leaves it open",
+    )
+    group.add_argument(
+        "--output-range",
+        type=_number,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="the values for black and white in a photo output",
+    )
+    group.add_argument(
+        "--keep-color", action="store_true", help="give a one-channel result the colours of the input photo"
+    )
+
+
+def _number(text: str) -> float:
+    numerator, slash, denominator = text.partition("/")
+    try:
+        value = float(numerator) / (float(denominator) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number such as 0.5 or 1/255")
+    return value
+
+
+def _numbers(text: str) -> list[float]:
+    return [_number(item) for item in text.strip("[]() ").split(",")]
+
+
+def _nonzero(text: str) -> list[float]:
+    values = _numbers(text)
+    if 0 in values:
+        raise argparse.ArgumentTypeError(f"{text!r} holds a 0; write numbers such as 0.5 or 1/255")
+    return values
+
+
+def _natural_scale(dtype: str) -> float:
+    return 1 / 255 if "float" in dtype or dtype == "bool" else WIDE_LEVEL if dtype == "uint16" else 1
+
+
+@dataclass(frozen=True)
+class _Source:
+    """The first photo given, and how the model took it."""
+
+    photo: Photo
+    layout: str
+    channels: int
+    dtype: str
+
+
+class Pixels:
+    """The conversions of one run. A photo output follows the first photo input."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._source: _Source | None = None
+
+    def refuse_unused_options(self, *, writes_photo: bool) -> None:
+        options, source = self._options, self._source
+        for name in ("scale", "mean", "std", "bgr", "layout"):
+            if getattr(options, name) and not (source or writes_photo):
+                raise InputError(f"--{name} applies to photos, but no input or output is one")
+        for name in ("output_range", "keep_color"):
+            if getattr(options, name) and not writes_photo:
+                raise InputError(f"--{name.replace('_', '-')} applies to photo outputs, but there is none")
+        if options.keep_color and not source:
+            raise InputError("--keep-color needs a photo input to take the colours from")
+        if options.output_range and options.output_range[0] == options.output_range[1]:
+            raise InputError("--output-range needs two different numbers")
+
+    def _scaling(self, dtype: str, channels: int) -> list[np.ndarray]:
+        """Scale, mean and std, in the model's channel order."""
+        scaling = []
+        for name, default in (("scale", _natural_scale(dtype)), ("mean", 0.0), ("std", 1.0)):
+            values = getattr(self._options, name) or [default]
+            if len(values) not in (1, channels):
+                raise InputError(f"--{name} has {len(values)} numbers; give one, or one per channel ({channels})")
+            scaling.append(np.array(values, "float64"))
+        return scaling
+
+    def _reordered(self, levels: np.ndarray) -> np.ndarray:
+        channels = levels.shape[2]
+        return levels[..., [2, 1, 0, 3][:channels]] if self._options.bgr and channels >= 3 else levels
+
+    def to_tensor(self, photo: Photo, declared: TensorType, *, read_as: Collection[str | None]) -> np.ndarray:
+        """`read_as` holds the layouts of the operators that read this input."""
+        given = self._options.layout
+        layout = axes.choose_layout(declared, [given], axes.with_fixed_channels(declared), read_as)
+        if given and not axes.holds_photo(declared, given):
+            raise InputError(f"--layout is {given}, but {declared} is a photo only in {layout}")
+        wanted = axes.dims(declared.shape, layout)
+        height, width, _ = photo.levels.shape
+        if wanted["H"] not in (height, Any()) or wanted["W"] not in (width, Any()):
+            raise InputError(
+                f"{photo.path} is {width} wide and {height} high, but the model takes {wanted['W']} by {wanted['H']} "
+                f"({declared}); resize the photo, or free those dims with --shape"
+            )
+        channels = wanted["C"] if isinstance(wanted["C"], int) else photo.channels
+        scale, mean, std = self._scaling(declared.dtype, channels)
+        with np.errstate(over="ignore"):
+            values = (self._reordered(photo.with_channels(channels)) * scale - mean) / std
+            values = values if "float" in declared.dtype else np.rint(values)
+            low, high = float(values.min()), float(values.max())
+            if not all(fits(end, declared.dtype) and np.isfinite(np.array(end, declared.dtype)) for end in (low, high)):
+                raise InputError(
+                    f"the scaled pixels run from {low:g} to {high:g}, which {declared.dtype} cannot hold; "
+                    "set --scale, --mean and --std (--mean 128 centres them for int8)"
+                )
+        if photo.wide and "float" not in declared.dtype and np.abs(scale / std).min() < WIDE_LEVEL:
+            report("note", f"{photo.path} has 16 bits, and is rounded to fit {declared.dtype}")
+        self._source = self._source or _Source(photo, layout, channels, declared.dtype)
+        return np.ascontiguousarray(axes.from_hwc(values, layout, declared.rank), declared.dtype)
+
+    def to_photo(self, result: np.ndarray, declared: TensorType, path: Path) -> Photo:
+        source = self._source
+        found = TensorType(result.shape, result.dtype)
+        preferences = [self._options.layout], axes.with_fixed_channels(declared), [source.layout if source else None]
+        levels = self._levels(axes.to_hwc(result, axes.choose_layout(found, *preferences)))
+        if np.isnan(levels).any() or not levels.size:
+            raise InputError(f"the result, {found}, is empty or holds NaN, so it is no photo; use a .npy file")
+        if (clipped := np.mean((levels < -0.5) | (levels > 255.5))) > _NOTABLE_CLIPPING:
+            report(
+                "note",
+                f"{clipped:.0%} of the values in {path} are clipped to black or white; the result runs from "
+                f"{float(result.min()):g} to {float(result.max()):g} (see --output-range, or use a .npy file)",
+            )
+        wide = result.dtype == "uint16"
+        if source is None:
+            return Photo(path, levels, wide)
+        in_color = source.photo.channels >= 3
+        if in_color and levels.shape[2] == 1:
+            if self._options.keep_color:
+                levels = with_color_of(levels, source.photo)
+            elif source.channels == 1 and np.ptp(source.photo.levels[..., :3], axis=2).any():
+                report("note", f"the model works on luma, so {path} is grey; --keep-color adds the photo's colours")
+        profile = source.photo.color_profile if in_color == (levels.shape[2] >= 3) else None
+        return Photo(path, levels, wide or (source.photo.wide and result.itemsize > 1), profile)
+
+    def _levels(self, values: np.ndarray) -> np.ndarray:
+        source, dtype, channels = self._source, values.dtype.name, values.shape[2]
+        values = values.astype("float64")
+        if self._options.output_range:
+            black, white = self._options.output_range
+            levels = (values - black) * (255 / (white - black))
+        elif source is None or (source.channels, source.dtype) == (channels, dtype):
+            scale, mean, std = self._scaling(dtype, channels)
+            levels = (values * std + mean) / scale
+        else:  # A mask or a map, which the input's scaling says nothing about.
+            levels = values / _natural_scale(dtype)
+        return self._reordered(levels)

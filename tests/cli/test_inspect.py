@@ -1,0 +1,35 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import relay_ops as relay
+
+PROGRAM = "def @main(%x: Tensor[(1, 3, ?, ?), float32], %s: float32) { dyn.nn.upsampling(%x, %s, %s) }"
+
+
+def test_prints_the_program_the_inputs_and_the_kernels(command):
+    Path("m.relay").write_text(PROGRAM)
+    printed = command("inspect m.relay --shape x=1,3,?,8 --target x86-avx2").out
+    program, rest = printed.split("\nInputs:\n")
+    assert relay.parse(program) == relay.parse(PROGRAM.replace("?, ?", "?, 8"))
+    summary, kernels = rest.split("\nKernels for x86-avx2:\n")
+    assert summary == (
+        "  x: Tensor[(1, 3, ?, 8), float32]\n  s: float32\n\nResults:\n  0: Tensor[(1, 3, ?, ?), float32]\n"
+    )
+    assert "dyn.nn.upsampling" in kernels
+
+
+def test_errors(command):
+    Path("m.relay").write_text(PROGRAM)
+    command("", fails="COMMAND")
+    command("inspect m.relay --shape 1,3", fails="x=1,3,?,?")
+    command("inspect m.relay --shape x=1,3,4,4 --shape x=1,3,5,5", fails="twice")
+    command("inspect m.relay --target abacus", fails="abacus")
+    command("inspect 'two\nlines'", fails=r"two\nlines: no such file")
+
+
+def test_python_dash_m(tmp_path):
+    (tmp_path / "m.relay").write_text("def @main() {\n  oops\n}")
+    done = subprocess.run([sys.executable, "-m", "relay_ops", "inspect", "m.relay"], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert done.stderr == b"relay-ops: error: m.relay: line 2, column 3: expected an expression, but found 'oops'\n"

@@ -1,0 +1,21 @@
+"""Programs that Relay 0.19 printed, against the types and outputs that it gave them."""
+
+import pytest
+
+import relay_ops as relay
+from tests.support import assert_matches, both_tiers, recorded_array, recorded_cases
+
+
+@pytest.mark.parametrize("case", recorded_cases("relay", lambda case: not case["name"].startswith("network")))
+def test_recorded_type_and_output(shared, case):
+    module = relay.parse(case["program"])
+    # With the declared result gone, the type can only come from inference.
+    main = module["main"]
+    inferred = relay.transform.InferType()(relay.IRModule({"main": relay.Function(main.params, main.body)}))
+    shape = [relay.Any() if dim is None else dim for dim in case["inferred_shape"]]
+    assert inferred["main"].ret_type == main.ret_type == relay.TensorType(shape, case["output"]["dtype"])
+    assert relay.parse(module.astext()) == module
+
+    inputs = {name: recorded_array(record) for name, record in case["inputs"].items()}
+    for [output] in both_tiers(module, inputs):
+        assert_matches(output, recorded_array(case["output"]), case["atol"])
