@@ -16,6 +16,7 @@ from relay_ops.ir.expr import Call, Function, var
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any, dtype_name
 from relay_ops.model import Model, compile
+from relay_ops.operators.pytorch_resize import wanted_size
 from relay_ops.runtime.arrays import as_numpy
 
 # By rank, the transposes that move the channels to the end and back.
@@ -90,6 +91,12 @@ def _model(
     return compile(IRModule.from_expr(Function([data, target], result)))
 
 
+@functools.lru_cache(maxsize=1024, typed=True)  # typed, as size 2 is not scale 2.0
+def _wanted_shape(shape: tuple[int, ...], *target: float) -> tuple[float, ...]:
+    """Typing the whole model would take a millisecond at each new shape."""
+    return (*shape[:2], *map(wanted_size, shape[2:], target))
+
+
 def resize(
     caller: str,
     data: np.ndarray,
@@ -107,11 +114,12 @@ def resize(
         result = model(source, target)
         return result.transpose(_FROM_LAST[rank]) if channels_last else result
 
-    shape = model._result_types(source, target)[0].shape
-    destination = out.transpose(_TO_LAST[rank]) if channels_last else out
-    if destination.shape != shape:
-        needed = (shape[0], shape[-1], *shape[1:-1]) if channels_last else shape
+    shape = _wanted_shape(data.shape, *target.tolist())
+    if out.shape != shape:
+        model._result_types(source, target)  # If the call itself is at fault, this says why.
+        needed = tuple(map(int, shape))
         raise InputError(f"{caller}: out has shape {out.shape}; it must have the result's shape, {needed}")
+    destination = out.transpose(_TO_LAST[rank]) if channels_last else out
     if destination.flags.carray and not np.may_share_memory(data, out):
         model._run_into(destination, source, target)
     else:

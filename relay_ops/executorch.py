@@ -62,7 +62,7 @@ def _upsample(caller: str, input: Any, sizes: Any, scales: Any, options: Sequenc
     orders, view = _dim_orders(caller, "the input", data), None
     if out is not None:
         view = checked_out(caller, out, data)
-        shared = [order for order in _dim_orders(caller, "out", view) if order in orders]
+        shared = tuple(order for order in _dim_orders(caller, "out", view) if order in orders)
         if not shared:
             raise InputError(f"{caller}: the input is {orders[0]} and out is not; they must have one dim order")
         orders = shared

@@ -310,6 +310,13 @@ def test_out_is_written_in_place(order, kind):
     assert_matches(np.asarray(out), pytorch(data, size=(9, 7), mode="bilinear"), tolerance(data, "bilinear"))
 
 
+def test_out_is_checked_against_a_scale_as_a_scale():
+    data = noise((1, 1, 3, 3))
+    for target in ({"size": 2}, {"scale_factor": 2}, {"scale_factor": 1.7}):
+        expected = pytorch(data, **target)
+        assert_matches(relay.interpolate(data, **target, out=np.zeros_like(expected)), expected)
+
+
 def test_out_may_overlap_the_input():
     out = noise((1, 2, 40, 60))
     data = out.ravel()[: 2 * 20 * 30].reshape(1, 2, 20, 30)

@@ -32,6 +32,13 @@ def _spatial_axes(layout: str) -> str:
     return "DHW" if "D" in layout else "HW" if "H" in layout else "W"
 
 
+def wanted_size(length: Value, target: Value) -> Value:
+    """What an entry of `target` asks for, unchecked: a size, or the truncated float64 product with a scale."""
+    if scalar.dtype_of(target) != "float64":
+        return target
+    return scalar.floor(scalar.multiply(scalar.cast(length, "float64"), target))
+
+
 def _checked_method(call: CallSite, rank: int) -> Method:
     attrs = call.attrs
     method, ranks = MODES[attrs.mode]
@@ -91,8 +98,7 @@ def _relation(call: CallSite) -> TensorType:
     for name, index, target in zip(names, layout.positions(names), targets, strict=True):
         length = data.shape[index]
         scale = resizing.checked_scale(call, f"the scale of axis {name}", target) if by_scale else None
-        wanted = scalar.floor(scalar.cast(length, "float64") * scale) if by_scale else target
-        size = resizing.checked_size(call, name, length, wanted, scale=scale)
+        size = resizing.checked_size(call, name, length, wanted_size(length, target), scale=scale)
         axes.append(_axis(attrs, method, index, length, size, _step(attrs, length, size, scale, dtype)))
 
     # Wide filters take rows first: they shrink, and the costly pass along a row is then left with fewer of them.

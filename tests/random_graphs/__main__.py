@@ -22,7 +22,7 @@ def main(arguments=None):
             failures += 1
             tqdm.write(failure + "\n")
             sys.stdout.flush()
-    print(f"{len(seeds)} graphs from seed {options.seed} on {options.target}: {failures} failed")
+    print(f"seeds {seeds[0]} to {seeds[-1]} on {options.target}: {failures} failed")
     return int(failures > 0)
 
 

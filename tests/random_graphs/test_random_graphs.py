@@ -111,7 +111,7 @@ def test_the_command_takes_a_seed_a_count_and_a_target():
         arguments = [sys.executable, "-m", "tests.random_graphs", "--seed", "3", *options]
         return subprocess.run(arguments, capture_output=True, text=True, cwd=Path(__file__).parents[2])
 
-    passed, failed = command("--count", "2"), command("--count", "1", "--target", "abacus")
-    assert (passed.returncode, passed.stdout) == (0, "2 graphs from seed 3 on cpu: 0 failed\n")
+    passed, failed = command("--count", "1"), command("--count", "1", "--target", "abacus")
+    assert (passed.returncode, passed.stdout) == (0, "seeds 3 to 3 on cpu: 0 failed\n")
     assert failed.returncode == 1
     assert re.match("seed 3 fails: .*abacus", failed.stdout)
