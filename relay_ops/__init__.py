@@ -1,7 +1,10 @@
 """Relay with dynamic shapes, on today's Apache TVM. Importing this package does not import TVM."""
 
-from relay_ops import image, nn, op, transform
+from relay_ops import executorch, frontend, image, nn, nnapi, op, runtime, transform
 from relay_ops.errors import Error
+from relay_ops.frontend.files import load
+from relay_ops.frontend.relay_params import load_param_dict, save_param_dict
+from relay_ops.frontend.relay_text import parse
 from relay_ops.ir.expr import (
     Call,
     Constant,
@@ -18,6 +21,7 @@ from relay_ops.ir.expr import (
 )
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any, TensorType, TupleType
+from relay_ops.model import compile
 from relay_ops.operators.elementwise import absolute as abs
 from relay_ops.operators.elementwise import (
     add,
@@ -42,7 +46,10 @@ from relay_ops.operators.elementwise import (
 )
 from relay_ops.operators.indexing import concatenate, strided_slice, take, transpose
 from relay_ops.operators.reshape import expand_dims, reshape, shape_of, squeeze
+from relay_ops.pytorch import interpolate
+from relay_ops.retired import build, create_executor, vm
 from relay_ops.transform import Sequential
+from relay_ops.transform.bind import bind_params_by_name
 
 __all__ = [
     "Any",
@@ -63,28 +70,41 @@ __all__ = [
     "Var",
     "abs",
     "add",
+    "bind_params_by_name",
+    "build",
     "cast",
     "ceil",
     "clip",
+    "compile",
     "concatenate",
     "const",
     "copy",
+    "create_executor",
     "divide",
     "equal",
+    "executorch",
     "expand_dims",
     "floor",
     "floor_divide",
     "floor_mod",
+    "frontend",
     "greater",
     "image",
+    "interpolate",
     "less",
+    "load",
+    "load_param_dict",
     "maximum",
     "minimum",
     "multiply",
     "negative",
     "nn",
+    "nnapi",
     "op",
+    "parse",
     "reshape",
+    "runtime",
+    "save_param_dict",
     "shape_of",
     "sigmoid",
     "squeeze",
@@ -95,23 +115,13 @@ __all__ = [
     "transform",
     "transpose",
     "var",
+    "vm",
 ]
 
 
 def __getattr__(name: str) -> object:
-    import importlib
+    if name != "tune":
+        raise AttributeError(f"relay_ops has no {name}")
+    from relay_ops.tuning import tune
 
-    if name in ("executorch", "nnapi", "frontend", "runtime"):
-        return importlib.import_module(f"relay_ops.{name}")
-    homes = {
-        "parse": "frontend.relay_text",
-        "load": "frontend.files",
-        "save_param_dict": "frontend.relay_params",
-        "load_param_dict": "frontend.relay_params",
-        "interpolate": "pytorch",
-        "compile": "model",
-        "tune": "tuning",
-    }
-    if name not in homes:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"relay_ops.{homes[name]}"), name)
+    return tune

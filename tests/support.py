@@ -37,3 +37,16 @@ def both_tiers(module, inputs, **options):
     generic = model.run(inputs)
     model.specialize(inputs)
     return generic, model.run(inputs)
+
+
+def random_data(shape, dtype="float32"):
+    """Floats from -100 to 100, or integers over the whole range of the dtype."""
+    random = np.random.default_rng(sum(shape))
+    if "float" in dtype:
+        return random.uniform(-100, 100, shape).astype(dtype)
+    return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def free_like(array, name="x"):
+    """A variable of the array's rank and dtype, all of whose dims are `Any`."""
+    return relay.var(name, shape=[relay.Any()] * array.ndim, dtype=array.dtype)

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from tvm import te
+
+import relay_ops as relay
+from relay_ops.ir import operator
+from tests.support import assert_matches, both_tiers, free_like, random_data
+
+DATA = random_data((3, 20))
+
+
+@pytest.fixture(autouse=True)
+def _private_registry(monkeypatch):
+    monkeypatch.setattr(operator, "_operators", dict(operator.registered()))
+
+
+def register(compute, relation=lambda call: call.type("data"), pattern="elemwise"):
+    operator._operators.pop("my.op", None)
+    relay.op.register("my.op", relation=relation, compute=compute, pattern=pattern)
+    return relay.Call("my.op", [free_like(DATA)])
+
+
+def test_it_fuses_and_specialises():
+    call = register(lambda data: te.compute(data.shape, lambda i, j: data[i, j] * 2))
+    for (result,) in both_tiers(relay.nn.relu(call), {"x": DATA}):
+        assert_matches(result, np.maximum(DATA * 2, 0))
+
+
+def test_a_changed_compute_is_not_served_from_the_cache():
+    for offset in (1, 2):
+        call = register(lambda data, offset=offset: te.compute(data.shape, lambda i, j: data[i, j] + offset))
+        assert_matches(relay.compile(call)(DATA), DATA + offset)
+
+
+def test_a_compute_that_contradicts_its_relation_is_refused():
+    wider = register(lambda data: te.compute((data.shape[0], data.shape[1] + 1), lambda i, j: data[i, 0]))
+    with pytest.raises(relay.Error, match=r"my\.op: its compute and its relation disagree"):
+        relay.compile(wider)(DATA)
+    flat = register(lambda data: te.compute(data.shape[:1], lambda i: data[i, 0]))
+    with pytest.raises(relay.Error, match="rank 1 and float32 from the compute"):
+        relay.compile(flat)
+
+
+def test_bad_registrations():
+    with pytest.raises(relay.Error, match="already registered"):
+        relay.op.register("nn.relu", relation=None, compute=None, pattern="elemwise")
+    with pytest.raises(relay.Error, match="pattern is 'fast'"):
+        register(None, pattern="fast")
+    with pytest.raises(relay.Error, match="must return a TensorType"):
+        relay.compile(register(None, relation=lambda call: (3, 20)))

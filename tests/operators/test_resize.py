@@ -1,0 +1,103 @@
+"""Relay's upsampling and resize operators, against the NumPy reference."""
+
+import numpy as np
+import pytest
+
+import relay_ops as relay
+from tests import reference
+from tests.support import assert_matches, both_tiers, free_like, random_data
+
+# Float32 sums of up to 64 terms of data below 100.
+TOLERANCE = {"float16": 0.07, "float32": 2e-4, "float64": 2e-4}
+
+
+def check(expr, inputs, exact=False):
+    module = relay.IRModule.from_expr(expr)
+    (expected,) = reference.run(module, inputs)
+    for (result,) in both_tiers(module, inputs):
+        assert_matches(result, expected, 0 if exact else TOLERANCE[expected.dtype.name])
+
+
+@pytest.mark.parametrize(
+    ("layout", "shape"),
+    [("NCHW16c", (1, 2, 5, 7, 16)), ("HWCN", (5, 7, 3, 2)), ("NHCW", (2, 5, 3, 21)), ("N2nWHC", (2, 2, 7, 5, 3))],
+)
+def test_any_layout(layout, shape):
+    data, scale = random_data(shape), relay.var("s", shape=())
+    x = relay.var("x", shape=shape)
+    check(relay.nn.upsampling(x, scale, 2.5, layout, "bilinear"), {"x": data, "s": np.float32(1.7)})
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8", "int8", "int32", "int64"])
+def test_nearest_keeps_every_bit(dtype):
+    data = np.random.default_rng(0).integers(0, 256, (1, 2, 5, 40 * np.dtype(dtype).itemsize), "uint8").view(dtype)
+    model = relay.compile(relay.nn.upsampling(free_like(data), 2, 3), specialize=False)
+    assert model(data).tobytes() == data.repeat(2, axis=2).repeat(3, axis=3).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_interpolation_in_other_floats(dtype):
+    data = random_data((1, 2, 6, 37), dtype)
+    check(relay.image.resize2d(free_like(data), (9, 50), method="cubic"), {"x": data})
+
+
+def test_wide_integers_do_not_pass_through_float32():
+    data = np.array([[[2**40 + 1, 2**40 + 5]]], "int64")
+    result = relay.compile(relay.image.resize1d(free_like(data), [3], coordinate_transformation_mode="align_corners"))(
+        data
+    )
+    assert (result - 2**40).tolist() == [[[1, 3, 5]]]
+
+
+def test_integer_results_saturate():
+    data = np.array([[[0, 0, 255, 255]]], "uint8")
+    resize = lambda dtype: relay.image.resize1d(free_like(data), [16], method="cubic", out_dtype=dtype)  # noqa: E731
+    exact, stored = (relay.compile(resize(dtype))(data) for dtype in ("float32", "uint8"))
+    assert exact.min() < -1 and exact.max() > 256
+    np.testing.assert_allclose(stored, exact.clip(0, 255), atol=1)
+
+
+@pytest.mark.parametrize(("rank", "method"), [(1, "cubic"), (2, "linear"), (3, "nearest_neighbor"), (3, "cubic")])
+def test_crop_and_resize_with_a_run_time_window(rank, method):
+    data = random_data((1, 2, 4, 5, 19)[:2] + (4, 5, 19)[-rank:])
+    size, roi = relay.var("size", shape=(rank,), dtype="int32"), relay.var("roi", shape=(2 * rank,))
+    resize = getattr(relay.image, f"resize{rank}d")
+    options = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 7.0, "cubic_exclude": 1}
+    inputs = {
+        "x": data,
+        "size": np.array([6, 1, 23][-rank:], "int32"),
+        "roi": np.array([0.1, 0.2, -0.2][-rank:] + [1.3, 0.7, 0.9][-rank:], "float32"),
+    }
+    check(resize(free_like(data), size, roi, method=method, **options), inputs, exact=method == "nearest_neighbor")
+
+
+def test_a_dynamic_operator_keeps_its_tie_rule_when_specialised():
+    data, scale = random_data((1, 1, 5, 5)), relay.var("s", shape=())
+    x = free_like(data)
+    results = both_tiers(
+        relay.Tuple([relay.nn.upsampling(x, scale, scale), relay.nn.upsampling(x, 2.5, 2.5)]), {"x": data, "s": 2.5}
+    )
+    assert [[result.shape[2] for result in tier] for tier in results] == [[13, 12], [13, 12]]
+
+
+def test_the_size_is_worked_out_in_the_scales_dtype():
+    data = random_data((1, 1, 45, 45))
+    x, single, double = free_like(data), relay.var("single", shape=()), relay.var("double", shape=(), dtype="float64")
+    for (result,) in both_tiers(relay.nn.upsampling(x, single, double), {"x": data, "single": 0.7, "double": 0.7}):
+        assert result.shape[2:] == (32, 31)
+
+
+@pytest.mark.parametrize("name", ["dyn.nn.upsampling", "dyn.nn.upsampling3d"])
+def test_records(name):
+    record = relay.op.get(name)
+    assert (record.support_level, record.pattern) == (2, relay.op.Pattern.INJECTIVE)
+
+
+def test_the_layout_rule_gives_the_same_pixels_in_the_new_layout():
+    data = random_data((1, 8, 5, 6))
+    packed = np.ascontiguousarray(data.reshape(1, 2, 4, 5, 6).transpose(0, 1, 3, 4, 2))
+    call = relay.nn.upsampling(free_like(data), relay.const(1.5), 2, method="bilinear")
+    assert call.op.layout_rule(call.attrs, "NCHW4h") is None
+    moved = relay.Call(call.op, [free_like(packed), *call.args[1:]], call.op.layout_rule(call.attrs, "NCHW4c"))
+    unpacked = relay.compile(moved)(packed).transpose(0, 1, 4, 2, 3).reshape(1, 8, 8, 12)
+    assert_matches(unpacked, relay.compile(call)(data), TOLERANCE["float32"])

@@ -1,0 +1,114 @@
+"""A bad call raises our error before any kernel runs, and leaves the model working."""
+
+import numpy as np
+import pytest
+import torch
+
+import relay_ops as relay
+from tests.support import assert_matches, random_data
+
+DATA = random_data((1, 3, 4, 6))
+DOUBLED = DATA.repeat(2, axis=2).repeat(2, axis=3)
+
+
+def upsampling(**options):
+    x, scale = relay.var("x", shape=(1, 3, relay.Any(), relay.Any())), relay.var("s", shape=())
+    return relay.compile(relay.nn.upsampling(x, scale, scale), specialize=False, **options)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return upsampling()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"x": DATA[0], "s": 2}, r"input 'x' is float32 of shape \(3, 4, 6\), but must be Tensor\[\(1, 3, \?, \?\)"),
+        ({"x": DATA.astype("float64"), "s": 2}, "input 'x' is float64"),
+        ({"x": DATA[:, :2], "s": 2}, r"input 'x' has shape \(1, 2, 4, 6\), but must be"),
+        ({"x": "photo.png", "s": 2}, "input 'x' is a str"),
+        ({"x": DATA, "s": None}, "input 's' is a NoneType"),
+        ({"x": DATA, "s": [2.0]}, r"input 's' is float32 of shape \(1,\)"),
+        ({"x": DATA}, "input 's' is missing"),
+        ({"x": DATA, "s": 2, "t": 2}, "input 't' is unknown"),
+        ({"x": DATA, "s": 0}, "dyn.nn.upsampling: scale_h is 0"),
+        ({"x": DATA, "s": -1.5}, "scale_h is -1.5; it must be positive and finite"),
+        ({"x": DATA, "s": np.nan}, "scale_h is nan"),
+        ({"x": DATA, "s": np.inf}, "scale_h is inf"),
+        ({"x": DATA, "s": 1e300}, "which float32 cannot hold"),
+        ({"x": DATA, "s": 0.01}, "axis H would go from 4 to 0"),
+        ({"x": DATA, "s": 1e30}, r"the size must be from 1 to 2\^31 - 1"),
+        ({"x": DATA, "s": 3e8}, "over the memory limit"),
+        ({"x": DATA[:, :, :0], "s": 2}, "the data is empty on axis H"),
+    ],
+)
+def test_bad_calls(model, inputs, message):
+    for attempt in (model.run, model.specialize):
+        with pytest.raises(relay.Error, match=message):
+            attempt(inputs)
+    assert_matches(model(DATA, 2), DOUBLED)
+
+
+def test_the_wrong_number_of_inputs(model):
+    with pytest.raises(relay.Error, match=r"the model takes x: Tensor.*, s: float32"):
+        model(DATA)
+
+
+def test_the_memory_limit_is_the_users(monkeypatch):
+    monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", str(DOUBLED.nbytes))
+    model = upsampling()
+    assert_matches(model(DATA, 2), DOUBLED)
+    with pytest.raises(relay.Error, match=r"shape \(1, 3, 12, 18\) takes 2592 bytes, over the memory limit of 1152"):
+        model(DATA, 3)
+    with pytest.raises(relay.Error, match="over the memory limit of 1152"):
+        relay.compile(relay.nn.upsampling(relay.var("x", shape=DATA.shape), 3, 3))
+
+
+def test_bad_blocks_at_run_time():
+    x = relay.var("x", shape=(1, relay.Any(), 2))
+    block, paddings = relay.var("b", shape=(1,), dtype="int64"), relay.var("p", shape=(1, 2), dtype="int64")
+    model, data = relay.compile(relay.nn.space_to_batch_nd(x, block, paddings)), random_data((1, 5, 2))
+    for operands, message in [
+        (([2], [[0, 0]]), "the padded size of axis 1 is 5, which block 2 does not divide"),
+        (([0], [[0, 0]]), r"block_shape is \(0\)"),
+        (([-1], [[0, 0]]), r"block_shape is \(-1\)"),
+        (([2], [[-1, 0]]), r"paddings is \(\(-1, 0\)\)"),
+        (([2], [[2**63 - 1, 2**63 - 1]]), "paddings is"),
+        (([2.5], [[0, 0]]), "which int64 cannot hold"),
+    ]:
+        with pytest.raises(relay.Error, match=message):
+            model(data, *operands)
+    assert model(data, [2], [[0, 1]]).shape == (2, 3, 2)
+
+
+def misaligned(array):
+    memory = np.zeros(array.nbytes + 1, "uint8")[1:].view(array.dtype).reshape(array.shape)
+    memory[...] = array
+    return memory
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        np.asfortranarray,
+        lambda x: x[..., ::-1].copy()[..., ::-1],
+        lambda x: x.astype(">f4"),
+        lambda x: np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape),
+        misaligned,
+        lambda x: torch.from_numpy(x).contiguous(memory_format=torch.channels_last),
+        lambda x: torch.from_numpy(x).requires_grad_(),
+        np.ndarray.tolist,
+    ],
+    ids=["fortran", "reversed", "big-endian", "read-only", "misaligned", "channels-last", "with-grad", "lists"],
+)
+def test_arrays_as_users_hold_them(model, disguise):
+    assert_matches(model(disguise(DATA), np.float64(2)), DOUBLED)
+
+
+def test_a_name_in_a_message_stays_text():
+    name = '%s%n{} "é\\'
+    model = relay.compile(relay.nn.relu(relay.var(name, shape=(2,))))
+    with pytest.raises(relay.Error) as caught:
+        model(np.zeros(3, "float32"))
+    assert f"input {name!r} has shape (3)" in str(caught.value)

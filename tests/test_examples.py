@@ -1,0 +1,63 @@
+"""The examples, the manual and the docstrings run as they are written."""
+
+import doctest
+import importlib
+import os
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import relay_ops
+from tests import reference
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = {
+    page: "\n".join(blocks)
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (blocks := re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL))
+}
+
+
+def run_script(folder, *arguments):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    finished = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def test_upsample_needs_no_outside_file(tmp_path):
+    run_script(tmp_path, ROOT / "examples/upsample.py")
+    assert Image.open(tmp_path / "out/enlarged_2.37.png").size == (1138, 758)
+
+
+def test_upsample_enlarges_a_photo(tmp_path, shared):
+    photo = shared / "images/coffee.png"
+    run_script(tmp_path, ROOT / "examples/upsample.py", photo)
+    arguments = [np.asarray(Image.open(photo), "float32")[None], np.float32(1.5), np.float32(1.5)]
+    exact = reference.compute("dyn.nn.upsampling", arguments, {"layout": "NHWC", "method": "bicubic"})[0]
+    # The result is truncated, so it lies less than a step below the exact one.
+    assert np.abs(np.asarray(Image.open(tmp_path / "out/enlarged_1.5.png")) - exact.clip(0, 255)).max() < 1.001
+
+
+def test_custom_operator(tmp_path):
+    assert "example.box_shrink(%image, factor=3)" in run_script(tmp_path, ROOT / "examples/custom_operator.py")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_manual(page, tmp_path):
+    (tmp_path / "page.py").write_text(PAGES[page])
+    run_script(tmp_path, "page.py")
+
+
+def test_docstrings():
+    names = [module.name for module in pkgutil.walk_packages(relay_ops.__path__, "relay_ops.")]
+    modules = [importlib.import_module(name) for name in names if not name.endswith("__main__")]
+    results = [doctest.testmod(module) for module in modules]
+    assert sum(result.attempted for result in results) > 0
+    assert sum(result.failed for result in results) == 0
