@@ -13,6 +13,10 @@ class Machine:
     llvm_cpu: str = ""  # empty for the baseline of the building machine's architecture
     llvm_features: tuple[str, ...] = ()
 
+    def __reduce__(self) -> str:
+        """Pickled by its name in this module, so that `machine is AVX512` holds in a worker too."""
+        return next(name for name, value in globals().items() if value is self)
+
 
 # Hardware gathers are slower than scalar loads on AMD, and on Intel since the Downfall microcode.
 AVX512 = Machine("x86-avx512", 64, 32, "x86-64-v4", ("-prefer-256-bit", "+prefer-no-gather", "+prefer-no-scatter"))
