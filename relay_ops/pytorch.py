@@ -36,10 +36,10 @@ def interpolate(
             are read in place; others are copied first.
         size: The spatial size of the result: one integer, or one for each axis. Give this or `scale_factor`.
         scale_factor: One number, or one for each axis. The size is the product, truncated.
-        mode: `nearest`, `nearest-exact`, `linear`, `bilinear`, `bicubic`, `trilinear` or `area`.
+        mode: `nearest`, `nearest-exact`, `linear`, `bilinear`, `bicubic`, `trilinear`, `lanczos` or `area`.
         align_corners: Line up the first and last pixels. Only for the linear and cubic modes.
         recompute_scale_factor: Use `scale_factor` only to find the size.
-        antialias: Widen the filter of `bilinear` or `bicubic` as the image shrinks.
+        antialias: Widen the filter of `bilinear` or `bicubic` as the image shrinks. `lanczos` needs it.
         out: An array of the result's shape and dtype to write to. It may have any strides and overlap `input`.
 
     Returns:

@@ -20,7 +20,7 @@ Option = TypeVar("Option")
 
 _UNROLL_LIMIT = 4
 # Waking a worker costs about as much as moving this many bytes.
-_TASK_BYTES = 128 * 1024
+GRAIN = 128 * 1024
 
 
 def storage_dtype(dtype: str) -> str:
@@ -82,6 +82,11 @@ class Pointer:
         else:
             self.builder.emit(tirx.op.masked_store(self.buffer, value, self._at(at, lanes), first_lanes(count, lanes)))
 
+    def prefetch(self, at: Any) -> None:
+        """Ask for a cache line. It may lie outside the memory, as a prefetch never faults."""
+        options = (tirx.const(option, "int32") for option in (0, 3, 1))  # a read, into every level, of data
+        self.builder.emit(tirx.call_intrin("void", "tirx.prefetch", self.address(at), *options))
+
     def address(self, at: Any = 0) -> Expr:
         return tirx.address_of(self.load(at))
 
@@ -127,7 +132,7 @@ class Cell:
     buffer: Any
 
     def get(self) -> Expr:
-        return self.builder.let(tirx.BufferLoad(self.buffer, [index(0)]))
+        return self.builder.bind(tirx.BufferLoad(self.buffer, [index(0)]))
 
     def set(self, value: Expr) -> None:
         self.builder.emit(tirx.BufferStore(self.buffer, value, [index(0)]))
@@ -146,11 +151,17 @@ class Builder:
     def emit(self, item: Any) -> None:
         self._blocks[-1].append(item if isinstance(item, tirx.Stmt) else tirx.Evaluate(item))
 
-    def let(self, value: Expr, name: str = "v") -> Expr:
+    def let(self, value: Expr) -> Expr:
         """Compute `value` here, once."""
         if isinstance(value, int | tirx.Var | tirx.IntImm | tirx.FloatImm):
             return value
-        variable = tirx.Var(name, value.ty)
+        if not isinstance(value.ty, ir.PrimType):
+            return self.bind(value)
+        # Through a cell, which LLVM removes: TVM expands plain bindings into their users, in exponential time.
+        return self.cell(value).get()
+
+    def bind(self, value: Expr) -> Expr:
+        variable = tirx.Var("v", value.ty)
         self.emit(tirx.Bind(variable, value))
         return variable
 
@@ -204,14 +215,17 @@ class Builder:
         if static(condition) != 0:
             self.emit(body[0] if static(condition) else tirx.IfThenElse(condition, body[0], None))
 
-    def strips(self, length: Expr, lanes: int) -> Iterator[tuple[Expr, Expr]]:
-        """For a Python `for`: the start of each vector in `length` elements, and for a partial one its count."""
-        length = self.let(index(length))
+    def strips(self, length: Expr, lanes: int, *, spills: bool = False) -> Iterator[tuple[Expr, Expr]]:
+        """For a Python `for`: the start of each vector in `length` elements, and for a partial one its count.
+
+        With `spills`, the last vector counts as whole.
+        """
+        length = self.let(ceil_divide(length, lanes) * lanes if spills else index(length))
         whole, rest = self.let(tirx.truncdiv(length, index(lanes))), self.let(tirx.truncmod(length, index(lanes)))
         if static(whole) != 0:
             with self.loop(whole) as strip:
                 yield self.let(strip * lanes), None
-        for _ in self.choose((rest > 0, None)):
+        for _ in self.choose((not spills and rest > 0, None)):
             yield self.let(whole * lanes), rest
 
     @contextmanager
@@ -224,7 +238,7 @@ class Builder:
     def pointer(self, address: Expr, dtype: str) -> Pointer:
         """Memory at `address`, aligned to its elements and no further."""
         dtype = storage_dtype(dtype)
-        address = self.let(address, "address")
+        address = self.let(address)
         buffer = tirx.decl_buffer([index(2**62)], dtype, data_alignment=np.dtype(dtype).itemsize, layout=None)
         self._addresses[buffer] = address
         self.emit(tirx.DeclBuffer(buffer, data=address))
@@ -246,7 +260,7 @@ class Builder:
     def scratch(self, dtype: str, count: Any) -> Pointer:
         """Memory on a cache line boundary that lasts to the end of the current block."""
         size = (ceil_divide(index(count) * np.dtype(dtype).itemsize, 64) + 1) * 64
-        address = self.let(tirx.call_extern(pointer_type(dtype), "aligned_alloc", index(64), size), "address")
+        address = self.let(tirx.call_extern(pointer_type(dtype), "aligned_alloc", index(64), size))
         self.require(tirx.Not(tirx.isnullptr(address)), "MemoryError", "a kernel found no memory for its scratch")
         self._cleanups[-1].append(tirx.Evaluate(tirx.call_extern("void", "free", address)))
         return self.pointer(address, dtype)
@@ -273,16 +287,17 @@ class Builder:
         return function, arguments
 
     @contextmanager
-    def parallel(self, items: Any, *, cost: Expr) -> Iterator[tuple[Expr, Expr]]:
+    def parallel(self, items: Any, *, cost: Expr, grain: int = GRAIN) -> Iterator[tuple[Expr, Expr]]:
         """Share `items` among the threads: the body sees its own range. `cost` is roughly the bytes moved.
 
-        One thread's worth of work never touches TVM's pool, so it is safe in a forked process.
+        Each thread gets at least `grain` of it. One thread's worth of work never touches TVM's pool,
+        so it is safe in a forked process.
         """
         items, bounds = self.let(index(items)), (tirx.Var("start", "int64"), tirx.Var("stop", "int64"))
         with self.block() as body:
             yield bounds
         function, arguments = self.outline(body[0], bounds)
-        tasks = self.let(tirx.min(tirx.min(tirx.truncdiv(index(cost), index(_TASK_BYTES)), items), self.threads))
+        tasks = self.let(tirx.min(tirx.min(tirx.truncdiv(index(cost), index(grain)), items), self.threads))
         for threaded in self.choose((tasks > 1, True), (tirx.all(items > 0, index(cost) > 0), False)):
             if threaded:
                 with self.loop(tasks, kind=tirx.ForKind.PARALLEL) as task:

@@ -32,7 +32,21 @@ def resize(data: te.Tensor, spec: Resize) -> te.Tensor:
         pixel = _separable(data, spec)
     else:
         pixel = _one_sum(data, spec)
-    return te.compute(shape, lambda *at: extrapolate(spec, data.shape, at, pixel(at)), name="resize")
+    copied = copied_whole(spec, str(data.dtype))
+
+    def element(*at: Expr) -> Expr:
+        value = extrapolate(spec, data.shape, at, pixel(at))
+        return value if copied is False else tirx.if_then_else(copied, cast(data(*at), spec.out_dtype), value)
+
+    return te.compute(shape, element, name="resize")
+
+
+def copied_whole(spec: Resize, dtype: str) -> Expr:
+    """When every axis turns out to be copied, for integers too wide to survive their working dtype; else False."""
+    too_wide = dtype in ("int32", "int64", "uint32", "uint64") and spec.convention.method is not Method.NEAREST
+    if not too_wide or not spec.axes or any(axis.copied is False for axis in spec.axes):
+        return False
+    return tirx.all(True, *(axis.copied for axis in spec.axes))
 
 
 def resized_shape(shape: Sequence[Expr], axes: Sequence[Axis]) -> list[Expr]:

@@ -11,6 +11,7 @@ class Method(enum.StrEnum):
     NEAREST = "nearest"
     LINEAR = "linear"
     CUBIC = "cubic"
+    LANCZOS = "lanczos"  # three lobes; it is always given a `stretch`
     AREA = "area"
 
 

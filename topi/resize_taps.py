@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +24,7 @@ from topi.resize_spec import (
 # Names a value so that it is computed once. In TE, which has no statements, it is the identity.
 Bind = Callable[[Expr], Expr]
 
-_RADIUS = {Method.LINEAR: 1, Method.CUBIC: 2}
+_RADIUS = {Method.LINEAR: 1, Method.CUBIC: 2, Method.LANCZOS: 3}
 # Far-off positions are clamped to this before they become integers. Every axis is shorter.
 _FAR = 2.0**31
 
@@ -100,12 +101,13 @@ def taps(resize: Resize, axis: Axis, length: Expr, i: Expr, dtype: str, bind: Bi
         return _unless(axis.copied, i, clamp(found.source(k), 0, length - 1))
 
     def weight(k: Expr) -> Expr:
+        count = tap_count(convention, axis, length)
         if resize.is_exact or not is_wide(convention, axis):
             own = convert(found.weight(k), dtype)
         else:  # Taps that read one pixel share its weight, as a zero would turn an infinity into NaN.
-            shares = tirx.Select(k < found.last, index(1), tap_count(convention, axis, length) - found.last)
+            shares = tirx.Select(k < found.last, index(1), count - found.last)
             own = convert(found.weight(tirx.min(k, found.last)), dtype) / convert(tirx.max(shares, 1), dtype)
-        return _unless(axis.copied, _copying_weight(resize, axis, k, dtype), own)
+        return _unless(axis.copied, _copying_weight(resize, count, k, dtype), own)
 
     return Taps(source, weight)
 
@@ -122,15 +124,12 @@ def _by_tap(k: Expr, *values: Expr) -> Expr:
     return result
 
 
-def _copying_weight(resize: Resize, axis: Axis, k: Expr, dtype: str) -> Expr:
-    """Weights whose partial sums are all exact. Floats avoid zeros, which turn an infinity into NaN."""
-    convention = resize.convention
-    weights: tuple[float, ...] = (1, 0)
-    if not resize.is_exact and is_wide(convention, axis):
-        return convert(index(1) << clamp(k - 1, 0, 32), dtype)  # 1, 1, 2, 4, ... before normalising
-    if not resize.is_exact:
-        weights = (0.125, 0.125, 0.25, 0.5) if convention.method is Method.CUBIC else (0.5,)
-    return _by_tap(k, *(constant(weight, dtype) for weight in weights))
+def _copying_weight(resize: Resize, count: Expr, k: Expr, dtype: str) -> Expr:
+    """Weights whose partial sums are all exact. Floats get 1/8, 1/8, 1/4, 1/2, as a zero turns infinity into NaN."""
+    if resize.is_exact:
+        return convert(equal(k, 0), dtype)
+    halvings = tirx.min(count - tirx.max(index(k), 1), 62)
+    return constant(1, dtype) / convert(index(1) << halvings, dtype)
 
 
 def _nearest(convention: Convention, axis: Axis, x: Expr, bind: Bind) -> Taps:
@@ -172,7 +171,7 @@ def _fixed_point(p: Expr, length: Expr, bind: Bind) -> Taps:
 
 
 def _filtered(convention: Convention, axis: Axis, x: Expr, length: Expr, bind: Bind) -> Taps:
-    """A triangle or cubic filter centred on `x`, stretched when antialiasing."""
+    """A triangle, cubic or Lanczos filter centred on `x`, stretched when antialiasing."""
     dtype = element_dtype(x)
     one, radius = constant(1, dtype), _RADIUS[convention.method]
     stretch = one if axis.stretch is None else convert(axis.stretch, dtype)
@@ -189,7 +188,10 @@ def _filtered(convention: Convention, axis: Axis, x: Expr, length: Expr, bind: B
     def weight(k: Expr) -> Expr:
         tap = first + k
         distance = bind(tirx.abs(convert(tap, dtype) - x) / stretch)
-        value = one - distance if radius == 1 else _keys(distance, convention.cubic_alpha)
+        if convention.method is Method.LANCZOS:
+            value = _sinc(distance, bind) * _sinc(bind(distance / constant(radius, dtype)), bind)
+        else:
+            value = one - distance if radius == 1 else _keys(distance, convention.cubic_alpha)
         counts = distance < constant(radius, dtype)
         if convention.exclude_outside:
             counts = tirx.all(counts, tap >= 0, tap < length)
@@ -198,18 +200,29 @@ def _filtered(convention: Convention, axis: Axis, x: Expr, length: Expr, bind: B
     return Taps(lambda k: tirx.min(first + k, last), weight, last - first)
 
 
+def _horner(x: Expr, *coefficients: float) -> Expr:
+    total = constant(coefficients[0], element_dtype(x))
+    for coefficient in coefficients[1:]:
+        total = rounded_product(total, x) + constant(coefficient, element_dtype(x))
+    return total
+
+
 def _keys(distance: Expr, alpha: float) -> Expr:
     """The cubic convolution kernel of Keys (1981), for distances under 2."""
-
-    def horner(*coefficients: float) -> Expr:
-        total = constant(coefficients[0], element_dtype(distance))
-        for coefficient in coefficients[1:]:
-            total = rounded_product(total, distance) + constant(coefficient, element_dtype(distance))
-        return total
-
-    near = horner(alpha + 2, -(alpha + 3), 0, 1)
-    far = horner(alpha, -5 * alpha, 8 * alpha, -4 * alpha)
+    near = _horner(distance, alpha + 2, -(alpha + 3), 0, 1)
+    far = _horner(distance, alpha, -5 * alpha, 8 * alpha, -4 * alpha)
     return tirx.Select(distance <= constant(1, element_dtype(distance)), near, far)
+
+
+def _sinc(x: Expr, bind: Bind) -> Expr:
+    """sin(pi x) / (pi x) for x >= 0, from the series about the nearest integer: libraries' sines differ by an ulp."""
+    dtype = element_dtype(x)
+    nearest = bind(tirx.floor(x + constant(0.5, dtype)))
+    rest = bind(x - nearest)
+    orders = reversed(range(11 if dtype == "float64" else 7))
+    series = _horner(bind(rest * rest), *((-(math.pi**2)) ** n / math.factorial(2 * n + 1) for n in orders))
+    signed = tirx.Select(equal(index(nearest) & 1, 0), rest, -rest)
+    return series * tirx.Select(equal(nearest, 0), constant(1, dtype), signed / x)
 
 
 def _area(length: Expr, size: Expr, i: Expr, bind: Bind) -> Taps:

@@ -23,6 +23,7 @@ MODES = {
     "bilinear": (Method.LINEAR, (2,)),
     "bicubic": (Method.CUBIC, (2,)),
     "trilinear": (Method.LINEAR, (3,)),
+    "lanczos": (Method.LANCZOS, (2,)),
     "area": (Method.AREA, (1, 2, 3)),
 }
 _DTYPES = {"pytorch": (*FLOATS, "uint8"), "executorch": (*FLOATS, "uint8", "int8", "int16", "int32", "int64")}
@@ -48,7 +49,9 @@ def _checked_method(call: CallSite, rank: int) -> Method:
     if attrs.align_corners is not None and method in (Method.NEAREST, Method.AREA):
         call.refuse(f"align_corners is {attrs.align_corners}; with mode {attrs.mode} it must be None")
     if attrs.antialias and ranks != (2,):
-        call.refuse(f"antialias needs mode bilinear or bicubic, not {attrs.mode}")
+        call.refuse(f"antialias needs mode bilinear, bicubic or lanczos, not {attrs.mode}")
+    if method is Method.LANCZOS and (attrs.align_corners or not attrs.antialias):
+        call.refuse("mode lanczos needs antialias=True, and cannot align corners")
     if attrs.framework == "executorch" and (rank != 2 or attrs.mode not in ("nearest", "bilinear") or attrs.antialias):
         call.refuse("with framework executorch, it takes data of rank 4, mode nearest or bilinear, and no antialias")
     return method

@@ -29,6 +29,8 @@ _FEW_CHANNELS = 4
 
 # Given `pixel(row, k)`, `weight(k)` and the number of lanes, returns a vector of outputs.
 Blend = Callable[[Callable[[int, Expr], Expr], Callable[[Expr], Expr], int], Expr]
+# Stores a vector at an offset within the row: all of it, or only a count of its lanes.
+Write = Callable[[Expr, Expr, Expr], None]
 
 
 @dataclass(frozen=True)
@@ -54,55 +56,63 @@ class RowResizer:
     def lanes(self) -> int:
         return _lanes(self.machine, self.dtype)
 
-    def resize(self, rows: Sequence[Pointer], destination: Pointer, blend: Blend, *, padded: bool) -> None:
-        """Write a padded `destination` from `rows`. Unless they are `padded`, nothing past them is read."""
+    def resize(self, rows: Sequence[Pointer], blend: Blend, write: Write, *, padded: bool, spills: bool) -> None:
+        """Nothing past the `rows` is read unless they are `padded`, or written unless the destination `spills`."""
         by_windows = [(equal(self.windows, count), count) for count in self.window_choices]
         planar, few = equal(self.inner, 1), self.inner <= _FEW_CHANNELS
-        for form in self.builder.choose(*by_windows, (planar, "gather"), (few, "few"), (True, "many")):
-            if form in ("few", "many"):
-                self._by_channels(rows, destination, blend, padded, few=form == "few")
+        for form in self.builder.choose(*by_windows, (planar, _NO_WINDOWS), (few, "few"), (True, "many")):
+            if isinstance(form, int):
+                self._by_lanes(rows, blend, write, padded, spills, form)
             else:
-                self._by_lanes(rows, destination, blend, padded, form if isinstance(form, int) else _NO_WINDOWS)
+                self._by_channels(rows, blend, write, padded, spills, few=form == "few")
 
-    def _by_lanes(self, rows: Sequence[Pointer], destination: Pointer, blend: Blend, padded: bool, count: int) -> None:
-        builder, lanes = self.builder, self.lanes
-        with builder.loop(ceil_divide(self.pixels * self.inner, lanes)) as vector:
-            start, entries = builder.let(index(self.starts[vector])), builder.let(vector * self.table.count * lanes)
+    def _by_lanes(
+        self, rows: Sequence[Pointer], blend: Blend, write: Write, padded: bool, spills: bool, windows: int
+    ) -> None:
+        builder, lanes, length = self.builder, self.lanes, self.pixels * self.inner
+
+        def outputs(at: Expr) -> Expr:
+            start = builder.let(index(self.starts[at >> (lanes.bit_length() - 1)]))
+            entries = builder.let(at * self.table.count)
 
             def window(row: Pointer, number: int) -> Expr:
                 readable = None if padded else self.extent - number * lanes
-                return builder.let(vectors.to_words(row.load(start + number * lanes, lanes, readable)))
+                loaded = convert(row.load(start + number * lanes, lanes, readable), self.dtype)
+                return builder.let(vectors.to_words(loaded))
 
-            windows = [[window(row, number) for number in range(count)] for row in rows]
+            loaded = [[window(row, number) for number in range(windows)] for row in rows]
 
             def pixel(row: int, k: Expr) -> Expr:
-                if count == _NO_WINDOWS:
-                    return vectors.gather(rows[row], self.indices + (entries + k * lanes), lanes)
-                indices = builder.let(self.indices.load(entries + k * lanes, lanes))
-                return vectors.from_words(vectors.permute(self.machine, windows[row], indices), self.dtype)
+                indices = self.indices + (entries + k * lanes)
+                if windows == _NO_WINDOWS:
+                    return convert(vectors.gather(rows[row], indices, lanes), self.dtype)
+                return vectors.from_words(vectors.permute(loaded[row], builder.let(indices.load(0, lanes))), self.dtype)
 
             def weight(k: Expr) -> Expr:
                 return self.weights.load(entries + k * lanes, lanes) if self.weights else None
 
-            destination.store(vector * lanes, blend(pixel, weight, lanes))
+            return blend(pixel, weight, lanes)
+
+        for at, count in builder.strips(length, lanes, spills=spills):
+            write(at, outputs(at), count)
 
     def _by_channels(
-        self, rows: Sequence[Pointer], destination: Pointer, blend: Blend, padded: bool, *, few: bool
+        self, rows: Sequence[Pointer], blend: Blend, write: Write, padded: bool, spills: bool, *, few: bool
     ) -> None:
         builder, table = self.builder, self.table
         lanes = _FEW_CHANNELS if few else self.machine.vector_bytes // item_bytes(self.dtype)
+
+        def outputs(x: Expr, channel: Expr, count: Expr) -> Expr:
+            def pixel(row: int, k: Expr) -> Expr:
+                at = (table.source(x, k) - self.low) * self.inner + channel
+                return convert(rows[row].load(at, lanes, None if padded else count), self.dtype)
+
+            return blend(pixel, lambda k: broadcast(table.weight(x, k), lanes) if table.weights else None, lanes)
+
         with builder.loop(self.pixels) as x:
             for channel, count in [(index(0), self.inner)] if few else builder.strips(self.inner, lanes):
-
-                def pixel(row: int, k: Expr, channel: Expr = channel, count: Expr = count) -> Expr:
-                    at = (table.source(x, k) - self.low) * self.inner + channel
-                    return rows[row].load(at, lanes, None if padded else count)
-
-                def weight(k: Expr) -> Expr:
-                    return broadcast(table.weight(x, k), lanes) if table.weights else None
-
-                # A partial vector spills into the next pixel, which is written after it.
-                destination.store(x * self.inner + channel, blend(pixel, weight, lanes))
+                # What spills into the next pixel is overwritten by it.
+                write(x * self.inner + channel, outputs(x, channel, count), None if spills else count)
 
 
 def _lanes(machine: Machine, dtype: str) -> int:
@@ -110,7 +120,7 @@ def _lanes(machine: Machine, dtype: str) -> int:
 
 
 def prepare(
-    builder: Builder, machine: Machine, table: Table, dtype: str, *, pixels: Expr, inner: Expr, most_windows: int
+    builder: Builder, machine: Machine, table: Table, dtype: str, *, pixels: Expr, inner: Expr, permutes: bool
 ) -> RowResizer:
     """Find which source pixels the `pixels` outputs of `table` read, and lay the taps out for the best form."""
     lanes = _lanes(machine, dtype)
@@ -121,7 +131,7 @@ def prepare(
     low = builder.let(index(least.get()))
     extent = builder.let((index(greatest.get()) - low + 1) * inner)
 
-    choices = [count for count in (1, 2, 4) if count <= most_windows and vectors.can_permute(machine, dtype)]
+    choices = [1, 2, 4] if permutes and vectors.can_permute(machine, dtype) else []
     by_lanes = builder.let(inner < (lanes // 2 + 1 if choices else 2))
     choices = choices if static(by_lanes) != 0 else []
     count = builder.let(tirx.Select(by_lanes, ceil_divide(pixels * inner, lanes), index(0)))

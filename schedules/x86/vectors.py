@@ -10,7 +10,7 @@ import numpy as np
 from tvm import tirx
 
 from schedules.builder import Builder, Pointer
-from schedules.machine import AVX2, AVX512, Machine
+from schedules.machine import Machine
 from topi.arithmetic import Expr, constant, convert, element_dtype, equal, lanes_of, static, vector_dtype
 
 
@@ -43,7 +43,7 @@ def gather(source: Pointer, indices: Pointer, lanes: int) -> Expr:
 
 
 def can_permute(machine: Machine, dtype: str) -> bool:
-    return machine in (AVX512, AVX2) and item_bytes(dtype) <= 4
+    return machine.vector_bytes >= 32 and item_bytes(dtype) <= 4
 
 
 def to_words(vector: Expr) -> Expr:
@@ -61,16 +61,14 @@ def from_words(words: Expr, dtype: str) -> Expr:
     return tirx.reinterpret(vector_dtype(dtype, lanes), words)
 
 
-def permute(machine: Machine, windows: Sequence[Expr], indices: Expr) -> Expr:
+def permute(windows: Sequence[Expr], indices: Expr) -> Expr:
     """Lane `i` of the result is word `indices[i]` of one, two or four consecutive vectors."""
     lanes, dtype = lanes_of(indices), str(windows[0].ty.dtype)
     if len(windows) == 1:
-        name = "llvm.x86.avx512.permvar.sf.512" if machine is AVX512 else "llvm.x86.avx2.permps"
+        name = "llvm.x86.avx512.permvar.sf.512" if lanes == 16 else "llvm.x86.avx2.permps"
         return tirx.call_llvm_pure_intrin(dtype, name, windows[0], indices)
-    if len(windows) == 2 and machine is AVX512:
+    if len(windows) == 2 and lanes == 16:
         return tirx.call_llvm_pure_intrin(dtype, "llvm.x86.avx512.vpermi2var.ps.512", windows[0], indices, windows[1])
     half = len(windows) // 2
     in_first_half = equal(indices & broadcast(constant(half * lanes, "int32"), lanes), 0)
-    return tirx.Select(
-        in_first_half, permute(machine, windows[:half], indices), permute(machine, windows[half:], indices)
-    )
+    return tirx.Select(in_first_half, permute(windows[:half], indices), permute(windows[half:], indices))

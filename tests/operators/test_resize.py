@@ -101,3 +101,11 @@ def test_the_layout_rule_gives_the_same_pixels_in_the_new_layout():
     moved = relay.Call(call.op, [free_like(packed), *call.args[1:]], call.op.layout_rule(call.attrs, "NCHW4c"))
     unpacked = relay.compile(moved)(packed).transpose(0, 1, 4, 2, 3).reshape(1, 8, 8, 12)
     assert_matches(unpacked, relay.compile(call)(data), TOLERANCE["float32"])
+
+
+def test_an_unchanged_shape_copies_wide_integers_in_both_tiers():
+    data = np.full((1, 1, 3, 4), 2**24 + 1, "int32")
+    unused, sizes = relay.const(np.zeros(0, "float32")), relay.var("sizes", shape=(4,), dtype="int64")
+    call = relay.Call("image.onnx_resize", [free_like(data), unused, unused, sizes], {"mode": "linear"})
+    for (result,) in both_tiers(call, {"x": data, "sizes": data.shape}):
+        assert_matches(result, data)

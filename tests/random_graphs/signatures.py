@@ -149,12 +149,13 @@ def _pytorch(draft, x, name):
     require(1 <= count <= 3)
     layout, axes = draft.layout(x, "DHW"[-count:])
     filters = {1: ["linear"] * 2, 2: ["bilinear", "bicubic"] * 2, 3: ["trilinear"] * 2}[count]
-    mode, target = draft.choice(["nearest", "nearest-exact", "area", *filters]), _sizes_or_scales(draft, x, axes, "f8")
+    others = ["nearest", "nearest-exact", "area", *(["lanczos"] if count == 2 else [])]
+    mode, target = draft.choice([*others, *filters]), _sizes_or_scales(draft, x, axes, "f8")
     return [x, target], {
         "layout": layout,
         "mode": mode,
         "align_corners": draft.choice([None, False, True]) if mode in filters else None,
-        "antialias": mode in ("bilinear", "bicubic") and draft.chance(),
+        "antialias": mode == "lanczos" or (mode in ("bilinear", "bicubic") and draft.chance()),
         "recompute_scale_factor": draft.dtype(target) == "float64" and draft.chance(0.3),
     }
 

@@ -28,7 +28,9 @@ def _taps(attrs, n, m, r):
     if attrs.mode == "area":
         return _area(n, m, r.dtype)
     if attrs.antialias:
-        kernel = sampling.keys(-0.5) if attrs.mode == "bicubic" else sampling.triangle
+        kernel = {"bilinear": sampling.triangle, "bicubic": sampling.keys(-0.5), "lanczos": sampling.lanczos}[
+            attrs.mode
+        ]
         return sampling.filtered(r * (i + 0.5) - 0.5, n, kernel, stretch=max(r, 1), exclude_outside=True)
     x = r * i if attrs.align_corners else r * (i + 0.5) - 0.5
     if attrs.mode == "bicubic":

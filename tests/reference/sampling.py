@@ -57,9 +57,13 @@ def keys(a):
     return kernel
 
 
+def lanczos(distance):
+    return np.sinc(distance) * np.sinc(distance / 3) * (distance < 3)
+
+
 def filtered(x, length, kernel, *, stretch=1, exclude_outside=False):
-    """A filter that reaches at most two pixels, widened by `stretch`, and normalised."""
-    reach, centre = math.ceil(2 * stretch), x.astype("float64")[:, None]
+    """A filter that reaches at most three pixels, widened by `stretch`, and normalised."""
+    reach, centre = math.ceil((3 if kernel is lanczos else 2) * stretch), x.astype("float64")[:, None]
     taps = np.floor(centre) + np.arange(1 - reach, reach + 1)
     weights = kernel(np.abs(taps - centre) / float(stretch))
     if exclude_outside:

@@ -49,7 +49,7 @@ def test_every_expression_gets_a_type_and_the_original_is_untouched():
         "float16",
         relay.TensorType((1, 3, ANY, ANY), "uint8"),
     )
-    with pytest.raises(relay.Error, match="run relay.transform.InferType"):
+    with pytest.raises(relay.Error, match=r"run relay\.transform\.InferType"):
         _ = inner.checked_type
 
 

@@ -1,0 +1,154 @@
+"""Every template, with sampled knobs and on every instruction set, gives what its definition in `topi` gives.
+
+Inputs and outputs end at a page that may not be touched, so an overrun crashes the test.
+"""
+
+import ctypes
+import mmap
+import random
+
+import numpy as np
+import pytest
+
+import relay_ops as relay
+from relay_ops.compiler.choices import Choices
+from relay_ops.compiler.lower import offered_knobs
+from relay_ops.runtime.cpu import supported_targets
+from tests.support import assert_matches, random_data
+
+TARGETS = ["x86-avx512", "x86-avx2", "portable"]
+# Sums of data below 100, in another order. A float16 result is rounded once more.
+TOLERANCE = {"float16": 0.13, "float32": 2e-4, "float64": 1e-11}
+
+
+def guarded(array):
+    end = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), "uint8")
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + end), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = memory[end - array.nbytes : end].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def compile_with(expr, target, choose):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Choices, "config", lambda self, kernel: choose(kernel, self.machine))
+        patch.setattr(Choices, "digest", lambda self, kernels: repr([self.config(kernel) for kernel in kernels]))
+        return relay.compile(expr, target, specialize=False)
+
+
+def check(expr, target, calls, *, exact=False, **fixed):
+    if target not in supported_targets():
+        pytest.skip(f"this CPU cannot run {target}")
+
+    def sampled(kernel, machine):
+        draw, knobs = random.Random(repr(kernel) + target), offered_knobs(kernel, machine)
+        assert all(value in knobs[name] for name, value in fixed.items())
+        return {name: draw.choice(values) for name, values in knobs.items()} | fixed
+
+    definition, template = compile_with(expr, "cpu", lambda *_: None), compile_with(expr, target, sampled)
+    for data, *rest in calls:
+        expected = definition(data, *rest)
+        result = guarded(np.full_like(expected, 77))
+        template._run_into(result, guarded(data), *rest)
+        assert_matches(result, expected, 0 if exact else TOLERANCE.get(expected.dtype.name, 0))
+
+
+def free(rank, dtype="float32"):
+    return relay.var("x", shape=[relay.Any()] * rank, dtype=dtype)
+
+
+def sizes(count):
+    return relay.var("size", shape=(count,), dtype="int64")
+
+
+def images(dtype):
+    """Channels-last images that meet every horizontal form, with their output sizes. One channel is planar."""
+    widths = [(1, 5), (7, 1), (13, 40), (70, 67), (100, 55), (200, 61), (333, 20), (300, 700)]
+    heights = [(1, 3), (5, 11), (9, 4), (4, 4), (6, 1)]
+    for number, (channels, (width, new_width)) in enumerate((c, w) for c in (1, 2, 3, 4, 6, 16, 37) for w in widths):
+        height, new_height = heights[number % len(heights)]
+        yield random_data((2, height, width, channels), dtype), [new_height, new_width]
+    yield random_data((1, 150, 400, 3), dtype), [333, 901]  # enough for threads
+
+
+def relay_resize(dtype, method):
+    return relay.image.resize2d(free(4, dtype), sizes(2), layout="NHWC", method=method)
+
+
+def interpolate(dtype, **attrs):
+    return relay.Call("image.interpolate", [free(4, dtype), sizes(2)], {"layout": "NHWC", **attrs})
+
+
+def tflite_bilinear(dtype):
+    return relay.Call("image.tflite_resize", [free(4, dtype), sizes(2)], {"half_pixel_centers": True})
+
+
+RESIZES = {
+    "cubic": ("float32", lambda dtype: relay_resize(dtype, "cubic")),
+    "half": ("float16", lambda dtype: relay_resize(dtype, "linear")),
+    "double": ("float64", lambda dtype: relay_resize(dtype, "linear")),
+    "nearest bytes": ("uint8", lambda dtype: relay_resize(dtype, "nearest_neighbor")),
+    "nearest words": ("int32", lambda dtype: relay_resize(dtype, "nearest_neighbor")),
+    "rounded": ("uint8", lambda dtype: interpolate(dtype, mode="bilinear")),
+    "antialias": ("uint8", lambda dtype: interpolate(dtype, mode="bicubic", antialias=True)),
+    "area": ("float32", lambda dtype: interpolate(dtype, mode="area")),
+    "four terms": ("uint8", tflite_bilinear),
+    "fixed point": ("int8", tflite_bilinear),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", RESIZES)
+def test_resize(name, target):
+    dtype, build = RESIZES[name]
+    check(build(dtype), target, images(dtype))
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+@pytest.mark.parametrize("order", ["horizontal_first", "vertical_first", "direct"])
+def test_each_order_with_a_fused_operator(order, target):
+    expr = relay.nn.relu(relay_resize("float32", "linear"))
+    check(expr, target, images("float32"), order=order, form="permute", tile=512)
+
+
+@pytest.mark.parametrize("name", ["rounded", "four terms", "fixed point"])
+def test_the_direct_order_keeps_integers_exact(name):
+    dtype, build = RESIZES[name]
+    check(build(dtype), "x86-avx512", images(dtype), order="direct")
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+def test_volumes(target):
+    calls = [(random_data((2, 2, 4, 6, 41)), size) for size in ([7, 9, 77], [3, 2, 17], [1, 1, 1])]
+    check(relay.image.resize3d(free(5), sizes(3)), target, calls)
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+@pytest.mark.parametrize("operator", [relay.nn.depth_to_space, relay.nn.space_to_depth])
+@pytest.mark.parametrize(
+    ("layout", "mode", "block", "dtype"),
+    [("NCHW", "CRD", 2, "float32"), ("NHWC", "DCR", 3, "uint8"), ("NHWC", "CRD", 2, "int64")],
+)
+def test_depth(target, operator, layout, mode, block, dtype):
+    calls = [(random_data((2, *(dim * block**2 for dim in dims)), dtype),) for dims in ((1, 1, 1), (2, 5, 33))]
+    check(operator(free(4, dtype), block, layout, mode=mode), target, calls, exact=True)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("operator", [relay.nn.space_to_batch_nd, relay.nn.batch_to_space_nd])
+def test_batch(target, operator):
+    margins = relay.var("margins", shape=(2, 2), dtype="int64")
+    operands = [([2, 3], [[1, 2], [7, 1]]), ([1, 1], [[0, 0], [0, 0]]), ([1, 2], [[0, 4], [0, 5]])]
+    calls = [(random_data((6, 5, 31, channels)), *pair) for channels in (1, 3, 40) for pair in operands]
+    check(operator(free(4), sizes(2), margins), target, calls, exact=True)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "options", [{"padding": 1}, {"strides": 2, "padding": (0, 3, 1, 2), "dilation": 2, "groups": 2}]
+)
+def test_convolution(target, options):
+    weight = relay.const(random_data((14, 4 // options.get("groups", 1), 3, 3)) / 1000)
+    expr = relay.nn.relu(relay.nn.conv2d(free(4), weight, **options))
+    check(expr, target, [(random_data((2, 4, 9, width)),) for width in (1, 5, 64, 131)])
