@@ -1,11 +1,17 @@
-"""Operator records, and what a user's own type relation needs."""
+"""Operator records, and what a user's own type relation and schedule template need."""
 
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from relay_ops.errors import ProgramError
 from relay_ops.graph.site import CallSite
 from relay_ops.ir.operator import Pattern, get, register
 from relay_ops.ir.scalar import all_of, any_of, cast, equal, maximum, minimum, select
+from schedules.custom import Loops, custom_template
 
 __all__ = [
     "CallSite",
+    "Loops",
     "Pattern",
     "all_of",
     "any_of",
@@ -16,4 +22,22 @@ __all__ = [
     "minimum",
     "register",
     "select",
+    "template",
 ]
+
+
+def template(emit: Callable[[Loops, Mapping[str, Any]], None], *, knobs: Mapping[str, Sequence[Any]]) -> object:
+    """A schedule for `register(..., template=...)`, which `relay.tune` can search.
+
+    Args:
+        emit: Takes a `Loops` and one value of each knob, and writes all of the operator's result.
+            Knobs may change its speed, but never its result.
+        knobs: The values of each knob, the default first: numbers, strings or truth values.
+    """
+    if not callable(emit) or not isinstance(knobs, Mapping):
+        raise ProgramError("a template takes a function and a mapping, as in template(emit, knobs={'lanes': (8, 16)})")
+    for name, values in knobs.items():
+        listed = isinstance(name, str) and isinstance(values, tuple | list | range) and len(values) > 0
+        if not listed or not all(isinstance(value, int | float | str) for value in values):
+            raise ProgramError(f"knob {name!r} is {values!r}; it must list numbers, strings or truth values")
+    return custom_template(emit, {name: tuple(values) for name, values in knobs.items()})

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from schedules.builder import Array, Builder
 from schedules.machine import Machine
-from topi.arithmetic import Expr
+
+if TYPE_CHECKING:  # These import TVM, which declaring a template or reading its records must not.
+    from schedules.builder import Array, Builder
+    from topi.arithmetic import Expr
 
 Config: TypeAlias = Mapping[str, Any]
 Knobs: TypeAlias = Mapping[str, Sequence[Any]]

@@ -2,22 +2,32 @@
 
 import argparse
 
+from relay_ops.cli.examples import add_example_arguments, read_example
 from relay_ops.cli.model_options import add_model_arguments, load_model, result_types
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
+    add_example_arguments(parser, "also lists the kernels that are specialised for it")
 
 
 def execute(options: argparse.Namespace) -> None:
-    from relay_ops.compiler.describe import describe_kernels
+    from relay_ops.compiler.choices import Choices
+    from relay_ops.compiler.describe import describe_plan
+    from relay_ops.compiler.plan import make_plan
+    from relay_ops.compiler.target import machine_for
+    from relay_ops.tuning.calls import Run
 
     module = load_model(options)
+    choices, generic = Choices(machine_for(options.target), options.tune_logs), make_plan(module)
+    run = Run(module, generic, read_example(options, module["main"])) if options.input else None
     sections = {
         "Inputs": [f"{param.name_hint}: {param.type_annotation}" for param in module["main"].params],
         "Results": [f"{index}: {found}" for index, found in enumerate(result_types(module))],
-        f"Kernels for {options.target}": describe_kernels(module, options.target),
+        f"Kernels for {options.target}": describe_plan(generic, choices),
     }
+    if run:
+        sections["Kernels specialised for these inputs"] = describe_plan(run.specialised, choices)
     print(module, end="")
     for title, lines in sections.items():
         print(f"\n{title}:", *(lines or ["none"]), sep="\n  ")

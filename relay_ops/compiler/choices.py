@@ -1,23 +1,137 @@
-"""Which knobs each kernel is built with. Needs no TVM, as the answer is part of a module's key in the cache."""
+"""Which knobs each kernel is built with. A module's key in the cache depends on it, and needs no TVM."""
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import json
+import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from relay_ops.compiler.kernel import Kernel
+from relay_ops.compiler.kernel import Kernel, Parameter, map_leaves
+from relay_ops.graph.nodes import flatten, map_nested
+from relay_ops.runtime.threads import _wanted as wanted_threads
+from relay_ops.store.logs import LogPath, read_log, shipped_records
 from schedules.machine import Machine
+from schedules.template import Config
+from schedules.tuning.records import Device, Record, verdicts
+from schedules.tuning.space import Space
+from schedules.tuning.versions import version_of
+from schedules.tuning.workload import Workload, classify, known_integer
+
+# In the doublings by which `Workload.distance` counts.
+_OTHER_CPU_DISTANCE = 2
+_OTHER_THREADS_DISTANCE = 1
+
+
+def workload_of(kernel: Kernel) -> Workload | None:
+    """Of the operation that has a template, whatever is fused with it. None if there is none."""
+    anchor = next((operation for operation in kernel.operations if operation.op.template), None)
+    if anchor is None:
+        return None
+    template = anchor.op.template
+    name = template if isinstance(template, str) else anchor.op.name
+    slots: list[Any] = [*flatten(map_nested(kernel.inputs.__getitem__, anchor.inputs)), anchor.result]
+    symbols: list[Parameter] = []
+    map_leaves(symbols.append, (slots, anchor.parameters))
+    family, form = classify(name, [slot.dtype for slot in slots], anchor.parameters)
+    shapes = tuple(tuple(map(known_integer, slot.shape)) for slot in slots)
+    return Workload(name, version_of(template), family, form, bool(symbols), shapes)
+
+
+def cpu_model(cpuinfo: str) -> str:
+    """Cloud machines of different generations share a name, so the numbers go with it."""
+    pairs = (line.partition(":") for line in cpuinfo.partition("\n\n")[0].splitlines())
+    fields = {name.strip(): value.strip() for name, _, value in pairs}
+    return f"{fields.get('model name', 'unknown')} (family {fields.get('cpu family')}, model {fields.get('model')})"
+
+
+@functools.cache
+def _this_cpu() -> str:
+    return cpu_model(Path("/proc/cpuinfo").read_text())
+
+
+def this_device(machine: Machine) -> Device:
+    return Device(machine.name, _this_cpu(), wanted_threads())
+
+
+@dataclass(frozen=True)
+class Match:
+    record: Record
+    source: str
+    exact: bool
+    config: Config
 
 
 class Choices:
-    def __init__(self, machine: Machine, tune_logs: Iterable[str | os.PathLike[str]] = ()) -> None:
+    def __init__(self, machine: Machine, tune_logs: Iterable[LogPath] | LogPath = ()) -> None:
         self.machine = machine
+        paths = [tune_logs] if isinstance(tune_logs, str | os.PathLike) else tune_logs or ()
+        logs = [(str(path), read_log(path).records) for path in paths]
+        self._own = [(r, source) for source, log in logs for r in verdicts(log) if r.device.target == machine.name]
+        self._own.sort(key=lambda entry: -entry[0].time)
+        self._device = this_device(machine)
 
-    def config(self, kernel: Kernel) -> Mapping[str, Any] | None:
-        """The knobs that differ from the template's defaults, or None for plain loops."""
-        return {}
+    def _entries(self) -> list[tuple[Record, str]]:
+        """The user's come first, and of those the latest."""
+        return [*self._own, *((record, "shipped") for record in shipped_records(self.machine.name))]
+
+    def _remoteness(self, record: Record) -> int:
+        there, here = record.device, self._device
+        return _OTHER_CPU_DISTANCE * (there.cpu != here.cpu) + _OTHER_THREADS_DISTANCE * (there.threads != here.threads)
+
+    def _ranked(self, workload: Workload) -> list[tuple[Record, str]]:
+        def rank(entry: tuple[Record, str]) -> tuple[bool, float]:
+            found = entry[0].workload
+            return found != workload, workload.distance(found) + self._remoteness(entry[0])
+
+        alike = (entry for entry in self._entries() if entry[0].workload.kind == workload.kind)
+        return sorted((entry for entry in alike if rank(entry)[1] < math.inf), key=rank)
+
+    def _workload(self, kernel: Kernel) -> Workload | None:
+        return workload_of(kernel) if self._own or shipped_records(self.machine.name) else None
+
+    def match(self, kernel: Kernel) -> Match | None:
+        """The nearest record whose knobs the template offers here. Asking the template imports TVM."""
+        workload = self._workload(kernel)
+        if workload is None or not (ranked := self._ranked(workload)):
+            return None
+        from relay_ops.compiler.lower import offered_knobs
+
+        knobs = offered_knobs(kernel, self.machine)
+        space = Space(knobs or {})
+        for record, source in ranked if knobs else ():
+            if (number := space.number(record.knobs)) is not None:
+                return Match(record, source, record.workload == workload, space.config(number) if number else {})
+        return None
+
+    def config(self, kernel: Kernel) -> Config:
+        """The knobs to build with. Those that are left out keep the template's defaults."""
+        match = self.match(kernel)
+        return match.config if match else {}
+
+    def unusable(self, kernel: Kernel) -> int:
+        """How many of the user's records would serve the kernel, had its template not changed."""
+        workload = workload_of(kernel)
+        return sum(
+            workload is not None
+            and (record.workload.template, record.workload.family) == (workload.template, workload.family)
+            and record.workload.version != workload.version
+            for record, _ in self._own
+        )
 
     def digest(self, generic_kernels: Sequence[Kernel]) -> str:
         """Changes whenever `config` could, for these kernels at any shape."""
-        return ""
+        workloads = [w for w in dict.fromkeys(map(self._workload, generic_kernels)) if w]
+        fixed = {workload.kind for workload in workloads}
+        families = {(w.template, w.version, w.family) for w in workloads if w.generic}
+        relevant = [
+            (repr(w), record.knobs, self._remoteness(record))
+            for record, _ in self._entries()
+            if (w := record.workload).kind in fixed or (w.template, w.version, w.family) in families
+        ]
+        return hashlib.sha256(json.dumps(relevant).encode()).hexdigest() if relevant else ""

@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
-from relay_ops.compiler.lower import lower
-from relay_ops.compiler.plan import make_plan
-from relay_ops.compiler.target import machine_for
-from relay_ops.ir.module import IRModule
+from relay_ops.compiler.choices import Choices
+from relay_ops.compiler.kernel import Kernel
+from relay_ops.compiler.lower import offered_knobs
+from relay_ops.compiler.plan import Plan
 
 
-def describe_kernels(module: IRModule, target: str) -> list[str]:
-    """A line for each kernel of the generic module, in the order in which they run."""
-    machine, lines = machine_for(target), []
-    for step in make_plan(module).steps:
-        if step.kernel:
-            lowered = lower(step.kernel, machine, "kernel", {})
-            knobs = ", ".join(f"{name}={value}" for name, value in lowered.config.items())
-            schedule = f"template {lowered.template.name} ({knobs})" if lowered.template else "plain loops"
-            lines.append(f"{step.kernel.name} -> {step.output.type}: {machine.name}, {schedule}")
-    return lines
+def describe_plan(plan: Plan, choices: Choices) -> list[str]:
+    """A line for each kernel, in the order in which they run."""
+    return [
+        f"{step.kernel.name} -> {step.output.type}: {choices.machine.name}, {_schedule(step.kernel, choices)}"
+        for step in plan.steps
+        if step.kernel
+    ]
+
+
+def _schedule(kernel: Kernel, choices: Choices) -> str:
+    knobs = offered_knobs(kernel, choices.machine)
+    if knobs is None:
+        return "plain loops"
+    template = next(operation.op.template for operation in kernel.operations if operation.op.template)
+    match = choices.match(kernel)
+    config = {**{name: values[0] for name, values in knobs.items()}, **(match.config if match else {})}
+    settings = ", ".join(f"{name}={value}" for name, value in config.items())
+    if match is None:
+        origin = "default"
+    elif match.exact:
+        origin = f"exact record ({match.source})"
+    else:
+        origin = f"nearby record ({match.source}: {match.record.workload})"
+    if not (match and match.exact) and (stale := choices.unusable(kernel)):
+        origin += f"; {stale} of your records are for an earlier version of the template"
+    return f"template {getattr(template, 'name', template)} ({settings}), {origin}"

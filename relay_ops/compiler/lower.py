@@ -17,8 +17,9 @@ from relay_ops.runtime.library import ERROR_KIND
 from schedules.builder import Array, Builder
 from schedules.machine import Machine
 from schedules.stages import Stage, UnsupportedCompute, write_stages
-from schedules.template import Config, Template, Work
+from schedules.template import Config, Knobs, Template, Work
 from schedules.x86 import TEMPLATES
+from schedules.x86.memory import prefer_huge_pages
 from topi.arithmetic import Expr, index, static
 
 
@@ -45,6 +46,15 @@ def lower(kernel: Kernel, machine: Machine, symbol: str, chosen: Config | None) 
     return Lowered({**lowering.builder.functions, ir.GlobalVar(symbol): entry}, template, config)
 
 
+def offered_knobs(kernel: Kernel, machine: Machine) -> Knobs | None:
+    """The values that the kernel's template offers at its shape, or None if it gets plain loops."""
+    lowering = _Lowering(kernel, machine)
+    with lowering.builder.block():
+        lowering.declare()
+        applied = lowering.apply_template()
+        return applied[0].knobs(applied[1]) if applied else None
+
+
 @dataclass
 class _Fused:
     """The operators that follow a template's, applied to its output in place."""
@@ -69,39 +79,53 @@ class _Lowering:
         self.packed = [tirx.Var("scalar", "int64") for _ in kernel.scalars]
         self.arguments = [*self.handles, *self.packed, self.builder.threads]
 
-    def emit(self, chosen: Config | None) -> tuple[Template | None, Config]:
+    def declare(self) -> None:
+        """Read the arguments, and state each operation's compute."""
         kernel, builder = self.kernel, self.builder
         self.scalars = [
             builder.let(dltensor.unpack(bits, parameter.dtype))
             for bits, parameter in zip(self.packed, kernel.scalars, strict=True)
         ]
         slots = [*kernel.inputs, kernel.operations[-1].result]
-        *inputs, output = (
+        *self.inputs, self.output = (
             Array(dltensor.data_of(builder, handle, slot.dtype), self.shape(slot), slot.dtype)
             for handle, slot in zip(self.handles, slots, strict=True)
         )
-        tensors = [te.placeholder(array.shape, array.dtype) for array in inputs]
-        in_memory = {tensor.op: array for tensor, array in zip(tensors, inputs, strict=True)}
+        self.tensors = [te.placeholder(array.shape, array.dtype) for array in self.inputs]
+        self.in_memory = {tensor.op: array for tensor, array in zip(self.tensors, self.inputs, strict=True)}
         for operation in kernel.operations:
-            tensors.append(self.compute(operation, tensors))
+            self.tensors.append(self.compute(operation, self.tensors))
 
-        def plain() -> None:
-            write_stages(builder, tensors[-1], output, in_memory)
+    def plain(self) -> None:
+        write_stages(self.builder, self.tensors[-1], self.output, self.in_memory)
 
-        number, anchor = next(((n, o) for n, o in enumerate(kernel.operations) if o.op.template), (0, None))
+    def apply_template(self) -> tuple[Template, Work, _Fused] | None:
+        operations, output = self.kernel.operations, self.output
+        number, anchor = next(((n, o) for n, o in enumerate(operations) if o.op.template), (0, None))
         template = TEMPLATES.get(anchor.op.template, anchor.op.template) if anchor else None
-        if anchor and chosen is not None and isinstance(template, Template):
-            in_place = {**in_memory, tensors[len(inputs) + number].op: output}
-            fused = _Fused(Stage(builder, tensors[-1], output, in_place) if len(kernel.operations) > 1 else None)
-            arrays = map_nested(inputs.__getitem__, anchor.inputs)
-            work = Work(arrays, output, self.concrete(anchor.parameters), self.machine, fused.finish, plain)
+        if anchor is None or not isinstance(template, Template):
+            return None
+        in_place = {**self.in_memory, self.tensors[len(self.inputs) + number].op: output}
+        fused = _Fused(Stage(self.builder, self.tensors[-1], output, in_place) if len(operations) > 1 else None)
+        arrays = map_nested(self.inputs.__getitem__, anchor.inputs)
+        return (
+            template,
+            Work(arrays, output, self.concrete(anchor.parameters), self.machine, fused.finish, self.plain),
+            fused,
+        )
+
+    def emit(self, chosen: Config | None) -> tuple[Template | None, Config]:
+        self.declare()
+        prefer_huge_pages(self.builder, self.output)
+        if chosen is not None and (applied := self.apply_template()):
+            template, work, fused = applied
             knobs = template.knobs(work)
             if knobs is not None:
                 config = {name: chosen.get(name, values[0]) for name, values in knobs.items()}
-                template.emit(builder, work, config)
+                template.emit(self.builder, work, config)
                 fused.finish_rest()
                 return template, config
-        plain()
+        self.plain()
         return None, {}
 
     def concrete(self, value: Any) -> Any:

@@ -1,0 +1,66 @@
+"""Time a model and each of its kernels, or an exported folder as a whole."""
+
+import argparse
+import math
+from pathlib import Path
+
+from relay_ops.cli.examples import add_example_arguments, read_example
+from relay_ops.cli.model_options import add_model_arguments, load_model
+from relay_ops.errors import InputError
+from relay_ops.ir.expr import Function, Tuple, Var
+from relay_ops.ir.types import TensorType
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add_example_arguments(parser, "the inputs to time")
+    parser.add_argument("--seconds", type=float, default=0.5, help="how long to call each module for; default: 0.5")
+    parser.add_argument("--generic", action="store_true", help="list the kernels of the generic module")
+
+
+def execute(options: argparse.Namespace) -> None:
+    if not 0 <= options.seconds < math.inf:
+        raise InputError(f"--seconds is {options.seconds}; it must be a number from 0")
+    (_bench_folder if Path(options.model).is_dir() else _bench_file)(options)
+
+
+def _bench_folder(options: argparse.Namespace) -> None:
+    from relay_ops import runtime
+    from relay_ops.tuning.profile import time_calls
+
+    if options.tune_logs or options.params or options.shape or options.generic or options.target != "cpu":
+        raise InputError("an exported folder is built already: only --input and --seconds apply to it")
+    model = runtime.load(options.model)
+    inputs = read_example(options, Function([Var(name, found) for name, found in model.inputs.items()], Tuple([])))
+    seconds = time_calls(lambda: model.run(inputs), options.seconds)
+    print(f"Whole model: {1e3 * seconds:.3g} ms {'specialised' if model.stats.hits else 'generic'}")
+
+
+def _bench_file(options: argparse.Namespace) -> None:
+    from relay_ops.compiler.choices import Choices
+    from relay_ops.compiler.plan import make_plan
+    from relay_ops.compiler.target import machine_for
+    from relay_ops.model import Model
+    from relay_ops.tuning.calls import Run
+    from relay_ops.tuning.profile import time_calls, time_kernels
+    from relay_ops.tuning.report import table
+
+    module = load_model(options)
+    inputs, generic = read_example(options, module["main"]), make_plan(module)
+    run, choices = Run(module, generic, inputs), Choices(machine_for(options.target), options.tune_logs)
+    model = Model(module, choices, specialize=False)
+    times = [f"{1e3 * time_calls(lambda: model.run(inputs), options.seconds):.3g} ms"]
+    model.specialize(inputs)
+    model.run(inputs)
+    if model.stats.hits:
+        times.append(f"generic, {1e3 * time_calls(lambda: model.run(inputs), options.seconds):.3g} ms specialised")
+    print("Whole model:", *times, end="\n\n", flush=True)
+
+    calls = run.calls(generic if options.generic else run.specialised)
+    seconds, rows = time_kernels(calls, choices), []
+    for (kernel, arguments), taken in zip(calls, seconds, strict=True):
+        match, result = choices.match(kernel), arguments.tensors[-1]
+        origin = "default" if match is None else "exact record" if match.exact else "nearby record"
+        share = f"{taken / sum(seconds):.0%}"
+        rows.append((1e3 * taken, share, origin, kernel.name, TensorType(result.shape, result.dtype)))
+    print(table(["ms", "Share", "Schedule", "Kernel", "Result"], rows))

@@ -1,0 +1,35 @@
+"""Merge tuning logs, or shrink them to their best records."""
+
+import argparse
+from pathlib import Path
+
+from relay_ops.cli.messages import report
+from relay_ops.errors import InputError
+from relay_ops.store.logs import Log, read_for_writing, read_log, rewrite
+from schedules.tuning.records import to_line, verdicts
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "action",
+        choices=("merge", "shrink"),
+        help="merge keeps every trial; shrink keeps only the records that builds use",
+    )
+    parser.add_argument("logs", metavar="LOG", nargs="+", type=Path)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, required=True, help="a new file, or one of the logs to replace it"
+    )
+
+
+def execute(options: argparse.Namespace) -> None:
+    output = options.output
+    if output.exists() and not any(path.exists() and output.samefile(path) for path in options.logs):
+        raise InputError(f"{output} exists; name a new file, or list it among the logs to keep its records")
+    logs = [read_for_writing(path) if path.exists() else read_log(path) for path in options.logs]
+    records = list({to_line(record): record for log in logs for record in log.records}.values())
+    kept = verdicts(records) if options.action == "shrink" else sorted(records, key=lambda record: record.time)
+    if unfinished := {(r.workload, r.device) for r in records} - {(r.workload, r.device) for r in kept}:
+        report("note", f"the trials of {len(unfinished)} unfinished tasks are kept, so that they can resume")
+        kept += [record for record in records if (record.workload, record.device) in unfinished]
+    rewrite(output, Log(kept, list(dict.fromkeys(line for log in logs for line in log.later))))
+    print(f"{output}: {len(kept)} of {len(records)} records")

@@ -1,0 +1,46 @@
+"""Making one kernel into a library of its own. Runs in a worker."""
+
+from __future__ import annotations
+
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from relay_ops.compiler.kernel import Kernel
+from schedules.machine import Machine
+from schedules.template import Config, Knobs
+
+SYMBOL = "kernel"
+
+
+def knobs_of(kernel: Kernel, machine: Machine) -> Knobs | None:
+    from relay_ops.compiler.lower import offered_knobs
+
+    return offered_knobs(kernel, machine)
+
+
+def build_kernel(kernel: Kernel, machine: Machine, config: Config, folder: Path) -> Path:
+    from relay_ops.compiler.lower import lower
+
+    return build_functions(lower(kernel, machine, SYMBOL, config).functions, machine, folder)
+
+
+def build_functions(functions: Mapping[Any, Any], machine: Machine, folder: Path) -> Path:
+    """The file is named after the TIR, so that knobs which change nothing cost no second build."""
+    import tvm
+    import tvm_ffi
+
+    from relay_ops.compiler.build import _linker
+    from schedules.x86.codegen import generate
+
+    code = tvm_ffi.structural_hash(tvm.IRModule(dict(functions)), map_free_vars=True)
+    library = folder / f"{machine.name}-{code % 2**64:016x}.so"
+    if not library.exists():
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            generate(functions, machine).write_to_file(f"{scratch}/kernel.o")
+            command = [_linker(), "-shared", "-s", "-z", "noexecstack", "-o", "kernel.so", "kernel.o"]
+            subprocess.run(command, cwd=scratch, capture_output=True, check=True)
+            Path(scratch, "kernel.so").replace(library)
+    return library

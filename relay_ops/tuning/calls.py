@@ -1,0 +1,106 @@
+"""The kernel calls that a module makes for one example of its inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relay_ops.compiler.choices import Choices
+from relay_ops.compiler.kernel import Kernel, Slot, map_leaves
+from relay_ops.compiler.plan import Plan, make_plan, weights_of
+from relay_ops.compiler.target import machine_for
+from relay_ops.errors import InputError, ProgramError
+from relay_ops.graph.elaborate import Example, public_type
+from relay_ops.graph.nodes import Tensor
+from relay_ops.ir import scalar
+from relay_ops.ir.module import IRModule
+from relay_ops.ir.scalar import Scalar, Value
+from relay_ops.runtime.arrays import Input
+from relay_ops.runtime.library import Library
+from relay_ops.runtime.runner import Interface, Runner, Stats
+from relay_ops.store.cache import Cache
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """What one call gives a kernel: the types of its inputs and its output, and its scalars as it takes them."""
+
+    tensors: tuple[Slot, ...]
+    scalars: tuple[int, ...]
+
+
+class Run:
+    """One example of a module's inputs, which is checked against it."""
+
+    def __init__(self, module: IRModule, generic: Plan, inputs: Mapping[str, Any]) -> None:
+        names = [str(tensor.name) for tensor in generic.inputs]
+        if not isinstance(inputs, Mapping) or set(inputs) != set(names):
+            given = f"names {list(inputs)}" if isinstance(inputs, Mapping) else f"is a {type(inputs).__name__}"
+            raise InputError(f"an example {given}; it must map each of {names} to a value")
+        self._module = module
+        self._arrays = [Input(str(t.name), public_type(t)).prepare(inputs[str(t.name)]) for t in generic.inputs]  # type: ignore[arg-type]
+        self.examples = [
+            Example(array.shape, array if tensor in generic.read_by_value else None)
+            for tensor, array in zip(generic.inputs, self._arrays, strict=True)
+        ]
+        try:
+            self.specialised = make_plan(module, self.examples)
+        except ProgramError as error:
+            raise InputError(*error.args) from None
+
+    def calls(self, plan: Plan) -> list[tuple[Kernel, Arguments]]:
+        """Those of the generic plan or of the specialised one, in order. Branches that are not taken make none."""
+        steps = [step for step in plan.steps if step.kernel]
+        values = self._evaluate(plan, [value for step in steps for value in (step.guard, *step.scalars)])
+        return [
+            (step.kernel, _arguments(step.kernel, [values[value] for value in step.scalars]))
+            for step in steps
+            if step.kernel and values.get(step.guard, step.guard)
+        ]
+
+    def _evaluate(self, plan: Plan, roots: Sequence[Value]) -> dict[Scalar, Value]:
+        data = dict(zip(plan.inputs, self._arrays, strict=True))
+        if computed := [tensor for tensor in plan.read_by_value if tensor not in data]:
+            data |= self._compute(plan, computed)
+        values: dict[Scalar, Value] = {}
+        for node in scalar.post_order(roots):
+            operands = [values[x] if isinstance(x, Scalar) else x for x in node.operands]
+            if node.op == "dim":
+                values[node] = data[operands[0]].shape[operands[1]]
+            elif node.op == "element":
+                found = data[operands[0]].flat[operands[1]] if operands[0] in data else 0
+                values[node] = scalar.cast(found, node.dtype)
+            elif node.op == "cast":
+                values[node] = scalar.cast(operands[0], node.dtype)
+            elif node.op == "sum":
+                values[node] = operands[0] + sum(a * b for a, b in zip(operands[1::2], operands[2::2], strict=True))
+            elif node.op == "product":
+                values[node] = scalar.product(operands)
+            else:
+                values[node] = getattr(scalar, node.op)(*operands)
+        return values
+
+    def _compute(self, plan: Plan, tensors: Sequence[Tensor]) -> dict[Tensor, np.ndarray]:
+        """Sizes that depend on what kernels compute are known only once the model has run."""
+        from relay_ops.compiler.build import build
+
+        ordered = tuple(sorted(tensors, key=lambda tensor: tensor.position))
+        library = Library(build(dataclasses.replace(plan, result=ordered), Choices(machine_for("cpu")), Cache()))
+        inputs: Any = {str(tensor.name): public_type(tensor) for tensor in plan.inputs}
+        runner = Runner(Interface(inputs, public_type(ordered), ()), weights_of(self._module), library, Stats())
+        results = runner._execute("main", self._arrays)
+        return {t: np.from_dlpack(result) for t, result in zip(ordered, results, strict=True) if result is not None}
+
+
+def _arguments(kernel: Kernel, values: Sequence[Value]) -> Arguments:
+    slots = map_leaves(lambda parameter: values[parameter.index], (*kernel.inputs, kernel.operations[-1].result))
+    packed = (
+        struct.unpack("q", struct.pack("d", value))[0] if "float" in parameter.dtype else int(value)
+        for parameter, value in zip(kernel.scalars, values, strict=True)
+    )
+    return Arguments(slots, tuple(packed))

@@ -1,0 +1,124 @@
+"""Devices that are registered with TVM's RPC tracker. The functions that reach them run in a worker."""
+
+from __future__ import annotations
+
+import functools
+import socket
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relay_ops.compiler.choices import cpu_model
+from relay_ops.errors import BuildError, InputError
+from relay_ops.runtime.cpu import _REQUIRED_FLAGS
+from relay_ops.tuning.building import build_functions
+from relay_ops.tuning.timing import Contest, Site, hold, make_tensors
+from schedules.machine import PORTABLE
+from schedules.tuning.records import Device
+
+_CONNECT_SECONDS = 5
+# How long a key may have no device before the session gives up. A server takes this long to start again.
+_ABSENCE_SECONDS = 5
+_CPUINFO_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class Tracker:
+    host: str
+    port: int
+    key: str
+
+    @staticmethod
+    def parse(address: Any, key: Any) -> Tracker:
+        """`address` is HOST:PORT, or a pair of them."""
+        pair = isinstance(address, tuple) and len(address) == 2
+        host, _, port = (f"{address[0]}:{address[1]}" if pair else str(address)).rpartition(":")
+        if not host or not (port.isascii() and port.isdecimal() and len(port) <= 5) or not 0 < int(port) < 65536:
+            raise InputError(f"the tracker is {address!r}; it must be HOST:PORT, such as 127.0.0.1:9190")
+        if not isinstance(key, str) or not key:
+            raise InputError("a tracker needs a key: the one that its servers were started with")
+        return Tracker(host.strip("[]"), int(port), key)
+
+    def __str__(self) -> str:
+        return f"the tracker at {self.host}:{self.port}"
+
+
+def _connect(tracker: Tracker) -> Any:
+    from tvm import rpc
+
+    try:
+        # TVM would retry a refused connection for a minute.
+        socket.create_connection((tracker.host, tracker.port), _CONNECT_SECONDS).close()
+        return rpc.connect_tracker(tracker.host, tracker.port)
+    except (OSError, RuntimeError, UnicodeError) as error:
+        raise BuildError(f"{tracker} cannot be reached: {error}") from None
+
+
+def count_devices(tracker: Tracker) -> int:
+    """At least one, for which it waits a little."""
+    connection, end = _connect(tracker), time.monotonic() + _ABSENCE_SECONDS
+    while True:
+        keys = [server["key"].removeprefix("server:") for server in connection.summary()["server_info"]]
+        if tracker.key in keys:
+            return keys.count(tracker.key)
+        if time.monotonic() > end:
+            raise BuildError(f"{tracker} has no device with key {tracker.key!r}; its keys are {sorted(set(keys))}")
+        time.sleep(0.2)
+
+
+@functools.cache
+def _probe(folder: Path) -> Path:
+    """A library for any CPU that reads the start of /proc/cpuinfo. The RPC protocol has no call that says as much."""
+    from tvm import ir, tirx
+
+    from relay_ops.compiler.dltensor import data_of
+    from schedules.builder import Builder, pointer_type
+    from topi.arithmetic import index
+
+    builder, tensor = Builder(), tirx.Var("tensor", "handle")
+    with builder.block() as body:
+        file = builder.let(tirx.call_extern(pointer_type("int8"), "fopen", "/proc/cpuinfo", "r"))
+        with builder.when(tirx.Not(tirx.isnullptr(file))):
+            text = data_of(builder, tensor, "uint8").address()
+            builder.emit(tirx.call_extern("int64", "fread", text, index(1), index(_CPUINFO_BYTES), file))
+            builder.emit(tirx.call_extern("int32", "fclose", file))
+    function = tirx.PrimFunc([tensor], body[0]).with_attr("global_symbol", "cpuinfo")
+    return build_functions({ir.GlobalVar("cpuinfo"): function}, PORTABLE, folder)
+
+
+def _load(session: Any, library: Path) -> Any:
+    session.upload(str(library))
+    return session.load_module(library.name)
+
+
+def _identify(session: Any, probe: Path) -> list[Device]:
+    import tvm
+
+    text = tvm.runtime.tensor(np.zeros(_CPUINFO_BYTES, "uint8"), session.cpu())
+    _load(session, probe)["cpuinfo"](text)
+    cpuinfo = text.numpy().tobytes().rstrip(b"\0").decode(errors="replace")
+    flags = set(next((line for line in cpuinfo.splitlines() if line.startswith("flags")), "").split())
+    threads = session.get_function("runtime.NumThreads")()
+    return [Device(name, cpu_model(cpuinfo), threads) for name, needed in _REQUIRED_FLAGS.items() if needed <= flags]
+
+
+def identify(tracker: Tracker, folder: Path, seconds: float) -> list[Device]:
+    """One of the devices, once for each target that it can run, the fastest first."""
+    probe = _probe(folder)
+    return _identify(_connect(tracker).request(tracker.key, session_timeout=seconds), probe)
+
+
+def hold_there(contest: Contest, tracker: Tracker, device: Device, folder: Path, seconds: float) -> np.ndarray:
+    """On the next free device, which is given back afterwards. Its server ends a hang after `seconds`."""
+    probe = _probe(folder)
+    count_devices(tracker)
+    session = _connect(tracker).request(tracker.key, session_timeout=seconds)
+    if device not in (found := _identify(session, probe)):
+        raise BuildError(f"the devices with key {tracker.key!r} differ: {device} and {found[0]}; give each kind a key")
+    tensors = functools.partial(make_tensors, device=session.cpu())
+    return hold(
+        contest, Site(functools.cache(functools.partial(_load, session)), session.cpu(), device.threads, tensors)
+    )

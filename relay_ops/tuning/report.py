@@ -1,0 +1,67 @@
+"""What a session found, as values, a table and a plot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    """The outcome for one kernel. A generic kernel's times are sums over the shapes that it was timed at."""
+
+    name: str
+    candidates: int
+    # These count the trials that the log already held.
+    trials: int
+    failures: int
+    default_seconds: float
+    tuned_seconds: float
+    # Empty where nothing beat the default.
+    knobs: Mapping[str, Any]
+    # The best time after each trial, as first measured.
+    history: tuple[float, ...]
+
+    @property
+    def speedup(self) -> float:
+        return self.default_seconds / self.tuned_seconds
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [header, *([f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def closing_table(results: Sequence[TaskResult]) -> str:
+    if not results:
+        return "No kernel of this module has knobs to tune."
+    rows = [
+        (
+            result.name,
+            f"{result.trials} of {result.candidates}",
+            result.failures,
+            1e3 * result.default_seconds,
+            1e3 * result.tuned_seconds,
+            f"{result.speedup:.2f}x",
+            ", ".join(f"{name}={value}" for name, value in result.knobs.items()) or "the default",
+        )
+        for result in results
+    ]
+    return table(["Task", "Trials", "Failed", "Default ms", "Tuned ms", "Gain", "Knobs"], rows)
+
+
+def plot(results: Sequence[TaskResult], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 5), layout="constrained")
+    axes = figure.subplots()
+    for result in results:
+        best = [1e3 * seconds for seconds in (result.default_seconds, *result.history)]
+        axes.step(range(len(best)), best, where="post", label=result.name)
+    axes.set(xlabel="Trials", ylabel="Best time (ms)", yscale="log")
+    if results:
+        axes.legend(fontsize="small")
+    figure.savefig(path)

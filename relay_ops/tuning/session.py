@@ -1,0 +1,100 @@
+"""Sharing a budget among tasks."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from relay_ops.store import logs
+from relay_ops.store.logs import LogPath
+from relay_ops.tuning.lab import Lab
+from relay_ops.tuning.report import TaskResult
+from relay_ops.tuning.tasks import Task
+from relay_ops.tuning.trials import Trials
+from schedules.tuning.records import Record
+from schedules.tuning.search import SEARCHES, related_costs
+
+TRIALS_PER_TASK = 64
+# Small batches let the model learn between them.
+_MIN_BATCH = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    trials: int | None = None
+    deadline: float | None = None  # by time.monotonic
+    tuner: str = "xgb"
+    early_stopping: int | None = None
+    seed: int = 0
+
+
+class Session:
+    """`records` are those that the log holds already."""
+
+    def __init__(self, lab: Lab, log: LogPath, records: Sequence[Record]) -> None:
+        self._lab, self._log, self.records = lab, log, list(records)
+
+    def _keep(self, record: Record) -> None:
+        logs.append(self._log, [record])
+        self.records.append(record)
+
+    def run(self, tasks: Sequence[Task], settings: Settings) -> list[TaskResult]:
+        """Each task gets a share of the budget as large as its share of the time. What it leaves, the rest get."""
+        pending = self._prepare(tasks)
+        trials = settings.trials or (math.inf if settings.deadline else TRIALS_PER_TASK * len(pending))
+        results = {}
+        # Small spaces go first, as they leave the most. Generic kernels go last, to learn from the specialised.
+        pending.sort(key=lambda entry: (entry.task.workload.generic, entry.space.size, -_load(entry)))
+        while pending:
+            share = _load(pending[0]) / sum(map(_load, pending))
+            current = pending.pop(0)
+            unspent = trials - sum(len(entry.done) for entry in pending)
+            quota = min(trials if math.isinf(trials) else round(trials * share), unspent, current.space.size - 1)
+            now = time.monotonic()
+            deadline = now + (settings.deadline - now) * share if settings.deadline else math.inf
+            results[current.task.workload] = self._search(current, int(quota), deadline, settings)
+            trials -= len(current.done)
+        return [results[task.workload] for task in tasks if task.workload in results]
+
+    def _prepare(self, tasks: Sequence[Task]) -> list[Trials]:
+        lab, prepared = self._lab, []
+        spaces = lab.spaces([task.kernel for task in tasks])
+        tunable = [(task, space) for task, space in zip(tasks, spaces, strict=True) if space.size > 1]
+        with tqdm(total=len(tunable), desc="Timing the defaults", unit="task", leave=False, disable=None) as bar:
+            for start in range(0, len(tunable), lab.width):
+                batch = tunable[start : start + lab.width]
+                for (task, space), default in zip(batch, lab.build([(t.kernel, {}) for t, _ in batch]), strict=True):
+                    prepared.append(Trials(lab, task, space, default, self.records, self._keep))
+                    bar.update()
+        return prepared
+
+    def _search(self, trials: Trials, quota: int, deadline: float, settings: Settings) -> TaskResult:
+        workload, space, device = trials.task.workload, trials.space, self._lab.device
+        known = [r for r in (*logs.shipped_records(device.target), *self.records) if r.device.target == device.target]
+        others = [record for record in known if (record.workload, record.device) != (workload, device) or record.best]
+        search = SEARCHES[settings.tuner](space, settings.seed, related_costs(others, workload, space))
+        patience = settings.early_stopping or math.inf
+        with tqdm(desc=str(workload), initial=len(trials.done), total=quota, unit="trial", disable=None) as bar:
+            while time.monotonic() < deadline:
+                search.costs.update((number, record.cost) for number, record in trials.done.items())
+                left = min(quota - len(trials.done), patience - trials.since_improvement())
+                if left <= 0 or not (batch := search.propose(int(min(left, max(_MIN_BATCH, self._lab.width))))):
+                    break
+                trials.measure(batch)
+                best = min(1, *(record.cost for record in trials.done.values()))
+                bar.set_postfix_str(f"best {1e3 * best * trials.default_seconds:.3g} ms, {1 / best:.2f}x", False)
+                bar.update(len(batch))
+            # The verdict will take the place of the nearest record, so it must have met it.
+            rivals = [r for r in known if r.best and r.workload.kind == workload.kind and space.number(r.knobs)]
+            nearest = min(reversed(rivals), key=lambda record: workload.distance(record.workload), default=None)
+            return trials.settle(space.number(nearest.knobs) or 0 if nearest else 0)
+
+
+def _load(trials: Trials) -> float:
+    """The time that the examples spend in a task. A generic kernel serves few of a repeated shape's calls."""
+    task = trials.task
+    return trials.default_seconds / len(task.cases) * task.calls / (len(task.cases) if task.workload.generic else 1)

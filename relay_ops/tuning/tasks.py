@@ -1,0 +1,51 @@
+"""The distinct kernels of a module that have knobs to tune."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from relay_ops.compiler.choices import workload_of
+from relay_ops.compiler.kernel import Kernel
+from relay_ops.compiler.plan import make_plan
+from relay_ops.ir.module import IRModule
+from relay_ops.tuning.calls import Arguments, Run
+from schedules.tuning.workload import Workload
+
+# Each trial of a generic kernel is timed at every shape, so it takes only this many of them.
+_MAX_SHAPES = 8
+
+
+@dataclass
+class Task:
+    """The first kernel with this workload stands for all. A generic one is timed at several shapes."""
+
+    workload: Workload
+    kernel: Kernel
+    cases: list[Arguments] = field(default_factory=list)
+    calls: int = 0
+
+
+def extract_tasks(module: IRModule, examples: Sequence[Mapping[str, Any]]) -> list[Task]:
+    """Those of the module specialised for each example, then the generic kernels that met several sizes."""
+    generic = make_plan(module)
+    runs = [Run(module, generic, example) for example in examples]
+    specialised = _gather([call for run in runs for call in run.calls(run.specialised)])
+    shared = _gather([call for run in runs for call in run.calls(generic)]) if len(runs) > 1 else {}
+    several = {w: task for w, task in shared.items() if w.generic and len(task.cases) > 1 and w not in specialised}
+    return [*specialised.values(), *several.values()]
+
+
+def _gather(calls: Sequence[tuple[Kernel, Arguments]]) -> dict[Workload, Task]:
+    tasks: dict[Workload, Task] = {}
+    for kernel, arguments in calls:
+        workload = workload_of(kernel)
+        if workload and all(arguments.tensors[-1].shape):
+            task = tasks.setdefault(workload, Task(workload, kernel))
+            task.calls += 1
+            if repr(kernel) == repr(task.kernel) and arguments not in task.cases:
+                task.cases.append(arguments)
+    for task in tasks.values():
+        task.cases = task.cases[:: -(-len(task.cases) // _MAX_SHAPES)]
+    return tasks

@@ -1,0 +1,109 @@
+"""Tuning records, and their stored form: a JSON object on each line of a log."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from schedules.template import Config
+from schedules.tuning.workload import Workload
+
+FORMAT = 1
+_MAX_DIM = 2**63
+
+
+class LaterFormat(ValueError):
+    """A line that a later release wrote."""
+
+
+class AutoTVMRecord(ValueError):
+    """A line that AutoTVM or the auto-scheduler wrote."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where a time was measured."""
+
+    target: str
+    cpu: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class Record:
+    """One trial or, with `best`, the verdict of a session. Only verdicts decide how kernels are built."""
+
+    workload: Workload
+    device: Device
+    best: bool
+    # A verdict with none says that no candidate beat the default.
+    knobs: Config
+    # The two times were taken in turns. A trial that failed has an `error` in their place.
+    seconds: float | None
+    default_seconds: float | None
+    error: str | None
+    time: float  # since 1970
+
+    @property
+    def cost(self) -> float:
+        """The time as a share of the default's, which a machine's drifting speed leaves alone."""
+        return self.seconds / self.default_seconds if self.seconds and self.default_seconds else math.inf
+
+
+def to_line(record: Record) -> str:
+    fields = dataclasses.asdict(record)
+    return json.dumps({"format": FORMAT, **fields.pop("workload"), **fields.pop("device"), **fields}) + "\n"
+
+
+def from_line(line: str | bytes) -> Record:
+    """Raises a ValueError that says what is wrong."""
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        raise ValueError("it is not JSON") from None
+    if not isinstance(fields, dict):
+        raise ValueError("it is not a JSON object")
+    if fields.keys() >= {"input", "config", "result"} or fields.keys() >= {"i", "r"}:
+        raise AutoTVMRecord
+
+    def read(name: str, *kinds: type, valid: Any = lambda value: True) -> Any:
+        value = fields.get(name, ...)
+        if type(value) not in kinds or (value is not None and not valid(value)):
+            raise ValueError(f"its {name} is missing or wrong")
+        return value
+
+    if read("format", int, valid=lambda number: number >= FORMAT) > FORMAT:
+        raise LaterFormat
+    shapes = tuple(map(tuple, read("shapes", list, valid=_are_shapes)))
+    template, version, family, form = (read(name, str) for name in ("template", "version", "family", "form"))
+    seconds, default_seconds = (
+        read(name, float, int, type(None), valid=lambda value: 1e-15 < value < 1e15)
+        for name in ("seconds", "default_seconds")
+    )
+    return Record(
+        Workload(template, version, family, form, read("generic", bool), shapes),
+        Device(read("target", str), read("cpu", str), read("threads", int)),
+        read("best", bool),
+        read("knobs", dict),
+        seconds,
+        default_seconds,
+        read("error", str, type(None)),
+        read("time", float, int, valid=lambda value: 0 <= value < 1e15),
+    )
+
+
+def _are_shapes(shapes: list[Any]) -> bool:
+    return bool(shapes) and all(
+        type(shape) is list and all(dim is None or (type(dim) is int and 0 <= dim < _MAX_DIM) for dim in shape)
+        for shape in shapes
+    )
+
+
+def verdicts(records: Iterable[Record]) -> list[Record]:
+    """The latest verdict on each workload and device. A session times the verdict before it among its finalists."""
+    latest = {(r.workload, r.device): r for r in sorted(records, key=lambda record: record.time) if r.best}
+    return list(latest.values())

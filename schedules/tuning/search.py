@@ -1,0 +1,98 @@
+"""Choosing which candidates to measure next."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from schedules.tuning.cost_model import CostModel
+from schedules.tuning.records import Record
+from schedules.tuning.space import Space
+from schedules.tuning.workload import Workload
+
+_MAX_RANKED = 4096
+_MAX_RELATED = 6
+# With nothing to learn from, this many trials go to covering the knobs' values.
+_OPENING = 4
+_EXPLORE_EVERY = 8
+
+
+class Search:
+    """Exhaustive search, in order. `costs` holds each measured candidate's time as a share of the default's."""
+
+    def __init__(
+        self,
+        space: Space,
+        seed: int,
+        related: Sequence[Mapping[int, float]] = (),
+        candidates: Sequence[int] | None = None,
+    ) -> None:
+        """`related` are the costs at similar tasks, the nearest first. `candidates` narrows the space."""
+        self.costs: dict[int, float] = {0: 1.0}
+        self._space, self._related, self._random = space, related, random.Random(seed)
+        self._candidates = range(space.size) if candidates is None else candidates
+
+    def propose(self, count: int) -> list[int]:
+        """Up to `count` candidates that have no cost yet. None are left when it gives none."""
+        return self._unmeasured(self._candidates, count)
+
+    def _unmeasured(self, numbers: Iterable[int], count: int) -> list[int]:
+        return list(itertools.islice((number for number in numbers if number not in self.costs), count))
+
+    def _sample(self, count: int) -> list[int]:
+        drawn = min(count + len(self.costs), len(self._candidates))
+        return self._unmeasured(self._random.sample(self._candidates, drawn), count)
+
+
+class RandomSearch(Search):
+    def propose(self, count: int) -> list[int]:
+        return self._sample(count)
+
+
+class ModelSearch(Search):
+    """Takes what XGBoost ranks first and, now and then, the candidate least like any so far."""
+
+    def propose(self, count: int) -> list[int]:
+        pool = self._sample(_MAX_RANKED)
+        if len(pool) == _MAX_RANKED:
+            leaders = [n for costs in (self.costs, *self._related) for n in sorted(costs, key=costs.__getitem__)[:4]]
+            near = (n for leader in leaders for n in (leader, *self._space.neighbours(leader)))
+            pool = list(dict.fromkeys([*pool, *(n for n in near if n not in self.costs and n in self._candidates)]))
+        if len(pool) <= count:
+            return pool
+        informed = len(self.costs) > _OPENING or any(len(costs) > 1 for costs in self._related)
+        model = CostModel(self._space, [self.costs, *self._related], pool) if informed else None
+        places: list[int] = []
+        for trial in range(len(self.costs), len(self.costs) + count):
+            if model and trial % _EXPLORE_EVERY:
+                scores = model.scores(self._random.getrandbits(31))
+            else:
+                scores = self._novelty(pool, [*self.costs, *(pool[place] for place in places)])
+            scores[places] = -np.inf
+            places.append(int(scores.argmax()))  # The pool is shuffled, which breaks ties at random.
+        return [pool[place] for place in places]
+
+    def _novelty(self, pool: Sequence[int], tried: Sequence[int]) -> np.ndarray:
+        """Higher for candidates whose values have been tried less."""
+        uses = (self._space.features(tried) == 1).sum(axis=0)
+        return -((self._space.features(pool) == 1) @ np.log1p(uses))
+
+
+SEARCHES: dict[str, type[Search]] = {"xgb": ModelSearch, "random": RandomSearch, "exhaustive": Search}
+
+
+def related_costs(records: Iterable[Record], workload: Workload, space: Space) -> list[dict[int, float]]:
+    """What `records` of the same template say about the candidates of `space`, at the nearest workloads."""
+    groups: dict[tuple, dict[int, float]] = {}
+    for record in records:
+        alike = (record.workload.template, record.workload.version) == (workload.template, workload.version)
+        if alike and (number := space.number(record.knobs)):
+            groups.setdefault((record.workload, record.device), {0: 1.0})[number] = record.cost
+
+    def remoteness(key: tuple) -> tuple[bool, bool, float]:
+        return key[0].form != workload.form, key[0].family != workload.family, workload.distance(key[0])
+
+    return [groups[key] for key in sorted(groups, key=remoteness)[:_MAX_RELATED]]
