@@ -1,23 +1,54 @@
-"""The memory limit, which is checked before any kernel runs."""
+"""What this process may use: memory, which is checked before any kernel runs, and cores."""
 
+import contextlib
 import functools
+import math
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
 from relay_ops.errors import Error
 
 MAX_TENSOR_BYTES = 2**40
+_MAX_THREADS = 1024
+_MEMBERSHIP, _CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-@functools.cache
-def _half_of_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+def setting(name: str, unit: str, most: int) -> int | None:
+    """The number in an environment variable, if it is set."""
+    text = os.environ.get(name, "").strip()
+    if text and not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= most):
+        raise Error(f"{name} is {text!r}; it must be a number of {unit} from 1 to {most}")
+    return int(text) if text else None
 
 
 def memory_limit() -> int:
-    """The bytes that one tensor may take: `RELAY_OPS_MEMORY_LIMIT`, or half of this machine's memory."""
-    setting = os.environ.get("RELAY_OPS_MEMORY_LIMIT")
-    if not setting:
-        return min(_half_of_memory(), MAX_TENSOR_BYTES)
-    if not setting.isdecimal() or not 0 < int(setting) <= MAX_TENSOR_BYTES:
-        raise Error(f"RELAY_OPS_MEMORY_LIMIT is {setting!r}; it must be a number of bytes from 1 to 2^40")
-    return int(setting)
+    """The bytes that one tensor may take: `RELAY_OPS_MEMORY_LIMIT`, or half of what this process may use."""
+    return setting("RELAY_OPS_MEMORY_LIMIT", "bytes", MAX_TENSOR_BYTES) or min(_memory() // 2, MAX_TENSOR_BYTES)
+
+
+def thread_limit() -> int:
+    """`TVM_NUM_THREADS`, or the cores that this process may run on and its container's quota pays for."""
+    quotas = [*_limits("cpu", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    cores = min([len(os.sched_getaffinity(0)), *(math.ceil(quota / period) for quota, period in quotas)])
+    return setting("TVM_NUM_THREADS", "threads", _MAX_THREADS) or cores
+
+
+@functools.cache
+def _memory() -> int:
+    limits = [*_limits("memory", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *(limit for [limit] in limits)])
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files of this process's control groups and their ancestors, wherever they set a limit."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        for level in (Path(group), *Path(group).parents):
+            folder = _CONTROL_GROUPS / controllers / level.relative_to("/")
+            with contextlib.suppress(OSError):
+                words = [word for file in files for word in (folder / file).read_text().split()]
+                if words and all(word.isdecimal() for word in words):  # No limit is spelled "max" or "-1".
+                    yield list(map(int, words))

@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
-import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from relay_ops.compiler import background
 from relay_ops.compiler.choices import Choices
+from relay_ops.compiler.interface import examples_of, interface_of
 from relay_ops.compiler.job import Job
 from relay_ops.compiler.plan import make_plan, weights_of
 from relay_ops.compiler.target import machine_for
-from relay_ops.errors import InputError, ProgramError
-from relay_ops.graph.elaborate import Example, elaborate, public_type
+from relay_ops.errors import BuildError, InputError, ProgramError
+from relay_ops.graph.elaborate import elaborate
 from relay_ops.graph.nodes import flatten
-from relay_ops.ir import scalar
 from relay_ops.ir.expr import Expr
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TensorType
 from relay_ops.runtime.cpu import check_runs_here
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Interface, Runner, Signature, Stats
+from relay_ops.runtime.threads import this_caller
 from relay_ops.transform.bind import bind_params_by_name
 
 _CALLS_BEFORE_SPECIALISING = 3
@@ -41,11 +43,12 @@ def compile(
     params: Mapping[str, Any] | None = None,
     tune_logs: Iterable[str | os.PathLike[str]] = (),
     specialize: bool = True,
+    device: int = 0,
 ) -> Model:
     """Compile `module` once for inputs of every size that its types allow.
 
     `params` gives weights by input name. Unless `specialize` is False, inputs whose shapes and scales
-    keep coming back get a module of their own, which is built in the background.
+    keep coming back get a module of their own, which is built in the background. A CPU is `device` 0.
 
     >>> import numpy as np, relay_ops as relay
     >>> x, s = relay.var("x", shape=(1, 1, relay.Any(), relay.Any())), relay.var("s", shape=())
@@ -55,6 +58,8 @@ def compile(
     """
     if not isinstance(module, IRModule | Expr):
         raise ProgramError(f"relay.compile takes a module, not a {type(module).__name__}; see relay.load")
+    if not isinstance(device, int | np.integer) or device != 0:
+        raise BuildError(f"device is {device!r}, but the only CPU device is 0")
     module = IRModule(module.functions) if isinstance(module, IRModule) else IRModule.from_expr(module)
     if params:
         module["main"] = bind_params_by_name(module["main"], params)
@@ -62,84 +67,119 @@ def compile(
 
 
 class Model(Runner):
-    """A compiled module, which can build more specialised ones as it runs."""
+    """A compiled module, which can build more specialised ones as it runs.
+
+    Its tables change only by single dictionary operations, so calls take no lock that a fork could leave held.
+    """
 
     def __init__(self, module: IRModule, choices: Choices, specialize: bool) -> None:
-        plan = make_plan(module)
         check_runs_here(choices.machine.name)
-        inputs = {str(tensor.name): public_type(tensor) for tensor in plan.inputs}
-        by_value = tuple(position for position, tensor in enumerate(plan.inputs) if tensor in plan.read_by_value)
-        self._job = Job.generic(module, plan, choices)
-        self._is_static = not by_value and all(scalar.known(*tensor.type.shape) for tensor in plan.inputs)
-        self._builds_in_background = specialize and not self._is_static
-        self._calls: OrderedDict[Signature, int] = OrderedDict()
-        self._lock = threading.Lock()
-        self._result_types_for = functools.lru_cache(_MAX_COUNTED_SIGNATURES)(self._infer_result_types)
-        stats = Stats()
-        interface = Interface(inputs, public_type(plan.result), by_value)  # type: ignore[arg-type]
-        super().__init__(interface, weights_of(module), _obtain(self._job, stats), stats)
+        with this_caller().no_fork:
+            plan = make_plan(module)
+            self._job = Job.generic(module, plan, choices)
+        interface, self.stats = interface_of(plan), Stats()
+        super().__init__(interface, weights_of(module), self._obtain(self._job), self.stats)
+        self._builds_in_background = specialize and not interface.is_static
+        self._specialised: dict[Signature, _Specialised] = {}
+        self._misses: OrderedDict[Signature, int] = OrderedDict()
+        self._named: dict[Signature, None] = {}
+        self._clock = itertools.count()
+        infer = functools.partial(_infer_result_types, module, interface)
+        self._result_types_for = functools.lru_cache(_MAX_COUNTED_SIGNATURES)(infer)
 
     def specialize(self, inputs: Mapping[str, Any] | Sequence[Any]) -> None:
         """Build, or load from the cache, the module for these inputs now, so that later calls use it."""
         arrays = self._prepare(inputs if isinstance(inputs, list | tuple) else self._in_order(inputs))  # type: ignore[arg-type]
-        self._result_types(*arrays)
-        signature = self._signature(arrays)
-        if not self._is_static and signature not in self._specialised:
-            self._install(signature, _obtain(self._job.specialised(self._examples(signature)), self.stats))
+        signature = self._interface.signature(arrays)
+        self._result_types_for(signature)
+        if not self._interface.is_static:
+            loaded = self._specialised.get(signature)
+            job = self._job.specialised(examples_of(self._interface, signature))
+            self._install(signature, loaded.library if loaded else self._obtain(job))
+            self._named[signature] = None
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that `relay_ops.runtime.load`, or C++, runs with no compiler.
+
+        It holds this model's target, and a specialised module for all that `specialize` was called with.
+        """
+        from relay_ops.export import export
+
+        shapes = [examples_of(self._interface, signature) for signature in list(self._named)]
+        with this_caller().no_fork:
+            export(folder, self._job.module, [self._job.choices], shapes)
 
     def _result_types(self, *inputs: Any) -> list[TensorType]:
         """The types of the outputs for these inputs, which are checked but not run."""
-        return self._result_types_for(self._signature(self._prepare(inputs)))
+        return self._result_types_for(self._interface.signature(self._prepare(inputs)))
 
-    def _infer_result_types(self, signature: Signature) -> list[TensorType]:
-        try:
-            return [tensor.type for tensor in flatten(elaborate(self._job.module, self._examples(signature)).result)]
-        except ProgramError as error:
-            raise InputError(*error.args) from None
+    def _run_into(self, out: np.ndarray, *inputs: Any) -> None:
+        """The caller vouches that `out` is contiguous, of the result's type, and apart from the inputs."""
+        self._execute("main_into", self._prepare(inputs), out)
 
-    def _examples(self, signature: Signature) -> tuple[Example, ...]:
-        data = dict(zip(self._interface.by_value, signature[len(self.inputs) :], strict=True))
-        return tuple(
-            Example(shape, np.frombuffer(data[position], declared.dtype).reshape(shape) if position in data else None)
-            for position, (shape, declared) in enumerate(zip(signature, self.inputs.values(), strict=False))
-        )
+    def _execute(self, entry: str, arrays: list[np.ndarray], *outputs: np.ndarray) -> Any:
+        signature = self._interface.signature(arrays)
+        specialised = self._specialised.get(signature)
+        library = specialised.library if specialised else self._library
+        result = self._call(library, entry, self._tensors([*arrays, *outputs]))
+        if specialised:
+            self.stats.hits += 1
+            specialised.last_used = next(self._clock)
+        else:
+            self.stats.misses += 1
+            if self._builds_in_background:
+                self._count_miss(signature)
+        return result
 
-    def _missed(self, signature: Signature) -> None:
-        if not self._builds_in_background or not self._lock.acquire(blocking=False):
-            return
-        try:
-            count = self._calls[signature] = self._calls.pop(signature, 0) + 1
-            if len(self._calls) > _MAX_COUNTED_SIGNATURES:
-                self._calls.popitem(last=False)
-            if count == _CALLS_BEFORE_SPECIALISING:
-                job = self._job.specialised(self._examples(signature))
-                if not background.submit(job, functools.partial(self._deliver, signature)):
-                    self._calls[signature] = 0
-        finally:
-            self._lock.release()
+    def _count_miss(self, signature: Signature) -> None:
+        count = self._misses[signature] = self._misses.pop(signature, 0) + 1
+        if len(self._misses) > _MAX_COUNTED_SIGNATURES:
+            self._misses.popitem(last=False)
+        if count >= _CALLS_BEFORE_SPECIALISING:
+            background.request(self, signature)
+
+    def _job_for(self, signature: Signature) -> Job | None:
+        if self._builds_in_background and signature not in self._specialised:
+            return self._job.specialised(examples_of(self._interface, signature))
+        return None
 
     def _deliver(self, signature: Signature, result: bytes | Exception, built: bool) -> None:
         try:
-            if isinstance(result, Exception):
-                raise result
-            library = Library(result)
-        except Exception as error:
-            if self._builds_in_background:
-                self._builds_in_background = False
-                warnings.warn(f"a background build failed, so the generic module serves on: {error}", stacklevel=1)
-            return
+            if isinstance(result, bytes):
+                return self._install(signature, self._load(result, built))
+        except BuildError as error:
+            result = error
+        self._builds_in_background = False
+        warnings.warn(f"a background build failed, so the generic module serves on: {result}", stacklevel=1)
+
+    def _obtain(self, job: Job) -> Library:
+        with this_caller().no_fork:
+            cached = job.cached()
+            return self._load(cached or job.build(), built=cached is None)
+
+    def _load(self, content: bytes, built: bool) -> Library:
+        library = Library.shared(content)
         self.stats.builds += built
         self.stats.loads += not built
-        self._install(signature, library)
+        return library
 
     def _install(self, signature: Signature, library: Library) -> None:
-        self._specialised[signature] = library
-        while len(self._specialised) > _MAX_SPECIALISED:
-            self._specialised.popitem(last=False)
+        self._specialised[signature] = _Specialised(library, next(self._clock))
+        self._misses.pop(signature, None)
+        loaded = self._specialised.copy()
+        for stale in sorted(loaded, key=lambda other: loaded[other].last_used)[:-_MAX_SPECIALISED]:
+            self._specialised.pop(stale, None)
 
 
-def _obtain(job: Job, stats: Stats) -> Library:
-    content = job.cached()
-    stats.builds += content is None
-    stats.loads += content is not None
-    return Library(content or job.build())
+@dataclass(slots=True)
+class _Specialised:
+    library: Library
+    last_used: int
+
+
+def _infer_result_types(module: IRModule, interface: Interface, signature: Signature) -> list[TensorType]:
+    try:
+        with this_caller().no_fork:
+            return [tensor.type for tensor in flatten(elaborate(module, examples_of(interface, signature)).result)]
+    except ProgramError as error:
+        raise InputError(*error.args) from None

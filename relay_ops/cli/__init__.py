@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -30,6 +31,9 @@ class _ArgumentParser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    if argv is None:
+        # The process is ours alone, and tvm_ffi would spend seconds importing torch for nothing.
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     parser = _ArgumentParser(prog="relay-ops", description="Compile and run models whose shapes change.")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, subcommand in _SUBCOMMANDS.items():
@@ -37,7 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         subcommand.add_arguments(subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     options = parser.parse_args(argv)
     try:
-        _SUBCOMMANDS[options.command].execute(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
+            _SUBCOMMANDS[options.command].execute(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has gone. Without this, Python's last flush complains too.

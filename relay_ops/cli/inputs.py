@@ -12,9 +12,10 @@ import numpy as np
 
 from relay_ops.cli.photos import read_photo
 from relay_ops.cli.pixels import Pixels
+from relay_ops.compiler.interface import input_layouts
 from relay_ops.errors import InputError
-from relay_ops.ir.expr import Call, Function, Var, post_order
-from relay_ops.ir.types import TensorType
+from relay_ops.ir.expr import Function
+from relay_ops.ir.types import TensorType, Type
 
 _MAX_LISTED = 8
 
@@ -50,35 +51,36 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def read_inputs(sources: Mapping[str, str], main: Function, pixels: Pixels) -> dict[str, Any]:
+    types = {param.name_hint: param.type_annotation for param in main.params}
+    return read_typed_inputs(sources, types, input_layouts(main), pixels)
+
+
+def read_typed_inputs(
+    sources: Mapping[str, str], types: Mapping[str, Type | None], layouts: Mapping[str, Sequence[str]], pixels: Pixels
+) -> dict[str, Any]:
     inputs = {}
-    for param in main.params:
+    for name, declared in types.items():
         try:
-            inputs[param.name_hint] = _read(sources[param.name_hint], param, main, pixels)
+            inputs[name] = _read(sources[name], declared, layouts[name], pixels)
         except InputError as error:
-            raise InputError(f"input {param.name_hint!r}: {error}") from None
+            raise InputError(f"input {name!r}: {error}") from None
     return inputs
 
 
-def _read(source: str, param: Var, main: Function, pixels: Pixels) -> Any:
-    declared = param.type_annotation
+def _read(source: str, declared: Type | None, layouts: Sequence[str], pixels: Pixels) -> Any:
     if not isinstance(declared, TensorType):
         raise InputError(f"it is {declared}; make each of its tensors an input")
-    if (number := _typed_value(source)) is not None:
+    if (number := typed_value(source)) is not None:
         return number
     if not os.path.exists(source):
         raise InputError(f"{source[:200]!r} is not a file, a number such as 1.5 or a list such as [64,64]")
     path = Path(source)
     if path.suffix.lower() == ".npy":
         return _read_array(path)
-    layouts = {
-        expr.attrs.get("layout", expr.attrs.get("data_layout"))
-        for expr in post_order(main.body)
-        if isinstance(expr, Call) and param in expr.args[:1]
-    }
     return pixels.to_tensor(read_photo(path), declared, read_as=layouts)
 
 
-def _typed_value(source: str) -> Any:
+def typed_value(source: str) -> Any:
     """The number, truth value or list that `source` spells, if it spells one."""
     for convert in (int, float, lambda text: json.loads(text.lower())):
         try:

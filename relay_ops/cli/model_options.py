@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 
+from relay_ops import runtime
+from relay_ops.compiler.target import machine_for
 from relay_ops.errors import InputError
 from relay_ops.frontend.files import load
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TensorType, TupleType, Type
+from relay_ops.runtime.deployed import DeployedModel
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser, *, several_targets: bool = False) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .onnx, .tflite or Relay text file")
     parser.add_argument("--params", metavar="FILE", help="a Relay parameter file that holds the weights")
     parser.add_argument(
@@ -22,8 +26,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="fix or free the dims of an input, as in x=1,3,?,? (-1 is the same as ?)",
     )
-    parser.add_argument("--target", default="cpu", help="cpu (this machine, the default), x86-avx2, x86-avx512 or llvm")
-
+    targets = "cpu (this machine), x86-avx2, x86-avx512 or llvm"
+    if several_targets:
+        parser.add_argument("--target", action="append", help=f"{targets}; may be repeated; default: both x86 ones")
+    else:
+        parser.add_argument("--target", default="cpu", help=f"{targets}; default: cpu")
     parser.add_argument(
         "--tune-log",
         metavar="FILE",
@@ -34,12 +41,29 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def parse_dims(text: str) -> list[int] | None:
+    """A free dim is -1."""
+    dims = re.split(r"\s*[,x]\s*", text.strip("[]() "))
+    if not all(re.fullmatch(r"[0-9]{1,19}|\?|-1", dim) for dim in dims):
+        return None
+    return [-1 if dim == "?" else int(dim) for dim in dims]
+
+
 def _named_shape(text: str) -> tuple[str, list[int]]:
     name, equals, shape = text.rpartition("=")
-    dims = re.split(r"\s*[,x]\s*", shape.strip("[]() "))
-    if not equals or not all(re.fullmatch(r"[0-9]{1,19}|\?|-1", dim) for dim in dims):
+    if not equals or (dims := parse_dims(shape)) is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a name and a shape, such as x=1,3,?,?")
-    return name, [-1 if dim == "?" else int(dim) for dim in dims]
+    return name, dims
+
+
+def load_exported(options: argparse.Namespace) -> DeployedModel | None:
+    """The model in MODEL, if that is a folder."""
+    if not os.path.isdir(options.model):
+        return None
+    for option, given in (("--params", options.params), ("--shape", options.shape), ("--tune-log", options.tune_logs)):
+        if given:
+            raise InputError(f"{options.model} is already built, so {option} cannot apply; give it to relay-ops build")
+    return runtime.load(options.model, target="cpu" if options.target == "cpu" else machine_for(options.target).name)
 
 
 def load_model(options: argparse.Namespace) -> IRModule:
@@ -51,10 +75,10 @@ def load_model(options: argparse.Namespace) -> IRModule:
 
 def result_types(module: IRModule) -> list[TensorType]:
     """The type of each tensor that a typed module returns, in the order of `Model.run`."""
+    return tensor_types(module["main"].ret_type)
 
-    def tensors(found: Type | None) -> list[TensorType]:
-        if isinstance(found, TupleType):
-            return [tensor for field in found.fields for tensor in tensors(field)]
-        return [found] if found else []
 
-    return tensors(module["main"].ret_type)
+def tensor_types(found: Type | None) -> list[TensorType]:
+    if isinstance(found, TupleType):
+        return [tensor for field in found.fields for tensor in tensor_types(field)]
+    return [found] if found else []

@@ -1,12 +1,16 @@
-"""Compile a model and run it once, on photos, .npy files and numbers."""
+"""Run a model, or a folder that build wrote, once on photos, .npy files and numbers."""
 
 import argparse
+from collections.abc import Mapping
 
-from relay_ops.cli.inputs import input_sources, read_inputs
-from relay_ops.cli.model_options import add_model_arguments, load_model, result_types
+from relay_ops.cli.inputs import input_sources, read_typed_inputs
+from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model, result_types, tensor_types
 from relay_ops.cli.outputs import plan_outputs, write_outputs
 from relay_ops.cli.pixels import Pixels, add_pixel_arguments
-from relay_ops.ir.types import TensorType
+from relay_ops.compiler.interface import input_layouts
+from relay_ops.ir.module import IRModule
+from relay_ops.ir.types import TensorType, Type
+from relay_ops.model import compile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,16 +36,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    from relay_ops.model import compile
-
-    module = load_model(options)
-    sources = input_sources(options.input, [param.name_hint for param in module["main"].params])
-    types = result_types(module)
+    loaded = load_exported(options) or load_model(options)
+    if isinstance(loaded, IRModule):
+        declared: Mapping[str, Type | None] = {p.name_hint: p.type_annotation for p in loaded["main"].params}
+        layouts, types = input_layouts(loaded["main"]), result_types(loaded)
+    else:
+        declared, layouts, types = loaded.inputs, loaded._layouts, tensor_types(loaded._interface.result)
+    sources = input_sources(options.input, list(declared))
     outputs = plan_outputs(options.output, len(types), protected=[options.model, options.params, *sources.values()])
     pixels = Pixels(options)
-    inputs = read_inputs(sources, module["main"], pixels)
+    inputs = read_typed_inputs(sources, declared, layouts, pixels)
     pixels.refuse_unused_options(writes_photo=any(output.photo_format for output in outputs))
-    results = compile(module, options.target, tune_logs=options.tune_logs, specialize=False).run(inputs)
+    if isinstance(loaded, IRModule):
+        results = compile(loaded, options.target, tune_logs=options.tune_logs, specialize=False).run(inputs)
+    else:
+        results = loaded.run(inputs)
     write_outputs(outputs, results, types, pixels)
     if not outputs:
         for index, result in enumerate(results):

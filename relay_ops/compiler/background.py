@@ -1,7 +1,8 @@
 """Building off the caller's path.
 
 The compiler runs in another process, at the lowest priority, as a thread would take the GIL from the
-caller. One process serves all models, and ends after a while with no work.
+caller. One process serves all models. It starts with the first job that the cache lacks, and it and
+the thread that waits for it end after a while with no work.
 """
 
 from __future__ import annotations
@@ -9,108 +10,165 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import pickle
-import queue
+import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from typing import TypeAlias
+import weakref
+from collections import OrderedDict
+from typing import TYPE_CHECKING, Protocol
 
 from relay_ops.compiler.job import Job
 from relay_ops.errors import BuildError
+from relay_ops.ir.expr import post_order
+from relay_ops.runtime.runner import Signature
+from relay_ops.runtime.threads import this_caller
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 _MAX_WAITING = 16
 _IDLE_SECONDS = 60
 
-# Receives the library, or why there is none, and whether it had to be built.
-Delivery: TypeAlias = Callable[[bytes | Exception, bool], None]
+
+class Client(Protocol):
+    def _job_for(self, signature: Signature) -> Job | None:
+        """None if the module is no longer wanted."""
+
+    def _deliver(self, signature: Signature, result: bytes | Exception, built: bool) -> None:
+        """Receives the library, or why there is none, and whether it had to be built."""
 
 
-class _Builder:
+class _Worker:
     def __init__(self) -> None:
-        self._waiting: queue.Queue[tuple[Job, Delivery]] = queue.Queue(_MAX_WAITING)
-        self._lock = threading.Lock()
-        self._thread: threading.Thread | None = None
-        self._process: subprocess.Popen[bytes] | None = None
-        self._closed = False
+        from multiprocessing import Pipe
 
-    def submit(self, job: Job, deliver: Delivery) -> bool:
-        with self._lock:
-            if self._closed or self._waiting.full():
-                return False
-            self._waiting.put((job, deliver))
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._serve, name="relay-ops-builds", daemon=True)
-                self._thread.start()
-        return True
+        self._connection: Connection
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "relay_ops.compiler.worker", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                process_group=0,  # Ctrl-C passes it by, and its linker ends with it.
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            )
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, 19)
 
-    def _serve(self) -> None:
-        while True:
-            try:
-                self._handle(*self._waiting.get(timeout=_IDLE_SECONDS))
-                self._waiting.task_done()
-            except queue.Empty:
-                self._stop_process()
+    @property
+    def ended(self) -> bool:
+        return self._process.poll() is not None
 
-    def _handle(self, job: Job, deliver: Delivery) -> None:
-        result: bytes | Exception | None = job.cached()
-        built = result is None
+    def build(self, message: bytes) -> bytes:
         try:
-            result = result or self._build(job)
-        except Exception as error:
-            result = error
-        if not self._closed:
-            deliver(result, built)
-
-    def _build(self, job: Job) -> bytes:
-        import cloudpickle
-
-        message = cloudpickle.dumps(job)
-        with self._lock:
-            if self._process is None and not self._closed:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "relay_ops.compiler.worker"],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                )
-            process = self._process
-        try:
-            assert process and process.stdin and process.stdout
-            pickle.dump(message, process.stdin)
-            process.stdin.flush()
-            reply = pickle.load(process.stdout)
-        except (OSError, EOFError, ValueError, pickle.UnpicklingError):
-            self._stop_process()
-            raise BuildError("the process that builds ended early") from None
+            self._connection.send_bytes(message)
+            reply = self._connection.recv()
+        except (OSError, EOFError):
+            self.kill()
+            raise BuildError(f"the process that builds ended early, with status {self._process.returncode}") from None
         if isinstance(reply, str):
             raise BuildError(reply)
         return reply
 
-    def _stop_process(self) -> None:
-        with self._lock:
-            process, self._process = self._process, None
-        if process:
-            process.kill()
-            with contextlib.suppress(OSError), process:
-                pass
+    def kill(self) -> None:
+        if not self.ended:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def disown(self) -> None:
+        """In a forked child, whose copy of the connection would keep the worker alive after the parent."""
+        self._connection.close()
+        self._process.returncode = 0
+
+
+class _Builder:
+    def __init__(self) -> None:
+        # The latest request is served first, and the stalest is dropped. Clients are held weakly.
+        self._waiting: OrderedDict[tuple[weakref.ref[Client], Signature], None] = OrderedDict()
+        self._changed = threading.Condition()
+        self._serving = self._busy = False
+        self._closing = threading.Lock()  # Exit waits for a module that is being loaded, but not for a build.
+        self._closed = False
+        self.worker: _Worker | None = None
+
+    def request(self, client: Client, signature: Signature) -> None:
+        request = (weakref.ref(client), signature)
+        with self._changed:
+            self._waiting[request] = None
+            self._waiting.move_to_end(request)
+            if len(self._waiting) > _MAX_WAITING:
+                self._waiting.popitem(last=False)
+            if not self._serving:
+                with contextlib.suppress(RuntimeError):  # There is no thread to be had, as at exit.
+                    threading.Thread(target=self._serve, name="relay-ops-builds", daemon=True).start()
+                    self._serving = True
+            if not self._busy:
+                self._changed.notify_all()
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._busy = False
+                self._changed.notify_all()
+                if not self._changed.wait_for(lambda: self._waiting, _IDLE_SECONDS):
+                    self._serving, worker, self.worker = False, self.worker, None
+                    break
+                request, _ = self._waiting.popitem()
+                self._busy = True
+            with contextlib.suppress(Warning):  # A filter can make the warning of a failure an exception.
+                self._handle(*request)
+        if worker:
+            worker.kill()
+
+    def _handle(self, reference: weakref.ref[Client], signature: Signature) -> None:
+        client = reference()
+        job = client._job_for(signature) if client else None
+        del client
+        if job is None:
+            return
+        result: bytes | Exception
+        try:
+            cached = job.cached()
+            result = cached or self._build(job)
+        except Exception as error:
+            cached, result = None, error
+        with this_caller().no_fork, self._closing:
+            if not self._closed and (client := reference()):
+                client._deliver(signature, result, cached is None)
+
+    def _build(self, job: Job) -> bytes:
+        with this_caller().no_fork, self._closing:  # A child forked during an import could never repeat it.
+            import cloudpickle
+
+            if self._closed:
+                raise BuildError("the process is ending")
+            if self.worker is None or self.worker.ended:
+                self.worker = _Worker()
+            worker = self.worker
+        # Operands come first, so that pickle need not recurse through a deep graph.
+        return worker.build(cloudpickle.dumps((list(post_order(*job.module.functions.values())), job, job.key)))
 
     def close(self) -> None:
-        self._closed = True
-        self._stop_process()
+        with self._closing:
+            self._closed = True
+        if worker := self.worker:
+            worker.kill()
 
     def wait(self) -> None:
-        self._waiting.join()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._serving or not (self._waiting or self._busy))
 
 
 _builder = _Builder()
 
 
-def submit(job: Job, deliver: Delivery) -> bool:
-    """Load or build `job` in the background. Returns False, and does nothing, when too many wait."""
-    return _builder.submit(job, deliver)
+def request(client: Client, signature: Signature) -> None:
+    """Load or build a module in the background. Ask again while it is wanted, as a request can be dropped."""
+    _builder.request(client, signature)
 
 
 def wait_until_idle() -> None:
@@ -119,6 +177,8 @@ def wait_until_idle() -> None:
 
 def _after_fork() -> None:
     global _builder
+    if _builder.worker:
+        _builder.worker.disown()
     _builder = _Builder()
 
 

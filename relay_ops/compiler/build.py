@@ -5,14 +5,14 @@ from __future__ import annotations
 import hashlib
 import shutil
 import subprocess
-import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tvm
 from tqdm import tqdm
 
-from relay_ops.compiler.bytecode import assemble
+from relay_ops.compiler.bytecode import Variant, assemble
 from relay_ops.compiler.choices import Choices
 from relay_ops.compiler.kernel import Kernel
 from relay_ops.compiler.lower import lower
@@ -32,15 +32,26 @@ def fingerprint(kernel: Kernel, machine: Machine) -> str:
     ).hexdigest()
 
 
-def build(plan: Plan, choices: Choices, cache: Cache) -> bytes:
-    """The shared library for a plan. Kernels are cached one by one, so that other plans can share them."""
+def build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Variant] = ()) -> bytes:
+    """The shared library for a plan, which hands inputs that fit one of `variants` to that one's code.
+
+    Kernels are cached one by one, so that other plans can share them.
+    """
+    try:
+        return _build(plan, choices, cache, variants)
+    except OSError as error:
+        raise BuildError(f"the build failed: {error}") from None
+
+
+def _build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Variant]) -> bytes:
     linker, machine = _linker(), choices.machine
+    kernels = {repr(kernel): kernel for each in (plan, *(v.plan for v in variants)) for kernel in each.kernels}
     symbols: dict[str, str] = {}
-    with tempfile.TemporaryDirectory(prefix="relay-ops-") as scratch:
+    with cache.scratch() as scratch:
         folder = Path(scratch)
         objects: dict[str, Path] = {}
         # tqdm shows nothing for a short build, or when the output is not a terminal.
-        for kernel in tqdm(plan.kernels, desc="Compiling", unit="kernel", delay=1, leave=False, disable=None):
+        for kernel in tqdm(kernels.values(), desc="Compiling", unit="kernel", delay=1, leave=False, disable=None):
             config = choices.config(kernel)
             key = make_key(kernel=fingerprint(kernel, machine), config=repr(config), target=machine.name)
             symbol = symbols[repr(kernel)] = f"kernel_{key[:24]}"
@@ -48,10 +59,10 @@ def build(plan: Plan, choices: Choices, cache: Cache) -> bytes:
             code = cache.read(key)
             if code is None:
                 generate(lower(kernel, machine, symbol, config).functions, machine).write_to_file(str(path))
-                cache.write(key, path.read_bytes())
+                cache.write(key, path.read_bytes(), f"{machine.name} kernel {kernel.name}")
             else:
                 path.write_bytes(code)
-        program, functions = assemble(plan, lambda kernel: symbols[repr(kernel)])
+        program, functions = assemble(plan, lambda kernel: symbols[repr(kernel)], variants)
         link_vm = tvm.get_global_func("relax.VMLink")
         module = link_vm(program, llvm_target(machine), generate(functions, machine, optimise=False), [], {})
 

@@ -1,14 +1,21 @@
 """The Relax VM program that runs a plan, so that a whole model is one native call.
 
-`main(weights, threads, memory_limit, *inputs)` returns one tensor, or an array of them.
-`main_into` takes the output as a last argument, where the one result comes straight from a kernel.
+Exported folders hold these functions, so a change to them needs a new format in `runtime.manifest`:
+
+- `main(weights, threads, memory_limit, *inputs)` returns one tensor, or an array of them.
+- `variant`, with the same arguments, returns the number of the specialised function that `main` would
+  hand them to, or 0 for the generic one. Only a library with specialised functions has it.
+- `release()` makes the VM let go of its last result.
+
+`main_into`, which is not part of the format, takes the output as a last argument, where the one result
+comes straight from a kernel.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
@@ -16,7 +23,8 @@ from tvm import ir, relax
 
 from relay_ops.compiler.kernel import Kernel
 from relay_ops.compiler.plan import Plan, Step
-from relay_ops.compiler.shape_function import shape_function, sources_of
+from relay_ops.compiler.shape_function import MIN_CAPACITY, shape_function, sources_of, variant_function
+from relay_ops.graph.elaborate import Example
 from relay_ops.graph.nodes import Check, Tensor, flatten
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
@@ -25,45 +33,90 @@ _WEIGHTS, _THREADS, _MEMORY_LIMIT, _FIRST_INPUT = range(4)
 _IMMEDIATE, _FROM_HEAP = range(2)
 
 
-def _storage_bytes(tensor: Tensor) -> Value:
-    """Rounded up, so that the VM's pool can serve sizes that it has never seen from pages already mapped."""
-    size = scalar.product([np.dtype(tensor.type.dtype).itemsize, *tensor.type.shape])
-    return scalar.round_up_to_eighths(scalar.maximum(size, 64))
+class Variant(NamedTuple):
+    """The plan for inputs like `examples`."""
+
+    examples: Sequence[Example]
+    plan: Plan
+
+
+def _bytes(tensor: Tensor) -> Value:
+    return scalar.product([np.dtype(tensor.type.dtype).itemsize, *tensor.type.shape])
 
 
 class _Sizes:
     """The heap that holds a call's run-time scalars, and the function of each stage that fills it."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, name: str) -> None:
+        self.name = name
         self.slots: dict[Scalar, int] = {}
         for step in plan.steps:
-            storage = [_storage_bytes(step.output)] if step.kernel else []
-            for value in (*step.scalars, *step.output.type.shape, *storage, step.guard, step.condition):
+            for value in (*step.scalars, *step.output.type.shape, step.guard, step.condition):
                 if isinstance(value, Scalar):
                     self.slots.setdefault(value, len(self.slots))
+        # TVM's pool reuses a buffer only for a request of the same size, so sizes are rounded up to powers of two.
+        # An unseen size then finds pages already mapped, few buffers lie idle, and untouched pages cost nothing.
+        self.capacities: dict[Scalar, int] = {}
+        for step in plan.steps:
+            if step.kernel and isinstance(size := _bytes(step.output), Scalar):
+                self.capacities.setdefault(size, len(self.slots) + len(self.capacities))
         slots: dict[int, dict[Scalar, int]] = defaultdict(dict, {0: {}})
+        capacities: dict[int, dict[Scalar, int]] = defaultdict(dict)
         checks: dict[int, list[Check]] = defaultdict(list)
         for value, slot in self.slots.items():
             slots[value.stage][value] = slot
+        for value, slot in self.capacities.items():
+            capacities[value.stage][value] = slot
         for check in plan.checks:
             checks[max(value.stage for value in (check.condition, *check.values))].append(check)
         self.arguments: dict[int, Sequence[Tensor]] = {}
         self.functions: dict[Any, Any] = {}
-        for stage in sorted({*slots, *checks}):
-            values = [*slots[stage], *(v for check in checks[stage] for v in (check.condition, *check.values))]
+        for stage in sorted({*slots, *capacities, *checks}):
+            checked = (value for check in checks[stage] for value in (check.condition, *check.values))
+            values = [*slots[stage], *capacities[stage], *checked]
             tensors = self.arguments[stage] = sources_of(values) if stage else plan.inputs
-            symbol = f"sizes{stage}"
-            function = shape_function(symbol, tensors, checks[stage], slots[stage], check_types=not stage)
-            self.functions[ir.GlobalVar(symbol)] = function
+            symbol = f"{name}_sizes{stage}"
+            self.functions[ir.GlobalVar(symbol)] = shape_function(
+                symbol, tensors, checks[stage], slots[stage], capacities[stage], check_types=not stage
+            )
 
 
-def assemble(plan: Plan, symbol_of: Callable[[Kernel], str]) -> tuple[Any, dict[Any, Any]]:
+def assemble(
+    plan: Plan, symbol_of: Callable[[Kernel], str], variants: Sequence[Variant] = ()
+) -> tuple[Any, dict[Any, Any]]:
     """The VM's program, and the TIR functions that it calls besides the kernels."""
-    program, sizes = relax.ExecBuilder(), _Sizes(plan)
-    _Function(program, plan, sizes, symbol_of).emit("main", into=False)
-    if any(step.kernel and step.output is plan.result for step in plan.steps):
+    program, functions = relax.ExecBuilder(), {}
+    names = [f"variant{number}" for number in range(len(variants) + 1)] if variants else ["main"]
+    for name, each in zip(names, [plan, *(variant.plan for variant in variants)], strict=True):
+        sizes = _Sizes(each, name)
+        functions.update(sizes.functions)
+        _Function(program, each, sizes, symbol_of).emit(name, into=False)
+    if variants:
+        examples = [variant.examples for variant in variants]
+        functions[ir.GlobalVar("find_variant")] = variant_function("find_variant", plan.inputs, examples)
+        _emit_dispatch(program, names, _FIRST_INPUT + len(plan.inputs))
+    elif any(step.kernel and step.output is plan.result for step in plan.steps):
         _Function(program, plan, sizes, symbol_of).emit("main_into", into=True)
-    return program, sizes.functions
+    with program.function("release", num_inputs=0):
+        program.emit_call("vm.builtin.null_value", [], 0)
+        program.emit_ret(0)
+    return program, functions
+
+
+def _emit_dispatch(program: Any, names: Sequence[str], count: int) -> None:
+    """`variant`, and a `main` that hands its `count` arguments to one of the functions in `names`."""
+    arguments, first, second = range(count), count, count + 1
+    with program.function("variant", num_inputs=count):
+        program.emit_call("vm.builtin.alloc_shape_heap", [program.vm_state(), program.imm(1)], first)
+        program.emit_call("find_variant", [first, *arguments[_FIRST_INPUT:]])
+        program.emit_call("vm.builtin.make_prim_value", [first, program.imm(_FROM_HEAP), program.imm(0)], second)
+        program.emit_ret(second)
+    with program.function("main", num_inputs=count):
+        program.emit_call("variant", list(arguments), first)
+        program.emit_call("vm.builtin.make_tuple", list(map(program.f, names)), second)
+        program.emit_call("vm.builtin.tuple_getitem", [second, first], second)
+        program.emit_call("vm.builtin.invoke_closure", [program.vm_state(), second, *arguments], first)
+        program.emit_ret(first)
 
 
 class _Function:
@@ -91,7 +144,8 @@ class _Function:
             for tensor in (step.output, *step.inputs, *self._sizes.arguments.get(step.output.position, ())):
                 last_use[tensor] = step
         with program.function(name, num_inputs=self._count):
-            self._heap = self._builtin("alloc_shape_heap", program.vm_state(), program.imm(len(self._sizes.slots) + 1))
+            slots = len(self._sizes.slots) + len(self._sizes.capacities)
+            self._heap = self._builtin("alloc_shape_heap", program.vm_state(), program.imm(slots + 1))
             self._run_stage(0)
             for step in plan.steps:
                 self._step(step)
@@ -107,7 +161,7 @@ class _Function:
     def _run_stage(self, stage: int) -> None:
         if stage in self._sizes.arguments:
             tensors = [self._tensor(tensor) for tensor in self._sizes.arguments[stage]]
-            self._program.emit_call(f"sizes{stage}", [self._heap, _MEMORY_LIMIT, *tensors])
+            self._program.emit_call(f"{self._sizes.name}_sizes{stage}", [self._heap, _MEMORY_LIMIT, *tensors])
 
     def _tensor(self, tensor: Tensor) -> int:
         if tensor not in self._registers:
@@ -131,6 +185,12 @@ class _Function:
         sources = [item for dim in dims for item in self._source(dim)]
         return self._builtin("make_shape", self._heap, self._program.imm(len(dims)), *sources)
 
+    def _capacity(self, size: Value) -> Any:
+        if not isinstance(size, Scalar):
+            return (1 << (max(size, MIN_CAPACITY) - 1).bit_length(),)
+        source = map(self._program.imm, (1, _FROM_HEAP, self._sizes.capacities[size]))
+        return self._builtin("make_shape", self._heap, *source)
+
     def _step(self, step: Step) -> None:
         program, output = self._program, step.output
         inputs, shape = [self._tensor(tensor) for tensor in step.inputs], self._shape(output.type.shape)
@@ -141,7 +201,7 @@ class _Function:
         self._registers[output] = register
         if step.kernel:
             if not given:
-                size = self._shape([_storage_bytes(output)])
+                size = self._capacity(_bytes(output))
                 storage = [
                     program.vm_state(),
                     size,

@@ -43,5 +43,7 @@ class Job:
         from relay_ops.compiler.build import build
 
         library = build(make_plan(self.module, self.examples), self.choices, self.cache)
-        self.cache.write(self.key, library)
+        inputs = ", ".join(str(e.shape if e.data is None else e.data.tolist()) for e in self.examples or ())
+        label = f"{self.choices.machine.name} module {self.program[:8]} for {inputs or 'all inputs'}"
+        self.cache.write(self.key, library, label)
         return library

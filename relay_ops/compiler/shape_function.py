@@ -13,6 +13,7 @@ from tvm import tirx
 
 from relay_ops.compiler import dltensor
 from relay_ops.compiler.dltensor import Field
+from relay_ops.graph.elaborate import Example
 from relay_ops.graph.nodes import Check, Tensor
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
@@ -30,6 +31,7 @@ from topi.arithmetic import (
     rounded_product,
 )
 
+MIN_CAPACITY = 64
 _CPU = 1
 _OPERATIONS: dict[str, Any] = {
     "add": operator.add,
@@ -56,9 +58,18 @@ def sources_of(values: Sequence[Value]) -> list[Tensor]:
 
 
 def shape_function(
-    symbol: str, tensors: Sequence[Tensor], checks: Sequence[Check], slots: Mapping[Scalar, int], *, check_types: bool
+    symbol: str,
+    tensors: Sequence[Tensor],
+    checks: Sequence[Check],
+    slots: Mapping[Scalar, int],
+    capacities: Mapping[Scalar, int],
+    *,
+    check_types: bool,
 ) -> Any:
-    """A function of the heap, the memory limit and `tensors`. It runs `checks`, then fills the heap's `slots`."""
+    """A function of the heap, the memory limit and `tensors`. It runs `checks`, then fills the heap.
+
+    `slots` receive their values, and `capacities` theirs rounded up to a power of two.
+    """
     writer = _Writer(tensors)
     with writer.builder.block() as body:
         for tensor in tensors if check_types else ():
@@ -68,8 +79,35 @@ def shape_function(
         heap = dltensor.data_of(writer.builder, writer.heap, "int64")
         for value, slot in slots.items():
             heap[slot] = dltensor.pack(writer.value(value), value.dtype)
+        for value, slot in capacities.items():
+            last = tirx.max(writer.value(value), index(MIN_CAPACITY)) - 1
+            zeros = tirx.call_llvm_pure_intrin("int64", "llvm.ctlz", last, tirx.const(False, "bool"))
+            heap[slot] = index(1) << (index(64) - zeros)
     arguments = [writer.heap, writer.memory_limit, *writer.handles.values()]
     return tirx.PrimFunc(arguments, body[0]).with_attr("global_symbol", symbol)
+
+
+def variant_function(symbol: str, inputs: Sequence[Tensor], variants: Sequence[Sequence[Example]]) -> Any:
+    """A function of a heap and `inputs`. It stores the number, from 1, of the examples that they equal, or else 0."""
+    writer = _Writer(inputs)
+    builder = writer.builder
+    with builder.block() as body:
+        for tensor in inputs:
+            writer.check_type(tensor)
+        heap = dltensor.data_of(builder, writer.heap, "int64")
+        heap[0] = index(0)
+        for number, examples in enumerate(variants, 1):
+            pairs = list(zip(inputs, examples, strict=True))
+            dims = [equal(writer.dims(t)[axis], dim) for t, example in pairs for axis, dim in enumerate(example.shape)]
+            with builder.when(tirx.all(tirx.const(True, "bool"), *dims)):
+                found = builder.cell(index(number))
+                for tensor, example in pairs:
+                    data = dltensor.data_of(builder, writer.handles[tensor], "uint8")
+                    for place, byte in enumerate(b"" if example.data is None else example.data.tobytes()):
+                        with builder.when(tirx.Not(equal(data[place], byte))):
+                            found.set(index(0))
+                heap[0] = tirx.max(heap[0], found.get())
+    return tirx.PrimFunc([writer.heap, *writer.handles.values()], body[0]).with_attr("global_symbol", symbol)
 
 
 class _Writer:
@@ -79,7 +117,7 @@ class _Writer:
         self.handles = {tensor: tirx.Var("tensor", "handle") for tensor in tensors}
         self._values: dict[Scalar, Expr] = {}
 
-    def _dims(self, tensor: Tensor, which: Field = Field.SHAPE) -> Pointer:
+    def dims(self, tensor: Tensor, which: Field = Field.SHAPE) -> Pointer:
         return self.builder.pointer(dltensor.field(self.handles[tensor], which, pointer_type("int64")), "int64")
 
     def check_type(self, tensor: Tensor) -> None:
@@ -98,13 +136,13 @@ class _Writer:
         self.fail_unless(tirx.all(*matches, aligned), [wrong])
         if not declared.rank:
             return
-        shape = self._dims(tensor)
+        shape = self.dims(tensor)
         dims = [self.builder.let(shape[axis]) for axis in range(declared.rank)]
         fixed = [equal(dim, wanted) for dim, wanted in zip(dims, declared.shape, strict=True) if scalar.known(wanted)]
         parts = [f"input {tensor.name!r} has shape (", *[", "] * (declared.rank - 1), f"), but must be {declared}"]
-        self.fail_unless(tirx.all(True, *fixed), parts, dims)
+        self.fail_unless(tirx.all(*fixed, *(dim >= 0 for dim in dims)), parts, dims)
         with self.builder.when(tirx.Not(tirx.isnullptr(dltensor.field(handle, Field.STRIDES, pointer_type("int64"))))):
-            strides, size, compact = self._dims(tensor, Field.STRIDES), index(1), []
+            strides, size, compact = self.dims(tensor, Field.STRIDES), index(1), []
             for axis in reversed(range(declared.rank)):
                 compact.append(tirx.any(equal(dims[axis], 1), equal(strides[axis], size)))
                 size = self.builder.let(size * dims[axis])
@@ -138,24 +176,19 @@ class _Writer:
             if missing:
                 pending += missing
             elif (node := pending.pop()) not in self._values:
-                # Through a cell, or TVM's simplifier expands each value into its users, in exponential time.
-                self._values[node] = self.builder.cell(self._compute(node)).get()
+                self._values[node] = self.builder.let(self._compute(node))
         return self._values[root]
 
     def _compute(self, node: Scalar) -> Expr:
         if node.op == "memory_limit":
             return self.memory_limit
         if node.op == "dim":
-            return self._dims(node.operands[0])[node.operands[1]]
+            return self.dims(node.operands[0])[node.operands[1]]
         if node.op == "element":
             return self._element(node.operands[0], node.operands[1], node.dtype)
         operands = [self.value(operand) for operand in node.operands]
         if node.op == "cast":
             return _cast(operands[0], node.dtype)
-        if node.op == "round_up_to_eighths":
-            zeros = tirx.call_llvm_pure_intrin("int64", "llvm.ctlz", operands[0], tirx.const(False, "bool"))
-            below_step = self.builder.let((index(1) << (index(60) - zeros)) - 1)
-            return (operands[0] + below_step) & ~below_step
         if node.op == "divide" and isinstance(operands[1], tirx.FloatImm):
             return tirx.Div(*operands)  # TIR's `/` refuses a constant zero.
         return _OPERATIONS[node.op](*operands)

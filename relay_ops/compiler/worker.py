@@ -10,34 +10,33 @@ import signal
 import sys
 import threading
 import warnings
-from typing import BinaryIO
+from multiprocessing.connection import Connection
 
 
-def _read_jobs(source: BinaryIO, jobs: queue.SimpleQueue[bytes]) -> None:
-    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+def _read_jobs(parent: Connection, jobs: queue.SimpleQueue[bytes]) -> None:
+    with contextlib.suppress(EOFError, OSError):
         while True:
-            jobs.put(pickle.load(source))
-    os._exit(0)
+            jobs.put(parent.recv_bytes())
+    os.killpg(os.getpid(), signal.SIGKILL)  # This process leads a group of its own, which holds any linker.
+
+
+def _reply(message: bytes) -> bytes | str:
+    try:
+        _, job, key = pickle.loads(message)
+        return job.build() if job.key == key else "relay-ops or TVM was changed on disk after this program started"
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.nice(19)
     warnings.simplefilter("ignore")
     # Importing tvm_ffi imports torch if it can, which costs seconds that a build has no use for.
     sys.modules["torch"] = None  # type: ignore[assignment]
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    parent = Connection(int(sys.argv[1]))
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_read_jobs, args=(sys.stdin.buffer, jobs), daemon=True).start()
+    threading.Thread(target=_read_jobs, args=(parent, jobs), daemon=True).start()
     while True:
-        job = jobs.get()
-        try:
-            reply: bytes | str = pickle.loads(job).build()
-        except Exception as error:
-            reply = f"{type(error).__name__}: {error}"
-        pickle.dump(reply, replies)
-        replies.flush()
+        parent.send(_reply(jobs.get()))
 
 
 if __name__ == "__main__":

@@ -1,16 +1,20 @@
 """Which targets this CPU can run."""
 
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 
 from relay_ops.errors import BuildError
 
-_LEVEL_3 = {"avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"}
-_REQUIRED_FLAGS = {
+_LEVEL_2 = {"cx16", "lahf_lm", "pni", "popcnt", "sse4_1", "sse4_2", "ssse3"}
+_LEVEL_3 = _LEVEL_2 | {"avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"}
+# The fastest target first, with Linux's names for the instructions that it needs.
+REQUIRED_FLAGS = {
     "x86-avx512": _LEVEL_3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
     "x86-avx2": _LEVEL_3,
     "portable": set(),
 }
+_REQUIRED_FLAGS = REQUIRED_FLAGS
 
 
 @functools.cache
@@ -19,12 +23,15 @@ def _flags() -> frozenset[str]:
         return frozenset(next((line for line in lines if line.startswith("flags")), "").split())
 
 
+def lacking(flags: Iterable[str]) -> list[str]:
+    return sorted(set(flags) - _flags())
+
+
 def supported_targets() -> list[str]:
     """The fastest first."""
-    return [name for name, required in _REQUIRED_FLAGS.items() if required <= _flags()]
+    return [name for name, required in REQUIRED_FLAGS.items() if not lacking(required)]
 
 
-def check_runs_here(target: str) -> None:
-    missing = _REQUIRED_FLAGS[target] - _flags()
-    if missing:
-        raise BuildError(f"code for {target} cannot run on this CPU, which lacks {', '.join(sorted(missing))}")
+def check_runs_here(target: str, flags: Iterable[str] | None = None) -> None:
+    if missing := lacking(REQUIRED_FLAGS[target] if flags is None else flags):
+        raise BuildError(f"code for {target} cannot run on this CPU, which lacks {', '.join(missing)}")

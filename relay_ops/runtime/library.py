@@ -2,52 +2,113 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import functools
+import hashlib
 import importlib.util
 import os
-import tempfile
+import secrets
 import threading
+import weakref
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from relay_ops.errors import BuildError, InputError
+from relay_ops.errors import BuildError
+from relay_ops.runtime.threads import this_caller
 
 # The kind under which compiled code raises the errors that its inputs cause.
 ERROR_KIND = "RelayOpsInputError"
 _CPU, _POOLED_ALLOCATOR = 1, 2
 
+_loading_runtime = threading.Lock()
+_ffi: Any = None
 
-@functools.cache
-def ffi() -> Any:
-    """`tvm_ffi`, once TVM's runtime is loaded. Importing `tvm` itself would load the compiler too."""
-    # By default TVM pins its workers and the caller to cores, and idle workers spin for 0.2 s, not 2 ms.
-    os.environ.setdefault("TVM_BIND_THREADS", "0")
-    os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "3000")
-    import tvm_ffi
 
+def installed_runtime() -> Path | None:
     spec = importlib.util.find_spec("tvm")
-    if spec is None or spec.origin is None:
-        raise BuildError("TVM's runtime is missing; install apache-tvm")
-    ctypes.CDLL(str(Path(spec.origin).parent / "lib" / "libtvm_runtime.so"), ctypes.RTLD_GLOBAL)
-    tvm_ffi.register_error(ERROR_KIND, InputError)
-    return tvm_ffi
+    path = Path(spec.origin).parent / "lib" / "libtvm_runtime.so" if spec and spec.origin else None
+    return path if path and path.exists() else None
+
+
+def ffi(bundled_runtime: Callable[[], bytes] | None = None) -> Any:
+    """`tvm_ffi`, once TVM's runtime is loaded. Importing `tvm` itself would load the compiler too.
+
+    A second runtime would abort the process, so a bundled one is used only where there is no other.
+    """
+    global _ffi
+    if _ffi:
+        return _ffi
+    with this_caller().no_fork, _loading_runtime:
+        # By default TVM pins its workers and the caller to cores, and idle workers spin for 0.2 s, not 2 ms.
+        os.environ.setdefault("TVM_BIND_THREADS", "0")
+        os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "3000")
+        import tvm_ffi
+
+        try:
+            if tvm_ffi.get_global_func("vm.builtin.alloc_storage", allow_missing=True):
+                pass
+            elif installed := installed_runtime():
+                ctypes.CDLL(str(installed), ctypes.RTLD_GLOBAL)
+            elif bundled_runtime:
+                with _in_memory(bundled_runtime()) as path:
+                    ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+            else:
+                raise BuildError("TVM's runtime is missing; install apache-tvm")
+        except OSError as error:
+            raise BuildError(f"TVM's runtime cannot be loaded: {error}") from None
+        _ffi = tvm_ffi
+    return _ffi
+
+
+@contextlib.contextmanager
+def _in_memory(content: bytes) -> Iterator[str]:
+    """A path to `content` that no one can change under the running code, and that needs no disk."""
+    with open(os.memfd_create("relay-ops"), "wb") as file:
+        file.write(content)
+        file.flush()
+        # dlopen hands back any library that it loaded by the same path, and descriptors are reused.
+        unique = f"{secrets.randbits(96):b}".replace("0", "/").replace("1", "./")
+        yield f"/proc/self/fd/{unique}{file.fileno()}"
+
+
+class _Machine(dict[str, Any]):
+    """The functions of one VM, by name."""
+
+    def __init__(self, module: Any) -> None:
+        self._machine = module["vm_load_executable"]()
+        self._machine["vm_initialization"](_CPU, 0, _POOLED_ALLOCATOR)
+
+    def __missing__(self, name: str) -> Any:
+        self[name] = self._machine[name]
+        return self[name]
 
 
 class Library:
-    def __init__(self, content: bytes) -> None:
-        """Load from bytes that were checked, so that no file can change under the running code."""
-        with tempfile.NamedTemporaryFile(prefix="relay-ops-", suffix=".so") as file:
-            file.write(content)
-            file.flush()
-            self._module = ffi().load_module(file.name)
-        self._local = threading.local()
+    """Unloaded when the last reference to it or to one of its functions goes. Results hold none of its code."""
 
-    def function(self, name: str) -> Any:
-        """An entry point, for this thread alone: a VM that two threads share crashes."""
-        functions = self._local.__dict__
-        if name not in functions:
-            machine = self._module["vm_load_executable"]()
-            machine["vm_initialization"](_CPU, 0, _POOLED_ALLOCATOR)
-            functions[name] = machine[name]
-        return functions[name]
+    _loaded: ClassVar[weakref.WeakValueDictionary[bytes, Library]] = weakref.WeakValueDictionary()
+
+    def __init__(self, content: bytes) -> None:
+        load = ffi().get_global_func("ffi.Module.load_from_file.so")
+        self._local = threading.local()
+        try:
+            with this_caller().no_fork, _in_memory(content) as path:
+                self._module = load(path, "so")
+                self.machine()
+        except Exception as error:
+            raise BuildError(f"a compiled module cannot be loaded: {error}") from None
+
+    @classmethod
+    def shared(cls, content: bytes) -> Library:
+        """Models with the same code load it once."""
+        digest = hashlib.sha256(content).digest()
+        return cls._loaded.get(digest) or cls._loaded.setdefault(digest, cls(content))
+
+    def machine(self) -> _Machine:
+        """For this thread alone: a VM that two threads share crashes."""
+        try:
+            return self._local.machine
+        except AttributeError:
+            self._local.machine = _Machine(self._module)
+            return self._local.machine

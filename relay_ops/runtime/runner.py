@@ -1,20 +1,26 @@
-"""Calling a generic module and its specialised ones as one model."""
+"""What every model does, whether it was compiled here or loaded from a folder."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from relay_ops.errors import InputError
+from relay_ops.ir import types
 from relay_ops.ir.types import TensorType, TupleType, Type
 from relay_ops.limits import memory_limit
 from relay_ops.runtime.arrays import Input
-from relay_ops.runtime.library import Library, ffi
-from relay_ops.runtime.threads import thread_count
+from relay_ops.runtime.library import ERROR_KIND, Library, ffi
+from relay_ops.runtime.threads import this_caller, thread_count
+
+# TVM's pool keeps every freed buffer, and can only drop them all. Those in use are back after one call.
+_POOL_SECONDS = 30
+_pool_emptied = time.monotonic()
+
 
 # What picks a specialised module: each input's shape, then the bytes of those that sizes depend on.
 Signature: TypeAlias = tuple
@@ -26,6 +32,14 @@ class Interface:
     result: Type
     # The positions of the inputs whose values, such as scales, decide sizes.
     by_value: tuple[int, ...]
+
+    @property
+    def is_static(self) -> bool:
+        """Whether the generic module is already as specialised as can be."""
+        return not self.by_value and all(types.Any() not in declared.shape for declared in self.inputs.values())
+
+    def signature(self, arrays: Sequence[np.ndarray]) -> Signature:
+        return (*[array.shape for array in arrays], *[arrays[position].tobytes() for position in self.by_value])
 
 
 @dataclass
@@ -39,16 +53,14 @@ class Stats:
 class Runner:
     """A compiled model. Call it with its inputs in order, or `run` it with them by name."""
 
-    def __init__(self, interface: Interface, weights: Sequence[np.ndarray], generic: Library, stats: Stats) -> None:
+    def __init__(self, interface: Interface, weights: Sequence[np.ndarray], library: Library, stats: Stats) -> None:
         self.inputs = dict(interface.inputs)
         self.stats = stats
-        self._interface = interface
-        self._preparers = [Input(name, declared).prepare for name, declared in interface.inputs.items()]
+        self._interface, self._library = interface, library
+        self._preparers = [Input(name, declared).prepare for name, declared in self.inputs.items()]
         self._ffi = ffi()
-        self._weights = self._ffi.Array([self._tensor(weight) for weight in weights])
+        self._weights = self._ffi.Array(self._tensors(weights))
         self._memory_limit = memory_limit()
-        self._generic = generic
-        self._specialised: OrderedDict[Signature, Library] = OrderedDict()
 
     def __call__(self, *inputs: Any) -> Any:
         """One output, or a tuple of them."""
@@ -62,9 +74,11 @@ class Runner:
         result = self._execute("main", self._prepare(self._in_order(inputs)))
         return list(map(np.from_dlpack, [result] if isinstance(self._interface.result, TensorType) else result))
 
-    def _run_into(self, out: np.ndarray, *inputs: Any) -> None:
-        """The caller vouches that `out` is contiguous, of the result's type, and apart from the inputs."""
-        self._execute("main_into", self._prepare(inputs), out)
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a model cannot be pickled or copied; compile or load it in each process that uses it")
+
+    def _execute(self, entry: str, arrays: list[np.ndarray]) -> Any:
+        return self._call(self._library, entry, self._tensors(arrays))
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
         if not isinstance(inputs, Mapping):
@@ -83,33 +97,33 @@ class Runner:
             raise InputError(f"{len(inputs)} inputs were given, but the model takes {self._listing()}")
         return [prepare(value) for prepare, value in zip(self._preparers, inputs, strict=True)]
 
-    def _tensor(self, array: np.ndarray) -> Any:
+    def _tensors(self, arrays: Sequence[np.ndarray]) -> list[Any]:
         # Only the versioned protocol can carry a read-only array.
-        return self._ffi.from_dlpack(array.__dlpack__(max_version=(1, 0)))
+        return [self._ffi.from_dlpack(array.__dlpack__(max_version=(1, 0))) for array in arrays]
 
-    def _signature(self, arrays: Sequence[np.ndarray]) -> Signature:
-        return (*[array.shape for array in arrays], *[arrays[i].tobytes() for i in self._interface.by_value])
-
-    def _execute(self, entry: str, arrays: list[np.ndarray], *outputs: np.ndarray) -> Any:
-        signature = self._signature(arrays)
-        library = self._specialised.get(signature)
+    def _call(self, library: Library, entry: str, tensors: Sequence[Any]) -> Any:
+        global _pool_emptied
+        caller = this_caller()
+        threads = caller.threads or thread_count(self._ffi)
         try:
-            result = (library or self._generic).function(entry)(
-                self._weights, thread_count(self._ffi), self._memory_limit, *map(self._tensor, arrays), *outputs
-            )
-        except InputError as error:
-            raise InputError(*error.args) from None  # without the native frames
-        except MemoryError:
-            raise InputError("this machine has too little free memory for inputs of these sizes") from None
-        if library:
-            self.stats.hits += 1
-        else:
-            self.stats.misses += 1
-            self._missed(signature)
-        return result
-
-    def _missed(self, signature: Signature) -> None:
-        """Called after the generic module has served a call."""
+            with caller.no_fork:
+                if time.monotonic() - _pool_emptied > _POOL_SECONDS:
+                    _pool_emptied = time.monotonic()
+                    # This takes the pool's lock and frees only idle buffers, so other threads may be running.
+                    self._ffi.get_global_func("vm.builtin.memory_manager.clear")()
+                machine = library.machine()
+                result = machine[entry](self._weights, threads, self._memory_limit, *tensors)
+                machine["release"]()
+                return result
+        except Exception as error:
+            native = getattr(error, "__tvm_ffi_error__", None)
+            if native and native.kind == ERROR_KIND:
+                message = native.message
+            elif isinstance(error, MemoryError) or (native and "bad_alloc" in native.message):
+                message = "this machine has too little free memory for inputs of these sizes"
+            else:
+                raise
+        raise InputError(message)  # Out here it holds no native frames.
 
 
 def _nest(result: Type, arrays: Iterator[np.ndarray]) -> Any:

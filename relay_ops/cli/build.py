@@ -1,0 +1,91 @@
+"""Compile a model into a folder that runs with no compiler, from Python or C++."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import shlex
+from collections.abc import Sequence
+
+from relay_ops.cli.inputs import typed_value
+from relay_ops.cli.model_options import add_model_arguments, load_model, parse_dims
+from relay_ops.compiler.choices import Choices
+from relay_ops.compiler.interface import interface_of
+from relay_ops.compiler.plan import make_plan
+from relay_ops.compiler.target import machine_for
+from relay_ops.errors import InputError, ProgramError
+from relay_ops.graph.elaborate import Example, elaborate
+from relay_ops.ir.types import Any, TensorType
+from relay_ops.runtime.arrays import Input
+from relay_ops.runtime.runner import Interface
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser, several_targets=True)
+    parser.add_argument("-o", "--output", metavar="FOLDER", required=True, help="a new folder, or an earlier export")
+    parser.add_argument(
+        "--specialize",
+        metavar="NAME=VALUE",
+        nargs="+",
+        action="append",
+        default=[],
+        help="add code for one set of inputs, as in x=1,3,360,640 scale=2: the dims of each input that has free "
+        "ones, and the value of each that sizes depend on; may be repeated",
+    )
+
+
+def execute(options: argparse.Namespace) -> None:
+    from relay_ops.export import export
+
+    module = load_model(options)
+    names = options.target or (["x86-avx512", "x86-avx2"] if platform.machine() == "x86_64" else ["cpu"])
+    machines = dict.fromkeys(map(machine_for, names))
+    interface, shapes = interface_of(make_plan(module)), {}
+    for words in options.specialize:
+        try:
+            examples = _examples(words, interface)
+            elaborate(module, examples)
+        except (InputError, ProgramError) as error:
+            raise InputError(f"--specialize {shlex.join(words)}: {error}") from None
+        if not interface.is_static:
+            shapes[tuple((e.shape, None if e.data is None else e.data.tobytes()) for e in examples)] = examples
+    export(options.output, module, [Choices(machine, options.tune_logs) for machine in machines], [*shapes.values()])
+    targets = ", ".join(machine.name for machine in machines)
+    print(f"{options.output}: the generic module and {len(shapes)} specialised, for {targets}")
+
+
+def _examples(words: Sequence[str], interface: Interface) -> list[Example]:
+    given: dict[str, str] = {}
+    for word in words:
+        name, equals, text = word.rpartition("=")
+        name = name if equals or len(interface.inputs) != 1 else next(iter(interface.inputs))
+        if name not in interface.inputs:
+            raise InputError(f"{word!r} names no input; the model takes {', '.join(interface.inputs) or 'none'}")
+        if name in given:
+            raise InputError(f"input {name!r} is given twice")
+        given[name] = text
+    return [
+        (_with_value if position in interface.by_value else _with_shape)(name, declared, given.get(name))
+        for position, (name, declared) in enumerate(interface.inputs.items())
+    ]
+
+
+def _with_value(name: str, declared: TensorType, text: str | None) -> Example:
+    value = typed_value(text or "")
+    if declared.rank == 1 and not isinstance(value, list) and text:
+        value = typed_value(f"[{text}]")
+    if value is None:
+        raise InputError(f"sizes depend on input {name!r}, so give its value: a number, or a list such as [64,64]")
+    data = Input(name, declared).prepare(value)
+    return Example(data.shape, data)
+
+
+def _with_shape(name: str, declared: TensorType, text: str | None) -> Example:
+    if text is None and Any() not in declared.shape:
+        return Example(tuple(declared.shape))
+    if not declared.rank:
+        raise InputError(f"no size depends on input {name!r}, so leave it out")
+    dims = parse_dims(text or "")
+    if dims is None or -1 in dims or len(dims) != declared.rank:
+        raise InputError(f"input {name!r} is {declared}, so give its {declared.rank} dims as numbers")
+    return Example(tuple(dims))

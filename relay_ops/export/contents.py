@@ -1,0 +1,121 @@
+"""What an exported folder holds."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+import os
+import platform
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relay_ops.compiler.choices import Choices
+from relay_ops.compiler.interface import input_layouts, interface_of
+from relay_ops.compiler.plan import make_plan, weights_of
+from relay_ops.errors import BuildError
+from relay_ops.export.publish import destination, publish
+from relay_ops.graph.elaborate import Example
+from relay_ops.ir.module import IRModule
+from relay_ops.runtime import manifest
+from relay_ops.runtime.cpu import REQUIRED_FLAGS
+from relay_ops.store.cache import Cache
+
+_MAX_SHAPES = 256
+_WEIGHT_ALIGNMENT = 64
+_PACKAGE = Path(__file__).resolve().parents[1]
+# The runtime and all of ours that it imports. The copy has another name, so both can be in one process.
+_LOADER, _LOADER_SOURCES = "relay_ops_loader", ("errors.py", "limits.py", "ir/scalar.py", "ir/types.py", "runtime/*.py")
+_LOADER_INIT = f'''"""Runs the folder that this package came in. Needs only NumPy and apache-tvm-ffi."""
+
+from {_LOADER}.errors import Error
+from {_LOADER}.runtime import load
+
+__all__ = ["Error", "load"]
+'''
+
+
+def export(
+    folder: str | os.PathLike[str], module: IRModule, targets: Sequence[Choices], shapes: Sequence[Sequence[Example]]
+) -> None:
+    """Each target gets one library, with the generic code and the code for each of `shapes`."""
+    path = destination(folder)
+    if len(shapes) > _MAX_SHAPES:
+        raise BuildError(f"{len(shapes)} shapes were named, and one folder holds at most {_MAX_SHAPES}")
+    plan, plans = make_plan(module), [make_plan(module, examples) for examples in shapes]
+    from relay_ops.compiler.build import build
+    from relay_ops.compiler.bytecode import Variant
+
+    interface, variants = interface_of(plan), list(map(Variant, shapes, plans))
+    layouts = input_layouts(module["main"])
+    by_name = {choices.machine.name: choices for choices in targets}
+    modules = {name: f"modules/{name}.so" for name in REQUIRED_FLAGS if name in by_name}
+    files = {file: build(plan, by_name[name], Cache(), variants) for name, file in modules.items()}
+    files[manifest.WEIGHTS], weights = _pack(weights_of(module))
+    files.update([*_tvm_files(), *_loader_files()])
+    record = {
+        "product": manifest.PRODUCT,
+        "format": manifest.FORMAT,
+        "versions": {name: importlib.metadata.version(name) for name in ("relay-ops", "apache-tvm", "apache-tvm-ffi")},
+        "machine": platform.machine(),
+        "targets": [
+            {"name": name, "module": file, "cpu_flags": sorted(REQUIRED_FLAGS[name])} for name, file in modules.items()
+        ],
+        "inputs": [
+            {"name": name, **manifest.type_to_json(declared), "layouts": layouts[name]}
+            for name, declared in interface.inputs.items()
+        ],
+        "outputs": manifest.type_to_json(interface.result),
+        "shapes": [list(map(_describe, examples)) for examples in shapes],
+        "weights": weights,
+        "checksums": {name: manifest.checksum(content) for name, content in files.items()},
+    }
+    files[manifest.MANIFEST] = f"{json.dumps(record, indent=1)}\n".encode()
+    files[manifest.MANIFEST_CHECKSUM] = f"{manifest.checksum(files[manifest.MANIFEST])}\n".encode()
+    publish(path, files)
+
+
+def _describe(example: Example) -> dict[str, Any]:
+    # As text, since JSON has no NaN.
+    values = {} if example.data is None else {"values": list(map(str, example.data.flat))}
+    return {"shape": example.shape, **values}
+
+
+def _pack(weights: Sequence[np.ndarray]) -> tuple[bytes, list[dict[str, Any]]]:
+    parts, records, offset = [], [], 0
+    for weight in weights:
+        records.append({"shape": weight.shape, "dtype": weight.dtype.name, "offset": offset})
+        parts.append(weight.tobytes() + bytes(-weight.nbytes % _WEIGHT_ALIGNMENT))
+        offset += len(parts[-1])
+    return b"".join(parts), records
+
+
+def _tvm_files() -> Iterator[tuple[str, bytes]]:
+    import tvm
+    import tvm_ffi
+
+    tvm_root, ffi_root = Path(tvm.__file__).parent, Path(tvm_ffi.__file__).parent
+    yield manifest.RUNTIME, (tvm_root / manifest.RUNTIME).read_bytes()
+    yield "lib/libtvm_ffi.so", (ffi_root / "lib/libtvm_ffi.so").read_bytes()
+    for header in sorted((ffi_root / "include").rglob("*.h")):
+        yield str(header.relative_to(ffi_root)), header.read_bytes()
+    yield "include/dlpack/dlpack.h", (ffi_root / "3rdparty/dlpack/include/dlpack/dlpack.h").read_bytes()
+    for name in ("LICENSE", "NOTICE", "licenses/LICENSE.builtin_fp16.txt"):
+        yield f"licenses/apache-tvm/{Path(name).name}", (tvm_root / name).read_bytes()
+    for name in ("LICENSE", "NOTICE"):
+        text = importlib.metadata.distribution("apache-tvm-ffi").read_text(f"licenses/{name}")
+        assert text
+        yield f"licenses/apache-tvm-ffi/{name}", text.encode()
+    yield "licenses/libbacktrace/LICENSE", (ffi_root / "3rdparty/libbacktrace/LICENSE").read_bytes()
+
+
+def _loader_files() -> Iterator[tuple[str, bytes]]:
+    yield "include/relay_ops.hpp", Path(__file__).with_name("relay_ops.hpp").read_bytes()
+    yield f"python/{_LOADER}/__init__.py", _LOADER_INIT.encode()
+    yield f"python/{_LOADER}/ir/__init__.py", b""
+    for source in (path for pattern in _LOADER_SOURCES for path in sorted(_PACKAGE.glob(pattern))):
+        code = re.sub(rb"(?m)^( *from )relay_ops\b", rb"\1" + _LOADER.encode(), source.read_bytes())
+        yield f"python/{_LOADER}/{source.relative_to(_PACKAGE)}", code

@@ -1,0 +1,199 @@
+// Loads and runs a folder that relay-ops exported. Needs C++17, and the two libraries in the folder's lib/.
+// Every failure is a tvm::ffi::Error, whose message() gives the reason.
+#ifndef RELAY_OPS_HPP_
+#define RELAY_OPS_HPP_
+
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
+#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/extra/json.h>
+#include <tvm/ffi/extra/module.h>
+#include <tvm/ffi/function.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+namespace relay_ops {
+
+namespace ffi = tvm::ffi;
+
+// A tensor over contiguous memory, which `owner`, or else the caller, keeps alive.
+inline ffi::Tensor View(const void* data, ffi::Shape shape, const std::string& dtype,
+                        std::shared_ptr<const void> owner = nullptr) {
+  struct Borrowed {
+    std::shared_ptr<const void> data;
+    void AllocData(DLTensor* tensor) { tensor->data = const_cast<void*>(data.get()); }
+    void FreeData(DLTensor*) {}
+  };
+  return ffi::Tensor::FromNDAlloc(Borrowed{{owner, data}}, shape, ffi::StringToDLDataType(dtype), {kDLCPU, 0});
+}
+
+struct Options {
+  std::string target = "cpu";  // one of the folder's targets; "cpu" is the fastest that this CPU can run
+  int threads = 0;             // for each calling thread; 0 is TVM_NUM_THREADS, or else the cores allowed
+  int64_t memory_limit = 0;    // the bytes that one tensor may take; 0 is half of this machine's memory
+};
+
+// Safe to call from many threads. Everything is read at once, so the folder may change afterwards.
+class Model {
+ public:
+  explicit Model(const std::string& folder, const Options& options = {}) : folder_(folder + "/"), options_(options) {
+    // By default TVM pins its workers and the caller to cores, and idle workers spin for 0.2 s.
+    setenv("TVM_BIND_THREADS", "0", 0);
+    setenv("TVM_THREAD_POOL_SPIN_COUNT", "3000", 0);
+    if (options_.threads <= 0 && getenv("TVM_NUM_THREADS")) options_.threads = atoi(getenv("TVM_NUM_THREADS"));
+    if (options_.threads <= 0) options_.threads = static_cast<int>(AllowedCores(0).size());
+    if (options_.memory_limit <= 0) options_.memory_limit = sysconf(_SC_PAGESIZE) * sysconf(_SC_PHYS_PAGES) / 2;
+    ReadManifest();
+    Object chosen = ChooseTarget();
+    target_ = Text(chosen["name"]);
+    new_machine_ = Load(ReadChecked(Text(chosen["module"])))->GetFunction("vm_load_executable").value();
+    auto weights = std::make_shared<std::string>(ReadChecked("weights.bin"));
+    for (Object item : manifest_["weights"].cast<ffi::Array<Object>>()) {
+      const char* data = weights->data() + item["offset"].cast<int64_t>();
+      weights_.push_back(View(data, item["shape"].cast<ffi::Array<int64_t>>(), Text(item["dtype"]), weights));
+    }
+  }
+
+  const std::string& target() const { return target_; }
+
+  // Takes the inputs in the manifest's order. The outputs stay valid after the model is gone.
+  std::vector<ffi::Tensor> Run(const std::vector<ffi::Tensor>& inputs) const {
+    size_t wanted = manifest_["inputs"].cast<ffi::json::Array>().size();
+    if (inputs.size() != wanted) {
+      Fail(std::to_string(inputs.size()) + " inputs were given, but the model takes " + std::to_string(wanted));
+    }
+    thread_local int pool_size = 1;
+    if (pool_size == 1 && options_.threads > 1) {
+      pool_size = options_.threads;
+      ffi::Function::GetGlobalRequired("runtime.config_threadpool")(kShareAllCores, pool_size, AllowedCores(pool_size));
+    }
+    // A VM serves one thread at a time, and takes microseconds to make.
+    ffi::Module machine = new_machine_().cast<ffi::Module>();
+    machine->GetFunction("vm_initialization").value()(static_cast<int>(kDLCPU), 0, kPooledAllocator);
+    std::vector<ffi::AnyView> arguments{weights_, options_.threads, options_.memory_limit};
+    arguments.insert(arguments.end(), inputs.begin(), inputs.end());
+    ffi::Any result;
+    machine->GetFunction("main").value().CallPacked(arguments.data(), static_cast<int>(arguments.size()), &result);
+    if (auto single = result.as<ffi::Tensor>()) return {*single};
+    auto several = result.cast<ffi::Array<ffi::Tensor>>();
+    return {several.begin(), several.end()};
+  }
+
+ private:
+  using Object = ffi::json::Object;
+  static constexpr int kFormat = 1, kPooledAllocator = 2, kShareAllCores = -3;
+
+  [[noreturn]] static void Fail(const std::string& message) { throw ffi::Error("RelayOpsError", message, ""); }
+  static std::string Text(const ffi::Any& value) { return value.cast<std::string>(); }
+
+  // The cores that this thread may run on, repeated or cut to `count` unless that is 0.
+  static ffi::Array<ffi::String> AllowedCores(size_t count) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) Fail("the cores that this process may use cannot be read");
+    ffi::Array<ffi::String> cores;
+    for (int core = 0; cores.size() < (count ? count : CPU_COUNT(&allowed)); core = (core + 1) % CPU_SETSIZE) {
+      if (CPU_ISSET(core, &allowed)) cores.push_back(std::to_string(core));
+    }
+    return cores;
+  }
+
+  static std::string Crc32(const std::string& content) {
+    std::array<uint32_t, 256> table;
+    for (uint32_t byte = 0; byte < 256; ++byte) {
+      table[byte] = byte;
+      for (int bit = 0; bit < 8; ++bit) table[byte] = (table[byte] >> 1) ^ (table[byte] & 1 ? 0xEDB88320u : 0);
+    }
+    uint32_t crc = ~0u;
+    for (unsigned char byte : content) crc = (crc >> 8) ^ table[(crc ^ byte) & 255];
+    char text[9];
+    snprintf(text, sizeof text, "%08x", ~crc);
+    return text;
+  }
+
+  std::string Read(const std::string& name) const {
+    std::ifstream file(folder_ + name, std::ios::binary);
+    std::string content;
+    for (char block[65536]; file.read(block, sizeof block) || file.gcount();) content.append(block, file.gcount());
+    if (!file.eof()) Fail(folder_ + name + " cannot be read");
+    return content;
+  }
+
+  void Verify(const std::string& name, const std::string& content, const std::string& expected) const {
+    if (Crc32(content) != expected) Fail(folder_ + name + " is damaged: its checksum is not the recorded one");
+  }
+
+  std::string ReadChecked(const std::string& name) const {
+    std::string content = Read(name);
+    Verify(name, content, Text(manifest_["checksums"].cast<Object>()[ffi::String(name)]));
+    return content;
+  }
+
+  void ReadManifest() {
+    std::string content = Read("manifest.json");
+    ffi::String problem;
+    manifest_ = ffi::json::Parse(content, &problem).as<Object>().value_or(Object());
+    // Before the checksum, which a newer format may keep in another way.
+    int64_t format = manifest_.Get("format").value_or(ffi::Any()).as<int64_t>().value_or(0);
+    if (format > kFormat) {
+      Fail(folder_ + " has format " + std::to_string(format) + ", and this program reads up to " +
+           std::to_string(kFormat) + "; build it again with that folder's header");
+    }
+    Verify("manifest.json", content, Read("manifest.crc32").substr(0, 8));
+  }
+
+  Object ChooseTarget() const {
+    utsname system;
+    uname(&system);
+    if (Text(manifest_["machine"]) != system.machine) {
+      Fail(folder_ + " holds code for " + Text(manifest_["machine"]) + ", and this machine is " + system.machine);
+    }
+    std::ifstream cpu("/proc/cpuinfo");
+    std::string flags, reason = folder_ + " has no code for target '" + options_.target + "'";
+    while (std::getline(cpu, flags) && flags.rfind("flags", 0) != 0) {
+    }
+    for (Object target : manifest_["targets"].cast<ffi::Array<Object>>()) {
+      if (options_.target != "cpu" && options_.target != Text(target["name"])) continue;
+      std::string missing;
+      for (std::string flag : target["cpu_flags"].cast<ffi::Array<ffi::String>>()) {
+        if ((flags + " ").find(" " + flag + " ") == std::string::npos) missing += (missing.empty() ? "" : ", ") + flag;
+      }
+      if (missing.empty()) return target;
+      reason = "code for " + Text(target["name"]) + " cannot run on this CPU, which lacks " + missing;
+    }
+    Fail(reason);
+  }
+
+  // From the bytes that were checked, which no one can then change under the running code.
+  static ffi::Module Load(const std::string& code) {
+    std::unique_ptr<FILE, int (*)(FILE*)> file(fdopen(memfd_create("relay-ops", MFD_CLOEXEC), "wb"), fclose);
+    if (!file || fwrite(code.data(), 1, code.size(), file.get()) != code.size() || fflush(file.get())) {
+      Fail("a compiled module cannot be copied to memory");
+    }
+    // dlopen hands back any library that it loaded by the same path, and descriptors are reused.
+    std::string path = "/proc/self/fd/";
+    std::random_device random;
+    for (int bit = 0; bit < 96; ++bit) path += random() & 1 ? "./" : "/";
+    path += std::to_string(fileno(file.get()));
+    return ffi::Function::GetGlobalRequired("ffi.Module.load_from_file.so")(path, "so").cast<ffi::Module>();
+  }
+
+  std::string folder_, target_;
+  Options options_;
+  Object manifest_;
+  ffi::Function new_machine_;
+  ffi::Array<ffi::Tensor> weights_;
+};
+
+}  // namespace relay_ops
+
+#endif  // RELAY_OPS_HPP_

@@ -1,0 +1,68 @@
+"""A model from an exported folder."""
+
+from __future__ import annotations
+
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relay_ops.errors import BuildError
+from relay_ops.runtime.cpu import check_runs_here, lacking
+from relay_ops.runtime.library import Library, ffi
+from relay_ops.runtime.manifest import RUNTIME, WEIGHTS, read_file, read_manifest, type_from_json
+from relay_ops.runtime.runner import Interface, Runner, Stats
+
+
+def load(folder: str | os.PathLike[str], *, target: str = "cpu") -> DeployedModel:
+    """The model that `model.export` or `relay-ops build` wrote to `folder`. Needs no compiler and no linker.
+
+    `target` names one of the folder's targets; `cpu` is the fastest of them that this CPU can run.
+    """
+    if not isinstance(folder, str | os.PathLike):
+        raise BuildError(f"load takes the path of a folder, not a {type(folder).__name__}")
+    return DeployedModel(Path(folder).expanduser(), target)
+
+
+class DeployedModel(Runner):
+    """Everything is read at once, so the folder may be replaced or removed while the model serves."""
+
+    def __init__(self, folder: Path, target: str) -> None:
+        manifest = read_manifest(folder)
+        chosen = _choose_target(folder, manifest, target)
+        self.target: str = chosen["name"]
+        code, weights = (read_file(folder, manifest, name) for name in (chosen["module"], WEIGHTS))
+        ffi(lambda: read_file(folder, manifest, RUNTIME))
+        try:
+            library = Library.shared(code)
+        except BuildError as error:
+            versions = " and ".join(f"{name} {version}" for name, version in manifest["versions"].items())
+            raise BuildError(f"{folder}, which was built with {versions}: {error}") from None
+        inputs = {record["name"]: type_from_json(record) for record in manifest["inputs"]}
+        arrays = [np.ndarray(item["shape"], item["dtype"], weights, item["offset"]) for item in manifest["weights"]]
+        super().__init__(Interface(inputs, type_from_json(manifest["outputs"]), ()), arrays, library, Stats(loads=1))
+        self._has_variants = bool(manifest["shapes"])
+        self._layouts: dict[str, list[str]] = {record["name"]: record["layouts"] for record in manifest["inputs"]}
+
+    def _execute(self, entry: str, arrays: list[np.ndarray]) -> Any:
+        tensors = self._tensors(arrays)
+        result = self._call(self._library, entry, tensors)
+        if self._has_variants and self._call(self._library, "variant", tensors):
+            self.stats.hits += 1
+        else:
+            self.stats.misses += 1
+        return result
+
+
+def _choose_target(folder: Path, manifest: dict[str, Any], name: str) -> dict[str, Any]:
+    if manifest["machine"] != platform.machine():
+        raise BuildError(f"{folder} holds code for {manifest['machine']}, and this machine is {platform.machine()}")
+    targets = [target for target in manifest["targets"] if name in ("cpu", target["name"])]
+    if not targets:
+        held = ", ".join(target["name"] for target in manifest["targets"])
+        raise BuildError(f"{folder} has no code for target {name!r}; it has {held}")
+    chosen = next((target for target in targets if not lacking(target["cpu_flags"])), targets[-1])
+    check_runs_here(chosen["name"], chosen["cpu_flags"])
+    return chosen
