@@ -1,0 +1,86 @@
+"""What the tests of serving and deploying share: one small model, and fresh processes to run it in."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+
+import relay_ops as relay
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# It needs nothing but NumPy, so that it also runs where relay_ops is not installed.
+CHECK = """
+import os, sys
+import numpy as np
+
+def check(model, height, width, scale):
+    image = np.arange(height * width, dtype="float32").reshape(1, 1, height, width)
+    result = model(image, scale)
+    assert np.array_equal(result, image.repeat(scale, 2).repeat(scale, 3))
+    return result
+"""
+_PRELUDE = f"""{CHECK}
+sys.modules["torch"] = None
+import relay_ops as relay
+from relay_ops.compiler import background
+module = relay.load({str(ROOT / "examples/cpp/upscale.relay")!r})
+"""
+
+
+def upscale():
+    return relay.load(ROOT / "examples/cpp/upscale.relay")
+
+
+def image(height, width):
+    return np.arange(height * width, dtype="float32").reshape(1, 1, height, width)
+
+
+def check(model, height, width, scale):
+    result = model(image(height, width), scale)
+    np.testing.assert_array_equal(result, image(height, width).repeat(scale, 2).repeat(scale, 3))
+    return result
+
+
+def start(code, **environment):
+    """A process in which `relay`, `background`, `module` and `check` are defined."""
+    return subprocess.Popen(
+        [sys.executable, "-c", _PRELUDE + textwrap.dedent(code)],
+        env={**os.environ, "PYTHONPATH": str(ROOT), **{name: str(value) for name, value in environment.items()}},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    """What it printed, once it has succeeded with no complaint. The timeout only catches a hang."""
+    try:
+        printed, complaints = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert (process.returncode, complaints) == (0, ""), complaints
+    return printed.strip()
+
+
+def run(code, **environment):
+    return finish(start(code, **environment))
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
