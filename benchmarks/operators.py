@@ -80,9 +80,7 @@ def main() -> None:
     names = [case.name for case in CASES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=names, default=names)
-    parser.add_argument("--threads", nargs="+", type=int, help="default: one, then all")
-    parser.add_argument("--target", default="cpu")
-    parser.add_argument("--rounds", type=int, default=7)
+    timing.add_arguments(parser)
     parser.add_argument("--nearby", type=int, default=0, metavar="N", help="grow each input by N pixels")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     options = parser.parse_args()

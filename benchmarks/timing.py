@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import math
 import os
 import statistics
@@ -34,6 +35,12 @@ def interleaved(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[
 def geometric_mean(values: Iterable[float]) -> float:
     found = list(values)
     return statistics.geometric_mean(found) if found else math.nan
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", nargs="+", type=int, help="default: one, then all")
+    parser.add_argument("--target", default="cpu")
+    parser.add_argument("--rounds", type=int, default=7)
 
 
 def thread_counts(chosen: Sequence[int] | None) -> list[int]:

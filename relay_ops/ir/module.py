@@ -65,7 +65,7 @@ class IRModule:
         return self.astext(show_meta_data=False)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, IRModule) and digest(self, spans=False) == digest(other, spans=False)
+        return isinstance(other, IRModule) and digest(self, annotations=False) == digest(other, annotations=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Children are pickled before their parents, which keeps pickle from recursing down the graph.
@@ -76,15 +76,18 @@ def _restore(_: list[Expr], functions: dict[str, Function]) -> IRModule:
     return IRModule(functions)
 
 
-def digest(module: IRModule, *, spans: bool = True) -> str:
-    """A hash of what the module means: local names, and which equal nodes are shared, do not count."""
+def digest(module: IRModule, *, annotations: bool = True) -> str:
+    """A hash of what the module means: local names, and which equal nodes are shared, do not count.
+
+    `annotations` are spans and result types, which reach the compiled checks but do not change a result.
+    """
     whole = hashlib.sha256()
     for name, function in sorted(module.functions.items()):
         hashes: dict[Expr, bytes] = {}
         variables = 0
         for expr in post_order(function):
             variables += isinstance(expr, Var)
-            own = hashlib.sha256(repr((type(expr).__name__, _fields(expr, variables, spans))).encode())
+            own = hashlib.sha256(repr((type(expr).__name__, _fields(expr, variables, annotations))).encode())
             if isinstance(expr, Constant):
                 own.update(expr.data.tobytes())
             for child in expr.children:
@@ -95,7 +98,7 @@ def digest(module: IRModule, *, spans: bool = True) -> str:
     return whole.hexdigest()
 
 
-def _fields(expr: Expr, variable_number: int, spans: bool) -> object:
+def _fields(expr: Expr, variable_number: int, annotations: bool) -> object:
     match expr:
         case Var():
             return variable_number, expr.type_annotation
@@ -104,9 +107,9 @@ def _fields(expr: Expr, variable_number: int, spans: bool) -> object:
         case Constant():
             return expr.checked_type
         case Call(op=Operator() as op):
-            return op.name, expr.attrs, expr.span if spans else None
+            return op.name, expr.attrs, expr.span if annotations else None
         case TupleGetItem():
             return expr.index
         case Function():
-            return expr.ret_type
+            return expr.ret_type if annotations else None
     return None

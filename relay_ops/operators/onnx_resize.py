@@ -189,7 +189,8 @@ def _relation(call: CallSite) -> TensorType:
         if not attrs.antialias and copied is not change.unscaled:
             copied = scalar.any_of(change.unscaled, same_shape)
         shrinks = scalar.less(change.scale, 1)
-        stretched = attrs.antialias and shrinks is not False
+        # On an axis that grows the plain filter is the same but for rounding, which integers must not show.
+        stretched = attrs.antialias and (shrinks is not False or data.dtype not in FLOATS)
         axes.append(
             Axis(
                 index,

@@ -25,6 +25,7 @@ def test_depth_is_no_limit():
 
 def test_modules_are_equal_by_structure():
     assert chain(3) == chain(3)
+    assert relay.parse(chain(3).astext()) == chain(3)
     assert chain(3) != chain(4)
     assert chain(3) != chain(3, last=2.0)
 
