@@ -1,0 +1,67 @@
+import os
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from relay_ops.runtime.cpu import supported_targets
+from tests.runtime.faults import FAULTS, edit_manifest
+from tests.runtime.serving import ROOT, image
+
+
+@pytest.fixture(scope="module")
+def upscale(exported, tmp_path_factory):
+    if not shutil.which("cmake"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the C++ example needs cmake")
+    build = tmp_path_factory.mktemp("cpp")
+    subprocess.run(["cmake", "-S", ROOT / "examples/cpp", "-B", build, f"-DMODEL_FOLDER={exported}"], check=True)
+    subprocess.run(["cmake", "--build", build], check=True)
+
+    def execute(*arguments):
+        command = [build / "upscale", *map(str, arguments)]
+        return subprocess.run(command, env={}, capture_output=True, text=True, timeout=300)
+
+    return execute
+
+
+def pixels(finished):
+    assert finished.returncode == 0, finished.stderr
+    return np.loadtxt(finished.stdout.splitlines())
+
+
+@pytest.mark.parametrize(("height", "width", "scale"), [(2, 3, 2), (2, 3, 3), (300, 500, 2)])
+def test_it_runs_named_and_unseen_inputs(upscale, folder, height, width, scale):
+    expected = image(height, width)[0, 0].repeat(scale, 0).repeat(scale, 1)
+    np.testing.assert_array_equal(pixels(upscale(folder, height, width, scale)), expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [((2, 3, "nan"), "must be positive and finite"), ((2, 3, 1e6), "limit"), ((2, 3, 2, "cuda"), "no code for target")],
+)
+def test_checks_hold_with_no_python(upscale, exported, arguments, reason):
+    finished = upscale(exported, *arguments)
+    assert finished.returncode == 1
+    assert reason in finished.stderr
+
+
+@pytest.mark.parametrize(("spoil", "reason"), FAULTS)
+def test_a_spoiled_folder_is_refused_with_the_reason(upscale, folder, spoil, reason):
+    spoil(folder)
+    finished = upscale(folder, 2, 3, 2)
+    assert finished.returncode == 1
+    assert reason in finished.stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample holds x86-64 code")
+def test_it_reads_format_1_with_its_weights_and_passes_over_a_target_that_the_cpu_lacks(upscale, tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "sample")
+    expected = image(2, 3)[0, 0].repeat(2, 0).repeat(2, 1) + 0.5
+    for target in ("x86-avx2" if "x86-avx2" in supported_targets() else "portable", "portable"):
+        finished = upscale(folder, 2, 3, 2)
+        np.testing.assert_array_equal(pixels(finished), expected)
+        assert finished.stderr == f"ran on {target}\n"
+        edit_manifest(folder, lambda manifest: manifest["targets"][0]["cpu_flags"].append("avx1024"))

@@ -1,0 +1,75 @@
+import textwrap
+
+import relay_ops as relay
+from tests.runtime.serving import run, upscale
+
+_SETUP = """
+import resource
+from relay_ops.runtime import runner
+runner._POOL_SECONDS = float("inf")
+model, source = relay.compile(module, specialize=False), np.ones(2**20, "float32")
+
+def megabytes(column=1):
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[column]) * resource.getpagesize() // 2**20
+
+def double(height, width):
+    return model(source[: height * width].reshape(1, 1, height, width), 2)
+
+double(2, 2)
+"""
+
+
+def measure(code):
+    relay.compile(upscale())
+    # glibc then returns each large buffer to the system as it is freed.
+    return run(_SETUP + textwrap.dedent(code), MALLOC_MMAP_THRESHOLD_=2**17, TVM_NUM_THREADS=1)
+
+
+def test_new_sizes_reuse_a_few_buffers():
+    code = """
+        before = megabytes()
+        for height in range(100, 1000, 3):
+            double(height, 1000)
+        print(megabytes() - before)
+    """
+    assert int(measure(code)) < 40  # The largest result is 16 MB, so the powers of two up to it make 32.
+
+
+def test_a_steady_workload_maps_no_new_pages():
+    code = """
+        address = double(1000, 1000).ctypes.data
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        assert {double(1000, 1000).ctypes.data for _ in range(5)} == {address}
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults)
+    """
+    assert int(measure(code)) < 100  # of 4000 pages a call
+
+
+def test_idle_buffers_go_back_to_the_system_while_results_and_other_threads_are_unharmed():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        kept, before = double(1000, 1000), megabytes()
+        burst = [double(1000, 1000) for _ in range(10)]
+        del burst
+        assert megabytes() - before > 100
+        runner._POOL_SECONDS = 0
+        with ThreadPoolExecutor(4) as callers:
+            all(result.size for result in callers.map(lambda size: check(model, size, 50, 2), range(1, 200)))
+        assert kept.min() == kept.max() == 1
+        print(megabytes() - before)
+    """
+    assert int(measure(code)) < 15
+
+
+def test_running_out_of_memory_is_an_error_that_the_model_survives():
+    code = """
+        resource.setrlimit(resource.RLIMIT_AS, ((megabytes(0) + 100) * 2**20, resource.RLIM_INFINITY))
+        os.dup2(1, 2)
+        try:
+            model(source.reshape(1, 1, 1024, 1024), 8)
+        except relay.Error as error:
+            print(error)
+        check(model, 5, 5, 2)
+    """
+    assert "too little free memory" in measure(code)
