@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import logging  # noqa: F401  Its fork hook, which takes a lock that builds need, must run after ours.
 import os
 import struct
 import threading

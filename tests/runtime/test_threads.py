@@ -103,6 +103,30 @@ def test_a_fork_while_other_threads_call_leaves_no_lock_held():
     assert run(code, **THREADED) == "{0} {None}"
 
 
+def test_a_fork_waits_for_a_build_in_another_thread_which_may_log():
+    code = """
+        import logging, signal, threading, time
+        from relay_ops.compiler.job import Job
+        signal.alarm(200)
+        cached, started, ended = Job.cached, threading.Event(), threading.Event()
+
+        def slow(job):
+            started.set()
+            time.sleep(0.3)
+            logging.getLogger("new")
+            ended.set()
+            return cached(job)
+
+        Job.cached = slow
+        threading.Thread(target=relay.compile, args=[module]).start()
+        started.wait()
+        if os.fork() == 0:
+            os._exit(not ended.is_set())
+        print(os.wait()[1])
+    """
+    assert run(code, **THREADED) == "0"
+
+
 def test_spawned_workers_load_their_own_model(exported, tmp_path):
     (tmp_path / "task.py").write_text(
         "import sys\nsys.modules['torch'] = None\nimport relay_ops\nfrom tests.runtime.serving import check\n"
