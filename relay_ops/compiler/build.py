@@ -20,15 +20,16 @@ from relay_ops.compiler.plan import Plan
 from relay_ops.errors import BuildError
 from relay_ops.store.cache import Cache, make_key
 from schedules.machine import Machine
+from schedules.template import Config
 from schedules.x86.codegen import generate, llvm_target
 
 
-def fingerprint(kernel: Kernel, machine: Machine) -> str:
+def fingerprint(kernel: Kernel, machine: Machine, config: Config | None = None) -> str:
     """What decides a kernel's code. A user's compute can change at any time, so its TIR stands for it."""
     if all(operation.op.built_in for operation in kernel.operations):
         return repr(kernel)
     return hashlib.sha256(
-        tvm.IRModule(lower(kernel, machine, "kernel", {}).functions).script(show_meta=True).encode()
+        tvm.IRModule(lower(kernel, machine, "kernel", config or {}).functions).script(show_meta=True).encode()
     ).hexdigest()
 
 
@@ -53,7 +54,7 @@ def _build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Varian
         # tqdm shows nothing for a short build, or when the output is not a terminal.
         for kernel in tqdm(kernels.values(), desc="Compiling", unit="kernel", delay=1, leave=False, disable=None):
             config = choices.config(kernel)
-            key = make_key(kernel=fingerprint(kernel, machine), config=repr(config), target=machine.name)
+            key = make_key(kernel=fingerprint(kernel, machine, config), config=repr(config), target=machine.name)
             symbol = symbols[repr(kernel)] = f"kernel_{key[:24]}"
             path = objects[symbol] = folder / f"{symbol}.o"
             code = cache.read(key)
