@@ -14,7 +14,7 @@ from typing import Any
 
 from relay_ops.compiler.kernel import Kernel, Parameter, map_leaves
 from relay_ops.graph.nodes import flatten, map_nested
-from relay_ops.runtime.threads import _wanted as wanted_threads
+from relay_ops.limits import thread_limit
 from relay_ops.store.logs import LogPath, read_log, shipped_records
 from schedules.machine import Machine
 from schedules.template import Config
@@ -56,7 +56,7 @@ def _this_cpu() -> str:
 
 
 def this_device(machine: Machine) -> Device:
-    return Device(machine.name, _this_cpu(), wanted_threads())
+    return Device(machine.name, _this_cpu(), thread_limit())
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 
 from relay_ops.compiler.choices import cpu_model
 from relay_ops.errors import BuildError, InputError
-from relay_ops.runtime.cpu import _REQUIRED_FLAGS
+from relay_ops.runtime.cpu import REQUIRED_FLAGS
 from relay_ops.tuning.building import build_functions
 from relay_ops.tuning.timing import Contest, Site, hold, make_tensors
 from schedules.machine import PORTABLE
@@ -102,7 +102,7 @@ def _identify(session: Any, probe: Path) -> list[Device]:
     cpuinfo = text.numpy().tobytes().rstrip(b"\0").decode(errors="replace")
     flags = set(next((line for line in cpuinfo.splitlines() if line.startswith("flags")), "").split())
     threads = session.get_function("runtime.NumThreads")()
-    return [Device(name, cpu_model(cpuinfo), threads) for name, needed in _REQUIRED_FLAGS.items() if needed <= flags]
+    return [Device(name, cpu_model(cpuinfo), threads) for name, needed in REQUIRED_FLAGS.items() if needed <= flags]
 
 
 def identify(tracker: Tracker, folder: Path, seconds: float) -> list[Device]:

@@ -98,11 +98,14 @@ class Trials:
         return len(costs) - 1 - costs.index(min(costs))
 
     def settle(self, incumbent: int) -> TaskResult:
-        """Time the best again, with the default and what builds now use, and record who won."""
-        if self._verdict is None or not self._is_settled:
+        """Time the best again, with the default and what builds now use, and record who won.
+
+        A task that got no trials gets no verdict, which would only hide the records near it.
+        """
+        if self.done and not self._is_settled:
             self._verdict = self._record(*self._final(incumbent), best=True)
         record = self._verdict
-        default_seconds = record.default_seconds or self.default_seconds
+        default_seconds = (record and record.default_seconds) or self.default_seconds
         costs = [trial.cost for trial in self.done.values()]
         return TaskResult(
             name=str(self.task.workload),
@@ -110,8 +113,8 @@ class Trials:
             trials=len(costs),
             failures=costs.count(math.inf),
             default_seconds=default_seconds,
-            tuned_seconds=record.seconds or default_seconds,
-            knobs=record.knobs,
+            tuned_seconds=(record and record.seconds) or default_seconds,
+            knobs=record.knobs if record else {},
             history=tuple(default_seconds * cost for cost in itertools.accumulate([1.0, *costs], min))[1:],
         )
 

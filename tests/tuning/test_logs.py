@@ -1,0 +1,90 @@
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import relay_ops as relay
+from relay_ops.cli import main
+from relay_ops.store import logs
+from schedules.tuning.records import to_line
+from tests.tuning.support import resize
+
+SAMPLE = Path(__file__).with_name("format-1.jsonl")
+LINES = SAMPLE.read_text().splitlines(keepends=True)
+AUTOTVM = '{"input": ["llvm", "conv2d_NCHWc.x86", [], {}], "config": {"index": 3}, "result": [[0.1], 0, 1, 2]}\n'
+
+
+def test_the_first_format_reads_and_is_still_what_is_written():
+    records = logs.read_log(SAMPLE).records
+    assert [(record.best, record.cost) for record in records] == [(False, 2), (False, math.inf), (True, 1)]
+    assert records[2].workload.shapes[0] == (1, 8, None, None)
+    assert list(map(to_line, records)) == LINES
+
+
+def test_a_log_as_an_editor_saves_it(tmp_path):
+    (tmp_path / "log").write_bytes(b"\xef\xbb\xbf" + "\r\n\r\n".join(map(str.strip, LINES)).encode())
+    assert logs.read_log(tmp_path / "log") == logs.read_log(SAMPLE)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [LINES[0][:50], "[1]", "[" * 100_000, "\udcff\udcfe"]
+    + [
+        json.dumps({**json.loads(LINES[0]), **change})
+        for change in ({"shapes": [[-1]]}, {"shapes": []}, {"seconds": math.nan}, {"knobs": []}, {"time": 10**400})
+    ],
+    ids=range(9),
+)
+def test_a_damaged_line_is_skipped_by_its_number(tmp_path, damage):
+    (tmp_path / "log").write_text(f"{LINES[0]}{damage}\n{LINES[1]}", errors="surrogateescape")
+    with pytest.warns(UserWarning, match="line 2 is skipped"):
+        assert len(logs.read_log(tmp_path / "log").records) == 2
+
+
+def test_appending_after_a_torn_line_loses_only_that_line(tmp_path):
+    log, records = tmp_path / "log", logs.read_log(SAMPLE).records
+    log.write_text(LINES[0][:5])
+    with pytest.warns(UserWarning, match="line 1"):
+        logs.read_for_writing(log)
+    logs.append(log, records)
+    with pytest.warns(UserWarning, match="line 1"):
+        assert logs.read_log(log).records == records
+
+
+def test_an_autotvm_log_is_named_once(tmp_path):
+    (tmp_path / "log").write_text(AUTOTVM * 3)
+    with pytest.warns(UserWarning, match="AutoTVM") as caught:
+        assert logs.read_log(tmp_path / "log").records == []
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(("content", "message"), [(AUTOTVM, "AutoTVM"), ("def @main() {}", "not a tuning log")])
+def test_other_files_are_never_appended_to(tmp_path, content, message):
+    (tmp_path / "log").write_text(content)
+    with pytest.raises(relay.Error, match=message):
+        relay.tune(resize((1, 1, 1, 1), (2, 2)), {"x": [[[[0.0]]]]}, log=tmp_path / "log")
+    assert (tmp_path / "log").read_text() == content
+
+
+def test_merge_and_shrink(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    trial, failure, generic = logs.read_log(SAMPLE).records
+    old, new = (replace(trial, best=True, knobs={"tile": tile}, time=2e9 + tile) for tile in (1, 2))
+    logs.append("a", [trial, new])
+    logs.append("b", [trial, failure, generic, old])
+    assert main(["logs", "merge", "a", "b", "-o", "c"]) == 0
+    assert logs.read_log("c").records == [trial, failure, generic, old, new]
+    assert main(["logs", "shrink", "a", "-o", "b"]) == 1
+    assert "b exists" in capsys.readouterr().err
+    assert main(["logs", "shrink", "c", "-o", "c"]) == 0
+    assert logs.read_log("c").records == [generic, new]
+
+
+def test_shrinking_keeps_unfinished_tasks_and_later_formats(tmp_path, capsys):
+    log = tmp_path / "log"
+    log.write_text(LINES[0] + '{"format": 2}\n')
+    assert main(["logs", "shrink", str(log), "-o", str(log)]) == 0
+    assert "later release" in capsys.readouterr().err
+    assert log.read_text() == LINES[0] + '{"format": 2}\n'

@@ -1,0 +1,78 @@
+import time
+
+import numpy as np
+import pytest
+
+import relay_ops as relay
+from relay_ops.compiler.choices import Choices
+from relay_ops.store import logs
+from relay_ops.tuning import lab as lab_module
+from relay_ops.tuning.lab import Lab
+from relay_ops.tuning.session import Session, Settings
+from relay_ops.tuning.tasks import extract_tasks
+from tests.tuning.support import MACHINE, doubling, kernel_of, vector
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with Lab("cpu") as started:
+        yield started
+
+
+@pytest.fixture
+def tune(lab, tmp_path):
+    def run(module, examples, **settings):
+        session = Session(lab, tmp_path / "log", logs.read_for_writing(tmp_path / "log").records)
+        return session.run(extract_tasks(module, examples), Settings(**settings))
+
+    return run
+
+
+def test_a_bad_candidate_costs_one_trial_and_never_wins(tune, tmp_path, monkeypatch):
+    monkeypatch.setattr(lab_module, "_TRIAL_SECONDS", 3)
+    module = doubling(["slow", "crashes", "wrong", "short", "raises", "hangs", "slower", "fast"])
+    [result] = tune(module, [vector()], tuner="exhaustive")
+    assert (result.trials, result.failures, result.knobs) == (7, 5, {"way": "fast"})
+    errors = {record.knobs["way"]: record.error for record in logs.read_log(tmp_path / "log").records}
+    causes = {"crashes": "crashed", "wrong": "differs", "short": "differs", "raises": "no such way", "hangs": "over"}
+    assert all(cause in errors[way] for way, cause in causes.items()), errors
+
+
+def test_the_default_stands_unless_it_is_beaten(tune):
+    [result] = tune(doubling(["fast", "same code", "slow"]), [vector()])
+    assert (result.trials, result.knobs, result.speedup) == (2, {}, 1)
+
+
+def test_several_shapes_tune_the_generic_module_and_invalidate_its_cache(tune, tmp_path):
+    module = doubling(["slow", "fast"])
+    relay.compile(module)
+    results = tune(module, [vector(8), vector(20)])
+    assert [result.knobs for result in results] == [{"way": "fast"}] * 3
+    assert Choices(MACHINE, tmp_path / "log").config(kernel_of(module)) == {"way": "fast"}
+    model = relay.compile(module, tune_logs=[tmp_path / "log"])
+    assert model._job.key != relay.compile(module)._job.key
+    np.testing.assert_array_equal(model(vector(5)["x"]), [0, 2, 4, 6, 8])
+
+
+def test_the_budget_goes_where_the_time_does_and_a_finished_session_adds_nothing(tune, tmp_path):
+    module = doubling(["slow", *range(30)])
+    small, large, generic = tune(module, [vector(1), vector(100)], trials=12, tuner="random")
+    assert small.trials + large.trials + generic.trials == 12
+    assert small.trials < generic.trials < large.trials
+    before = (tmp_path / "log").read_text()
+    assert tune(module, [vector(1), vector(100)], trials=12, tuner="random") == [small, large, generic]
+    assert (tmp_path / "log").read_text() == before
+
+
+def test_early_stopping(tune):
+    assert tune(doubling(["fast", *range(30)]), [vector()], early_stopping=3)[0].trials == 3
+
+
+def test_a_task_that_time_ran_out_for_gets_no_verdict(tune, tmp_path):
+    assert tune(doubling(["fast", *range(30)]), [vector()], deadline=time.monotonic())[0].trials == 0
+    assert not (tmp_path / "log").exists()
+
+
+def test_a_default_that_fails_is_an_error(tune):
+    with pytest.raises(relay.Error, match=r"default knobs.*no such way"):
+        tune(doubling(["raises", "fast"]), [vector()])
