@@ -14,7 +14,6 @@ REQUIRED_FLAGS = {
     "x86-avx2": _LEVEL_3,
     "portable": set(),
 }
-_REQUIRED_FLAGS = REQUIRED_FLAGS
 
 
 @functools.cache

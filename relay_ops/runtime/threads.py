@@ -17,7 +17,6 @@ from typing import Any
 
 from relay_ops.limits import thread_limit
 
-_wanted = thread_limit
 _MAX_POOLS = 2
 _SHARE_ALL_CORES = -3  # TVM's name for leaving the workers unpinned
 _RTLD_DI_LINKMAP, _RTLD_DI_TLS_DATA, _PT_TLS = 2, 10, 7
