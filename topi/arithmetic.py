@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -104,10 +105,34 @@ def fill_value(value: float, dtype: str) -> Expr:
     return constant(bool(value) if dtype == "bool" else value, dtype)
 
 
-def divide_integers(a: Expr, b: Expr, divide: Any) -> Expr:
-    """`divide(a, b)` without the two traps of x86: a zero divisor gives 0, and the least value / -1 wraps."""
+def wrapping(operation: Any, a: Expr, b: Expr) -> Expr:
+    """A sum, difference or product of data. TVM takes integers of 32 bits or more never to overflow, so ours widen."""
     dtype = element_dtype(a)
-    zero, one = constant(0, dtype), constant(1, dtype)
+    if "float" in dtype or not dtype.endswith(("32", "64")):
+        return operation(a, b)
+    signed, wide = dtype.removeprefix("u"), "int64" if dtype.endswith("32") else "int128"
+    return tirx.Cast(dtype, operation(*(tirx.Cast(wide, tirx.Cast(signed, x)) for x in (a, b))))
+
+
+def is_negative(x: Expr) -> Expr:
+    """TVM's analyser aborts the process on a condition that an unsigned integer is below zero."""
+    return tirx.const(False, "bool") if element_dtype(x).startswith("uint") else x < constant(0, element_dtype(x))
+
+
+def negative(x: Expr) -> Expr:
+    dtype = element_dtype(x)
+    return x * constant(-1, dtype) if "float" in dtype else wrapping(operator.sub, constant(0, dtype), x)
+
+
+def divide_integers(a: Expr, b: Expr) -> Expr:
+    """Truncated, and without the two traps of x86: a zero divisor gives 0, and the least value / -1 wraps."""
+    dtype = element_dtype(a)
     negates = equal(b, -1) if dtype.startswith("int") else tirx.const(False, "bool")
-    quotient = divide(a, tirx.Select(tirx.any(equal(b, 0), negates), one, b))
-    return tirx.Select(equal(b, 0), zero, tirx.Select(negates, zero - a, quotient))
+    quotient = tirx.Div(a, tirx.Select(tirx.any(equal(b, 0), negates), constant(1, dtype), b))
+    return tirx.Select(equal(b, 0), constant(0, dtype), tirx.Select(negates, negative(a), quotient))
+
+
+def floor_divide_integers(a: Expr, b: Expr) -> Expr:
+    quotient = divide_integers(a, b)
+    inexact = tirx.Not(tirx.any(equal(b, 0), equal(wrapping(operator.mul, quotient, b), a)))
+    return quotient - convert(tirx.all(inexact, tirx.Not(equal(is_negative(a), is_negative(b)))), element_dtype(a))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tvm import te, tirx
@@ -18,9 +19,13 @@ from topi.arithmetic import (
     element_dtype,
     equal,
     fill_value,
+    floor_divide_integers,
     index,
+    is_negative,
+    negative,
     rounded_product,
     static,
+    wrapping,
 )
 
 
@@ -65,7 +70,7 @@ def _sigmoid(x: Expr) -> Expr:
 
 
 def _floor_divide(a: Expr, b: Expr) -> Expr:
-    return tirx.floor(a / b) if _is_float(a) else divide_integers(a, b, tirx.floordiv)
+    return tirx.floor(a / b) if _is_float(a) else floor_divide_integers(a, b)
 
 
 def _keeping_nan(pick: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
@@ -74,21 +79,21 @@ def _keeping_nan(pick: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], E
 
 
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
+    "add": partial(wrapping, operator.add),
+    "subtract": partial(wrapping, operator.sub),
     # Never fused with a neighbour's addition, or fusing operators would change a later floor or cast.
-    "multiply": rounded_product,
-    "divide": lambda a, b: a / b if _is_float(a) else divide_integers(a, b, tirx.truncdiv),
+    "multiply": partial(wrapping, rounded_product),
+    "divide": lambda a, b: a / b if _is_float(a) else divide_integers(a, b),
     "floor_divide": _floor_divide,
-    "floor_mod": lambda a, b: a - rounded_product(_floor_divide(a, b), b),
+    "floor_mod": lambda a, b: wrapping(operator.sub, a, wrapping(rounded_product, _floor_divide(a, b), b)),
     "maximum": _keeping_nan(tirx.max),
     "minimum": _keeping_nan(tirx.min),
     "equal": equal,
     "greater": operator.gt,
     "less": operator.lt,
     "copy": lambda x: x,
-    "negative": lambda x: x * _like(x, -1) if _is_float(x) else _like(x, 0) - x,
-    "abs": tirx.abs,
+    "negative": negative,
+    "abs": lambda x: tirx.abs(x) if _is_float(x) else tirx.Select(is_negative(x), negative(x), x),
     "floor": tirx.floor,
     "ceil": tirx.ceil,
     "tanh": _tanh,
@@ -123,4 +128,4 @@ def elementwise(*tensors: te.Tensor, function: str, shape: Sequence[Expr], **att
 
 
 def bias_add(data: te.Tensor, bias: te.Tensor, *, axis: int) -> te.Tensor:
-    return te.compute(data.shape, lambda *at: data(*at) + bias[at[axis]], name="bias_add")
+    return te.compute(data.shape, lambda *at: wrapping(operator.add, data(*at), bias(at[axis])), name="bias_add")

@@ -166,7 +166,7 @@ def _fixed_point(p: Expr, length: Expr, bind: Bind) -> Taps:
     unit = index(1 << FIXED_POINT_BITS)
     low = bind(clamp(tirx.truncdiv(p, unit), 0, length - 1))
     high = bind(tirx.truncdiv(p + unit - 1, unit))
-    fraction = bind(p - low * unit)
+    fraction = bind(clamp(p - low * unit, 0, unit))  # Past either edge both taps read one pixel.
     return Taps(lambda k: _by_tap(k, low, high), lambda k: _by_tap(k, unit - fraction, fraction))
 
 

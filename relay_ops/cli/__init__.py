@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import argparse
-import importlib
-import importlib.util
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
+from relay_ops.cli import bench, build, cache, inspect, logs, run, tune
 from relay_ops.cli.messages import report
 from relay_ops.errors import Error
 
 __all__ = ["main"]
 
 _SUBCOMMANDS = {
-    name: importlib.import_module(f"{__name__}.{name}")
-    for name in ("run", "inspect", "tune", "logs", "build", "bench", "cache")
-    if importlib.util.find_spec(f"{__name__}.{name}")
+    "run": run,
+    "inspect": inspect,
+    "tune": tune,
+    "logs": logs,
+    "build": build,
+    "bench": bench,
+    "cache": cache,
 }
 
 

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import tvm
 from tqdm import tqdm
@@ -15,6 +12,7 @@ from tqdm import tqdm
 from relay_ops.compiler.bytecode import Variant, assemble
 from relay_ops.compiler.choices import Choices
 from relay_ops.compiler.kernel import Kernel
+from relay_ops.compiler.linker import find_linker, link
 from relay_ops.compiler.lower import lower
 from relay_ops.compiler.plan import Plan
 from relay_ops.errors import BuildError
@@ -45,7 +43,8 @@ def build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Variant
 
 
 def _build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Variant]) -> bytes:
-    linker, machine = _linker(), choices.machine
+    find_linker()  # before the long part
+    machine = choices.machine
     kernels = {repr(kernel): kernel for each in (plan, *(v.plan for v in variants)) for kernel in each.kernels}
     symbols: dict[str, str] = {}
     with cache.scratch() as scratch:
@@ -66,20 +65,6 @@ def _build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Varian
         program, functions = assemble(plan, lambda kernel: symbols[repr(kernel)], variants)
         link_vm = tvm.get_global_func("relax.VMLink")
         module = link_vm(program, llvm_target(machine), generate(functions, machine, optimise=False), [], {})
-
-        def link(output: str, files: list[Any]) -> None:
-            command = [linker, "-shared", "-s", "-z", "noexecstack", "-o", output, *map(str, files)]
-            finished = subprocess.run(command, capture_output=True, text=True, check=False)
-            if finished.returncode:
-                raise BuildError(f"the linker {linker} failed: {finished.stderr.strip()[-500:]}")
-
         library = folder / "module.so"
         module.export_library(str(library), fcompile=link, addons=list(objects.values()), workspace_dir=scratch)
         return library.read_bytes()
-
-
-def _linker() -> str:
-    found = shutil.which("ld")
-    if found is None:
-        raise BuildError("building needs the system linker, ld, which is not on PATH; install binutils")
-    return found

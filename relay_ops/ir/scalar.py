@@ -339,14 +339,6 @@ def is_finite(value: Value) -> Value:
     return True if _is_integer(value) else all_of(less(-math.inf, value), less(value, math.inf))
 
 
-def round_up_to_eighths(value: Value) -> Value:
-    """An integer of at least 16, rounded up to the next of eight steps between powers of two."""
-    if not known(value):
-        return _node("round_up_to_eighths", "int64", value)
-    step = 1 << (value.bit_length() - 4)
-    return -(-value // step) * step
-
-
 def post_order(values: Iterable[Value]) -> list[Scalar]:
     """Every scalar that the values depend on, operands first."""
     found = {value for value in values if isinstance(value, Scalar)}

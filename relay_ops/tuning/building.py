@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from relay_ops.compiler.kernel import Kernel
+from relay_ops.compiler.linker import link
 from schedules.machine import Machine
 from schedules.template import Config, Knobs
 
@@ -32,7 +32,6 @@ def build_functions(functions: Mapping[Any, Any], machine: Machine, folder: Path
     import tvm
     import tvm_ffi
 
-    from relay_ops.compiler.build import _linker
     from schedules.x86.codegen import generate
 
     code = tvm_ffi.structural_hash(tvm.IRModule(dict(functions)), map_free_vars=True)
@@ -40,7 +39,6 @@ def build_functions(functions: Mapping[Any, Any], machine: Machine, folder: Path
     if not library.exists():
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             generate(functions, machine).write_to_file(f"{scratch}/kernel.o")
-            command = [_linker(), "-shared", "-s", "-z", "noexecstack", "-o", "kernel.so", "kernel.o"]
-            subprocess.run(command, cwd=scratch, capture_output=True, check=True)
+            link(f"{scratch}/kernel.so", [f"{scratch}/kernel.o"])
             Path(scratch, "kernel.so").replace(library)
     return library

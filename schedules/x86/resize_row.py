@@ -47,8 +47,10 @@ class RowResizer:
     extent: Expr
     window_choices: Sequence[int]
     windows: Expr
-    # For each vector of outputs: where its windows start, then by tap and lane, an index and a weight.
+    # For each vector of outputs: where its windows start, and whose entries it uses. An entry is, by tap
+    # and lane, an index and a weight.
     starts: Pointer
+    owners: Pointer
     indices: Pointer
     weights: Pointer | None
 
@@ -72,8 +74,9 @@ class RowResizer:
         builder, lanes, length = self.builder, self.lanes, self.pixels * self.inner
 
         def outputs(at: Expr) -> Expr:
-            start = builder.let(index(self.starts[at >> (lanes.bit_length() - 1)]))
-            entries = builder.let(at * self.table.count)
+            vector = builder.let(at >> (lanes.bit_length() - 1))
+            start = builder.let(index(self.starts[vector]))
+            entries = builder.let(index(self.owners[vector]) * (self.table.count * lanes))
 
             def window(row: Pointer, number: int) -> Expr:
                 readable = None if padded else self.extent - number * lanes
@@ -135,7 +138,8 @@ def prepare(
     by_lanes = builder.let(inner < (lanes // 2 + 1 if choices else 2))
     choices = choices if static(by_lanes) != 0 else []
     count = builder.let(tirx.Select(by_lanes, ceil_divide(pixels * inner, lanes), index(0)))
-    starts, indices = builder.scratch("int32", count), builder.scratch("int32", count * table.count * lanes)
+    starts, owners = builder.scratch("int32", count), builder.scratch("int32", count)
+    indices = builder.scratch("int32", count * table.count * lanes)
     weights = builder.scratch(dtype, count * table.count * lanes) if table.weights else None
     windows = builder.cell(index(_NO_WINDOWS))
     for _ in builder.choose((by_lanes, None)):
@@ -149,8 +153,22 @@ def prepare(
                 if weights:
                     weights[entries + k * lanes] = table.weight(x, k)
         windows.set(_fit_windows(builder, starts, indices, count, table.count, lanes, extent, choices))
+        _share_entries(builder, owners, [indices, weights] if weights else [indices], count, table.count, lanes)
     return RowResizer(
-        builder, machine, table, dtype, pixels, inner, low, extent, choices, windows.get(), starts, indices, weights
+        builder,
+        machine,
+        table,
+        dtype,
+        pixels,
+        inner,
+        low,
+        extent,
+        choices,
+        windows.get(),
+        starts,
+        owners,
+        indices,
+        weights,
     )
 
 
@@ -186,3 +204,21 @@ def _fit_windows(
         for k in builder.each(taps):
             own.store(k * lanes, own.load(k * lanes, lanes) - broadcast(starts[vector], lanes))
     return windows
+
+
+def _share_entries(
+    builder: Builder, owners: Pointer, tables: Sequence[Pointer], count: Expr, taps: Expr, lanes: int
+) -> None:
+    """At ratios such as 2 and 4 the entries repeat, and sharing them keeps the tables in the nearest cache.
+
+    They repeat with each vector or, for three channels, with every third: looking three back finds both.
+    """
+    with builder.loop(count) as vector:
+        earlier, differs = builder.let(tirx.max(vector - 3, 0)), builder.cell(broadcast(constant(0, "int32"), lanes))
+        for k in builder.each(taps):
+            for table in tables:
+                own, other = (table.load((number * taps + k) * lanes, lanes) for number in (vector, earlier))
+                differs.set(tirx.Select(equal(own, other), differs.get(), broadcast(constant(1, "int32"), lanes)))
+        owners[vector] = vector
+        with builder.when(equal(vectors.extreme(differs.get(), "max"), 0)):
+            owners[vector] = owners[earlier]

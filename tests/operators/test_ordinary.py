@@ -79,3 +79,15 @@ def test_convolution_matches_pytorch(options, dtype, layouts):
     y = relay.nn.conv2d(free_like(data), weight, data_layout=layouts[0], kernel_layout=layouts[1], **options)
     for (result,) in both_tiers(y, {"x": data}):
         assert_matches(result, expected, 1e-5)  # 36 terms below 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "uint32", "int64", "uint64"])
+def test_integers_wrap(dtype):
+    x, y = random_data((50,), dtype), random_data((51,), dtype)[:50]
+    x[0] = np.iinfo(dtype).min
+    a, b = free_like(x, "a"), free_like(y, "b")
+    results = relay.Tuple([a + b, a - b, a * b, -a, relay.abs(a), relay.less(a + b, a), relay.floor_mod(a, b)])
+    for result, expected in zip(
+        relay.compile(results)(x, y), [x + y, x - y, x * y, -x, abs(x), x + y < x, x % y], strict=True
+    ):
+        assert_matches(result, expected)
