@@ -298,7 +298,7 @@ class Builder:
             yield bounds
         function, arguments = self.outline(body[0], bounds)
         tasks = self.let(tirx.min(tirx.min(tirx.truncdiv(index(cost), index(grain)), items), self.threads))
-        for threaded in self.choose((tasks > 1, True), (tirx.all(items > 0, index(cost) > 0), False)):
+        for threaded in self.choose((tasks > 1, True), (items > 0, False)):
             if threaded:
                 with self.loop(tasks, kind=tirx.ForKind.PARALLEL) as task:
                     start, stop = (tirx.truncdiv(items * (task + end), tasks) for end in (0, 1))

@@ -116,6 +116,13 @@ class _Lowering:
 
     def emit(self, chosen: Config | None) -> tuple[Template | None, Config]:
         self.declare()
+        used: tuple[Template | None, Config] = None, {}
+        # Schedules may divide by the result's dims.
+        for _ in self.builder.choose((self.output.size > 0, None)):
+            used = self._emit_work(chosen)
+        return used
+
+    def _emit_work(self, chosen: Config | None) -> tuple[Template | None, Config]:
         prefer_huge_pages(self.builder, self.output)
         if chosen is not None and (applied := self.apply_template()):
             template, work, fused = applied

@@ -26,6 +26,7 @@ from topi.arithmetic import Expr, clamp, constant, convert, equal, index, static
 PADDING = 256
 _NO_WINDOWS = 0
 _FEW_CHANNELS = 4
+_MANY_TAPS = 64
 
 # Given `pixel(row, k)`, `weight(k)` and the number of lanes, returns a vector of outputs.
 Blend = Callable[[Callable[[int, Expr], Expr], Callable[[Expr], Expr], int], Expr]
@@ -45,6 +46,7 @@ class RowResizer:
     inner: Expr
     low: Expr
     extent: Expr
+    by_lanes: Expr  # whether the tables below are filled
     window_choices: Sequence[int]
     windows: Expr
     # For each vector of outputs: where its windows start, and whose entries it uses. An entry is, by tap
@@ -61,7 +63,7 @@ class RowResizer:
     def resize(self, rows: Sequence[Pointer], blend: Blend, write: Write, *, padded: bool, spills: bool) -> None:
         """Nothing past the `rows` is read unless they are `padded`, or written unless the destination `spills`."""
         by_windows = [(equal(self.windows, count), count) for count in self.window_choices]
-        planar, few = equal(self.inner, 1), self.inner <= _FEW_CHANNELS
+        planar, few = tirx.all(equal(self.inner, 1), self.by_lanes), self.inner <= _FEW_CHANNELS
         for form in self.builder.choose(*by_windows, (planar, _NO_WINDOWS), (few, "few"), (True, "many")):
             if isinstance(form, int):
                 self._by_lanes(rows, blend, write, padded, spills, form)
@@ -135,7 +137,9 @@ def prepare(
     extent = builder.let((index(greatest.get()) - low + 1) * inner)
 
     choices = [1, 2, 4] if permutes and vectors.can_permute(machine, dtype) else []
-    by_lanes = builder.let(inner < (lanes // 2 + 1 if choices else 2))
+    # Under a very wide filter, tables for lanes that no output fills would dwarf the data.
+    compact = tirx.any(table.count <= _MANY_TAPS, pixels * inner >= lanes)
+    by_lanes = builder.let(tirx.all(inner < (lanes // 2 + 1 if choices else 2), compact))
     choices = choices if static(by_lanes) != 0 else []
     count = builder.let(tirx.Select(by_lanes, ceil_divide(pixels * inner, lanes), index(0)))
     starts, owners = builder.scratch("int32", count), builder.scratch("int32", count)
@@ -163,6 +167,7 @@ def prepare(
         inner,
         low,
         extent,
+        by_lanes,
         choices,
         windows.get(),
         starts,

@@ -109,3 +109,16 @@ def test_an_unchanged_shape_copies_wide_integers_in_both_tiers():
     call = relay.Call("image.onnx_resize", [free_like(data), unused, unused, sizes], {"mode": "linear"})
     for (result,) in both_tiers(call, {"x": data, "sizes": data.shape}):
         assert_matches(result, data)
+
+
+def onnx_by_scales(data):
+    unused = relay.const(np.zeros(0, "float32"))
+    return relay.Call("image.onnx_resize", [free_like(data), unused, relay.var("scales", shape=(4,)), unused])
+
+
+def test_axes_that_are_not_resized_may_be_empty():
+    data = np.zeros((1, 1, 2, 0), "float32")
+    for (result,) in both_tiers(onnx_by_scales(data), {"x": data, "scales": [1, 1, 2, 1]}):
+        assert result.shape == (1, 1, 4, 0)
+    for (result,) in both_tiers(relay.nn.upsampling(free_like(data), 2, 2, "NHWC"), {"x": data}):
+        assert result.shape == (1, 2, 4, 0)
