@@ -89,20 +89,25 @@ class Table:
         return [numbers[code] for code in leaders if code not in self._careful]
 
 
+def _close_to_best(costs: Mapping[int, float]) -> set[int]:
+    """The default is no trial, so that a task where it is already close still tests the search."""
+    trials = {number: cost for number, cost in costs.items() if number}
+    goal = _CLOSE * min(trials.values())
+    return {number for number, cost in trials.items() if cost <= goal}
+
+
 def trials_needed(search: Search, costs: Mapping[int, float]) -> int:
-    """To come close to the best of `costs`."""
-    goal = _CLOSE * min(costs.values())
-    while min(search.costs.values()) > goal:
+    close = _close_to_best(costs)
+    while True:
         for number in search.propose(_BATCH):
             search.costs[number] = costs[number]
-            if costs[number] <= goal:
-                break
-    return len(search.costs) - 1
+            if number in close:
+                return len(search.costs) - 1
 
 
 def _row(space: Space, tables: Sequence[Mapping[int, float]], case: int) -> list[float]:
     costs, numbers = tables[case], list(tables[case])
-    close = sum(cost <= _CLOSE * min(costs.values()) for cost in costs.values())
+    close = len(_close_to_best(costs))
 
     def earlier(seed: int) -> list[dict[int, float]]:
         generator, count = random.Random(seed), min(_EARLIER_TRIALS, len(numbers))
@@ -111,7 +116,7 @@ def _row(space: Space, tables: Sequence[Mapping[int, float]], case: int) -> list
     cold = [trials_needed(ModelSearch(space, seed, [], numbers), costs) for seed in _SEEDS]
     warm = [trials_needed(ModelSearch(space, seed, earlier(seed), numbers), costs) for seed in _SEEDS]
     # The exact mean over all seeds, which five of them would only estimate.
-    by_chance = len(numbers) / (close + 1) if costs[0] > _CLOSE * min(costs.values()) else 0.0
+    by_chance = len(numbers) / (close + 1)
     return [1 / min(costs.values()), close, by_chance, statistics.fmean(cold), statistics.fmean(warm)]
 
 

@@ -1,5 +1,7 @@
 """Relay with dynamic shapes, on today's Apache TVM. Importing this package does not import TVM."""
 
+import typing
+
 from relay_ops import executorch, frontend, image, nn, nnapi, op, runtime, transform
 from relay_ops.errors import Error
 from relay_ops.frontend.files import load
@@ -50,6 +52,9 @@ from relay_ops.pytorch import interpolate
 from relay_ops.retired import build, create_executor, vm
 from relay_ops.transform import Sequential
 from relay_ops.transform.bind import bind_params_by_name
+
+if typing.TYPE_CHECKING:
+    from relay_ops.tuning import tune
 
 __all__ = [
     "Any",
@@ -114,12 +119,14 @@ __all__ = [
     "tanh",
     "transform",
     "transpose",
+    "tune",
     "var",
     "vm",
 ]
 
 
 def __getattr__(name: str) -> object:
+    """Tuning needs more than NumPy, so it is imported on first use."""
     if name != "tune":
         raise AttributeError(f"relay_ops has no {name}")
     from relay_ops.tuning import tune

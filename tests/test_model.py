@@ -220,7 +220,7 @@ def test_a_graph_thousands_of_nodes_deep_reaches_the_worker(monkeypatch):
         ended = False
 
         def build(self, message):
-            _, job, key = pickle.loads(message)
+            job, key = pickle.loads(message)
             return job.key == key
 
     y = relay.var("x", shape=(relay.Any(),))
@@ -238,3 +238,13 @@ def test_what_cannot_work_is_refused_with_the_reason():
         pickle.dumps(relay.compile(upscale(), device=0))
     with pytest.raises(relay.Error, match="cannot be loaded"):
         Library(b"not a library")
+
+
+def test_compiling_leaves_the_process_as_it_was(tmp_path):
+    code = """
+        import multiprocessing, sys
+        relay.compile(module)
+        multiprocessing.set_start_method("spawn")
+        print(sys.excepthook is sys.__excepthook__)
+    """
+    assert run(code, RELAY_OPS_CACHE=tmp_path).strip() == "True"

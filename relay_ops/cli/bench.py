@@ -2,13 +2,13 @@
 
 import argparse
 import math
-from pathlib import Path
 
 from relay_ops.cli.examples import add_example_arguments, read_example
-from relay_ops.cli.model_options import add_model_arguments, load_model
+from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model
 from relay_ops.errors import InputError
 from relay_ops.ir.expr import Function, Tuple, Var
 from relay_ops.ir.types import TensorType
+from relay_ops.runtime.deployed import DeployedModel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,16 +21,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     if not 0 <= options.seconds < math.inf:
         raise InputError(f"--seconds is {options.seconds}; it must be a number from 0")
-    (_bench_folder if Path(options.model).is_dir() else _bench_file)(options)
+    if exported := load_exported(options):
+        _bench_folder(exported, options)
+    else:
+        _bench_file(options)
 
 
-def _bench_folder(options: argparse.Namespace) -> None:
-    from relay_ops import runtime
+def _bench_folder(model: DeployedModel, options: argparse.Namespace) -> None:
     from relay_ops.tuning.profile import time_calls
 
-    if options.tune_logs or options.params or options.shape or options.generic or options.target != "cpu":
-        raise InputError("an exported folder is built already: only --input and --seconds apply to it")
-    model = runtime.load(options.model)
+    if options.generic:
+        raise InputError("an exported folder is timed as a whole, so --generic cannot apply")
     inputs = read_example(options, Function([Var(name, found) for name, found in model.inputs.items()], Tuple([])))
     seconds = time_calls(lambda: model.run(inputs), options.seconds)
     print(f"Whole model: {1e3 * seconds:.3g} ms {'specialised' if model.stats.hits else 'generic'}")

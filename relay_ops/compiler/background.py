@@ -20,7 +20,6 @@ from typing import TYPE_CHECKING, Protocol
 
 from relay_ops.compiler.job import Job
 from relay_ops.errors import BuildError
-from relay_ops.ir.expr import post_order
 from relay_ops.runtime.runner import Signature
 from relay_ops.runtime.threads import this_caller
 
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 
 _MAX_WAITING = 16
 _IDLE_SECONDS = 60
+_BUILD_SECONDS = 1800  # A build that hangs would hold up those of every model.
 
 
 class Client(Protocol):
@@ -65,6 +65,8 @@ class _Worker:
     def build(self, message: bytes) -> bytes:
         try:
             self._connection.send_bytes(message)
+            if not self._connection.poll(_BUILD_SECONDS):
+                raise TimeoutError
             reply = self._connection.recv()
         except (OSError, EOFError):
             self.kill()
@@ -149,8 +151,7 @@ class _Builder:
             if self.worker is None or self.worker.ended:
                 self.worker = _Worker()
             worker = self.worker
-        # Operands come first, so that pickle need not recurse through a deep graph.
-        return worker.build(cloudpickle.dumps((list(post_order(*job.module.functions.values())), job, job.key)))
+        return worker.build(cloudpickle.dumps((job, job.key)))
 
     def close(self) -> None:
         with self._closing:

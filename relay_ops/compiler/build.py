@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import tvm
-from tqdm import tqdm
 
 from relay_ops.compiler.bytecode import Variant, assemble
 from relay_ops.compiler.choices import Choices
@@ -16,6 +15,7 @@ from relay_ops.compiler.linker import find_linker, link
 from relay_ops.compiler.lower import lower
 from relay_ops.compiler.plan import Plan
 from relay_ops.errors import BuildError
+from relay_ops.progress import progress
 from relay_ops.store.cache import Cache, make_key
 from schedules.machine import Machine
 from schedules.template import Config
@@ -50,8 +50,7 @@ def _build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Varian
     with cache.scratch() as scratch:
         folder = Path(scratch)
         objects: dict[str, Path] = {}
-        # tqdm shows nothing for a short build, or when the output is not a terminal.
-        for kernel in tqdm(kernels.values(), desc="Compiling", unit="kernel", delay=1, leave=False, disable=None):
+        for kernel in progress(kernels.values(), desc="Compiling", unit="kernel", delay=1, leave=False):
             config = choices.config(kernel)
             key = make_key(kernel=fingerprint(kernel, machine, config), config=repr(config), target=machine.name)
             symbol = symbols[repr(kernel)] = f"kernel_{key[:24]}"

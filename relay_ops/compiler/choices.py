@@ -6,7 +6,6 @@ import functools
 import hashlib
 import json
 import math
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from relay_ops.limits import thread_limit
 from relay_ops.store.logs import LogPath, read_log, shipped_records
 from schedules.machine import Machine
 from schedules.template import Config
-from schedules.tuning.records import Device, Record, verdicts
+from schedules.tuning.records import Device, Record, best_verdicts
 from schedules.tuning.space import Space
 from schedules.tuning.versions import version_of
 from schedules.tuning.workload import Workload, classify, known_integer
@@ -70,9 +69,10 @@ class Match:
 class Choices:
     def __init__(self, machine: Machine, tune_logs: Iterable[LogPath] | LogPath = ()) -> None:
         self.machine = machine
-        paths = [tune_logs] if isinstance(tune_logs, str | os.PathLike) else tune_logs or ()
-        logs = [(str(path), read_log(path).records) for path in paths]
-        self._own = [(r, source) for source, log in logs for r in verdicts(log) if r.device.target == machine.name]
+        paths = tune_logs if isinstance(tune_logs, Iterable) and not isinstance(tune_logs, str) else [tune_logs]
+        logs = {str(path): read_log(path).records for path in paths if path is not None}
+        sources = {id(record): source for source, log in logs.items() for record in log}
+        self._own = [(r, sources[id(r)]) for r in best_verdicts(logs.values()) if r.device.target == machine.name]
         self._own.sort(key=lambda entry: -entry[0].time)
         self._device = this_device(machine)
 
@@ -129,9 +129,12 @@ class Choices:
         workloads = [w for w in dict.fromkeys(map(self._workload, generic_kernels)) if w]
         fixed = {workload.kind for workload in workloads}
         families = {(w.template, w.version, w.family) for w in workloads if w.generic}
-        relevant = [
-            (repr(w), record.knobs, self._remoteness(record))
+        records = [
+            record
             for record, _ in self._entries()
             if (w := record.workload).kind in fixed or (w.template, w.version, w.family) in families
         ]
+        # A remoteness that all share changes no choice, so the key survives a change of threads or of CPU.
+        least = min(map(self._remoteness, records), default=0)
+        relevant = [(repr(record.workload), record.knobs, self._remoteness(record) - least) for record in records]
         return hashlib.sha256(json.dumps(relevant).encode()).hexdigest() if relevant else ""

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, replace
 
 from relay_ops.compiler.choices import Choices
 from relay_ops.compiler.plan import Plan, make_plan
 from relay_ops.graph.elaborate import Example
+from relay_ops.ir.expr import Call, Constant, Expr, post_order
 from relay_ops.ir.module import IRModule, digest
+from relay_ops.ir.operator import Operator
 from relay_ops.store.cache import Cache, make_key
+from schedules.tuning.versions import code_version
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,18 @@ class Job:
 
     @staticmethod
     def generic(module: IRModule, plan: Plan, choices: Choices) -> Job:
-        program = [digest(module), str(len(plan.weights)), choices.digest(plan.kernels)]
-        if not all(operation.op.built_in for kernel in plan.kernels for operation in kernel.operations):
+        order = post_order(*(function for _, function in sorted(module.functions.items())))
+        # Code takes weights by position, so which equal constants are one node matters here.
+        places: dict[Expr, int] = {
+            expr: place for place, expr in enumerate(e for e in order if isinstance(e, Constant))
+        }
+        uses = [[places.get(child) for child in expr.children] for expr in order]
+        program = [digest(module), hashlib.sha256(repr(uses).encode()).hexdigest(), choices.digest(plan.kernels)]
+        operators = dict.fromkeys(e.op for e in order if isinstance(e, Call) and isinstance(e.op, Operator))
+        if own := [op for op in operators if not op.built_in]:
             from relay_ops.compiler.build import fingerprint
 
+            program += [code_version(op.relation, op.compute, op.value_rule, int(op.pattern)) for op in own]
             program += [fingerprint(kernel, choices.machine) for kernel in plan.kernels]
         return Job(module, choices, Cache(), " ".join(program))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import pkgutil
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +23,10 @@ from schedules.template import Config, Knobs, Template, Work
 from schedules.x86 import TEMPLATES
 from schedules.x86.memory import prefer_huge_pages
 from topi.arithmetic import Expr, index, static
+
+# Importing TVM wraps the hook in one that kills the children of multiprocessing at any uncaught error.
+if getattr(sys.excepthook, "__module__", "") == "tvm":
+    sys.excepthook = inspect.getclosurevars(sys.excepthook).nonlocals["exception_hook"]
 
 
 @dataclass(frozen=True)

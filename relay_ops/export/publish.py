@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +31,8 @@ def destination(folder: str | os.PathLike[str]) -> Path:
                 raise BuildError(
                     f"{folder} holds {found}, which relay-ops did not export; choose a new or empty folder"
                 )
+    if ours and (os.path.ismount(path) or Path.cwd().is_relative_to(path)):
+        raise BuildError(f"{folder} is a mount point or the current folder, so it cannot be replaced; empty it first")
     return path
 
 
@@ -44,15 +47,24 @@ def _exported_files(folder: Path) -> set[str]:
 def publish(folder: Path, files: Mapping[str, bytes]) -> None:
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".relay-ops-partial-") as scratch:
+        # An empty folder is filled where it is, as it may be a mount point or someone's current folder.
+        in_place = folder.exists() and not any(destination(folder).iterdir())
+        with tempfile.TemporaryDirectory(
+            dir=folder if in_place else folder.parent, prefix=".relay-ops-partial-"
+        ) as scratch:
             draft = Path(scratch, "new")
             for name, content in files.items():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 (draft / name).write_bytes(content)
-            if not destination(folder).exists():  # Checked again, as a build can take minutes.
+            if in_place:
+                for part in sorted(draft.iterdir(), key=lambda part: part.name == MANIFEST):
+                    part.rename(folder / part.name)
+            elif not destination(folder).exists():  # Checked again, as a build can take minutes.
                 draft.rename(folder)
-            elif not _exchange(draft, folder):
-                _replace_in_two_steps(draft, folder, Path(scratch, "old"))
+            else:
+                shutil.copymode(folder, draft)
+                if not _exchange(draft, folder):
+                    _replace_in_two_steps(draft, folder, Path(scratch, "old"))
     except OSError as error:
         raise BuildError(f"{folder} cannot be written: {error.strerror}") from None
 

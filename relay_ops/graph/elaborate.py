@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, UserDict
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ import numpy as np
 from relay_ops.errors import ProgramError
 from relay_ops.graph.nodes import MEMORY_LIMIT, Graph, Nested, Node, Tensor, flatten, known_values, value_array
 from relay_ops.graph.scopes import Scope, assign_scopes, operands
-from relay_ops.graph.site import CallSite
+from relay_ops.graph.site import BranchError, CallSite
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import (
     Call,
@@ -53,6 +53,19 @@ class Closure:
     name: str
 
 
+class _Captured(UserDict[Expr, Nested]):
+    """What a closure may reuse of its environment: not a result that another branch may have skipped."""
+
+    def __init__(self, environment: Environment, guard: Value) -> None:
+        self.data, self._guard = environment, guard  # type: ignore[assignment]
+
+    def __contains__(self, expr: object) -> bool:
+        if not isinstance(expr, Expr) or expr not in self.data:
+            return False
+        nodes = [item.node for item in flatten(self.data[expr]) if isinstance(item, Tensor) and item.node]
+        return isinstance(expr, Var) or all(node.guard is True or node.guard is self._guard for node in nodes)
+
+
 def public_type(value: Nested) -> Type:
     """The type of an evaluated expression as users see it, with `Any` for each symbol."""
     if isinstance(value, tuple):
@@ -64,6 +77,16 @@ def public_type(value: Nested) -> Type:
 
 def elaborate(module: IRModule, examples: Sequence[Example] | None = None) -> Graph:
     """The graph of `main`: for any inputs, or only for inputs like `examples`."""
+    try:
+        return _elaborate(module, examples)
+    except BranchError:
+        if examples is None:
+            raise
+        # Only the data can tell whether these inputs ever reach that branch, so they get the generic graph.
+        return _elaborate(module, None)
+
+
+def _elaborate(module: IRModule, examples: Sequence[Example] | None) -> Graph:
     elaborator = Elaborator(module)
     main = module["main"]
     names = [param.name_hint for param in main.params]
@@ -143,7 +166,7 @@ class Elaborator:
             self._conform(argument, param.type_annotation, f"{callee.name}, argument {param}", guard)
             local[param] = argument
         self._calling.append(function)
-        result = self.evaluate(function.body, ChainMap(local, callee.environment), guard)
+        result = self.evaluate(function.body, ChainMap(local, _Captured(callee.environment, guard)), guard)
         self._calling.pop()
         self._conform(result, function.ret_type, f"the result of {callee.name}", guard)
         return result
@@ -272,7 +295,8 @@ class Elaborator:
 
     def _limit_size(self, site: CallSite, result: TensorType) -> None:
         size = np.float64(np.dtype(result.dtype).itemsize)  # a float cannot overflow
-        size = scalar.product([size, *(scalar.cast(dim, "float64") for dim in result.shape)])
+        # An empty axis counts as 1, since NumPy cannot describe even an empty array whose other dims are huge.
+        size = scalar.product([size, *(scalar.cast(scalar.maximum(dim, 1), "float64") for dim in result.shape)])
         message = "a result of shape {} takes {} bytes, over the memory limit of {} (RELAY_OPS_MEMORY_LIMIT)"
         for limit in (MAX_TENSOR_BYTES if self._typing_only else memory_limit(), MEMORY_LIMIT):
             if limit is MEMORY_LIMIT or scalar.known(size):

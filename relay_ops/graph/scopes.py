@@ -23,6 +23,8 @@ def operands(expr: Expr) -> tuple[Expr, ...]:
 
 
 def _enclosing(a: Scope, b: Scope) -> Scope:
+    if a.parent is None:  # as for an input that every branch of a long chain reads
+        return a
     while a is not b:
         a, b = (a.parent or a, b) if a.depth >= b.depth else (a, b.parent or b)
     return a

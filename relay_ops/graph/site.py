@@ -16,6 +16,10 @@ from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.ir.types import TensorType
 
 
+class BranchError(ProgramError):
+    """A call would be refused, in a branch that may not be taken."""
+
+
 class CallSite:
     """One call of an operator: its attributes, its arguments' types and, for small ones, their values."""
 
@@ -88,7 +92,6 @@ class CallSite:
 
         Each `{}` in `message` stands for the next of `values`: a value, a tuple of them, or text.
         """
-        condition = scalar.any_of(scalar.negate(self._guard), condition)
         if scalar.known(condition) and condition:
             return
         pieces: list[Value] = [f"{self._label}: "]
@@ -96,7 +99,7 @@ class CallSite:
         for text, field, _, _ in string.Formatter().parse(message):
             pieces += [text] if field is None else [text, *_spell(next(remaining))]
         if scalar.known(condition):
-            raise ProgramError("".join(map(str, pieces)))
+            raise (ProgramError if self._guard is True else BranchError)("".join(map(str, pieces)))
         parts, unknown = [""], []
         for piece in pieces:
             if isinstance(piece, Scalar):
@@ -104,7 +107,7 @@ class CallSite:
                 unknown.append(piece)
             else:
                 parts[-1] += str(piece)
-        self._checks.append(Check(condition, tuple(parts), tuple(unknown)))
+        self._checks.append(Check(scalar.any_of(scalar.negate(self._guard), condition), tuple(parts), tuple(unknown)))
 
     def dynamic(self, dim: Value) -> Value:
         """A dim that users see as `Any` even where it is known, as Relay types its `dyn` operators."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from relay_ops.errors import ProgramError
 from relay_ops.ir import operator
+from relay_ops.ir.attributes import checked, integer
 from relay_ops.ir.operator import Attrs, Operator
 from relay_ops.ir.types import TensorType, TupleType, Type, dtype_name
 
@@ -60,8 +61,14 @@ class Expr:
         return Call("cast", [self], {"dtype": dtype_name(dtype)})
 
 
+def _listed(owner: str, values: Iterable[object]) -> tuple[object, ...]:
+    if not isinstance(values, Iterable | Tuple):
+        raise ProgramError(f"{owner} was given {reprlib.repr(values)}; it takes a list, such as [x]")
+    return tuple(values)
+
+
 def _expressions(owner: str, values: Iterable[object]) -> tuple[Expr, ...]:
-    items = tuple(values)
+    items = _listed(owner, values)
     for item in items:
         if not isinstance(item, Expr):
             raise ProgramError(
@@ -172,7 +179,7 @@ class TupleGetItem(Expr):
 
     def __init__(self, tuple_value: Expr, index: int) -> None:
         _expressions("TupleGetItem", [tuple_value])
-        self._set(tuple_value=tuple_value, index=index)
+        self._set(tuple_value=tuple_value, index=checked("TupleGetItem", "index", integer, index))
 
     @property
     def children(self) -> tuple[Expr, ...]:
@@ -223,7 +230,11 @@ class Function(Expr):
 
     def __init__(self, params: Iterable[Var], body: Expr, ret_type: Type | None = None) -> None:
         _expressions("a function's body", [body])
-        self._set(params=tuple(_variable("a function", p) for p in params), body=body, ret_type=ret_type)
+        self._set(
+            params=tuple(_variable("a function", p) for p in _listed("a function", params)),
+            body=body,
+            ret_type=ret_type,
+        )
 
     @property
     def children(self) -> tuple[Expr, ...]:

@@ -109,7 +109,7 @@ def register(
             that layout, or None if the operator cannot work in it.
         value_rule: Takes the `CallSite` and returns the elements of a small result as an array of
             values, so that shape arithmetic needs no kernel.
-        template: The name of a schedule template that is faster than plain loops over `compute`.
+        template: A schedule that is faster than plain loops over `compute`, from `relay.op.template`.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", name, re.ASCII):
         raise ProgramError(f"operator name {name!r} must be identifiers joined by dots, such as 'my.blur'")
@@ -120,6 +120,8 @@ def register(
     if not isinstance(pattern, Pattern):
         accepted = ", ".join(member.name.lower() for member in Pattern)
         raise ProgramError(f"{name}: pattern is {pattern!r}; it must be one of {accepted}")
+    if not (template is None or isinstance(template, str) or hasattr(template, "emit")):
+        raise ProgramError(f"{name}: template is {template!r}; make one with relay.op.template")
     try:
         declared = {key: like(default) for key, default in (attributes or {}).items()}
     except ValueError as error:

@@ -104,13 +104,16 @@ def _absolute(x: Value) -> Value:
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
-    return scalar.floor_divide(a, b) if scalar.dtype_of(a) == "int64" else scalar.floor(scalar.divide(a, b))
+    if scalar.dtype_of(a) != "int64":
+        return scalar.floor(scalar.divide(a, b))
+    # The normal form cancels a symbol that may turn out to be zero.
+    return scalar.select(scalar.equal(b, 0), 0, scalar.floor_divide(a, b))
 
 
 def _divide(a: Value, b: Value) -> Value:
     if scalar.dtype_of(a) != "int64":
         return scalar.divide(a, b)
-    quotient = scalar.floor_divide(a, b)
+    quotient = _floor_divide(a, b)
     inexact = scalar.negate(scalar.equal(quotient * b, a))
     return scalar.select(scalar.all_of(inexact, quotient < 0), quotient + 1, quotient)
 

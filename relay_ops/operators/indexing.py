@@ -16,8 +16,10 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import INTEGERS, TensorType
 from relay_ops.operators.common import checked_axis
 
-# Exporters write "to the end" as the greatest or the least integer of 32 or 64 bits.
-_OPEN_END = 2**31 - 1
+# Longer than any axis.
+_OPEN_END = 2**41
+# Exporters also write "to the end" as an extreme of 32 bits.
+_OPEN_ENDS_32 = (2**31 - 1, 1 - 2**31, -(2**31))
 
 
 def _register(name: str, **record: Any) -> None:
@@ -76,7 +78,7 @@ _register(
 def _bound(index: int, length: Value, step: int) -> Value:
     """One end of a slice, as Python reads it."""
     low, high = (0, length) if step > 0 else (-1, length - 1)
-    if abs(index) >= _OPEN_END:
+    if abs(index) >= _OPEN_END or (index in _OPEN_ENDS_32 and not scalar.known(length)):
         return high if index > 0 else low
     if index == 0 and step > 0:
         return 0
@@ -100,7 +102,7 @@ def _slices(call: CallSite) -> list[tuple[Value, int, Value]]:
         stop = _bound(far if by_size else end, data.shape[axis], step)
         if by_size and 0 <= end < _OPEN_END:
             stop = scalar.minimum(start + end, stop)
-        step = max(-(2**41), min(step, 2**41))  # already longer than any axis
+        step = max(-_OPEN_END, min(step, _OPEN_END))
         count = ((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step)
         slices[axis] = (
             start,

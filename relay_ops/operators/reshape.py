@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,12 +42,17 @@ def _register(name: str, new_shape: Callable[[CallSite], Sequence[Value]], **rec
 def _completed(call: CallSite, asked: Sequence[Value], dims: Sequence[Value]) -> list[Value]:
     """`dims` with its -1, if it has one, replaced by whatever keeps the number of elements."""
     data = call.type("data")
-    free = [scalar.equal(dim, -1) for dim in dims]
-    valid = scalar.all_of(sum(scalar.cast(f, "int64") for f in free) <= 1, *(dim >= -1 for dim in dims))
+    # A dim that is copied is never negative, and testing it would hide that it is still the same symbol.
+    open_dims = [dim if scalar.known(dim) or dim not in data.shape else 0 for dim in dims]
+    free = [scalar.equal(dim, -1) for dim in open_dims]
+    valid = scalar.all_of(sum(scalar.cast(f, "int64") for f in free) <= 1, *(dim >= -1 for dim in open_dims))
     call.require(valid, "newshape is {}; it may hold one -1 and no other negative size", asked)
     fixed = [scalar.select(is_free, 1, dim) for is_free, dim in zip(free, dims, strict=True)]
+    # Shared dims cancel first, so that an empty batch leaves the rest as it is.
+    old, new = Counter(data.shape), Counter(fixed)
+    inferred = scalar.floor_divide(scalar.product((old - new).elements()), scalar.product((new - old).elements()))
     total = scalar.product(data.shape)
-    shape = [scalar.select(f, total // scalar.product(fixed), dim) for f, dim in zip(free, dims, strict=True)]
+    shape = [scalar.select(is_free, inferred, dim) for is_free, dim in zip(free, dims, strict=True)]
     no_overflow = scalar.product(scalar.cast(dim, "float64") for dim in fixed) < 2.0**62
     fits = scalar.all_of(no_overflow, scalar.equal(scalar.product(shape), total))
     call.require(fits, "data of shape {} cannot take newshape {}", data.shape, asked)

@@ -87,11 +87,13 @@ def resized(
         shape[axis.index] = call.dynamic(axis.size) if dynamic else axis.size
         if not (scalar.known(axis.copied) and axis.copied):
             moved.append(axis)
-    if moved:
-        last = moved[-1]
-        longest = scalar.cast(scalar.maximum(data.shape[last.index], last.size), "float64")
-        row = scalar.product([longest, *(scalar.cast(dim, "float64") for dim in shape[last.index + 1 :])])
+    for number, axis in enumerate(moved):
+        # Later axes that turn out to be copied, such as ONNX's channels, become part of this one's rows.
+        is_last = scalar.all_of(*(later.copied for later in moved[number + 1 :]))
+        is_row = scalar.all_of(is_last, number >= len(moved) - 2 or scalar.negate(axis.copied))
+        longest = scalar.cast(scalar.maximum(data.shape[axis.index], axis.size), "float64")
+        row = scalar.product([longest, *(scalar.cast(dim, "float64") for dim in shape[axis.index + 1 :])])
         message = "the last resized axis and those after it hold {} elements; the limit is 2^31 - 1"
-        call.require(row <= MAX_AXIS_LENGTH, message, row)
+        call.require(scalar.any_of(scalar.negate(is_row), row <= MAX_AXIS_LENGTH), message, row)
     call.compute_with("data", spec=Resize(tuple(moved), convention, out_dtype or data.dtype))
     return TensorType(shape, out_dtype or data.dtype)

@@ -23,7 +23,18 @@ def load(folder: str | os.PathLike[str], *, target: str = "cpu") -> DeployedMode
     """
     if not isinstance(folder, str | os.PathLike):
         raise BuildError(f"load takes the path of a folder, not a {type(folder).__name__}")
-    return DeployedModel(Path(folder).expanduser(), target)
+    path = Path(os.path.expanduser(folder))
+    while True:
+        before = _identity(path)
+        try:
+            return DeployedModel(path, target)
+        except BuildError:
+            if _identity(path) == before:  # Otherwise an export replaced the folder while it was being read.
+                raise
+
+
+def _identity(folder: Path) -> tuple[int, int] | None:
+    return (folder.stat().st_ino, folder.stat().st_ctime_ns) if os.path.isdir(folder) else None
 
 
 class DeployedModel(Runner):

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import functools
 import importlib.resources
 import os
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from relay_ops.errors import InputError
 from schedules.tuning.records import AutoTVMRecord, LaterFormat, Record, from_line, to_line
@@ -35,7 +36,7 @@ class Log:
 def _path(path: LogPath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"a tuning log is given as {path!r}; it must be a path")
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))
 
 
 def _parse(path: Path) -> tuple[Log, list[str]]:
@@ -54,8 +55,8 @@ def _parse(path: Path) -> tuple[Log, list[str]]:
             log.later.append(line + b"\n")
         except ValueError as error:
             faults.append(f"{path}, line {number} is skipped: {error}")
-    torn = any(line and _LINE_START.startswith(line[: len(_LINE_START)]) for line in lines)
-    log.foreign = any(map(bytes.strip, lines)) and not (log.records or log.later or torn)
+    torn = all(_LINE_START.startswith(line[: len(_LINE_START)]) for line in map(bytes.strip, lines))
+    log.foreign = not (log.records or log.later or torn)
     if len(faults) > _MAX_WARNINGS:
         faults[_MAX_WARNINGS:] = [f"{path}: {len(faults) - _MAX_WARNINGS} more damaged lines are skipped"]
     if log.from_autotvm:
@@ -94,11 +95,21 @@ def shipped_records(target: str) -> list[Record]:
     return list(map(from_line, file.read_text("utf-8").splitlines())) if file.is_file() else []
 
 
+@contextlib.contextmanager
+def locked(path: LogPath) -> Iterator[BinaryIO]:
+    """The log, open for appending, while no one else appends to it or replaces it."""
+    while True:
+        with _path(path).open("a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.path.samestat(os.fstat(file.fileno()), _path(path).stat()):
+                yield file
+                return
+
+
 def append(path: LogPath, records: Iterable[Record]) -> None:
     """Once this returns, the records survive the end of the process. Several may append to one log."""
     try:
-        with _path(path).open("a+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with locked(path) as file:
             size = file.seek(0, os.SEEK_END)
             torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
             file.write(b"\n" * torn + "".join(map(to_line, records)).encode())
@@ -111,7 +122,10 @@ def rewrite(path: LogPath, log: Log) -> None:
     file = _path(path).resolve()
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".partial-") as partial:
         draft = Path(partial) / file.name
-        draft.write_bytes("".join(map(to_line, log.records)).encode() + b"".join(log.later))
+        with draft.open("wb") as stream:
+            stream.write("".join(map(to_line, log.records)).encode() + b"".join(log.later))
+            stream.flush()
+            os.fsync(stream.fileno())
         if file.exists():
             draft.chmod(file.stat().st_mode)
         draft.replace(file)

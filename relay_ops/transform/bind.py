@@ -9,10 +9,13 @@ from relay_ops.errors import ProgramError
 from relay_ops.ir.expr import Constant, Expr, Function, const, substitute
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
+from relay_ops.runtime.arrays import as_numpy
 
 
 def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
     """`func` with each input that `params` names replaced by that array."""
+    if not isinstance(params, Mapping):
+        raise ProgramError(f"params is a {type(params).__name__}; it must map names to arrays; see relay.load")
     inputs = {param.name_hint: param for param in func.params}
     constants: dict[Expr, Expr] = {}
     for name, value in params.items():
@@ -21,7 +24,7 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
         declared = inputs[name].type_annotation
         dtype = declared.dtype if isinstance(declared, TensorType) and type(value) in (int, float) else None
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-            value = np.from_dlpack(value)
+            value = as_numpy(value, f"params[{name!r}]")
         constant = value if isinstance(value, Constant) else const(value, dtype)
         if declared is not None and not _fits(constant.data, declared):
             raise ProgramError(f"params gives {name!r} as {constant.checked_type}, but it is declared as {declared}")

@@ -34,12 +34,12 @@ def time_calls(call: Callable[[], object], seconds: float) -> float:
 
 def time_kernels(calls: Sequence[tuple[Kernel, Arguments]], choices: Choices) -> list[float]:
     """The seconds of each call, made alone on random data."""
-    from tqdm import tqdm
+    from relay_ops.progress import progress
 
     distinct = {(repr(kernel), arguments): kernel for kernel, arguments in calls}
     seconds = {}
     with tempfile.TemporaryDirectory(prefix="relay-ops-") as folder:
-        for key, kernel in tqdm(distinct.items(), desc="Timing", unit="kernel", delay=1, leave=False, disable=None):
+        for key, kernel in progress(distinct.items(), desc="Timing", unit="kernel", delay=1, leave=False):
             library = build_kernel(kernel, choices.machine, choices.config(kernel), Path(folder))
             seconds[key] = float(np.median(hold_here(Contest([library], [key[1]], _KERNEL_ROUNDS))))
     return [seconds[repr(kernel), arguments] for kernel, arguments in calls]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import pickle
 import resource
@@ -11,8 +10,8 @@ import threading
 import warnings
 from multiprocessing.connection import Connection
 
+from relay_ops.compiler.worker import import_compiler
 from relay_ops.errors import Error
-from relay_ops.runtime.library import ffi
 
 
 def _end_with_parent() -> None:
@@ -24,11 +23,7 @@ def main() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
-    # Importing tvm_ffi imports torch if it can, which costs seconds.
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    ffi()
-    importlib.import_module("tvm")
-    del sys.modules["torch"]  # The module of a user's operator may import it.
+    import_compiler()
     connection = Connection(int(sys.argv[1]))
     connection.send(None)
     while True:

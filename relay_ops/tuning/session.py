@@ -7,8 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tqdm import tqdm
-
+from relay_ops.progress import progress
 from relay_ops.store import logs
 from relay_ops.store.logs import LogPath
 from relay_ops.tuning.lab import Lab
@@ -64,7 +63,7 @@ class Session:
         lab, prepared = self._lab, []
         spaces = lab.spaces([task.kernel for task in tasks])
         tunable = [(task, space) for task, space in zip(tasks, spaces, strict=True) if space.size > 1]
-        with tqdm(total=len(tunable), desc="Timing the defaults", unit="task", leave=False, disable=None) as bar:
+        with progress(total=len(tunable), desc="Timing the defaults", unit="task", leave=False) as bar:
             for start in range(0, len(tunable), lab.width):
                 batch = tunable[start : start + lab.width]
                 for (task, space), default in zip(batch, lab.build([(t.kernel, {}) for t, _ in batch]), strict=True):
@@ -78,7 +77,7 @@ class Session:
         others = [record for record in known if (record.workload, record.device) != (workload, device) or record.best]
         search = SEARCHES[settings.tuner](space, settings.seed, related_costs(others, workload, space))
         patience = settings.early_stopping or math.inf
-        with tqdm(desc=str(workload), initial=len(trials.done), total=quota, unit="trial", disable=None) as bar:
+        with progress(desc=str(workload), initial=len(trials.done), total=quota, unit="trial") as bar:
             while time.monotonic() < deadline:
                 search.costs.update((number, record.cost) for number, record in trials.done.items())
                 left = min(quota - len(trials.done), patience - trials.since_improvement())

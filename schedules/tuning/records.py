@@ -107,3 +107,9 @@ def verdicts(records: Iterable[Record]) -> list[Record]:
     """The latest verdict on each workload and device. A session times the verdict before it among its finalists."""
     latest = {(r.workload, r.device): r for r in sorted(records, key=lambda record: record.time) if r.best}
     return list(latest.values())
+
+
+def best_verdicts(logs: Iterable[Iterable[Record]]) -> list[Record]:
+    """The sessions of separate logs never met, so between those the verdict with the greatest gain stands."""
+    ranked = sorted((record for log in logs for record in verdicts(log)), key=lambda r: (-r.cost, r.time))
+    return list({(record.workload, record.device): record for record in ranked}.values())

@@ -31,7 +31,12 @@ def version_of(template: str | Template) -> str:
     if isinstance(template, str):
         found = _built_in_hash(template, _FOLDER)
         return _SAME_AS.get(found, found)
-    return _hash(_CodeWalk().parts((template.knobs, template.emit)))
+    return code_version(template.knobs, template.emit)
+
+
+def code_version(*functions: Any) -> str:
+    """A hash of a user's functions, with the user's code and data that they name."""
+    return _hash(_CodeWalk().parts(functions))
 
 
 def _hash(parts: Iterator[str]) -> str:

@@ -73,3 +73,43 @@ def test_results_share_memory_with_nothing():
     ones[:] = 0
     assert model(DATA)[3].tolist() == [1, 1, 1]
     assert_matches(flat, DATA.ravel())
+
+
+def test_a_closure_does_not_reuse_what_a_branch_skipped():
+    choose, local, y = relay.var("choose", shape=(), dtype="bool"), relay.var("local"), relay.nn.relu(X)
+    both = relay.Tuple([relay.If(choose, y, X), relay.Function([local], local + y)(X)])
+    for _, result in both_tiers(both, {"choose": False, "x": DATA}):
+        assert_matches(result, DATA + np.maximum(DATA, 0))
+
+
+def test_a_branch_that_can_never_succeed_is_refused():
+    choose, x = relay.var("choose", shape=(), dtype="bool"), relay.var("x", shape=(1, 1, 4, 4))
+    for doomed, message in [(relay.nn.upsampling(x, 0.1, 0.1), "from 4 to 0"), (relay.nn.depth_to_space(x, 0), "is 0")]:
+        with pytest.raises(relay.Error, match=message):
+            relay.compile(relay.If(choose, doomed, x))
+
+
+def test_a_shape_that_only_a_skipped_branch_refuses_can_be_specialised():
+    negative = relay.less(relay.take(relay.reshape(X, [-1]), relay.const(0)), relay.const(0.0))
+    data = np.abs(DATA[:, :, :5])
+    for (result,) in both_tiers(relay.If(negative, relay.nn.space_to_depth(X, 2), X), {"x": data}):
+        assert_matches(result, data)
+
+
+def test_the_tiers_agree_on_shape_arithmetic_with_an_empty_axis():
+    x = relay.var("x", shape=(relay.Any(), 3, 4))
+    batch = relay.strided_slice(relay.shape_of(x), [0], [1])
+    sized = relay.image.resize1d(
+        relay.const(np.ones((1, 1, 2), "float32")), relay.floor_divide(batch, batch) + relay.const(1)
+    )
+    for flat, row in both_tiers(relay.Tuple([relay.reshape(x, [0, -1]), sized]), {"x": np.zeros((0, 3, 4), "float32")}):
+        assert (flat.shape, row.shape) == ((0, 12), (1, 1, 1))
+
+
+def test_programs_that_share_equal_constants_differently_do_not_share_code():
+    def full(value):
+        return relay.const(np.full(64, value, "float32"))
+
+    x, one, two = relay.var("x", shape=(64,)), full(1), full(2)
+    for expr in (((x + one) * two + full(1)) * two, ((x + one) * two + one) * full(2)):
+        assert relay.compile(expr)(np.zeros(64, "float32"))[0] == 6

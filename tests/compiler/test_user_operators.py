@@ -48,3 +48,16 @@ def test_bad_registrations():
         register(None, pattern="fast")
     with pytest.raises(relay.Error, match="must return a TensorType"):
         relay.compile(register(None, relation=lambda call: (3, 20)))
+
+
+def test_a_changed_relation_is_not_served_from_the_cache():
+    def needing(rows):
+        def relation(call):
+            call.require(call.type("data").shape[0] >= rows, "too few rows")
+            return call.type("data")
+
+        return relay.compile(register(lambda data: te.compute(data.shape, lambda i, j: data[i, j]), relation))
+
+    assert_matches(needing(2)(DATA), DATA)
+    with pytest.raises(relay.Error, match="too few rows"):
+        needing(4)(DATA)

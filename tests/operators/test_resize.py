@@ -122,3 +122,9 @@ def test_axes_that_are_not_resized_may_be_empty():
         assert result.shape == (1, 1, 4, 0)
     for (result,) in both_tiers(relay.nn.upsampling(free_like(data), 2, 2, "NHWC"), {"x": data}):
         assert result.shape == (1, 2, 4, 0)
+
+
+def test_the_limit_on_a_row_counts_channels_that_are_copied_at_run_time():
+    data = np.zeros((1, 1, 2**30, 3), "uint8")  # Its pages are never touched.
+    with pytest.raises(relay.Error, match="hold 3221225472 elements"):
+        relay.compile(onnx_by_scales(data))(data, [1, 2, 2**-28, 1])

@@ -13,7 +13,7 @@ import pytest
 
 import relay_ops as relay
 from relay_ops.export import publish
-from relay_ops.runtime import cpu
+from relay_ops.runtime import cpu, deployed
 from tests.runtime.faults import FAULTS, flip
 from tests.runtime.serving import CHECK, check, image, run, upscale
 
@@ -207,6 +207,29 @@ class TestPublishing:
         assert os.listdir(folder.parent) == [folder.name]
         check(serving, 2, 3, 2)
         check(relay.runtime.load(folder), 2, 3, 2)
+
+    def test_an_empty_folder_is_filled_where_it_is_and_a_private_one_stays_private(self, tmp_path, monkeypatch):
+        model = relay.compile(upscale(), specialize=False)
+        (tmp_path / "private").mkdir(0o700)
+        monkeypatch.chdir(tmp_path / "private")
+        model.export(".")
+        assert relay.runtime.load(".")(image(2, 3), 2).shape == model(image(2, 3), 2).shape
+        with pytest.raises(relay.Error, match="the current folder"):
+            model.export(".")
+        monkeypatch.chdir(tmp_path)
+        model.export("private")
+        assert os.stat("private").st_mode & 0o777 == 0o700
+
+    def test_a_load_that_meets_a_new_export_starts_again(self, folder, monkeypatch):
+        other, read = relay.compile(relay.nn.relu(relay.var("other", shape=(2,)))), deployed.read_file
+
+        def export_then_read(*arguments):
+            monkeypatch.undo()
+            other.export(folder)
+            return read(*arguments)
+
+        monkeypatch.setattr(deployed, "read_file", export_then_read)
+        assert list(relay.runtime.load(folder).inputs) == ["other"]
 
     def test_nothing_of_the_user_s_is_overwritten(self, folder, tmp_path):
         (folder / "modules/notes.txt").write_text("mine")

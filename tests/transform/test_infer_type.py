@@ -33,6 +33,8 @@ def type_of(expr):
         (relay.nn.space_to_batch_nd(image(1, 5, ANY, 3), [2, 2], [[1, 0], [0, 0]]), (4, 3, ANY, 3)),
         (relay.reshape(image(2, 3, 4), [-3, -4, 2, -1]), (6, 2, 2)),
         (relay.reshape(image(2, 3, 4), [0, -2]), (2, 3, 4)),
+        (relay.reshape(image(ANY, 3, 4), [0, -1]), (ANY, 12)),
+        (relay.strided_slice(image(2**31 + 8), [2**31], [2**31 + 4]), (4,)),
         (image(3, 1, ANY) + relay.var("y", shape=(ANY, 5)), (3, ANY, 5)),
     ],
 )

@@ -77,7 +77,7 @@ def test_errors(run):
     run(f"{TUNE} -i y=2", fails="no input 'y'")
     run(f"{TUNE} --plot log", fails=".png")
     run("bench m.relay -i x=1x3x8x8 -i s=2 -i s=3", fails="one example")
-    run("bench . --tune-log log", fails="built already")
+    run("bench . --tune-log log", fails="already built")
 
 
 def test_the_example_of_a_users_template(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,7 +61,10 @@ def test_an_autotvm_log_is_named_once(tmp_path):
     assert len(caught) == 1
 
 
-@pytest.mark.parametrize(("content", "message"), [(AUTOTVM, "AutoTVM"), ("def @main() {}", "not a tuning log")])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(AUTOTVM, "AutoTVM"), ("def @main() {}", "not a tuning log"), ('{\n "a": 1\n}\n', "not a tuning log")],
+)
 def test_other_files_are_never_appended_to(tmp_path, content, message):
     (tmp_path / "log").write_text(content)
     with pytest.raises(relay.Error, match=message):
@@ -75,11 +79,30 @@ def test_merge_and_shrink(tmp_path, monkeypatch, capsys):
     logs.append("a", [trial, new])
     logs.append("b", [trial, failure, generic, old])
     assert main(["logs", "merge", "a", "b", "-o", "c"]) == 0
-    assert logs.read_log("c").records == [trial, failure, generic, old, new]
+    assert logs.read_log("c").records == [trial, failure, generic, new]
     assert main(["logs", "shrink", "a", "-o", "b"]) == 1
     assert "b exists" in capsys.readouterr().err
     assert main(["logs", "shrink", "c", "-o", "c"]) == 0
     assert logs.read_log("c").records == [generic, new]
+
+
+def test_between_logs_the_greater_gain_stands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    verdict = replace(logs.read_log(SAMPLE).records[0], best=True, default_seconds=1.0)
+    thorough, hasty = replace(verdict, seconds=0.5), replace(verdict, seconds=1.0, knobs={}, time=2e9)
+    logs.append("a", [thorough])
+    logs.append("b", [hasty])
+    assert main(["logs", "shrink", "a", "b", "-o", "c"]) == 0
+    assert logs.read_log("c").records == [thorough]
+
+
+def test_an_append_that_waited_for_a_rewrite_goes_to_the_new_file(tmp_path):
+    trial, failure, _ = logs.read_log(SAMPLE).records
+    with ThreadPoolExecutor(1) as pool, logs.locked(tmp_path / "log"):
+        waiting = pool.submit(logs.append, tmp_path / "log", [failure])
+        assert not wait([waiting], timeout=0.2).done
+        logs.rewrite(tmp_path / "log", logs.Log([trial]))
+    assert logs.read_log(tmp_path / "log").records == [trial, failure]
 
 
 def test_shrinking_keeps_unfinished_tasks_and_later_formats(tmp_path, capsys):

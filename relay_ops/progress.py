@@ -1,0 +1,19 @@
+"""Progress bars, which appear only on a terminal."""
+
+import threading
+from typing import Any
+
+from tqdm import tqdm
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # no watching thread, which a fork would lose
+
+
+# tqdm's own lock is one of multiprocessing's, and making it fixes the program's start method.
+_Bar.set_lock(threading.RLock())
+
+
+def progress(items: Any = None, **options: Any) -> Any:
+    """Takes what tqdm does."""
+    return _Bar(items, disable=None, **options)
