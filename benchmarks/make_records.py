@@ -118,7 +118,7 @@ def _make(target: str, tasks: list[Task], options: argparse.Namespace, deadline:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--targets", nargs="+", default=["x86-avx512", "x86-avx2"])
-    parser.add_argument("--minutes", type=float, default=9, help="for all targets together")
+    parser.add_argument("--minutes", type=float, default=10, help="for all targets together")
     parser.add_argument("--trials", type=int, default=64, help="the most for one task")
     parser.add_argument("--again", action="store_true", help="also search the tasks that have a verdict")
     parser.add_argument("--work", type=Path, default=Path("build/records"))
