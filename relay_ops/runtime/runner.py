@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
@@ -13,14 +12,10 @@ from relay_ops.errors import InputError
 from relay_ops.ir import types
 from relay_ops.ir.types import TensorType, TupleType, Type
 from relay_ops.limits import memory_limit
+from relay_ops.runtime import pool
 from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.library import ERROR_KIND, Library, ffi
 from relay_ops.runtime.threads import this_caller, thread_count
-
-# TVM's pool keeps every freed buffer, and can only drop them all. Those in use are back after one call.
-_POOL_SECONDS = 30
-_pool_emptied = time.monotonic()
-
 
 # What picks a specialised module: each input's shape, then the bytes of those that sizes depend on.
 Signature: TypeAlias = tuple
@@ -66,13 +61,13 @@ class Runner:
         """One output, or a tuple of them."""
         result = self._execute("main", self._prepare(inputs))
         if isinstance(self._interface.result, TensorType):
-            return np.from_dlpack(result)
-        return _nest(self._interface.result, map(np.from_dlpack, result))
+            return pool.hand_over(result)
+        return _nest(self._interface.result, map(pool.hand_over, result))
 
     def run(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         """All outputs, in a flat list."""
         result = self._execute("main", self._prepare(self._in_order(inputs)))
-        return list(map(np.from_dlpack, [result] if isinstance(self._interface.result, TensorType) else result))
+        return list(map(pool.hand_over, [result] if isinstance(self._interface.result, TensorType) else result))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a model cannot be pickled or copied; compile or load it in each process that uses it")
@@ -102,15 +97,11 @@ class Runner:
         return [self._ffi.from_dlpack(array.__dlpack__(max_version=(1, 0))) for array in arrays]
 
     def _call(self, library: Library, entry: str, tensors: Sequence[Any]) -> Any:
-        global _pool_emptied
         caller = this_caller()
         threads = caller.threads or thread_count(self._ffi)
         try:
             with caller.no_fork:
-                if time.monotonic() - _pool_emptied > _POOL_SECONDS:
-                    _pool_emptied = time.monotonic()
-                    # This takes the pool's lock and frees only idle buffers, so other threads may be running.
-                    self._ffi.get_global_func("vm.builtin.memory_manager.clear")()
+                pool.empty_if_stale()
                 machine = library.machine()
                 result = machine[entry](self._weights, threads, self._memory_limit, *tensors)
                 machine["release"]()

@@ -5,8 +5,8 @@ from tests.runtime.serving import run, upscale
 
 _SETUP = """
 import resource
-from relay_ops.runtime import runner
-runner._POOL_SECONDS = float("inf")
+from relay_ops.runtime import pool
+pool._MAX_SECONDS = float("inf")
 model, source = relay.compile(module, specialize=False), np.ones(2**20, "float32")
 
 def megabytes(column=1):
@@ -53,13 +53,26 @@ def test_idle_buffers_go_back_to_the_system_while_results_and_other_threads_are_
         burst = [double(1000, 1000) for _ in range(10)]
         del burst
         assert megabytes() - before > 100
-        runner._POOL_SECONDS = 0
+        pool._MAX_SECONDS = 0
         with ThreadPoolExecutor(4) as callers:
             all(result.size for result in callers.map(lambda size: check(model, size, 50, 2), range(1, 200)))
         assert kept.min() == kept.max() == 1
         print(megabytes() - before)
     """
     assert int(measure(code)) < 15
+
+
+def test_results_that_are_let_go_of_never_leave_more_than_the_bound_idle():
+    code = """
+        before = megabytes()
+        burst = [double(1000, 1000)[0, 0, 5:] for _ in range(50)]
+        assert megabytes() - before > 700
+        while len(burst) > 1:
+            burst.pop()
+            assert megabytes() - before < 16 * len(burst) + 256 + 16
+        print(burst[0].min(), burst[0].max())
+    """
+    assert measure(code).split() == ["1.0", "1.0"]
 
 
 def test_running_out_of_memory_is_an_error_that_the_model_survives():
