@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from relay_ops.compiler.choices import cpu_model
+
 _TURN_SECONDS = 0.03
 _SETTLE_SECONDS = 0.02
 
@@ -55,9 +57,7 @@ def thread_counts(chosen: Sequence[int] | None) -> list[int]:
 
 
 def processor() -> str:
-    fields = dict(line.split(":", 1) for line in Path("/proc/cpuinfo").read_text().splitlines() if ":" in line)
-    found = {key.strip(): value.strip() for key, value in fields.items()}
-    return f"{found.get('model name')} (family {found.get('cpu family')}, model {found.get('model')})"
+    return cpu_model(Path("/proc/cpuinfo").read_text())
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

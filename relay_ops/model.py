@@ -22,14 +22,13 @@ from relay_ops.compiler.target import machine_for
 from relay_ops.errors import BuildError, InputError, ProgramError
 from relay_ops.graph.elaborate import elaborate
 from relay_ops.graph.nodes import flatten
-from relay_ops.ir.expr import Expr
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TensorType
 from relay_ops.runtime.cpu import check_runs_here
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Interface, Runner, Signature, Stats
 from relay_ops.runtime.threads import this_caller
-from relay_ops.transform.bind import bind_params_by_name
+from relay_ops.transform.bind import bound_module
 
 _CALLS_BEFORE_SPECIALISING = 3
 _MAX_COUNTED_SIGNATURES = 1024
@@ -56,13 +55,9 @@ def compile(
     >>> model(np.zeros((1, 1, 4, 6), "float32"), 1.5).shape
     (1, 1, 6, 9)
     """
-    if not isinstance(module, IRModule | Expr):
-        raise ProgramError(f"relay.compile takes a module, not a {type(module).__name__}; see relay.load")
+    module = bound_module("relay.compile", module, params)
     if not isinstance(device, int | np.integer) or device != 0:
         raise BuildError(f"device is {device!r}, but the only CPU device is 0")
-    module = IRModule(module.functions) if isinstance(module, IRModule) else IRModule.from_expr(module)
-    if params:
-        module["main"] = bind_params_by_name(module["main"], params)
     return Model(module, Choices(machine_for(target), tune_logs), specialize)
 
 

@@ -48,7 +48,7 @@ def execute(options: argparse.Namespace) -> None:
         except (InputError, ProgramError) as error:
             raise InputError(f"--specialize {shlex.join(words)}: {error}") from None
         if not interface.is_static:
-            shapes[tuple((e.shape, None if e.data is None else e.data.tobytes()) for e in examples)] = examples
+            shapes[tuple(example.key for example in examples)] = examples
     export(options.output, module, [Choices(machine, options.tune_logs) for machine in machines], [*shapes.values()])
     targets = ", ".join(machine.name for machine in machines)
     print(f"{options.output}: the generic module and {len(shapes)} specialised, for {targets}")

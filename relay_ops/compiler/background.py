@@ -12,13 +12,13 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import threading
 import weakref
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Protocol
 
 from relay_ops.compiler.job import Job
+from relay_ops.compiler.processes import start_module
 from relay_ops.errors import BuildError
 from relay_ops.runtime.runner import Signature
 from relay_ops.runtime.threads import this_caller
@@ -46,14 +46,12 @@ class _Worker:
         self._connection: Connection
         self._connection, theirs = Pipe()
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "relay_ops.compiler.worker", str(theirs.fileno())],
+            self._process = start_module(
+                "relay_ops.compiler.worker",
+                theirs.fileno(),
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
                 process_group=0,  # Ctrl-C passes it by, and its linker ends with it.
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             )
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, 19)

@@ -6,9 +6,9 @@ import hashlib
 from dataclasses import dataclass, replace
 
 from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.plan import Plan, make_plan
+from relay_ops.compiler.plan import Plan, expressions_of, make_plan
 from relay_ops.graph.elaborate import Example
-from relay_ops.ir.expr import Call, Constant, Expr, post_order
+from relay_ops.ir.expr import Call, Constant, Expr
 from relay_ops.ir.module import IRModule, digest
 from relay_ops.ir.operator import Operator
 from relay_ops.store.cache import Cache, make_key
@@ -25,7 +25,7 @@ class Job:
 
     @staticmethod
     def generic(module: IRModule, plan: Plan, choices: Choices) -> Job:
-        order = post_order(*(function for _, function in sorted(module.functions.items())))
+        order = expressions_of(module)
         # Code takes weights by position, so which equal constants are one node matters here.
         places: dict[Expr, int] = {
             expr: place for place, expr in enumerate(e for e in order if isinstance(e, Constant))
@@ -45,7 +45,7 @@ class Job:
 
     @property
     def key(self) -> str:
-        inputs = [(e.shape, None if e.data is None else e.data.tobytes()) for e in self.examples or ()]
+        inputs = [example.key for example in self.examples or ()]
         return make_key(program=self.program, inputs=repr(inputs), target=self.choices.machine.name)
 
     def cached(self) -> bytes | None:

@@ -12,7 +12,7 @@ from relay_ops.compiler.kernel import Kernel, describe_group, map_leaves
 from relay_ops.graph.elaborate import Example, elaborate
 from relay_ops.graph.nodes import Check, Nested, Node, Tensor, flatten, map_nested
 from relay_ops.ir import operator
-from relay_ops.ir.expr import Constant, post_order
+from relay_ops.ir.expr import Constant, Expr, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.scalar import Scalar, Value
 
@@ -49,10 +49,14 @@ class Plan:
         return list({repr(step.kernel): step.kernel for step in self.steps if step.kernel}.values())
 
 
+def expressions_of(module: IRModule) -> list[Expr]:
+    """Every expression once, in the order that gives each weight its position."""
+    return post_order(*(function for _, function in sorted(module.functions.items())))
+
+
 def weights_of(module: IRModule) -> list[np.ndarray]:
     """The module's constants, in the order in which every build of it takes them."""
-    functions = [function for _, function in sorted(module.functions.items())]
-    return [expr.data for expr in post_order(*functions) if isinstance(expr, Constant)]
+    return [expr.data for expr in expressions_of(module) if isinstance(expr, Constant)]
 
 
 def make_plan(module: IRModule, examples: Sequence[Example] | None = None) -> Plan:

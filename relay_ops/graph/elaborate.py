@@ -45,6 +45,11 @@ class Example:
     shape: tuple[int, ...]
     data: np.ndarray | None = None
 
+    @property
+    def key(self) -> tuple[tuple[int, ...], bytes | None]:
+        """Equal for examples that get the same code."""
+        return self.shape, None if self.data is None else self.data.tobytes()
+
 
 @dataclass(frozen=True)
 class Closure:

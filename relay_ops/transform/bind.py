@@ -7,6 +7,7 @@ import numpy as np
 
 from relay_ops.errors import ProgramError
 from relay_ops.ir.expr import Constant, Expr, Function, const, substitute
+from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
 from relay_ops.runtime.arrays import as_numpy
@@ -31,6 +32,16 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
         constants[inputs[name]] = constant
     remaining = [param for param in func.params if param not in constants]
     return Function(remaining, substitute(func.body, constants), func.ret_type)
+
+
+def bound_module(caller: str, given: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:
+    """A module of the caller's own, from what a user gave it, with `params` bound in `main`."""
+    if not isinstance(given, IRModule | Expr):
+        raise ProgramError(f"{caller} takes a module, not a {type(given).__name__}; see relay.load")
+    module = IRModule(given.functions) if isinstance(given, IRModule) else IRModule.from_expr(given)
+    if params:
+        module["main"] = bind_params_by_name(module["main"], params)
+    return module
 
 
 def _fits(data: np.ndarray, declared: object) -> bool:

@@ -9,12 +9,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relay_ops.compiler.target import machine_for
-from relay_ops.errors import InputError, ProgramError
-from relay_ops.ir.expr import Expr
+from relay_ops.errors import InputError
 from relay_ops.ir.module import IRModule
 from relay_ops.store import logs
 from relay_ops.store.logs import LogPath
-from relay_ops.transform.bind import bind_params_by_name
+from relay_ops.transform.bind import bound_module
 from relay_ops.tuning.lab import Lab
 from relay_ops.tuning.remote import Tracker
 from relay_ops.tuning.report import TaskResult, closing_table
@@ -52,11 +51,7 @@ def tune(
         tracker: HOST:PORT of TVM's RPC tracker, to measure on its devices that have `key`.
     """
     started = time.monotonic()
-    if not isinstance(module, IRModule | Expr):
-        raise ProgramError(f"relay.tune takes a module, not a {type(module).__name__}; see relay.load")
-    module = IRModule(module.functions) if isinstance(module, IRModule) else IRModule.from_expr(module)
-    if params:
-        module["main"] = bind_params_by_name(module["main"], params)
+    module = bound_module("relay.tune", module, params)
     for name, count in (("trials", trials), ("early_stopping", early_stopping)):
         if count is not None and not (isinstance(count, numbers.Integral) and count > 0):
             raise InputError(f"{name} is {count!r}; it must be a whole number from 1")

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from relay_ops.compiler.choices import Choices
+from relay_ops.compiler.interface import examples_of, interface_of
 from relay_ops.compiler.kernel import Kernel, Slot, map_leaves
 from relay_ops.compiler.plan import Plan, make_plan, weights_of
 from relay_ops.compiler.target import machine_for
 from relay_ops.errors import InputError, ProgramError
-from relay_ops.graph.elaborate import Example, public_type
 from relay_ops.graph.nodes import Tensor
 from relay_ops.ir import scalar
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.library import Library
-from relay_ops.runtime.runner import Interface, Runner, Stats
+from relay_ops.runtime.runner import Runner, Stats
 from relay_ops.store.cache import Cache
 
 
@@ -38,16 +38,14 @@ class Run:
     """One example of a module's inputs, which is checked against it."""
 
     def __init__(self, module: IRModule, generic: Plan, inputs: Mapping[str, Any]) -> None:
-        names = [str(tensor.name) for tensor in generic.inputs]
+        interface = interface_of(generic)
+        names = list(interface.inputs)
         if not isinstance(inputs, Mapping) or set(inputs) != set(names):
             given = f"names {list(inputs)}" if isinstance(inputs, Mapping) else f"is a {type(inputs).__name__}"
             raise InputError(f"an example {given}; it must map each of {names} to a value")
         self._module = module
-        self._arrays = [Input(str(t.name), public_type(t)).prepare(inputs[str(t.name)]) for t in generic.inputs]  # type: ignore[arg-type]
-        self.examples = [
-            Example(array.shape, array if tensor in generic.read_by_value else None)
-            for tensor, array in zip(generic.inputs, self._arrays, strict=True)
-        ]
+        self._arrays = [Input(name, declared).prepare(inputs[name]) for name, declared in interface.inputs.items()]
+        self.examples = examples_of(interface, interface.signature(self._arrays))
         try:
             self.specialised = make_plan(module, self.examples)
         except ProgramError as error:
@@ -90,9 +88,9 @@ class Run:
         from relay_ops.compiler.build import build
 
         ordered = tuple(sorted(tensors, key=lambda tensor: tensor.position))
-        library = Library(build(dataclasses.replace(plan, result=ordered), Choices(machine_for("cpu")), Cache()))
-        inputs: Any = {str(tensor.name): public_type(tensor) for tensor in plan.inputs}
-        runner = Runner(Interface(inputs, public_type(ordered), ()), weights_of(self._module), library, Stats())
+        partial = dataclasses.replace(plan, result=ordered)
+        library = Library(build(partial, Choices(machine_for("cpu")), Cache()))
+        runner = Runner(interface_of(partial), weights_of(self._module), library, Stats())
         results = runner._execute("main", self._arrays)
         return {t: np.from_dlpack(result) for t, result in zip(ordered, results, strict=True) if result is not None}
 

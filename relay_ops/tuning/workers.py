@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
+from relay_ops.compiler.processes import start_module
 from relay_ops.errors import BuildError, Error
 
 Result = TypeVar("Result")
@@ -35,15 +34,13 @@ class Worker:
         ours, theirs = socket.socketpair()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "relay_ops.tuning.serve", str(theirs.fileno())],
+            self._process = start_module(
+                "relay_ops.tuning.serve",
+                theirs.fileno(),
                 stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
                 stderr=self._errors,
-                pass_fds=[theirs.fileno()],
                 # Ctrl-C is for the session, and must not pass for a candidate's crash.
                 start_new_session=True,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             )
         self._connection, self._ready = Connection(ours.detach()), False
 
