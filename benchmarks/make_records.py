@@ -14,20 +14,20 @@ from pathlib import Path
 import numpy as np
 
 import relay_ops as relay
-import tune_logs
 from benchmarks import ours
 from benchmarks.cases import Case
+from relay_ops import tune_logs
 from relay_ops.compiler.target import machine_for
 from relay_ops.packs.batches import next_batch
 from relay_ops.runtime.cpu import supported_targets
+from relay_ops.schedules.machine import PORTABLE, Machine
+from relay_ops.schedules.tuning.records import verdicts
+from relay_ops.schedules.tuning.versions import version_of
 from relay_ops.store import logs
 from relay_ops.tuning.lab import Lab
 from relay_ops.tuning.report import closing_table
 from relay_ops.tuning.session import Session, Settings
 from relay_ops.tuning.tasks import Task, extract_tasks
-from schedules.machine import PORTABLE, Machine
-from schedules.tuning.records import verdicts
-from schedules.tuning.versions import version_of
 
 # For each kind of resize: channels, the input's size and the output's. They are feature maps and photos
 # of common networks, growing and shrinking, by whole and by odd ratios.

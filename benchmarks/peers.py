@@ -21,7 +21,7 @@ from tvm import s_tir, te, topi
 from benchmarks import torch_operators
 from benchmarks.cases import Case
 from benchmarks.runtimes import onnx_session
-from schedules.machine import MACHINES
+from relay_ops.schedules.machine import MACHINES
 from tests.frontend.tflite.litert import Writer
 
 Call = Callable[[], Any]

@@ -18,7 +18,7 @@ from benchmarks.cases import CASES, Case
 from relay_ops.compiler.choices import Choices, this_device
 from relay_ops.compiler.target import machine_for
 from relay_ops.model import Model
-from schedules.tuning.versions import version_of
+from relay_ops.schedules.tuning.versions import version_of
 
 _SESSION_CASES = ["decoder", "pyramid", "odd", "cubic", "shrink", "video"]
 _PARTS = ["sessions", "gains", "replay"]

@@ -15,11 +15,11 @@ import numpy as np
 from benchmarks import timing
 from benchmarks.cases import Case
 from benchmarks.make_records import resize_tasks
+from relay_ops.schedules.tuning.search import ModelSearch, Search
+from relay_ops.schedules.tuning.space import Space
 from relay_ops.tuning.lab import Lab
 from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.workers import Failure
-from schedules.tuning.search import ModelSearch, Search
-from schedules.tuning.space import Space
 
 # One generic kernel serves them all, so one build of each candidate gives six tasks.
 _KIND = Case("", "float32", "NCHW", (), "linear")

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from schedules.builder import Array, Builder
-from schedules.cuda.builder import CudaBuilder
-from schedules.cuda.stages import write_on_device
-from schedules.machine import Machine
-from schedules.stages import write_stages
-from schedules.template import Template, templates_in
-from schedules.x86.memory import prefer_huge_pages
+from relay_ops.schedules.builder import Array, Builder
+from relay_ops.schedules.cuda.builder import CudaBuilder
+from relay_ops.schedules.cuda.stages import write_on_device
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.stages import write_stages
+from relay_ops.schedules.template import Template, templates_in
+from relay_ops.schedules.x86.memory import prefer_huge_pages
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class Backend:
 
 
 def _cpu_template(template: Any) -> Template | None:
-    return template if isinstance(template, Template) else templates_in("schedules.x86").get(template)
+    return template if isinstance(template, Template) else templates_in("relay_ops.schedules.x86").get(template)
 
 
 def _cuda_template(template: Any) -> Template | None:
     """A user's own template is written for a CPU."""
-    return templates_in("schedules.cuda").get(template) if isinstance(template, str) else None
+    return templates_in("relay_ops.schedules.cuda").get(template) if isinstance(template, str) else None
 
 
 def backend_for(machine: Machine) -> Backend:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from tvm import ir, tirx
 
-from topi.arithmetic import Expr, convert, equal, index, lanes_of, product, static, vector_dtype
+from relay_ops.topi.arithmetic import Expr, convert, equal, index, lanes_of, product, static, vector_dtype
 
 Option = TypeVar("Option")
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.template import Config, Knobs, Template, Work
 
 if TYPE_CHECKING:
-    from schedules.builder import Array, Builder
+    from relay_ops.schedules.builder import Array, Builder
 
 
 class Memory:

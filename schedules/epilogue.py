@@ -9,12 +9,12 @@ from typing import Any
 
 from tvm import te, tirx
 
-from schedules.builder import Array, Builder, Pointer, unravel
-from schedules.evaluator import Evaluator, identity
-from schedules.machine import Machine
-from schedules.stages import Stage
-from schedules.vector_evaluator import NotVector, VectorEvaluator
-from topi.arithmetic import Expr, convert, index, lanes_of, static
+from relay_ops.schedules.builder import Array, Builder, Pointer, unravel
+from relay_ops.schedules.evaluator import Evaluator, identity
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.stages import Stage
+from relay_ops.schedules.vector_evaluator import NotVector, VectorEvaluator
+from relay_ops.topi.arithmetic import Expr, convert, index, lanes_of, static
 
 
 class PartialRows(Exception):

@@ -10,9 +10,9 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, te, tirx
 
-from schedules.builder import Array, Builder, Cell
-from schedules.stretches import Stretch, Values
-from topi.arithmetic import (
+from relay_ops.schedules.builder import Array, Builder, Cell
+from relay_ops.schedules.stretches import Stretch, Values
+from relay_ops.topi.arithmetic import (
     Expr,
     constant,
     convert,

@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.template import Work
-from topi.arithmetic import Expr, constant, convert, equal, index
-from topi.detection import overlaps
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.template import Work
+from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index
+from relay_ops.topi.detection import overlaps
 
 # Combines a value of each of the threads that share a row, for all of them.
 Across = Callable[[Expr, Callable[[Expr, Expr], Expr]], Expr]

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
-from schedules.builder import Array, Builder, ceil_divide, unravel
-from schedules.evaluator import Evaluator, identity
-from schedules.machine import AVX512, PORTABLE, Machine
-from schedules.stretches import Stretch, stretches
-from schedules.vector_evaluator import NotVector, VectorEvaluator
-from topi.arithmetic import Expr, convert, index, product, static
+from relay_ops.schedules.builder import Array, Builder, ceil_divide, unravel
+from relay_ops.schedules.evaluator import Evaluator, identity
+from relay_ops.schedules.machine import AVX512, PORTABLE, Machine
+from relay_ops.schedules.stretches import Stretch, stretches
+from relay_ops.schedules.vector_evaluator import NotVector, VectorEvaluator
+from relay_ops.topi.arithmetic import Expr, convert, index, product, static
 
 # Rows shorter than this are left to LLVM, which unrolls them and may vectorise across them.
 _LEAST_LANES = 4

@@ -8,8 +8,8 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from schedules.builder import Builder
-from topi.arithmetic import Expr, element_dtype, index, static
+from relay_ops.schedules.builder import Builder
+from relay_ops.topi.arithmetic import Expr, element_dtype, index, static
 
 Values = Mapping[Any, Expr]
 

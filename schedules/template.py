@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from schedules.machine import Machine
+from relay_ops.schedules.machine import Machine
 
 if TYPE_CHECKING:  # These import TVM, which declaring a template or reading its records must not.
-    from schedules.builder import Array, Builder
-    from schedules.epilogue import Epilogue
-    from topi.arithmetic import Expr
+    from relay_ops.schedules.builder import Array, Builder
+    from relay_ops.schedules.epilogue import Epilogue
+    from relay_ops.topi.arithmetic import Expr
 
 Config: TypeAlias = Mapping[str, Any]
 Knobs: TypeAlias = Mapping[str, Sequence[Any]]

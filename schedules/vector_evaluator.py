@@ -7,10 +7,20 @@ from typing import Any
 
 from tvm import ir, te, tirx
 
-from schedules.builder import Array, Cell, Pointer, first_lanes
-from schedules.evaluator import Evaluator, call_name
-from schedules.stretches import Values
-from topi.arithmetic import FENCE, Expr, constant, convert, element_dtype, index, lanes_of, static, vector_dtype
+from relay_ops.schedules.builder import Array, Cell, Pointer, first_lanes
+from relay_ops.schedules.evaluator import Evaluator, call_name
+from relay_ops.schedules.stretches import Values
+from relay_ops.topi.arithmetic import (
+    FENCE,
+    Expr,
+    constant,
+    convert,
+    element_dtype,
+    index,
+    lanes_of,
+    static,
+    vector_dtype,
+)
 
 _LANEWISE_CALLS = {
     f"tirx.{name}" for name in ("ceil", "fabs", "floor", "fma", "isnan", "nearbyint", "reinterpret", "sqrt", "trunc")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, fill_value, index, product
-from topi.blocks_spec import Blocks
+from relay_ops.topi.arithmetic import Expr, fill_value, index, product
+from relay_ops.topi.blocks_spec import Blocks
 
 
 def stack_index(spec: Blocks, own: Expr, own_length: Expr, offsets: Sequence[Expr]) -> Expr:

@@ -7,9 +7,9 @@ from functools import partial
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, equal, index
-from topi.named_axes import NamedAxes
-from topi.products import factor, narrowed, sum_dtype
+from relay_ops.topi.arithmetic import Expr, equal, index
+from relay_ops.topi.named_axes import NamedAxes
+from relay_ops.topi.products import factor, narrowed, sum_dtype
 
 
 def _convolution(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, cast, constant, convert, equal, index, rounded_product
+from relay_ops.topi.arithmetic import Expr, cast, constant, convert, equal, index, rounded_product
 
 
 def fill(*, value: int, shape: Sequence[Expr], dtype: str) -> te.Tensor:

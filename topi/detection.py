@@ -11,9 +11,9 @@ from typing import Any
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, clamp, constant, convert, element_dtype, index, rounded_product, saturate
-from topi.products import sum_dtype
-from topi.reduction import reducer
+from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, index, rounded_product, saturate
+from relay_ops.topi.products import sum_dtype
+from relay_ops.topi.reduction import reducer
 
 # Along each axis of a bin. A box of a wild size would otherwise take for ever.
 MAX_SAMPLES = 1024

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
-from topi import transcendental
-from topi.arithmetic import (
+from relay_ops.topi import transcendental
+from relay_ops.topi.arithmetic import (
     Expr,
     cast,
     clamp,
@@ -31,7 +31,7 @@ from topi.arithmetic import (
     static,
     wrapping,
 )
-from topi.transcendental import from_library
+from relay_ops.topi.transcendental import from_library
 
 
 def _is_float(x: Expr) -> bool:

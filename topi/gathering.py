@@ -5,7 +5,7 @@ from __future__ import annotations
 from tvm import te, tirx
 from tvm import topi as stock
 
-from topi.arithmetic import Expr, clamp, index, product
+from relay_ops.topi.arithmetic import Expr, clamp, index, product
 
 
 def position(value: Expr, length: Expr) -> Expr:

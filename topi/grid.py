@@ -10,8 +10,8 @@ from functools import reduce
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, constant, convert, element_dtype, equal, index, rounded_product, saturate
-from topi.products import sum_dtype
+from relay_ops.topi.arithmetic import Expr, constant, convert, element_dtype, equal, index, rounded_product, saturate
+from relay_ops.topi.products import sum_dtype
 
 # Keys's cubic, with the coefficient that PyTorch and ONNX use.
 _CUBIC = -0.75

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, equal, index, static
-from topi.products import factor, narrowed, sum_dtype
+from relay_ops.topi.arithmetic import Expr, equal, index, static
+from relay_ops.topi.products import factor, narrowed, sum_dtype
 
 
 def matmul(

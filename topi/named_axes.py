@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from tvm import tirx
 
-from topi.arithmetic import Expr, index
+from relay_ops.topi.arithmetic import Expr, index
 
 
 class NamedAxes:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, cast, clamp, index, static
-from topi.creation import only
+from relay_ops.topi.arithmetic import Expr, cast, clamp, index, static
+from relay_ops.topi.creation import only
 
 
 def source_index(at: Expr, length: Expr, before: Expr, after: Expr, mode: str) -> Expr:

@@ -9,10 +9,10 @@ from typing import Any
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, constant, convert, element_dtype, fill_value, index, product
-from topi.elementwise import keeping_nan
-from topi.reduction import reduce
-from topi.transcendental import exp, log
+from relay_ops.topi.arithmetic import Expr, constant, convert, element_dtype, fill_value, index, product
+from relay_ops.topi.elementwise import keeping_nan
+from relay_ops.topi.reduction import reduce
+from relay_ops.topi.transcendental import exp, log
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tvm import te
 
-from topi.arithmetic import Expr, convert, static
+from relay_ops.topi.arithmetic import Expr, convert, static
 
 
 def sum_dtype(out_dtype: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from tvm import ir, te, tirx
 
-from topi.arithmetic import (
+from relay_ops.topi.arithmetic import (
     Expr,
     clamp,
     constant,
@@ -25,8 +25,8 @@ from topi.arithmetic import (
     static,
     wrapping,
 )
-from topi.elementwise import elementwise
-from topi.quantized_spec import PerChannel, fixed_point
+from relay_ops.topi.elementwise import elementwise
+from relay_ops.topi.quantized_spec import PerChannel, fixed_point
 
 # Adding this rounds a float32 to an integer, ties to even, and leaves that integer in the low bits.
 _ROUNDER = np.float32(1.5 * 2**23)

@@ -11,7 +11,7 @@ from typing import Any
 from tvm import te, tirx
 from tvm import topi as stock
 
-from topi.arithmetic import (
+from relay_ops.topi.arithmetic import (
     Expr,
     cast,
     convert,
@@ -24,7 +24,7 @@ from topi.arithmetic import (
     static,
     wrapping,
 )
-from topi.elementwise import keeping_nan
+from relay_ops.topi.elementwise import keeping_nan
 
 # How each function joins two terms, and what it gives for none.
 _MONOIDS: dict[str, tuple[Callable[[Expr, Expr], Expr], float]] = {

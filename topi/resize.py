@@ -10,8 +10,8 @@ from functools import reduce
 
 from tvm import te, tirx
 
-from topi import resize_taps
-from topi.arithmetic import (
+from relay_ops.topi import resize_taps
+from relay_ops.topi.arithmetic import (
     Expr,
     cast,
     constant,
@@ -22,7 +22,7 @@ from topi.arithmetic import (
     rounded_product,
     saturate,
 )
-from topi.resize_spec import FIXED_POINT_BITS, Axis, Method, Resize, Summation
+from relay_ops.topi.resize_spec import FIXED_POINT_BITS, Axis, Method, Resize, Summation
 
 
 def resize(data: te.Tensor, spec: Resize) -> te.Tensor:

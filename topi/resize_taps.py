@@ -9,8 +9,8 @@ from typing import Any
 
 from tvm import tirx
 
-from topi.arithmetic import Expr, clamp, constant, convert, element_dtype, equal, index, rounded_product
-from topi.resize_spec import (
+from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, equal, index, rounded_product
+from relay_ops.topi.resize_spec import (
     FIXED_POINT_BITS,
     Axis,
     Convention,

@@ -12,10 +12,10 @@ from typing import Any
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, equal, index, product, wrapping
-from topi.elementwise import keeping_nan
-from topi.gathering import position
-from topi.reduction import reducer
+from relay_ops.topi.arithmetic import Expr, equal, index, product, wrapping
+from relay_ops.topi.elementwise import keeping_nan
+from relay_ops.topi.gathering import position
+from relay_ops.topi.reduction import reducer
 
 JOINS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "update": lambda old, new: new,

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, constant, convert, index
-from topi.products import sum_dtype
-from topi.transcendental import exp, log1p
+from relay_ops.topi.arithmetic import Expr, constant, convert, index
+from relay_ops.topi.products import sum_dtype
+from relay_ops.topi.transcendental import exp, log1p
 
 
 def softmax(data: te.Tensor, *, axis: int, log: bool) -> te.Tensor:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tvm import te, tirx
 
-from topi.arithmetic import Expr, convert, element_dtype, equal, index
-from topi.reduction import reducer
+from relay_ops.topi.arithmetic import Expr, convert, element_dtype, equal, index
+from relay_ops.topi.reduction import reducer
 
 
 def precedes(a: Expr, b: Expr, ascending: bool) -> Expr:

@@ -12,7 +12,7 @@ from functools import wraps
 
 from tvm import tirx
 
-from topi.arithmetic import Expr, clamp, constant, convert, element_dtype, equal, lanes_of, vector_dtype
+from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, equal, lanes_of, vector_dtype
 
 # ln 2 in two parts. The first has 9 bits, so its product with any exponent is exact.
 _LN2_HIGH = 355 / 512

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tvm import te, tirx
 from tvm import topi as stock
 
-from topi.arithmetic import Expr, convert, equal, index, static
+from relay_ops.topi.arithmetic import Expr, convert, equal, index, static
 
 
 def reshape(data: te.Tensor, *, shape: Sequence[Expr]) -> te.Tensor:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from relay_ops.cli.messages import report
 from relay_ops.errors import InputError
+from relay_ops.schedules.tuning.records import best_verdicts, to_line
 from relay_ops.store.logs import Log, locked, read_for_writing, read_log, rewrite
-from schedules.tuning.records import best_verdicts, to_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

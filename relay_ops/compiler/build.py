@@ -22,11 +22,11 @@ from relay_ops.compiler.strided import Gather
 from relay_ops.compiler.toolkit import device_object, support_library
 from relay_ops.errors import BuildError
 from relay_ops.progress import progress
+from relay_ops.schedules.cuda.builder import split_functions
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.template import Config
+from relay_ops.schedules.x86.codegen import generate, llvm_target
 from relay_ops.store.cache import Cache, make_key
-from schedules.cuda.builder import split_functions
-from schedules.machine import Machine
-from schedules.template import Config
-from schedules.x86.codegen import generate, llvm_target
 
 _Task = Callable[[], object]
 # nvcc takes about a second to start, so it gets several seconds of source at a time.

@@ -16,13 +16,13 @@ from relay_ops.errors import BuildError
 from relay_ops.graph.nodes import flatten, map_nested
 from relay_ops.limits import thread_limit
 from relay_ops.runtime.gpu import find_card
+from relay_ops.schedules.machine import PORTABLE, Machine
+from relay_ops.schedules.template import Config
+from relay_ops.schedules.tuning.records import Device, Record, best_verdicts
+from relay_ops.schedules.tuning.space import Space
+from relay_ops.schedules.tuning.versions import version_of
+from relay_ops.schedules.tuning.workload import Workload, classify, known_integer
 from relay_ops.store.logs import LogPath, read_log, shipped_records
-from schedules.machine import PORTABLE, Machine
-from schedules.template import Config
-from schedules.tuning.records import Device, Record, best_verdicts
-from schedules.tuning.space import Space
-from schedules.tuning.versions import version_of
-from schedules.tuning.workload import Workload, classify, known_integer
 
 # In the doublings by which `Workload.distance` counts.
 _OTHER_CPU_DISTANCE = 2

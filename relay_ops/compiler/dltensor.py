@@ -6,8 +6,8 @@ import enum
 
 from tvm import ir, tirx
 
-from schedules.builder import Builder, Pointer, pointer_type
-from topi.arithmetic import Expr, convert, equal, index
+from relay_ops.schedules.builder import Builder, Pointer, pointer_type
+from relay_ops.topi.arithmetic import Expr, convert, equal, index
 
 
 class Field(enum.IntEnum):

@@ -12,8 +12,8 @@ from relay_ops.graph.elaborate import Example
 from relay_ops.ir.expr import Call, Constant, Expr
 from relay_ops.ir.module import IRModule, digest
 from relay_ops.ir.operator import Operator
+from relay_ops.schedules.tuning.versions import code_version
 from relay_ops.store.cache import Cache, make_key
-from schedules.tuning.versions import code_version
 
 
 @dataclass(frozen=True)

@@ -18,14 +18,14 @@ from relay_ops.errors import ProgramError
 from relay_ops.graph.nodes import map_nested
 from relay_ops.ir.operator import Pattern
 from relay_ops.runtime.library import ERROR_KIND
-from schedules.backend import backend_for
-from schedules.builder import Array, pointer_type
-from schedules.epilogue import Epilogue, PartialRows
-from schedules.evaluator import identity
-from schedules.machine import Machine
-from schedules.stages import UnsupportedCompute
-from schedules.template import Config, Knobs, Template, Work
-from topi.arithmetic import Expr, index, static
+from relay_ops.schedules.backend import backend_for
+from relay_ops.schedules.builder import Array, pointer_type
+from relay_ops.schedules.epilogue import Epilogue, PartialRows
+from relay_ops.schedules.evaluator import identity
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.stages import UnsupportedCompute
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.topi.arithmetic import Expr, index, static
 
 # Importing TVM wraps the hook in one that kills the children of multiprocessing at any uncaught error.
 if getattr(sys.excepthook, "__module__", "") == "tvm":

@@ -18,8 +18,8 @@ from relay_ops.graph.nodes import Check, Tensor
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.runtime.library import ERROR_KIND
-from schedules.builder import Builder, Pointer, pointer_type
-from topi.arithmetic import (
+from relay_ops.schedules.builder import Builder, Pointer, pointer_type
+from relay_ops.topi.arithmetic import (
     Expr,
     clamp,
     constant,

@@ -10,10 +10,10 @@ from tvm import ir, tirx
 from relay_ops.compiler import dltensor
 from relay_ops.compiler.dltensor import Field
 from relay_ops.graph.nodes import Tensor
-from schedules.builder import ceil_divide, pointer_type
-from schedules.cuda.builder import CudaBuilder
-from schedules.cuda.launch import launch
-from topi.arithmetic import product
+from relay_ops.schedules.builder import ceil_divide, pointer_type
+from relay_ops.schedules.cuda.builder import CudaBuilder
+from relay_ops.schedules.cuda.launch import launch
+from relay_ops.topi.arithmetic import product
 
 _THREADS = 256
 

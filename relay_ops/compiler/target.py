@@ -9,7 +9,7 @@ from relay_ops.compiler.toolkit import find_nvcc
 from relay_ops.errors import BuildError
 from relay_ops.runtime.cpu import supported_targets
 from relay_ops.runtime.gpu import find_card
-from schedules.machine import AVX2, AVX512, MACHINES, PORTABLE, Machine, cuda_machine
+from relay_ops.schedules.machine import AVX2, AVX512, MACHINES, PORTABLE, Machine, cuda_machine
 
 # LLVM's names for the CPUs that have each instruction set. Any other gets the portable build.
 _LLVM_CPUS = {

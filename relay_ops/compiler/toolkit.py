@@ -16,12 +16,12 @@ from subprocess import PIPE, STDOUT
 from relay_ops.compiler.linker import link
 from relay_ops.errors import BuildError
 from relay_ops.runtime.gpu import Support
+from relay_ops.schedules.machine import Machine
 from relay_ops.store.cache import Cache, make_key
-from schedules.machine import Machine
 
 _USUAL_PLACE = "/usr/local/cuda"
 _HERE = Path(__file__).resolve().parent
-_PRELUDE = _HERE.parents[1] / "schedules" / "cuda" / "prelude.cuh"
+_PRELUDE = _HERE.parent / "schedules" / "cuda" / "prelude.cuh"
 # `ld` alone links the objects, so they may need nothing of the C compiler's own libraries.
 _C_OPTIONS = ("-c", "-Xcompiler", "-O2,-fPIC,-fno-stack-protector,-U_FORTIFY_SOURCE", "-I", str(_HERE))
 _LEAST_RELEASE = 12

@@ -23,8 +23,8 @@ from relay_ops.graph.elaborate import Example
 from relay_ops.ir.module import IRModule
 from relay_ops.runtime import manifest
 from relay_ops.runtime.cpu import REQUIRED_FLAGS
+from relay_ops.schedules.machine import cuda_machine
 from relay_ops.store.cache import Cache
-from schedules.machine import cuda_machine
 
 _MAX_SHAPES = 256
 _WEIGHT_ALIGNMENT = 64

@@ -76,7 +76,7 @@ class Operator:
     def built_in(self) -> bool:
         if self.expansion:
             return _is_ours(self.expansion)
-        return isinstance(self.compute, str) and self.compute.startswith("topi.") and _is_ours(self.relation)
+        return isinstance(self.compute, str) and self.compute.startswith("relay_ops.topi.") and _is_ours(self.relation)
 
     def bind(self, given: Mapping[str, Any]) -> Attrs:
         """Check the attributes of a call, and fill in the defaults."""

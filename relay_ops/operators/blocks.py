@@ -14,7 +14,7 @@ from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import INTEGERS, TensorType
 from relay_ops.operators.common import as_expr, checked_layout, follows_layout
-from topi.blocks_spec import BlockAxis, Blocks
+from relay_ops.topi.blocks_spec import BlockAxis, Blocks
 
 # Blocks, their product, paddings and crops stay below this, so that no size overflows.
 _LIMIT = 2**31 - 1
@@ -113,7 +113,7 @@ def _register(name: str, relation: Any, *, to_space: bool, **record: Any) -> Non
     register(
         name,
         relation=relation,
-        compute=f"topi.blocks:{direction}",
+        compute=f"relay_ops.topi.blocks:{direction}",
         template=direction,
         pattern=Pattern.INJECTIVE,
         support_level=5,

@@ -158,7 +158,9 @@ def _register(name: str, rank: int, arguments: tuple[str, ...]) -> None:
         arguments=(*arguments, "size" if transposed else "padding") if dynamic else arguments,
         attributes=_attributes(rank, transposed, arguments is _QUANTIZED),
         relation=partial(_relation, arguments=arguments, transposed=transposed, dynamic=dynamic),
-        compute="topi.convolution:convolve_transposed" if transposed else "topi.convolution:convolve",
+        compute="relay_ops.topi.convolution:convolve_transposed"
+        if transposed
+        else "relay_ops.topi.convolution:convolve",
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         support_level=2,
         layout_rule=windows.window_layout_rule(rank, "data_layout"),

@@ -57,7 +57,7 @@ def _register_fill(name: str, value: int) -> None:
         (),
         {"dtype": kinds.dtype()},
         relation=partial(_fill_relation, value=value),
-        compute="topi.creation:fill",
+        compute="relay_ops.topi.creation:fill",
         value_rule=lambda call: value_array([value], ()),
     )
     register_composite(
@@ -89,7 +89,7 @@ _register_twins(
     ("fill_value",),
     {"dtype": kinds.dtype_or_same("")},
     relation=_full_relation,
-    compute="topi.creation:full",
+    compute="relay_ops.topi.creation:full",
     value_rule=_full_values,
 )
 register_composite(
@@ -120,7 +120,7 @@ _register_twins(
     ("data",),
     {"dtype": kinds.dtype_or_same(""), "bidirectional": kinds.flag(False)},
     relation=_broadcast_relation,
-    compute="topi.elementwise:elementwise",
+    compute="relay_ops.topi.elementwise:elementwise",
     value_rule=lambda call: call.value("data"),
 )
 register_composite(
@@ -166,7 +166,7 @@ register(
     arguments=_RANGE,
     attributes={**dict.fromkeys(_RANGE, kinds.restated(None)), "dtype": kinds.dtype_or_same("")},
     relation=_arange_relation,
-    compute="topi.creation:arange",
+    compute="relay_ops.topi.creation:arange",
     value_rule=_arange_values,
     pattern=Pattern.INJECTIVE,
     support_level=3,
@@ -197,7 +197,7 @@ for _dynamic in (False, True):
             "dtype": kinds.dtype_or_same(""),
         },
         relation=partial(_one_hot_relation, dynamic=_dynamic),
-        compute="topi.creation:one_hot",
+        compute="relay_ops.topi.creation:one_hot",
         pattern=Pattern.INJECTIVE,
     )
 

@@ -62,7 +62,7 @@ register(
         "aligned": kinds.flag(False),
     },
     relation=_align_relation,
-    compute="topi.detection:roi_align",
+    compute="relay_ops.topi.detection:roi_align",
     pattern=Pattern.OPAQUE,
     support_level=5,
     layout_rule=lambda attrs, layout: Attrs({**attrs, "layout": layout}) if layout in _LAYOUTS else None,
@@ -73,7 +73,7 @@ register(
     # Whether only scores above `score_threshold` count. A NaN never does.
     attributes={"thresholded": kinds.flag(True)},
     relation=_pick_relation,
-    compute="topi.detection:pick_boxes",
+    compute="relay_ops.topi.detection:pick_boxes",
     template="pick_boxes",
     pattern=Pattern.OPAQUE,
     support_level=5,

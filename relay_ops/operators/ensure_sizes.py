@@ -45,7 +45,7 @@ register(
     arguments=("shaped", "read"),
     attributes={"checks": kinds.text()},
     relation=_relation,
-    compute="topi.transform:shape_of",
+    compute="relay_ops.topi.transform:shape_of",
     pattern=Pattern.OPAQUE,
 )
 

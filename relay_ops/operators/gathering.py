@@ -21,7 +21,7 @@ from relay_ops.operators.common import (
 
 
 def _register(name: str, **record: Any) -> None:
-    compute = f"topi.gathering:{name}"
+    compute = f"relay_ops.topi.gathering:{name}"
     register(name, arguments=("data", "indices"), compute=compute, pattern=Pattern.INJECTIVE, support_level=3, **record)
 
 

@@ -63,12 +63,14 @@ register(
         "align_corners": kinds.flag(True),
     },
     relation=_sample_relation,
-    compute="topi.grid:grid_sample",
+    compute="relay_ops.topi.grid:grid_sample",
     pattern=Pattern.OPAQUE,
     support_level=5,
     layout_rule=_any_order,
 )
-_register_affine = partial(register, compute="topi.grid:affine_grid", pattern=Pattern.INJECTIVE, support_level=5)
+_register_affine = partial(
+    register, compute="relay_ops.topi.grid:affine_grid", pattern=Pattern.INJECTIVE, support_level=5
+)
 # Relay always aligns the corners.
 _CORNERS = {"align_corners": kinds.flag(True)}
 _register_affine(

@@ -21,7 +21,7 @@ from relay_ops.operators.reshape import expand_dims, reshape
 
 
 def _register(name: str, **record: Any) -> None:
-    compute = f"topi.transform:{name.removeprefix('dyn.')}"
+    compute = f"relay_ops.topi.transform:{name.removeprefix('dyn.')}"
     register(name, compute=compute, pattern=Pattern.INJECTIVE, support_level=3, **record)
 
 

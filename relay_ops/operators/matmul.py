@@ -55,7 +55,7 @@ def _register(name: str, arguments: tuple[str, ...], **attributes: kinds.Attribu
         arguments=arguments,
         attributes={**attributes, "out_dtype": INTEGER_RESULT if name.startswith("qnn.") else FLOAT_RESULT},
         relation=partial(_relation, arguments=arguments),
-        compute="topi.matmul:matmul",
+        compute="relay_ops.topi.matmul:matmul",
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         support_level=1,
     )

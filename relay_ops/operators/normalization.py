@@ -177,7 +177,7 @@ register(
     "nn.lrn",
     attributes={"size": POSITIVE(5), "axis": 1, "bias": 2.0, "alpha": 0.0001, "beta": 0.75},
     relation=_lrn_relation,
-    compute="topi.pooling:local_response_norm",
+    compute="relay_ops.topi.pooling:local_response_norm",
     pattern=Pattern.OPAQUE,
     support_level=2,
     axis_rule=renumbers("axis"),

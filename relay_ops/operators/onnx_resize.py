@@ -12,7 +12,7 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import DTYPES, FLOATS, INTEGERS, TensorType
 from relay_ops.operators import resizing
 from relay_ops.operators.common import NUMBERS, checked_axis
-from topi.resize_spec import Axis, Convention, Method, Neighbours, Position, Rounding, Summation
+from relay_ops.topi.resize_spec import Axis, Convention, Method, Neighbours, Position, Rounding, Summation
 
 _CROP = "tf_crop_and_resize"
 _COORDINATE_MODES = (

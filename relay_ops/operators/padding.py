@@ -77,7 +77,7 @@ def _register(name: str, *, dynamic: bool, **record: Any) -> None:
             "pad_mode": kinds.choice(*MODES)("constant"),
         },
         relation=partial(_relation, dynamic=dynamic),
-        compute="topi.padding:pad",
+        compute="relay_ops.topi.padding:pad",
         value_rule=partial(_values, dynamic=dynamic),
         pattern=Pattern.INJECTIVE,
         support_level=2,

@@ -123,7 +123,7 @@ def sliding_attributes(kind: str, rank: int) -> dict[str, kinds.Attribute]:
 def _register(kind: str, rank: int) -> None:
     shared = partial(
         register,
-        compute="topi.pooling:any_pool",
+        compute="relay_ops.topi.pooling:any_pool",
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         layout_rule=windows.window_layout_rule(rank, "layout"),
     )

@@ -13,7 +13,7 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import FLOATS, INTEGERS, TensorType
 from relay_ops.operators import resizing
 from relay_ops.operators.common import NUMBERS, checked_layout, follows_layout
-from topi.resize_spec import Axis, Convention, Method, Neighbours, Position, Summation
+from relay_ops.topi.resize_spec import Axis, Convention, Method, Neighbours, Position, Summation
 
 # The filter of each mode, and the numbers of spatial axes that it serves.
 MODES = {

@@ -12,7 +12,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import checked_axis
-from topi.quantized_spec import PerChannel
+from relay_ops.topi.quantized_spec import PerChannel
 
 EIGHT_BITS = ("int8", "uint8")
 QUANTIZED = (*EIGHT_BITS, "int16", "uint16", "int32")

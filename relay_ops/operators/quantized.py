@@ -77,7 +77,7 @@ def _binary_relation(call: CallSite, *, name: str) -> TensorType:
     return given.result(name, broadcast_shape(call, lhs.shape, rhs.shape), lhs.dtype, pairs, **arithmetic)
 
 
-_register = partial(register, compute="topi.quantized:quantized", pattern=Pattern.BROADCAST, support_level=11)
+_register = partial(register, compute="relay_ops.topi.quantized:quantized", pattern=Pattern.BROADCAST, support_level=11)
 _register(
     "qnn.quantize",
     arguments=("data", *_OUTPUT),

@@ -19,7 +19,7 @@ from relay_ops.operators.common import checked_axis
 from relay_ops.operators.pooling import sliding_attributes
 from relay_ops.operators.quantization import EIGHT_BITS, QUANTIZED
 from relay_ops.operators.windows import Sizes, call_of, documented, window_layout_rule
-from topi.quantized_spec import fixed_point
+from relay_ops.topi.quantized_spec import fixed_point
 
 _UNARY = ("x", "scale", "zero_point", "output_scale", "output_zero_point")
 _register = partial(register_composite, support_level=11)

@@ -14,7 +14,7 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import FLOATS, TensorType, dtype_name
 from relay_ops.operators import resizing
 from relay_ops.operators.common import NUMBERS, as_expr, checked_layout, follows_layout
-from topi.resize_spec import Axis, Convention, Method, Position, Rounding
+from relay_ops.topi.resize_spec import Axis, Convention, Method, Position, Rounding
 
 SPATIAL_AXES = {1: "W", 2: "HW", 3: "DHW"}
 COORDINATE_MODES = ("half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn")

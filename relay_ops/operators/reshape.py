@@ -206,7 +206,7 @@ register(
     "shape_of",
     attributes={"dtype": kinds.choice("int32", "int64")("int32")},
     relation=_shape_of_relation,
-    compute="topi.transform:shape_of",
+    compute="relay_ops.topi.transform:shape_of",
     value_rule=lambda call: value_array(call.type("data").shape),
     pattern=Pattern.OPAQUE,
 )

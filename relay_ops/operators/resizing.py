@@ -10,7 +10,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from topi.resize_spec import Axis, Convention, Position, Resize
+from relay_ops.topi.resize_spec import Axis, Convention, Position, Resize
 
 # Kernels index a row, which is a resized axis and all the axes after it, in 32 bits.
 MAX_AXIS_LENGTH = 2**31 - 1
@@ -24,7 +24,7 @@ def register_resize(
         relation=relation,
         arguments=arguments,
         attributes=attributes,
-        compute="topi.resize:resize",
+        compute="relay_ops.topi.resize:resize",
         template="resize",
         pattern=Pattern.INJECTIVE,
         **record,

@@ -48,7 +48,11 @@ def _nd_relation(call: CallSite) -> TensorType:
 
 
 def _register(name: str, **record: Any) -> None:
-    shared: dict[str, Any] = {"compute": "topi.scattering:scatter", "template": "scatter", "pattern": Pattern.OPAQUE}
+    shared: dict[str, Any] = {
+        "compute": "relay_ops.topi.scattering:scatter",
+        "template": "scatter",
+        "pattern": Pattern.OPAQUE,
+    }
     register(name, arguments=_ARGUMENTS, support_level=3, **shared | record)
 
 

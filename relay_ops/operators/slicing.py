@@ -51,7 +51,7 @@ def _register(name: str, slices_of: Callable[[CallSite], dict[int, Slice]], **re
             return None
         return call.value("data")[np.ix_(*(start + step * np.arange(count) for start, step, count in found))]
 
-    compute = "topi.transform:strided_slice"
+    compute = "relay_ops.topi.transform:strided_slice"
     register(
         name,
         relation=relation,

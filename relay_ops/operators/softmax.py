@@ -24,7 +24,7 @@ for _name in ("nn.softmax", "nn.log_softmax"):
         _name,
         attributes={"axis": kinds.integer(-1)},
         relation=partial(_relation, log=_name == "nn.log_softmax"),
-        compute="topi.softmax:softmax",
+        compute="relay_ops.topi.softmax:softmax",
         template="softmax",
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         support_level=1,

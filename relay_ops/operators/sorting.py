@@ -61,7 +61,7 @@ register(
         "count": kinds.optional(kinds.integer_in(1, scalar.MAX_DIM))(None),
     },
     relation=_relation,
-    compute="topi.sorting:argsort",
+    compute="relay_ops.topi.sorting:argsort",
     template="argsort",
     value_rule=_values,
     pattern=Pattern.OPAQUE,

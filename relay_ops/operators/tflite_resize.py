@@ -9,7 +9,16 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import INTEGERS, TensorType
 from relay_ops.operators import resizing
 from relay_ops.operators.common import checked_layout, follows_layout
-from topi.resize_spec import FIXED_POINT_BITS, Axis, Convention, Method, Neighbours, Position, Rounding, Summation
+from relay_ops.topi.resize_spec import (
+    FIXED_POINT_BITS,
+    Axis,
+    Convention,
+    Method,
+    Neighbours,
+    Position,
+    Rounding,
+    Summation,
+)
 
 _SCALE_DTYPES = ("float16", "float32")
 # LiteRT also interpolates int16, with 64-bit sums that our fixed-point arithmetic lacks.

@@ -14,7 +14,7 @@ from relay_ops.ir.types import FLOATS, TensorType
 from relay_ops.operators import resizing
 from relay_ops.operators.common import NUMBERS, as_expr, checked_layout, follows_layout
 from relay_ops.operators.relay_resize import COORDINATE_MODES, relay_convention, relay_position
-from topi.resize_spec import Axis, Method
+from relay_ops.topi.resize_spec import Axis, Method
 
 _METHODS = {"nearest_neighbor": Method.NEAREST, "linear": Method.LINEAR, "cubic": Method.CUBIC}
 

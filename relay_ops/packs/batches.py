@@ -16,6 +16,9 @@ from relay_ops.packs.measuring import measure_batch
 from relay_ops.packs.writing import Writer
 from relay_ops.progress import progress
 from relay_ops.runtime.manifest import read_manifest
+from relay_ops.schedules.tuning.records import Record, to_line, verdicts
+from relay_ops.schedules.tuning.search import SEARCHES, related_costs
+from relay_ops.schedules.tuning.space import Space
 from relay_ops.store import logs
 from relay_ops.store.logs import LogPath
 from relay_ops.tuning.lab import Workshop
@@ -24,9 +27,6 @@ from relay_ops.tuning.session import TRIALS_PER_TASK, Settings, incumbent, known
 from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.trials import finalists_of, is_settled, result_of, since_improvement, trials_among
 from relay_ops.tuning.workers import Failure
-from schedules.tuning.records import Record, to_line, verdicts
-from schedules.tuning.search import SEARCHES, related_costs
-from schedules.tuning.space import Space
 
 # Enough that a trip to the host is worth it, and few enough that the model learns between trips.
 _BATCH_PER_TASK, _MAX_BATCH = 16, 256

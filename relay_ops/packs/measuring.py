@@ -16,6 +16,10 @@ from relay_ops.compiler.choices import gpu_device
 from relay_ops.compiler.kernel import Kernel, Slot
 from relay_ops.errors import BuildError
 from relay_ops.packs.host import Pack
+from relay_ops.schedules.template import Config
+from relay_ops.schedules.tuning.records import from_line
+from relay_ops.schedules.tuning.space import Space
+from relay_ops.schedules.tuning.workload import Workload
 from relay_ops.store import logs
 from relay_ops.tuning.gpu_timing import hold_in_worker
 from relay_ops.tuning.report import closing_table
@@ -23,10 +27,6 @@ from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.timing import Arguments, Contest
 from relay_ops.tuning.trials import Trials
 from relay_ops.tuning.workers import Failure, Worker
-from schedules.template import Config
-from schedules.tuning.records import from_line
-from schedules.tuning.space import Space
-from schedules.tuning.workload import Workload
 
 
 class _PackedBench:

@@ -31,7 +31,7 @@ MAX_BYTES = 60_000_000
 # For the manifest, and for what the file system counts beyond the files' bytes.
 _SPARE_BYTES = 2_000_000
 _ROOT = Path(__file__).resolve().parents[2]
-_PACKAGES = ("relay_ops", "schedules", "topi", "tests", "benchmarks")
+_PACKAGES = ("relay_ops", "tests", "benchmarks")
 _SCRIPT = '''"""Runs this pack on the GPU. It needs NVIDIA's driver, Python 3.11 or later, and NumPy. See --help."""
 
 import sys

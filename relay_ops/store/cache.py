@@ -38,13 +38,12 @@ _warned: set[str] = set()
 @functools.cache
 def _toolchain() -> str:
     """Our own source and TVM's version: a change in either may change the code."""
-    root, hashed = Path(__file__).resolve().parents[2], hashlib.sha256()
-    for package in ("relay_ops", "schedules", "topi"):
-        for path in sorted(
-            path for suffix in ("py", "c", "h", "cuh") for path in (root / package).rglob(f"*.{suffix}")
-        ):
-            if path.relative_to(root).parts[1] not in ("cli", "export", "frontend", "packs"):
-                hashed.update(path.read_bytes())
+    root, hashed = Path(__file__).resolve().parents[1], hashlib.sha256()
+    for part in sorted(root.iterdir()):
+        if part.name not in ("cli", "export", "frontend", "packs"):
+            for path in sorted([part, *part.rglob("*")]):
+                if path.suffix in (".py", ".c", ".h", ".cuh"):
+                    hashed.update(path.read_bytes())
     versions = [importlib.metadata.version(name) for name in ("apache-tvm", "apache-tvm-ffi")]
     return " ".join([hashed.hexdigest(), platform.machine(), *versions])
 

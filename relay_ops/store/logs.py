@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from relay_ops.errors import InputError
-from schedules.tuning.records import AutoTVMRecord, LaterFormat, Record, from_line, to_line
+from relay_ops.schedules.tuning.records import AutoTVMRecord, LaterFormat, Record, from_line, to_line
 
 LogPath: TypeAlias = str | os.PathLike[str]
 
@@ -91,7 +91,7 @@ def read_for_writing(path: LogPath) -> Log:
 
 @functools.cache
 def shipped_records(target: str) -> list[Record]:
-    file = importlib.resources.files("tune_logs") / f"{target}.jsonl"
+    file = importlib.resources.files("relay_ops.tune_logs") / f"{target}.jsonl"
     return list(map(from_line, file.read_text("utf-8").splitlines())) if file.is_file() else []
 
 

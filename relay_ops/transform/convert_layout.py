@@ -22,7 +22,7 @@ from relay_ops.transform.layouts import parsed
 from relay_ops.transform.placement import Placed, Placements, layout_after, move_between, move_of, without_axes
 from relay_ops.transform.strides import Chains, is_reshape, permutation
 
-_RESIZE = "topi.resize:resize"
+_RESIZE = "relay_ops.topi.resize:resize"
 
 
 def layout_attribute(attrs: Attrs) -> str | None:
@@ -40,7 +40,7 @@ def _is_broadcasting(flow: Flow, call: Call) -> bool:
         return False
     if name_of(call).startswith("qnn."):  # Only a scale or zero point that is a vector lies along an axis.
         return all(len(shape) != 1 or shape == (1,) for shape in map(flow.shape, call.args))
-    return op.compute == "topi.elementwise:elementwise"
+    return op.compute == "relay_ops.topi.elementwise:elementwise"
 
 
 class _Converter:

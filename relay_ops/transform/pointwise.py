@@ -10,9 +10,9 @@ import numpy as np
 from relay_ops.graph.substitute import typical_numbers
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple
+from relay_ops.topi.resize_spec import Resize
 from relay_ops.transform.flow import Flow, called, changed, like, name_of, operator_of
 from relay_ops.transform.linear import CONVOLUTIONS, Linear, linear, private_layer
-from topi.resize_spec import Resize
 
 _LEAST_GROWTH = 2
 # Resizing an element takes about as long as this many multiplications of a convolution.

@@ -102,7 +102,7 @@ def _meet(first: Call, second: Call) -> bool:
 def before_reshape(flow: Flow, call: Call) -> Expr | None:
     """Do an elementwise operator before a reshape, where it can join the kernel that computes the data."""
     op = operator_of(call)
-    if op.pattern > Pattern.BROADCAST or op.compute != "topi.elementwise:elementwise":
+    if op.pattern > Pattern.BROADCAST or op.compute != "relay_ops.topi.elementwise:elementwise":
         return None
     others = [arg for arg in call.args if not (isinstance(arg, Constant) and arg.data.size == 1)]
     if len(others) != 1 or not isinstance(view := others[0], Call) or not is_reshape(view):

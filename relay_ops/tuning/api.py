@@ -10,6 +10,7 @@ from typing import Any
 
 from relay_ops.errors import InputError
 from relay_ops.ir.module import IRModule
+from relay_ops.schedules.tuning.search import SEARCHES
 from relay_ops.store import logs
 from relay_ops.store.logs import LogPath
 from relay_ops.transform.bind import bound_module
@@ -18,7 +19,6 @@ from relay_ops.tuning.remote import Tracker
 from relay_ops.tuning.report import TaskResult, closing_table
 from relay_ops.tuning.session import Session, Settings
 from relay_ops.tuning.tasks import extract_tasks
-from schedules.tuning.search import SEARCHES
 
 
 def check_settings(trials: Any, minutes: Any, tuner: Any, early_stopping: Any, seed: Any) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 from relay_ops.compiler.kernel import Kernel
 from relay_ops.compiler.linker import link
 from relay_ops.compiler.toolkit import device_object, support_library
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.template import Config, Knobs
 from relay_ops.store.cache import Cache
 from relay_ops.tuning.timing import SYMBOL
-from schedules.machine import Machine
-from schedules.template import Config, Knobs
 
 
 def knobs_of(kernel: Kernel, machine: Machine) -> Knobs | None:
@@ -33,8 +33,8 @@ def build_functions(functions: Mapping[Any, Any], machine: Machine, folder: Path
     import tvm
     import tvm_ffi
 
-    from schedules.cuda.builder import split_functions
-    from schedules.x86.codegen import generate
+    from relay_ops.schedules.cuda.builder import split_functions
+    from relay_ops.schedules.x86.codegen import generate
 
     code = tvm_ffi.structural_hash(tvm.IRModule(dict(functions)), map_free_vars=True)
     library = folder / f"{machine.name}-{code % 2**64:016x}.so"

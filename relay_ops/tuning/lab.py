@@ -21,16 +21,16 @@ from relay_ops.compiler.toolkit import support_library
 from relay_ops.errors import BuildError, Error
 from relay_ops.runtime.cpu import check_runs_here, supported_targets
 from relay_ops.runtime.gpu import best_arch, find_card
+from relay_ops.schedules.machine import MACHINES, Machine, cuda_machine
+from relay_ops.schedules.template import Config
+from relay_ops.schedules.tuning.records import Device
+from relay_ops.schedules.tuning.space import Space
 from relay_ops.store.cache import Cache
 from relay_ops.tuning import building, remote
 from relay_ops.tuning.gpu_timing import hold_in_worker
 from relay_ops.tuning.remote import Tracker
 from relay_ops.tuning.timing import PATIENT_SECONDS, TRIAL_SECONDS, Contest, hold_here
 from relay_ops.tuning.workers import Failure, Worker
-from schedules.machine import MACHINES, Machine, cuda_machine
-from schedules.template import Config
-from schedules.tuning.records import Device
-from schedules.tuning.space import Space
 
 # Each worker holds a copy of the compiler, of about 200 MB.
 _MAX_WORKERS = 16

@@ -16,12 +16,12 @@ from relay_ops.compiler.toolkit import support_library
 from relay_ops.errors import BuildError, InputError
 from relay_ops.runtime.cpu import REQUIRED_FLAGS
 from relay_ops.runtime.gpu import DEFAULT_STREAM, Card
+from relay_ops.schedules.machine import PORTABLE
+from relay_ops.schedules.tuning.records import Device
 from relay_ops.store.cache import Cache
 from relay_ops.tuning.building import build_functions
 from relay_ops.tuning.gpu_timing import GpuSite
 from relay_ops.tuning.timing import Contest, Site, hold
-from schedules.machine import PORTABLE
-from schedules.tuning.records import Device
 
 _CONNECT_SECONDS = 5
 # How long a key may have no device before the session gives up. A server takes this long to start again.
@@ -79,8 +79,8 @@ def _probe(folder: Path) -> Path:
     from tvm import ir, tirx
 
     from relay_ops.compiler.dltensor import data_of
-    from schedules.builder import Builder, pointer_type
-    from topi.arithmetic import index
+    from relay_ops.schedules.builder import Builder, pointer_type
+    from relay_ops.topi.arithmetic import index
 
     builder, tensor = Builder(), tirx.Var("tensor", "handle")
     with builder.block() as body:

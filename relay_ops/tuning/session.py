@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from relay_ops.progress import progress
+from relay_ops.schedules.tuning.records import Record
+from relay_ops.schedules.tuning.search import SEARCHES, related_costs
+from relay_ops.schedules.tuning.space import Space
+from relay_ops.schedules.tuning.workload import Workload
 from relay_ops.store import logs
 from relay_ops.store.logs import LogPath
 from relay_ops.tuning.lab import Lab
 from relay_ops.tuning.report import TaskResult
 from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.trials import Trials, since_improvement
-from schedules.tuning.records import Record
-from schedules.tuning.search import SEARCHES, related_costs
-from schedules.tuning.space import Space
-from schedules.tuning.workload import Workload
 
 TRIALS_PER_TASK = 64
 # Small batches let the model learn between them.

@@ -11,10 +11,10 @@ from relay_ops.compiler.choices import workload_of
 from relay_ops.compiler.kernel import Kernel
 from relay_ops.compiler.plan import make_plan
 from relay_ops.ir.module import IRModule
+from relay_ops.schedules.machine import PORTABLE, Machine
+from relay_ops.schedules.tuning.workload import Workload
 from relay_ops.tuning.calls import Run
 from relay_ops.tuning.timing import Arguments, Contest
-from schedules.machine import PORTABLE, Machine
-from schedules.tuning.workload import Workload
 
 # Each trial of a generic kernel is timed at every shape, so it takes only this many of them.
 _MAX_SHAPES = 8

@@ -13,14 +13,14 @@ import numpy as np
 
 from relay_ops.compiler.kernel import Kernel
 from relay_ops.errors import BuildError
+from relay_ops.schedules.template import Config
+from relay_ops.schedules.tuning import verdict
+from relay_ops.schedules.tuning.records import Device, Record, verdicts
+from relay_ops.schedules.tuning.space import Space
 from relay_ops.tuning.report import TaskResult
 from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.timing import Contest
 from relay_ops.tuning.workers import Failure
-from schedules.template import Config
-from schedules.tuning import verdict
-from schedules.tuning.records import Device, Record, verdicts
-from schedules.tuning.space import Space
 
 _TRIAL_ROUNDS = 3
 _FINALISTS = 4

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from schedules.builder import Builder
-from schedules.cuda.scatter import each_item
-from schedules.template import Config, Template, Work
-from topi.arithmetic import Expr, equal, index, product
-from topi.sorting import precedes
+from relay_ops.schedules.builder import Builder
+from relay_ops.schedules.cuda.scatter import each_item
+from relay_ops.schedules.template import Config, Template, Work
+from relay_ops.topi.arithmetic import Expr, equal, index, product
+from relay_ops.topi.sorting import precedes
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:

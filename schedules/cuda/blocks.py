@@ -11,13 +11,13 @@ from functools import partial
 
 from tvm import tirx
 
-from schedules.builder import Builder
-from schedules.cuda import copies
-from schedules.cuda.launch import Thread
-from schedules.cuda.results import index_widths, item_bytes
-from schedules.template import Config, Template, Work
-from topi.arithmetic import Expr, fill_value, index, product
-from topi.blocks_spec import Blocks
+from relay_ops.schedules.builder import Builder
+from relay_ops.schedules.cuda import copies
+from relay_ops.schedules.cuda.launch import Thread
+from relay_ops.schedules.cuda.results import index_widths, item_bytes
+from relay_ops.schedules.template import Config, Template, Work
+from relay_ops.topi.arithmetic import Expr, fill_value, index, product
+from relay_ops.topi.blocks_spec import Blocks
 
 _SECTOR_BYTES = 32
 

@@ -16,8 +16,8 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
-from schedules.stages import UnsupportedCompute
-from topi.arithmetic import FENCE, Expr, constant, convert, element_dtype
+from relay_ops.schedules.stages import UnsupportedCompute
+from relay_ops.topi.arithmetic import FENCE, Expr, constant, convert, element_dtype
 
 _DEVICE_KERNEL_LAUNCH = 2
 _PLACEHOLDER = "device_function"

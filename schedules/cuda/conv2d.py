@@ -13,12 +13,12 @@ from typing import Any
 
 from tvm import tirx
 
-from schedules.builder import Array, Builder, ceil_divide
-from schedules.cuda.launch import Thread
-from schedules.cuda.product import Operand, Product
-from schedules.template import Config, Knobs, Template, Work
-from topi.arithmetic import Expr, equal, index, product, static
-from topi.named_axes import NamedAxes
+from relay_ops.schedules.builder import Array, Builder, ceil_divide
+from relay_ops.schedules.cuda.launch import Thread
+from relay_ops.schedules.cuda.product import Operand, Product
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.topi.arithmetic import Expr, equal, index, product, static
+from relay_ops.topi.named_axes import NamedAxes
 
 
 @dataclass(frozen=True)

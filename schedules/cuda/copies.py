@@ -8,11 +8,11 @@ from typing import Any
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.cuda.launch import WARP, Thread, launch
-from schedules.cuda.results import dividing_lanes, finish_flat, full_lanes
-from schedules.template import Config, Knobs, Work
-from topi.arithmetic import Expr, convert, equal, index, static
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.cuda.launch import WARP, Thread, launch
+from relay_ops.schedules.cuda.results import dividing_lanes, finish_flat, full_lanes
+from relay_ops.schedules.template import Config, Knobs, Work
+from relay_ops.topi.arithmetic import Expr, convert, equal, index, static
 
 # The offset of an element of the first input, and the condition on which it is read.
 Source = tuple[Expr, Any]

@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from schedules.builder import Array, Builder, Pointer, storage_dtype
-from schedules.cuda.builder import VECTOR_BYTES, CudaBuilder
-from schedules.template import Work
-from topi.arithmetic import Expr, clamp, constant, convert, element_dtype, equal, index, product, static
+from relay_ops.schedules.builder import Array, Builder, Pointer, storage_dtype
+from relay_ops.schedules.cuda.builder import VECTOR_BYTES, CudaBuilder
+from relay_ops.schedules.template import Work
+from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, equal, index, product, static
 
 WARP = 32
 MAX_THREADS = 1024

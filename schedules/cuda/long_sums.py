@@ -10,11 +10,11 @@ from collections.abc import Callable
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.cuda.launch import WARP, Thread, launch, proven_narrow
-from schedules.cuda.results import finish_flat
-from schedules.template import Config, Knobs, Template, Work
-from topi.arithmetic import Expr, constant, convert, equal, product, static
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.cuda.launch import WARP, Thread, launch, proven_narrow
+from relay_ops.schedules.cuda.results import finish_flat
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.topi.arithmetic import Expr, constant, convert, equal, product, static
 
 _KNOBS: Knobs = {"threads": (256, 128, 512), "terms": (32, 16, 128)}  # the terms of each thread
 # Plain loops give up to a block to each sum.

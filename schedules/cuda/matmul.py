@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from schedules.builder import Array
-from schedules.cuda.launch import Thread
-from schedules.cuda.product import Operand, Product
-from schedules.template import Knobs, Template, Work
-from topi.arithmetic import Expr, index, product, static
+from relay_ops.schedules.builder import Array
+from relay_ops.schedules.cuda.launch import Thread
+from relay_ops.schedules.cuda.product import Operand, Product
+from relay_ops.schedules.template import Knobs, Template, Work
+from relay_ops.topi.arithmetic import Expr, index, product, static
 
 # With fewer rows or columns there is little to share, and plain loops spread each sum over many threads.
 _LEAST_SIDE = 4

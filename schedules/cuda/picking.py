@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from schedules.builder import Builder
-from schedules.cuda.launch import WARP, launch
-from schedules.picking import pick_row
-from schedules.template import Config, Template, Work
-from topi.arithmetic import index, product
+from relay_ops.schedules.builder import Builder
+from relay_ops.schedules.cuda.launch import WARP, launch
+from relay_ops.schedules.picking import pick_row
+from relay_ops.schedules.template import Config, Template, Work
+from relay_ops.topi.arithmetic import index, product
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:

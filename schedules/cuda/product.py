@@ -14,11 +14,11 @@ from typing import Any
 
 from tvm import tirx
 
-from schedules.builder import Array, Builder, Pointer, ceil_divide
-from schedules.cuda.launch import Thread, launch
-from schedules.cuda.results import ENOUGH_THREADS, finish, index_widths, preferring
-from schedules.template import Config, Knobs, Work
-from topi.arithmetic import Expr, constant, convert, index, product, static
+from relay_ops.schedules.builder import Array, Builder, Pointer, ceil_divide
+from relay_ops.schedules.cuda.launch import Thread, launch
+from relay_ops.schedules.cuda.results import ENOUGH_THREADS, finish, index_widths, preferring
+from relay_ops.schedules.template import Config, Knobs, Work
+from relay_ops.topi.arithmetic import Expr, constant, convert, index, product, static
 
 # The rows and columns of a block's tile, and then of a thread's.
 _TILES = (

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from schedules.builder import Builder
-from schedules.cuda import resize_columns, resize_points, resize_tiles
-from schedules.cuda.resize_sums import fill_tables, table_entries
-from schedules.cuda.resize_view import View
-from schedules.cuda.results import all_narrow
-from schedules.template import Config, Knobs, Template, Work
-from topi.arithmetic import Expr
-from topi.resize import copied_whole, likely_forms
-from topi.resize_spec import Resize
+from relay_ops.schedules.builder import Builder
+from relay_ops.schedules.cuda import resize_columns, resize_points, resize_tiles
+from relay_ops.schedules.cuda.resize_sums import fill_tables, table_entries
+from relay_ops.schedules.cuda.resize_view import View
+from relay_ops.schedules.cuda.results import all_narrow
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.topi.arithmetic import Expr
+from relay_ops.topi.resize import copied_whole, likely_forms
+from relay_ops.topi.resize_spec import Resize
 
 _THREADS = (256, 128, 512)
 

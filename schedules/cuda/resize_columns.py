@@ -14,15 +14,22 @@ from functools import reduce
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.cuda.launch import Thread, launch
-from schedules.cuda.resize_sums import Sums, narrow_count, narrow_taps
-from schedules.cuda.resize_view import View
-from schedules.cuda.results import ENOUGH_THREADS, RowVectors, dividing_lanes, full_lanes, item_bytes, preferring
-from schedules.template import Config, Knobs
-from topi.arithmetic import Expr, cast, clamp, constant, convert, equal, index, static
-from topi.resize import sum_of_terms
-from topi.resize_spec import Method, Summation
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.cuda.launch import Thread, launch
+from relay_ops.schedules.cuda.resize_sums import Sums, narrow_count, narrow_taps
+from relay_ops.schedules.cuda.resize_view import View
+from relay_ops.schedules.cuda.results import (
+    ENOUGH_THREADS,
+    RowVectors,
+    dividing_lanes,
+    full_lanes,
+    item_bytes,
+    preferring,
+)
+from relay_ops.schedules.template import Config, Knobs
+from relay_ops.topi.arithmetic import Expr, cast, clamp, constant, convert, equal, index, static
+from relay_ops.topi.resize import sum_of_terms
+from relay_ops.topi.resize_spec import Method, Summation
 
 _MAX_PLANES = 4
 _LEAST_BAND = 4

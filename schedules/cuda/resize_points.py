@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from schedules.builder import Builder, ceil_divide
-from schedules.cuda.launch import Thread, launch, proven_narrow
-from schedules.cuda.resize_sums import Table, fill_tables, table_entries
-from schedules.template import Work
-from topi import resize_taps
-from topi.arithmetic import Expr, cast, constant, convert, index, static
-from topi.resize import copied_whole, extrapolate, sum_of_terms, to_output, weighted
-from topi.resize_spec import Axis, Method, Resize, Summation
+from relay_ops.schedules.builder import Builder, ceil_divide
+from relay_ops.schedules.cuda.launch import Thread, launch, proven_narrow
+from relay_ops.schedules.cuda.resize_sums import Table, fill_tables, table_entries
+from relay_ops.schedules.template import Work
+from relay_ops.topi import resize_taps
+from relay_ops.topi.arithmetic import Expr, cast, constant, convert, index, static
+from relay_ops.topi.resize import copied_whole, extrapolate, sum_of_terms, to_output, weighted
+from relay_ops.topi.resize_spec import Axis, Method, Resize, Summation
 
 
 def emit(builder: Builder, work: Work, spec: Resize, threads: int) -> None:

@@ -9,12 +9,12 @@ from functools import reduce
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.cuda.launch import WARP, Thread, launch
-from topi import resize_taps
-from topi.arithmetic import Expr, constant, convert, equal, index, static
-from topi.resize import before_truncation, to_output, weighted
-from topi.resize_spec import Axis, Method, Resize, Summation
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.cuda.launch import WARP, Thread, launch
+from relay_ops.topi import resize_taps
+from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, static
+from relay_ops.topi.resize import before_truncation, to_output, weighted
+from relay_ops.topi.resize_spec import Axis, Method, Resize, Summation
 
 _TABLE_WARPS = 4
 # Their product is 2^149, and neither takes a weight that matters out of the range of normal floats.

@@ -9,16 +9,16 @@ from collections.abc import Mapping
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.cuda.launch import Thread, launch
-from schedules.cuda.resize_sums import Sums, Table
-from schedules.cuda.resize_view import View
-from schedules.cuda.results import full_lanes, item_bytes
-from schedules.template import Config, Knobs
-from topi import resize_taps
-from topi.arithmetic import Expr, constant, convert, equal, index
-from topi.resize import weighted
-from topi.resize_spec import Method, Summation
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.cuda.launch import Thread, launch
+from relay_ops.schedules.cuda.resize_sums import Sums, Table
+from relay_ops.schedules.cuda.resize_view import View
+from relay_ops.schedules.cuda.results import full_lanes, item_bytes
+from relay_ops.schedules.template import Config, Knobs
+from relay_ops.topi import resize_taps
+from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index
+from relay_ops.topi.resize import weighted
+from relay_ops.topi.resize_spec import Method, Summation
 
 KNOBS: Knobs = {"threads": (256, 128), "tile_rows": (4, 2, 8), "shared_bytes": (32 << 10, 16 << 10, 48 << 10)}
 

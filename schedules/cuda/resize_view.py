@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from schedules.cuda.launch import Thread
-from schedules.cuda.results import finish
-from schedules.template import Work
-from topi import resize_taps
-from topi.arithmetic import Expr, index, product
-from topi.resize import extrapolate
-from topi.resize_spec import Resize
+from relay_ops.schedules.cuda.launch import Thread
+from relay_ops.schedules.cuda.results import finish
+from relay_ops.schedules.template import Work
+from relay_ops.topi import resize_taps
+from relay_ops.topi.arithmetic import Expr, index, product
+from relay_ops.topi.resize import extrapolate
+from relay_ops.topi.resize_spec import Resize
 
 
 class View:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide, storage_dtype
-from schedules.cuda.builder import VECTOR_BYTES
-from schedules.cuda.launch import WARP, Thread, fits_narrow
-from schedules.template import Work
-from topi.arithmetic import Expr, constant, convert, equal, index, static
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide, storage_dtype
+from relay_ops.schedules.cuda.builder import VECTOR_BYTES
+from relay_ops.schedules.cuda.launch import WARP, Thread, fits_narrow
+from relay_ops.schedules.template import Work
+from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, static
 
 # About what a large GPU keeps in flight.
 ENOUGH_THREADS = 1 << 17

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from tvm import tirx
 
-from schedules.builder import Builder, ceil_divide
-from schedules.cuda.launch import Thread, launch
-from schedules.template import Config, Template, Work
-from topi.arithmetic import Expr, index, product
-from topi.scattering import JOINS, target
+from relay_ops.schedules.builder import Builder, ceil_divide
+from relay_ops.schedules.cuda.launch import Thread, launch
+from relay_ops.schedules.template import Config, Template, Work
+from relay_ops.topi.arithmetic import Expr, index, product
+from relay_ops.topi.scattering import JOINS, target
 
 _THREADS = 256
 

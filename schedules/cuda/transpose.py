@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from schedules.builder import Builder
-from schedules.cuda import copies
-from schedules.cuda.launch import Thread
-from schedules.cuda.results import index_widths
-from schedules.template import Config, Template, Work
-from topi.arithmetic import Expr, index, product, static
+from relay_ops.schedules.builder import Builder
+from relay_ops.schedules.cuda import copies
+from relay_ops.schedules.cuda.launch import Thread
+from relay_ops.schedules.cuda.results import index_widths
+from relay_ops.schedules.template import Config, Template, Work
+from relay_ops.topi.arithmetic import Expr, index, product, static
 
 
 def _axes(work: Work) -> tuple[list[Expr], list[Expr], int]:

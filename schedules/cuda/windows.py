@@ -14,10 +14,10 @@ from typing import Any
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.cuda.conv2d import indices_in
-from schedules.cuda.launch import Thread, launch
-from schedules.cuda.results import (
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.cuda.conv2d import indices_in
+from relay_ops.schedules.cuda.launch import Thread, launch
+from relay_ops.schedules.cuda.results import (
     ENOUGH_THREADS,
     dividing_lanes,
     finish,
@@ -25,12 +25,12 @@ from schedules.cuda.results import (
     index_widths,
     preferring,
 )
-from schedules.template import Config, Knobs, Template, Work
-from topi.arithmetic import Expr, constant, convert, fill_value, index, product, static
-from topi.elementwise import keeping_nan
-from topi.named_axes import NamedAxes
-from topi.pooling import average
-from topi.products import factor, sum_dtype
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.topi.arithmetic import Expr, constant, convert, fill_value, index, product, static
+from relay_ops.topi.elementwise import keeping_nan
+from relay_ops.topi.named_axes import NamedAxes
+from relay_ops.topi.pooling import average
+from relay_ops.topi.products import factor, sum_dtype
 
 # Plain loops take larger windows, and share each among threads.
 _MAX_SIDE = 16

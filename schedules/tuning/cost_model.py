@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from schedules.tuning.space import Space
+from relay_ops.schedules.tuning.space import Space
 
 _TREES = 30
 _PARAMETERS = {

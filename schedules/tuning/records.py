@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from schedules.template import Config
-from schedules.tuning.workload import Workload
+from relay_ops.schedules.template import Config
+from relay_ops.schedules.tuning.workload import Workload
 
 FORMAT = 1
 _MAX_DIM = 2**63

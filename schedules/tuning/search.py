@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from schedules.tuning.cost_model import CostModel
-from schedules.tuning.records import Record
-from schedules.tuning.space import Space
-from schedules.tuning.workload import Workload
+from relay_ops.schedules.tuning.cost_model import CostModel
+from relay_ops.schedules.tuning.records import Record
+from relay_ops.schedules.tuning.space import Space
+from relay_ops.schedules.tuning.workload import Workload
 
 _MAX_RANKED = 4096
 _MAX_RELATED = 6

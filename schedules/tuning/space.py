@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from schedules.template import Config, Knobs
+from relay_ops.schedules.template import Config, Knobs
 
 
 def _spelling(value: Any) -> str:

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from schedules.machine import PORTABLE, Machine
-from schedules.template import Template
+from relay_ops.schedules.machine import PORTABLE, Machine
+from relay_ops.schedules.template import Template
 
 _SCHEDULES = Path(__file__).resolve().parents[1]
 _IGNORED_FIELDS = ("annotation", "returns", "kind", "ctx")
@@ -30,7 +30,7 @@ def version_of(template: str | Template, machine: Machine = PORTABLE) -> str:
     """Of a built-in template for this kind of machine, by its name, or of a user's."""
     if isinstance(template, str):
         kind = "cuda" if machine.cuda_arch else "x86"
-        found = _built_in_hash(template, _SCHEDULES / kind, f"schedules.{kind}")
+        found = _built_in_hash(template, _SCHEDULES / kind, f"relay_ops.schedules.{kind}")
         return _SAME_AS.get(found, found)
     return code_version(template.knobs, template.emit)
 
@@ -45,7 +45,7 @@ def _hash(parts: Iterator[str]) -> str:
 
 
 @functools.cache
-def _built_in_hash(name: str, folder: Path, package: str = "schedules.x86") -> str:
+def _built_in_hash(name: str, folder: Path, package: str = "relay_ops.schedules.x86") -> str:
     """Of the module that defines the template, and of those beside it that it imports."""
     sources = {path.stem: path.read_text("utf-8") for path in folder.glob("*.py")}
     pending = [stem for stem, text in sources.items() if f'Template("{name}"' in "".join(text.split())]
@@ -105,7 +105,7 @@ class _CodeWalk:
         package = (module or "").partition(".")[0]
         file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
         installed = package in sys.stdlib_module_names or file.startswith(_LIBRARY_FOLDERS)
-        ours = package in ("relay_ops", "schedules", "topi")
+        ours = package == "relay_ops"
         return ours or (installed and package not in self._packages and package != "__main__")
 
     def parts(self, value: Any, names: tuple[str, ...] = (), *, root: bool = True) -> Iterator[str]:

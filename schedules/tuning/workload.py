@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from topi.blocks_spec import Blocks
-from topi.resize_spec import Method, Resize
+from relay_ops.topi.blocks_spec import Blocks
+from relay_ops.topi.resize_spec import Method, Resize
 
 # None is a dim that is known only at run time.
 Shape: TypeAlias = tuple[int | None, ...]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.template import Config, Template, Work
-from topi.arithmetic import Expr, index, product
-from topi.sorting import precedes
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.template import Config, Template, Work
+from relay_ops.topi.arithmetic import Expr, index, product
+from relay_ops.topi.sorting import precedes
 
 # A row's keys and their positions.
 Row = tuple[Pointer, Pointer]

@@ -10,13 +10,13 @@ from functools import partial
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide, unravel
-from schedules.template import Config, Knobs, Template, Work
-from schedules.x86 import lines
-from schedules.x86.vectors import item_bytes
-from topi.arithmetic import Expr, clamp, equal, fill_value, index, product, static
-from topi.blocks import stack_index
-from topi.blocks_spec import Blocks
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide, unravel
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.x86 import lines
+from relay_ops.schedules.x86.vectors import item_bytes
+from relay_ops.topi.arithmetic import Expr, clamp, equal, fill_value, index, product, static
+from relay_ops.topi.blocks import stack_index
+from relay_ops.topi.blocks_spec import Blocks
 
 # LLVM turns up to this many strided streams into whole vectors and shuffles.
 _MAX_UNROLLED_BLOCK = 8

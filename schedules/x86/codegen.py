@@ -10,8 +10,8 @@ import tvm_ffi
 from tvm import ir, tirx
 from tvm.tirx.build import codegen_build
 
-from schedules.machine import Machine
-from topi.arithmetic import FENCE, Expr, constant, lanes_of
+from relay_ops.schedules.machine import Machine
+from relay_ops.topi.arithmetic import FENCE, Expr, constant, lanes_of
 
 
 def llvm_target(machine: Machine, *, optimise: bool = True) -> Any:

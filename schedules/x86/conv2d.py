@@ -8,16 +8,16 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from schedules.builder import Builder
-from schedules.template import Config, Knobs, Template, Work
-from schedules.x86 import winograd
-from schedules.x86.conv2d_planar import PlanarConvolution, planar_knobs
-from schedules.x86.convolution import Convolution, within_groups
-from schedules.x86.panels import Weights, axes_of
-from schedules.x86.product import Place, Product, cache_knob
-from schedules.x86.sums import Sums
-from schedules.x86.windows import Origin, Windows, flattened
-from topi.arithmetic import Expr, index, product, static
+from relay_ops.schedules.builder import Builder
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.x86 import winograd
+from relay_ops.schedules.x86.conv2d_planar import PlanarConvolution, planar_knobs
+from relay_ops.schedules.x86.convolution import Convolution, within_groups
+from relay_ops.schedules.x86.panels import Weights, axes_of
+from relay_ops.schedules.x86.product import Place, Product, cache_knob
+from relay_ops.schedules.x86.sums import Sums
+from relay_ops.schedules.x86.windows import Origin, Windows, flattened
+from relay_ops.topi.arithmetic import Expr, index, product, static
 
 # A method that is estimated to be this much slower than the best is not offered.
 _WORST = 1.7

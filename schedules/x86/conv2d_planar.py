@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide, unravel
-from schedules.template import Config, Knobs, Work
-from schedules.x86.vectors import broadcast
-from topi.arithmetic import Expr, clamp, constant, index, product
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide, unravel
+from relay_ops.schedules.template import Config, Knobs, Work
+from relay_ops.schedules.x86.vectors import broadcast
+from relay_ops.topi.arithmetic import Expr, clamp, constant, index, product
 
 
 def planar_knobs(work: Work) -> Knobs | None:

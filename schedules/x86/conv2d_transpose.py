@@ -11,16 +11,16 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, unravel
-from schedules.template import Knobs, Template, Work
-from schedules.x86.convolution import Convolution, within_groups
-from schedules.x86.panels import Weights, axes_of
-from schedules.x86.product import Place, Product
-from schedules.x86.sums import Sums
-from schedules.x86.tiles import Tile
-from schedules.x86.vectors import rolled
-from schedules.x86.windows import Origin, Windows
-from topi.arithmetic import Expr, convert, index
+from relay_ops.schedules.builder import Builder, Pointer, unravel
+from relay_ops.schedules.template import Knobs, Template, Work
+from relay_ops.schedules.x86.convolution import Convolution, within_groups
+from relay_ops.schedules.x86.panels import Weights, axes_of
+from relay_ops.schedules.x86.product import Place, Product
+from relay_ops.schedules.x86.sums import Sums
+from relay_ops.schedules.x86.tiles import Tile
+from relay_ops.schedules.x86.vectors import rolled
+from relay_ops.schedules.x86.windows import Origin, Windows
+from relay_ops.topi.arithmetic import Expr, convert, index
 
 # Every phase costs a pass, even where the output is cropped to less than one cell.
 _LARGEST_STRIDE = 64

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from schedules.builder import Builder
-from schedules.template import Work
-from schedules.x86.tiles import can_multiply
-from schedules.x86.windows import Image
-from topi.arithmetic import Expr, convert, index, product, static
+from relay_ops.schedules.builder import Builder
+from relay_ops.schedules.template import Work
+from relay_ops.schedules.x86.tiles import can_multiply
+from relay_ops.schedules.x86.windows import Image
+from relay_ops.topi.arithmetic import Expr, convert, index, product, static
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from schedules.builder import GRAINS, Builder, Cell, Pointer, ceil_divide, unravel
-from schedules.template import Config, Knobs, Template, Work
-from schedules.x86.lines import address_of, pointer_to, prefetch
-from schedules.x86.tiles import multiply_pairs
-from schedules.x86.vectors import broadcast, item_bytes, pieces, rolled
-from topi.arithmetic import Expr, clamp, constant, convert, index, lanes_of, product, static
-from topi.named_axes import NamedAxes
-from topi.products import factor
+from relay_ops.schedules.builder import GRAINS, Builder, Cell, Pointer, ceil_divide, unravel
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.x86.lines import address_of, pointer_to, prefetch
+from relay_ops.schedules.x86.tiles import multiply_pairs
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes, pieces, rolled
+from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, index, lanes_of, product, static
+from relay_ops.topi.named_axes import NamedAxes
+from relay_ops.topi.products import factor
 
 _MAX_WIDTH = 32
 # A longer row is cut into strips, so that an image of few rows has work for every thread.

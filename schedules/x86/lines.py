@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from schedules.builder import Array, Builder, Pointer, pointer_type
-from schedules.machine import AVX512, PORTABLE, Machine
-from schedules.x86.shuffles import split
-from schedules.x86.vectors import item_bytes
-from topi.arithmetic import Expr, constant, index, lanes_of
+from relay_ops.schedules.builder import Array, Builder, Pointer, pointer_type
+from relay_ops.schedules.machine import AVX512, PORTABLE, Machine
+from relay_ops.schedules.x86.shuffles import split
+from relay_ops.schedules.x86.vectors import item_bytes
+from relay_ops.topi.arithmetic import Expr, constant, index, lanes_of
 
 LINE_BYTES = 64
 # A store that misses the cache waits for its line. Asking this far ahead makes large outputs 25 to 45% faster on

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from schedules.builder import GRAIN, Array, Builder, Pointer, ceil_divide, first_lanes, unravel
-from schedules.template import Config, Knobs, Template, Work
-from schedules.x86.vectors import broadcast, item_bytes
-from topi.arithmetic import Expr, constant, convert, index, product, static
+from relay_ops.schedules.builder import GRAIN, Array, Builder, Pointer, ceil_divide, first_lanes, unravel
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes
+from relay_ops.topi.arithmetic import Expr, constant, convert, index, product, static
 
 DTYPES = ("float16", "float32", "int8", "uint8")
 KNOBS: Knobs = {"block_rows": (32, 16, 128), "segment_bytes": (64 * 1024, 256 * 1024, 1024 * 1024)}

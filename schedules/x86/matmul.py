@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from schedules.builder import Array, Builder, unravel
-from schedules.template import Knobs, Template, Work
-from schedules.x86.panels import Axis, Weights
-from schedules.x86.product import Place, Product
-from schedules.x86.sums import Sums
-from schedules.x86.tiles import can_multiply
-from schedules.x86.windows import Image, Origin, Windows
-from topi.arithmetic import Expr, index, product, static
+from relay_ops.schedules.builder import Array, Builder, unravel
+from relay_ops.schedules.template import Knobs, Template, Work
+from relay_ops.schedules.x86.panels import Axis, Weights
+from relay_ops.schedules.x86.product import Place, Product
+from relay_ops.schedules.x86.sums import Sums
+from relay_ops.schedules.x86.tiles import can_multiply
+from relay_ops.schedules.x86.windows import Image, Origin, Windows
+from relay_ops.topi.arithmetic import Expr, index, product, static
 
 
 def _matrix(array: Array, *, summed_last: bool) -> tuple[Expr, Expr]:

@@ -4,9 +4,9 @@ import mmap
 
 from tvm import tirx
 
-from schedules.builder import Array, Builder
-from schedules.x86.vectors import item_bytes
-from topi.arithmetic import index
+from relay_ops.schedules.builder import Array, Builder
+from relay_ops.schedules.x86.vectors import item_bytes
+from relay_ops.topi.arithmetic import index
 
 _HUGE_PAGE = 2 << 20
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from tvm import tirx
 
-from schedules.builder import Array, Builder, Pointer, ceil_divide
-from schedules.x86.tiles import PREFETCHED_STEPS, Tile
-from schedules.x86.vectors import broadcast, item_bytes, pieces, rolled
-from schedules.x86.windows import Windows, each_line
-from topi.arithmetic import Expr, constant, convert, index, product, static
+from relay_ops.schedules.builder import Array, Builder, Pointer, ceil_divide
+from relay_ops.schedules.x86.tiles import PREFETCHED_STEPS, Tile
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes, pieces, rolled
+from relay_ops.schedules.x86.windows import Windows, each_line
+from relay_ops.topi.arithmetic import Expr, constant, convert, index, product, static
 
 # Deeper tiles have few filters, and the shuffles for them take longer to compile than they save.
 _MOST_INTERLEAVED = 4

@@ -10,12 +10,12 @@ from typing import Any
 
 from tvm import tirx
 
-from schedules.builder import GRAINS, Builder, Pointer, ceil_divide
-from schedules.template import Config, Knobs, Template, Work
-from schedules.x86 import long_sums
-from schedules.x86.vectors import broadcast, item_bytes, pieces
-from topi.arithmetic import Expr, convert, equal, fill_value, index, lanes_of, product, static
-from topi.pooling import average
+from relay_ops.schedules.builder import GRAINS, Builder, Pointer, ceil_divide
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.x86 import long_sums
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes, pieces
+from relay_ops.topi.arithmetic import Expr, convert, equal, fill_value, index, lanes_of, product, static
+from relay_ops.topi.pooling import average
 
 _MAX_UNROLLED_TAPS = 25
 # Up to here, a float32 sum of bytes is exact, and so is the whole part of its quotient.

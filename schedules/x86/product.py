@@ -12,15 +12,15 @@ from typing import Any
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide, unravel
-from schedules.machine import Machine
-from schedules.template import Config, Knobs, Work
-from schedules.x86.panels import Weights, pack, packing_cycles, panel_size, steps_of
-from schedules.x86.sums import Sums, lead
-from schedules.x86.tiles import L1_BYTES, Run, Tile, multiply, tiles_for, typical
-from schedules.x86.vectors import item_bytes, rolled
-from schedules.x86.windows import Fetcher, Origin, Window, Windows
-from topi.arithmetic import Expr, index, product, static
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide, unravel
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.template import Config, Knobs, Work
+from relay_ops.schedules.x86.panels import Weights, pack, packing_cycles, panel_size, steps_of
+from relay_ops.schedules.x86.sums import Sums, lead
+from relay_ops.schedules.x86.tiles import L1_BYTES, Run, Tile, multiply, tiles_for, typical
+from relay_ops.schedules.x86.vectors import item_bytes, rolled
+from relay_ops.schedules.x86.windows import Fetcher, Origin, Window, Windows
+from relay_ops.topi.arithmetic import Expr, index, product, static
 
 # Tiles that are estimated to be this much slower than the best are not offered, so no nearby record picks one.
 _WORST_OFFERED = 1.25

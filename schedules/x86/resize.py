@@ -8,18 +8,18 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from schedules.builder import GRAINS, Array, Builder
-from schedules.template import Config, Knobs, Template, Work
-from schedules.x86 import resize_direct
-from schedules.x86.lines import AHEAD_BYTES, LINE_BYTES
-from schedules.x86.resize_horizontal_first import HorizontalFirst
-from schedules.x86.resize_vertical_first import VerticalFirst
-from schedules.x86.resize_walk import BEYOND_CACHES, Walk
-from schedules.x86.vectors import item_bytes
-from topi import resize_taps
-from topi.arithmetic import Expr, static
-from topi.resize import copied_whole, likely_forms
-from topi.resize_spec import Method, Resize, Summation
+from relay_ops.schedules.builder import GRAINS, Array, Builder
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.x86 import resize_direct
+from relay_ops.schedules.x86.lines import AHEAD_BYTES, LINE_BYTES
+from relay_ops.schedules.x86.resize_horizontal_first import HorizontalFirst
+from relay_ops.schedules.x86.resize_vertical_first import VerticalFirst
+from relay_ops.schedules.x86.resize_walk import BEYOND_CACHES, Walk
+from relay_ops.schedules.x86.vectors import item_bytes
+from relay_ops.topi import resize_taps
+from relay_ops.topi.arithmetic import Expr, static
+from relay_ops.topi.resize import copied_whole, likely_forms
+from relay_ops.topi.resize_spec import Method, Resize, Summation
 
 _MAX_PLANES = 16
 _WALKS: dict[str, type[Walk]] = {

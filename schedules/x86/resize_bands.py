@@ -9,16 +9,16 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.template import Config, Work
-from schedules.x86 import lines, shuffles
-from schedules.x86.lines import LINE_BYTES
-from schedules.x86.resize_row import Band, RowResizer, has_few_channels, word_lanes
-from schedules.x86.resize_walk import Planes, Walk
-from schedules.x86.vectors import broadcast, item_bytes, rolled
-from topi.arithmetic import Expr, cast, constant, convert, index, lanes_of
-from topi.resize import before_truncation, extrapolate, to_output
-from topi.resize_spec import Method, Resize
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.template import Config, Work
+from relay_ops.schedules.x86 import lines, shuffles
+from relay_ops.schedules.x86.lines import LINE_BYTES
+from relay_ops.schedules.x86.resize_row import Band, RowResizer, has_few_channels, word_lanes
+from relay_ops.schedules.x86.resize_walk import Planes, Walk
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes, rolled
+from relay_ops.topi.arithmetic import Expr, cast, constant, convert, index, lanes_of
+from relay_ops.topi.resize import before_truncation, extrapolate, to_output
+from relay_ops.topi.resize_spec import Method, Resize
 
 _MOST_ROWS = 32  # in a band, which is more than any knob asks for
 _BLEND_VECTORS = 4  # in each step of blending source rows

@@ -10,16 +10,16 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from schedules.builder import Pointer, ceil_divide
-from schedules.template import Work
-from schedules.x86 import lines, shuffles
-from schedules.x86.lines import LINE_BYTES
-from schedules.x86.resize_tables import Groups
-from schedules.x86.resize_walk import Planes, Walk
-from schedules.x86.shuffles import HALF_BYTES
-from schedules.x86.vectors import broadcast, extreme, item_bytes, rolled
-from topi.arithmetic import Expr, cast, convert, index, lanes_of, static, vector_dtype
-from topi.resize_spec import Method, Resize
+from relay_ops.schedules.builder import Pointer, ceil_divide
+from relay_ops.schedules.template import Work
+from relay_ops.schedules.x86 import lines, shuffles
+from relay_ops.schedules.x86.lines import LINE_BYTES
+from relay_ops.schedules.x86.resize_tables import Groups
+from relay_ops.schedules.x86.resize_walk import Planes, Walk
+from relay_ops.schedules.x86.shuffles import HALF_BYTES
+from relay_ops.schedules.x86.vectors import broadcast, extreme, item_bytes, rolled
+from relay_ops.topi.arithmetic import Expr, cast, convert, index, lanes_of, static, vector_dtype
+from relay_ops.topi.resize_spec import Method, Resize
 
 _LONGEST_TILE = 4096  # pixels
 _MOST_VECTORS = 4  # of one pixel's channels in a step

@@ -7,16 +7,16 @@ from functools import partial
 
 from tvm import tirx
 
-from schedules.builder import Pointer
-from schedules.x86 import lines, shuffles
-from schedules.x86.resize_bands import BandWalk
-from schedules.x86.resize_ring import Ring
-from schedules.x86.resize_tables import Groups
-from schedules.x86.resize_walk import Planes
-from schedules.x86.vectors import broadcast, item_bytes
-from topi.arithmetic import Expr, index
-from topi.resize import sum_of_terms
-from topi.resize_spec import Method
+from relay_ops.schedules.builder import Pointer
+from relay_ops.schedules.x86 import lines, shuffles
+from relay_ops.schedules.x86.resize_bands import BandWalk
+from relay_ops.schedules.x86.resize_ring import Ring
+from relay_ops.schedules.x86.resize_tables import Groups
+from relay_ops.schedules.x86.resize_walk import Planes
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes
+from relay_ops.topi.arithmetic import Expr, index
+from relay_ops.topi.resize import sum_of_terms
+from relay_ops.topi.resize_spec import Method
 
 
 class HorizontalFirst(BandWalk):

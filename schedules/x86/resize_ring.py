@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer
-from schedules.x86.resize_tables import Table
-from topi.arithmetic import Expr, index
+from relay_ops.schedules.builder import Builder, Pointer
+from relay_ops.schedules.x86.resize_tables import Table
+from relay_ops.topi.arithmetic import Expr, index
 
 
 class Ring:

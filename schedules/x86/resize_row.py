@@ -17,16 +17,16 @@ from functools import partial
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.machine import Machine
-from schedules.x86 import lines
-from schedules.x86.resize_tables import Table
-from schedules.x86.resize_transposed import Transposer
-from schedules.x86.resize_windows import Form, Windows, forms_for
-from schedules.x86.vectors import broadcast, item_bytes, rolled, total, unseen
-from topi.arithmetic import Expr, constant, convert, index, static
-from topi.resize import weighted
-from topi.resize_spec import Resize
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.x86 import lines
+from relay_ops.schedules.x86.resize_tables import Table
+from relay_ops.schedules.x86.resize_transposed import Transposer
+from relay_ops.schedules.x86.resize_windows import Form, Windows, forms_for
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes, rolled, total, unseen
+from relay_ops.topi.arithmetic import Expr, constant, convert, index, static
+from relay_ops.topi.resize import weighted
+from relay_ops.topi.resize_spec import Resize
 
 _FEW_CHANNELS = 4
 _MOST_TAPS_IN_REGISTERS = 4

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer
-from schedules.x86.vectors import rolled, total
-from topi import resize_taps
-from topi.arithmetic import Expr, constant, equal, index
-from topi.resize_spec import Axis, Method, Resize
+from relay_ops.schedules.builder import Builder, Pointer
+from relay_ops.schedules.x86.vectors import rolled, total
+from relay_ops.topi import resize_taps
+from relay_ops.topi.arithmetic import Expr, constant, equal, index
+from relay_ops.topi.resize_spec import Axis, Method, Resize
 
 
 @dataclass(frozen=True)

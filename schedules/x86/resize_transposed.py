@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.x86 import shuffles
-from schedules.x86.resize_tables import Table
-from schedules.x86.vectors import broadcast, rolled
-from topi.arithmetic import Expr, constant, convert, index, static
-from topi.resize import weighted
-from topi.resize_spec import Resize
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.x86 import shuffles
+from relay_ops.schedules.x86.resize_tables import Table
+from relay_ops.schedules.x86.vectors import broadcast, rolled
+from relay_ops.topi.arithmetic import Expr, constant, convert, index, static
+from relay_ops.topi.resize import weighted
+from relay_ops.topi.resize_spec import Resize
 
 _RUN_PIXELS = 24
 _SUMS_AT_ONCE = 6  # so that each addition need not wait for the last

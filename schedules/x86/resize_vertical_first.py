@@ -6,18 +6,18 @@ from functools import partial
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide
-from schedules.template import Config, Work
-from schedules.x86 import lines
-from schedules.x86.resize_bands import BandWalk
-from schedules.x86.resize_row import Band, word_lanes
-from schedules.x86.resize_tables import Table
-from schedules.x86.resize_walk import LONGEST_SOURCE, Planes, times
-from schedules.x86.vectors import broadcast, rolled, total
-from topi import resize_taps
-from topi.arithmetic import Expr, constant, convert, equal, index, product, static
-from topi.resize import weighted
-from topi.resize_spec import Method, Resize
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.template import Config, Work
+from relay_ops.schedules.x86 import lines
+from relay_ops.schedules.x86.resize_bands import BandWalk
+from relay_ops.schedules.x86.resize_row import Band, word_lanes
+from relay_ops.schedules.x86.resize_tables import Table
+from relay_ops.schedules.x86.resize_walk import LONGEST_SOURCE, Planes, times
+from relay_ops.schedules.x86.vectors import broadcast, rolled, total
+from relay_ops.topi import resize_taps
+from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, product, static
+from relay_ops.topi.resize import weighted
+from relay_ops.topi.resize_spec import Method, Resize
 
 # Neighbouring tiles both blend the columns that a wide filter shares between them.
 _LEAST_WIDE_PIXELS = 64

@@ -12,13 +12,13 @@ from functools import reduce
 
 from tvm import tirx
 
-from schedules.builder import Builder, ceil_divide, storage_dtype, unravel
-from schedules.template import Config, Work
-from schedules.x86.resize_tables import Table, fill_table
-from schedules.x86.vectors import broadcast, item_bytes
-from topi.arithmetic import Expr, convert, index, lanes_of, product, static
-from topi.resize import weighted
-from topi.resize_spec import Method, Resize
+from relay_ops.schedules.builder import Builder, ceil_divide, storage_dtype, unravel
+from relay_ops.schedules.template import Config, Work
+from relay_ops.schedules.x86.resize_tables import Table, fill_table
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes
+from relay_ops.topi.arithmetic import Expr, convert, index, lanes_of, product, static
+from relay_ops.topi.resize import weighted
+from relay_ops.topi.resize_spec import Method, Resize
 
 # The source planes that one output plane blends: the offset of each, and its weight if there are several.
 Planes = Sequence[tuple[Expr, Expr | None]]

@@ -12,11 +12,11 @@ from functools import partial
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer
-from schedules.machine import Machine
-from schedules.x86 import shuffles
-from schedules.x86.vectors import broadcast, extreme, item_bytes
-from topi.arithmetic import Expr, constant, convert, equal, index, lanes_of, static
+from relay_ops.schedules.builder import Builder, Pointer
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.x86 import shuffles
+from relay_ops.schedules.x86.vectors import broadcast, extreme, item_bytes
+from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, lanes_of, static
 
 # From the number of a tap, and each lane's place in its window, to those elements in the working dtype.
 Picker = Callable[[Expr, Expr], Expr]

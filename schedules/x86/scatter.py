@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
-from schedules.builder import Builder
-from schedules.template import Config, Template, Work
-from topi.arithmetic import index
-from topi.scattering import JOINS, target
+from relay_ops.schedules.builder import Builder
+from relay_ops.schedules.template import Config, Template, Work
+from relay_ops.topi.arithmetic import index
+from relay_ops.topi.scattering import JOINS, target
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:

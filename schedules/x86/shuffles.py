@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from schedules.builder import Pointer
-from schedules.machine import Machine
-from schedules.x86.vectors import broadcast, item_bytes
-from topi.arithmetic import Expr, constant, convert, element_dtype, equal, lanes_of, vector_dtype
+from relay_ops.schedules.builder import Pointer
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes
+from relay_ops.topi.arithmetic import Expr, constant, convert, element_dtype, equal, lanes_of, vector_dtype
 
 HALF_BYTES = 16  # of an AVX2 vector
 

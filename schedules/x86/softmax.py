@@ -10,12 +10,12 @@ from collections.abc import Iterator
 
 from tvm import tirx
 
-from schedules.builder import GRAINS, Builder, ceil_divide, first_lanes
-from schedules.template import Config, Knobs, Template, Work
-from schedules.x86.lines import cleared_scratch
-from schedules.x86.vectors import broadcast, pieces
-from topi import transcendental
-from topi.arithmetic import Expr, constant, convert, lanes_of, product, static
+from relay_ops.schedules.builder import GRAINS, Builder, ceil_divide, first_lanes
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.x86.lines import cleared_scratch
+from relay_ops.schedules.x86.vectors import broadcast, pieces
+from relay_ops.topi import transcendental
+from relay_ops.topi.arithmetic import Expr, constant, convert, lanes_of, product, static
 
 # The elements of a block of rows.
 _BLOCK = 1024

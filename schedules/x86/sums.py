@@ -10,12 +10,12 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from schedules.builder import Builder, Pointer
-from schedules.template import Work
-from schedules.x86.panels import aligned_pieces
-from schedules.x86.tiles import LINE_BYTES, Tile, typical
-from schedules.x86.vectors import item_bytes, rolled
-from topi.arithmetic import Expr, convert, index, lanes_of, static
+from relay_ops.schedules.builder import Builder, Pointer
+from relay_ops.schedules.template import Work
+from relay_ops.schedules.x86.panels import aligned_pieces
+from relay_ops.schedules.x86.tiles import LINE_BYTES, Tile, typical
+from relay_ops.schedules.x86.vectors import item_bytes, rolled
+from relay_ops.topi.arithmetic import Expr, convert, index, lanes_of, static
 
 _PREFETCH_BYTES = 1536
 # Storing from registers repeats the fused operators for each piece. Past this many operations in all, that takes

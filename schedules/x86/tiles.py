@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer
-from schedules.machine import AVX2, AVX512, Machine
-from schedules.x86.vectors import broadcast, item_bytes, rolled
-from topi.arithmetic import Expr, constant, convert, lanes_of, static, vector_dtype
+from relay_ops.schedules.builder import Builder, Pointer
+from relay_ops.schedules.machine import AVX2, AVX512, Machine
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes, rolled
+from relay_ops.topi.arithmetic import Expr, constant, convert, lanes_of, static, vector_dtype
 
 # For each dtype of the inputs, those of the factors and of the sums. Bytes less their zero point fit 16 bits.
 _ARITHMETIC = {

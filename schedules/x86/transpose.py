@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from schedules.builder import GRAINS, Builder, Pointer, ceil_divide
-from schedules.template import Config, Knobs, Template, Work
-from schedules.x86.vectors import item_bytes
-from topi.arithmetic import Expr, index, product, static
+from relay_ops.schedules.builder import GRAINS, Builder, Pointer, ceil_divide
+from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.x86.vectors import item_bytes
+from relay_ops.topi.arithmetic import Expr, index, product, static
 
 # A side this short is taken whole, so that the tile is one run of memory there.
 _MAX_WHOLE_SIDE = 4

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from schedules.builder import Builder, ceil_divide
-from topi.arithmetic import Expr, element_dtype, index, lanes_of, static
+from relay_ops.schedules.builder import Builder, ceil_divide
+from relay_ops.topi.arithmetic import Expr, element_dtype, index, lanes_of, static
 
 
 def item_bytes(dtype: str) -> int:

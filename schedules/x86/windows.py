@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide, pointer_type
-from schedules.x86.vectors import broadcast, item_bytes, pieces, rolled
-from topi.arithmetic import Expr, clamp, convert, index, product, static
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide, pointer_type
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes, pieces, rolled
+from relay_ops.topi.arithmetic import Expr, clamp, convert, index, product, static
 
 
 @dataclass(frozen=True)

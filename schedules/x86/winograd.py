@@ -13,18 +13,18 @@ from functools import cached_property, partial
 
 from tvm import tirx
 
-from schedules.builder import Builder, Pointer, ceil_divide, unravel
-from schedules.template import Config
-from schedules.x86 import winograd_transforms as transforms
-from schedules.x86.convolution import Convolution
-from schedules.x86.panels import Weights, pack, packing_cycles
-from schedules.x86.product import Product, best_tiles
-from schedules.x86.sums import Sums
-from schedules.x86.tiles import Run, Tile, multiply, tiles_for, typical
-from schedules.x86.vectors import rolled
-from schedules.x86.windows import Windows
-from schedules.x86.winograd_squares import Points, Rows, Squares
-from topi.arithmetic import Expr, constant, index, static
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide, unravel
+from relay_ops.schedules.template import Config
+from relay_ops.schedules.x86 import winograd_transforms as transforms
+from relay_ops.schedules.x86.convolution import Convolution
+from relay_ops.schedules.x86.panels import Weights, pack, packing_cycles
+from relay_ops.schedules.x86.product import Product, best_tiles
+from relay_ops.schedules.x86.sums import Sums
+from relay_ops.schedules.x86.tiles import Run, Tile, multiply, tiles_for, typical
+from relay_ops.schedules.x86.vectors import rolled
+from relay_ops.schedules.x86.windows import Windows
+from relay_ops.schedules.x86.winograd_squares import Points, Rows, Squares
+from relay_ops.topi.arithmetic import Expr, constant, index, static
 
 _LEAST_CHANNELS = 8
 # Transformed weights of more bytes than this are not kept, but made again for each block of squares.

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from tvm import tirx
 
-from schedules.builder import Builder, Cell, Pointer, ceil_divide, unravel
-from schedules.x86 import winograd_transforms as transforms
-from schedules.x86.convolution import Convolution, within_groups
-from schedules.x86.panels import Weights
-from schedules.x86.product import Product
-from schedules.x86.vectors import broadcast, pieces, rolled
-from topi.arithmetic import Expr, constant, index, lanes_of
+from relay_ops.schedules.builder import Builder, Cell, Pointer, ceil_divide, unravel
+from relay_ops.schedules.x86 import winograd_transforms as transforms
+from relay_ops.schedules.x86.convolution import Convolution, within_groups
+from relay_ops.schedules.x86.panels import Weights
+from relay_ops.schedules.x86.product import Product
+from relay_ops.schedules.x86.vectors import broadcast, pieces, rolled
+from relay_ops.topi.arithmetic import Expr, constant, index, lanes_of
 
 
 class Corner(NamedTuple):

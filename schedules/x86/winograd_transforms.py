@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from numpy.polynomial import Polynomial
 
-from schedules.builder import Builder
-from schedules.x86.vectors import broadcast, rolled
-from topi.arithmetic import Expr, constant, lanes_of
+from relay_ops.schedules.builder import Builder
+from relay_ops.schedules.x86.vectors import broadcast, rolled
+from relay_ops.topi.arithmetic import Expr, constant, lanes_of
 
 Transform: TypeAlias = Callable[[Sequence[Expr]], list[Expr]]
 

@@ -3,8 +3,8 @@
 import pytest
 
 import relay_ops as relay
+from relay_ops.schedules.cuda.launch import Thread
 from relay_ops.store import cache
-from schedules.cuda.launch import Thread
 from tests import emulator
 from tests.support import free_like, random_data
 

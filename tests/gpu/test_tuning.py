@@ -11,11 +11,11 @@ from relay_ops.cli import main
 from relay_ops.compiler.choices import Choices
 from relay_ops.compiler.plan import make_plan
 from relay_ops.packs import batches
+from relay_ops.schedules.machine import cuda_machine
+from relay_ops.schedules.tuning import search
+from relay_ops.schedules.tuning.records import Device, verdicts
 from relay_ops.store import logs
 from relay_ops.tuning.lab import Workshop
-from schedules.machine import cuda_machine
-from schedules.tuning import search
-from schedules.tuning.records import Device, verdicts
 from tests.support import assert_matches, random_data
 
 MODULE = relay.IRModule.from_expr(relay.nn.depth_to_space(relay.var("x", shape=(1, 8, 30, 64)), 2))

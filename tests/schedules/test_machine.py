@@ -2,7 +2,7 @@ import pickle
 
 import cloudpickle
 
-from schedules.machine import MACHINES
+from relay_ops.schedules.machine import MACHINES
 
 
 def test_a_machine_is_the_same_object_in_a_worker():

@@ -17,11 +17,11 @@ from relay_ops.compiler.choices import Choices
 from relay_ops.compiler.lower import lower, offered_knobs
 from relay_ops.compiler.plan import make_plan
 from relay_ops.runtime.cpu import supported_targets
-from schedules.machine import AVX2, AVX512
-from schedules.x86 import shuffles
-from schedules.x86.codegen import generate
+from relay_ops.schedules.machine import AVX2, AVX512
+from relay_ops.schedules.x86 import shuffles
+from relay_ops.schedules.x86.codegen import generate
+from relay_ops.topi.arithmetic import lanes_of
 from tests.support import assert_matches, random_data
-from topi.arithmetic import lanes_of
 
 TARGETS = ["x86-avx512", "x86-avx2", "portable"]
 # AVX-512's loops, in the instructions of AVX2. It stands in where they cannot run.

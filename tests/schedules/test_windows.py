@@ -8,7 +8,7 @@ import pytest
 import relay_ops as relay
 from relay_ops.compiler import build, lower
 from relay_ops.runtime.cpu import supported_targets
-from schedules.machine import AVX2
+from relay_ops.schedules.machine import AVX2
 from tests.schedules import test_templates
 from tests.support import random_data
 

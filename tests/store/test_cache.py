@@ -11,9 +11,9 @@ import relay_ops as relay
 from relay_ops.compiler.choices import Choices
 from relay_ops.compiler.job import Job
 from relay_ops.compiler.plan import make_plan
+from relay_ops.schedules.machine import MACHINES
 from relay_ops.store import cache as store
 from relay_ops.store.cache import Cache, make_key
-from schedules.machine import MACHINES
 from tests.runtime.faults import flip
 from tests.runtime.serving import check, finish, image, start, upscale
 

@@ -8,7 +8,7 @@ import relay_ops as relay
 from relay_ops.compiler.choices import this_device, workload_of
 from relay_ops.compiler.plan import make_plan
 from relay_ops.compiler.target import machine_for
-from schedules.tuning.records import Record
+from relay_ops.schedules.tuning.records import Record
 
 MACHINE = machine_for("cpu")
 # What each element also calls, by the value of the knob.

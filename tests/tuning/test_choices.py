@@ -12,10 +12,10 @@ from relay_ops.compiler.describe import describe_plan
 from relay_ops.compiler.lower import offered_knobs
 from relay_ops.compiler.plan import make_plan
 from relay_ops.compiler.target import machine_for
+from relay_ops.schedules.machine import MACHINES
+from relay_ops.schedules.tuning.space import Space
+from relay_ops.schedules.tuning.versions import version_of
 from relay_ops.store import logs
-from schedules.machine import MACHINES
-from schedules.tuning.space import Space
-from schedules.tuning.versions import version_of
 from tests.tuning.support import MACHINE, kernel_of, resize, verdict
 
 SMALL, NEAR = resize((1, 4, 40, 40), (80, 80)), resize((1, 4, 44, 44), (88, 88))

@@ -8,8 +8,8 @@ import pytest
 
 import relay_ops as relay
 from relay_ops.cli import main
+from relay_ops.schedules.tuning.records import to_line
 from relay_ops.store import logs
-from schedules.tuning.records import to_line
 from tests.tuning.support import resize
 
 SAMPLE = Path(__file__).with_name("format-1.jsonl")

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from relay_ops.schedules.tuning.records import Device
 from relay_ops.store import logs
 from relay_ops.tuning import remote
-from schedules.tuning.records import Device
 from tests import emulator
 from tests.tuning.support import doubling, vector
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from benchmarks.tuning_replay import trials_needed
+from relay_ops.schedules.tuning import verdict
+from relay_ops.schedules.tuning.search import SEARCHES, ModelSearch
+from relay_ops.schedules.tuning.space import Space
 from relay_ops.tuning.timing import agrees
-from schedules.tuning import verdict
-from schedules.tuning.search import SEARCHES, ModelSearch
-from schedules.tuning.space import Space
 
 SPACE = Space({"form": "abcd", "tile": (64, 8, 16, 32, 128, 256), "lanes": (1, 2, 4, 8), "split": (0, 1, 2, 3, 4)})
 

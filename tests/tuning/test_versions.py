@@ -4,10 +4,14 @@ import cloudpickle
 import pytest
 
 import relay_ops as relay
-from schedules.template import templates_in
-from schedules.tuning import versions
+from relay_ops.schedules.template import templates_in
+from relay_ops.schedules.tuning import versions
 
-MAIN = 'from schedules.x86.helper import step\ndef emit(x):\n    return f"{step(x):>{x}}"\nT = Template("t", 0, emit)\n'
+MAIN = """from relay_ops.schedules.x86.helper import step
+def emit(x):
+    return f"{step(x):>{x}}"
+T = Template("t", 0, emit)
+"""
 USER = """
 SCALE = 2
 class Helper:
@@ -32,7 +36,9 @@ def test_a_built_in_version_follows_code_and_not_its_looks(tmp_path_factory):
 
 
 def test_the_source_of_every_built_in_template_is_found():
-    assert versions.version_of("no such template") not in map(versions.version_of, templates_in("schedules.x86"))
+    assert versions.version_of("no such template") not in map(
+        versions.version_of, templates_in("relay_ops.schedules.x86")
+    )
 
 
 def user_template(source=USER, values=(1, 2)):
