@@ -1,6 +1,4 @@
 import os
-import zlib
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -8,26 +6,6 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
-
-
-def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="also run the cases that are marked so")
-
-
-def pytest_collection_modifyitems(config, items):
-    """The sample of a test's cases is the same in every run."""
-    if config.getoption("thorough"):
-        return
-    marked = defaultdict(list)
-    for item in items:
-        if mark := item.get_closest_marker("thorough"):
-            marked[item.function, mark.kwargs.get("one_in")].append(item)
-    left_out = set()
-    for (_, one_in), cases in marked.items():
-        cases.sort(key=lambda item: zlib.crc32(item.name.encode()))
-        left_out |= set(cases) - set(cases[::one_in] if one_in else ())
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -60,14 +60,8 @@ def _specialised(module, inputs, params=None):
     return Runner(interface, weights_of(module), library, Stats()).run(inputs)
 
 
-# Each tier as a function from a module and inputs to outputs. A generic resize takes several times as long to build.
-each_tier = pytest.mark.parametrize(
-    "tier",
-    [
-        pytest.param(_specialised, id="specialised"),
-        pytest.param(_generic, id="generic", marks=pytest.mark.thorough(one_in=8)),
-    ],
-)
+# Each tier as a function from a module and inputs to outputs.
+each_tier = pytest.mark.parametrize("tier", [_specialised, _generic], ids=["specialised", "generic"])
 
 
 def random_data(shape, dtype="float32"):

@@ -80,7 +80,6 @@ def test_the_reference_gives_the_recorded_outputs(shared, case):
     assert_matches(result, recorded_array(case["output"]), case["atol"])
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(
     ("rank", "dtype", "options"),
     [
@@ -207,7 +206,6 @@ def test_nearest_keeps_every_bit():
     assert_matches(relay.interpolate(data, size=900), np.repeat(data, 3, 2))
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(
     "options",
     [

@@ -41,7 +41,6 @@ def images(size, *variables):
     return [{size: np.int64(new)} | dict.fromkeys(variables, shape) for shape, new in cases]
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("seed", [None, 1])
 def test_bytes_of_any_size(seed):
     x, signed, size = var(*[None] * 4, dtype="uint8"), var(*[None] * 4, dtype="int8"), var(2, dtype="int64")
@@ -56,7 +55,6 @@ def test_floats_of_any_size():
     check(results, images(size, x), seed=2, tolerance=FLOAT32)
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("seed", [None, 3])
 def test_fixed_sizes(seed):
     def photo(channels, dtype="uint8"):
@@ -83,7 +81,6 @@ def test_halves_and_the_widest_stores():
     check([*half, interpolate(var(1, 7, 150, 3, dtype="uint8"), sizes(17, 233))], tolerance=FLOAT16, lanes=16)
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("antialias", [False, True])
 def test_any_axes_and_a_region_that_runs_backwards_and_outside(antialias):
     x, size, roi = var(*[None] * 4, dtype="uint8"), var(4, dtype="int64"), var(8)

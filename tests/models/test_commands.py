@@ -26,7 +26,6 @@ def run(command, shared):  # noqa: F811
     return run
 
 
-@pytest.mark.thorough
 def test_labels(run):
     [expected] = run("deeplabv3_dm05_uint8.tflite", "--labels -o labels.png", 513, 513)
     with Image.open("labels.png") as image:
@@ -39,7 +38,6 @@ def test_scores(run):
         assert np.mean(np.asarray(image) == expected[0].argmax(2)) > 0.999  # Two scores may all but tie.
 
 
-@pytest.mark.thorough
 def test_several_results_at_a_chosen_size(run):
     expected = run("yunet_n_dynamic.onnx", "--shape input=1,3,96,128 --bgr --scale 1 -o all.npz", 96, 128)
     with np.load("all.npz") as saved:

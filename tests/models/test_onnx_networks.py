@@ -41,7 +41,6 @@ def outputs(model):
     return [(ours.run(image(shape)), theirs(image(shape))) for shape in SHAPES]
 
 
-@pytest.mark.thorough(one_in=4)
 @pytest.mark.parametrize("network", NETWORKS, ids=lambda network: network.__name__)
 def test_at_two_sizes_with_one_compile(network):
     for ours, theirs in outputs(networks.exported(network, NETWORKS[network])):
@@ -63,7 +62,6 @@ class Calibration(quantization.CalibrationDataReader):
         return next(self._images, None)
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(
     ("network", "form"),
     [(networks.mobilenet, "QDQ"), (networks.unet, "QDQ"), (networks.resnet, "QOperator"), (networks.resnet, "dynamic")],
@@ -85,7 +83,6 @@ def test_quantised_layers_run_in_integers(tmp_path, network, form):
         check(ours, theirs, quantised=True)
 
 
-@pytest.mark.thorough
 def test_the_classifiers_of_the_onnx_package_are_typed():
     paths = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
     assert paths

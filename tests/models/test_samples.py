@@ -51,7 +51,6 @@ def test_a_size_that_the_model_cannot_take_names_the_node_and_the_sizes(shared, 
         model(np.zeros((1, 3, 64, 80), "float32"))
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("file", ["fastestdet.onnx", "deeplabv3_dm05_uint8.tflite"])
 def test_a_cached_model_loads_without_the_compiler(shared, file):
     path = shared / "models" / file

@@ -71,7 +71,6 @@ def network(data, weights):
     return n.writer.finish(*outputs)
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("data", ["int8", "float32"], ids=["full integer", "dynamic range"])
 def test_8_bit_weights(data):
     """LiteRT rounds the data of a dynamic-range model to 8 bits, so it is given that model's weights as floats."""

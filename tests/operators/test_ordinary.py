@@ -81,7 +81,6 @@ def test_convolution_matches_pytorch(options, dtype, layouts):
         assert_matches(result, expected, 1e-5)  # 36 terms below 1
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "uint32", "int64", "uint64"])
 def test_integers_wrap(dtype):
     x, y = random_data((50,), dtype), random_data((51,), dtype)[:50]

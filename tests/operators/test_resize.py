@@ -18,7 +18,6 @@ def check(expr, inputs, exact=False):
         assert_matches(result, expected, 0 if exact else TOLERANCE[expected.dtype.name])
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(
     ("layout", "shape"),
     [("NCHW16c", (1, 2, 5, 7, 16)), ("HWCN", (5, 7, 3, 2)), ("NHCW", (2, 5, 3, 21)), ("N2nWHC", (2, 2, 7, 5, 3))],
@@ -29,7 +28,6 @@ def test_any_layout(layout, shape):
     check(relay.nn.upsampling(x, scale, 2.5, layout, "bilinear"), {"x": data, "s": np.float32(1.7)})
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8", "int8", "int32", "int64"])
 def test_nearest_keeps_every_bit(dtype):
     data = np.random.default_rng(0).integers(0, 256, (1, 2, 5, 40 * np.dtype(dtype).itemsize), "uint8").view(dtype)
@@ -59,7 +57,6 @@ def test_integer_results_saturate():
     np.testing.assert_allclose(stored, exact.clip(0, 255), atol=1)
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(("rank", "method"), [(1, "cubic"), (2, "linear"), (3, "nearest_neighbor"), (3, "cubic")])
 def test_crop_and_resize_with_a_run_time_window(rank, method):
     data = random_data((1, 2, 4, 5, 19)[:2] + (4, 5, 19)[-rank:])

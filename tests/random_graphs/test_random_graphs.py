@@ -19,7 +19,6 @@ from tests.random_graphs.signatures import SIGNATURES
 BUILT_IN = {name for name, operator in registered().items() if operator.built_in}
 
 
-@pytest.mark.thorough(one_in=5)
 @pytest.mark.parametrize("seed", range(25))
 def test_a_random_graph_matches_the_reference(seed):
     if failure := runner.check_seed(seed):
@@ -113,7 +112,6 @@ def test_a_crash_is_reported_with_its_seed_and_the_rest_still_run():
     assert generate(3).module.astext().strip() in crash
 
 
-@pytest.mark.thorough
 def test_the_command_takes_a_seed_a_count_and_a_target():
     def command(*options):
         arguments = [sys.executable, "-m", "tests.random_graphs", "--seed", "3", *options]

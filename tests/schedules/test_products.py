@@ -83,7 +83,6 @@ def images(channels, least=1):
 SAME = {"padding": (1, 1)}
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(
     ("target", "weight", "attrs"),
     [
@@ -129,7 +128,6 @@ def test_weights_that_take_several_passes_with_a_residual(check):
     check(expr + relay.var("y", shape=(9, 11, 210)), AVX512, sizes, cache=24)
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(
     ("target", "side", "channels", "filters", "attrs"),
     [

@@ -128,28 +128,24 @@ RESIZES = {
 }
 
 
-@pytest.mark.thorough(one_in=3)
 @pytest.mark.parametrize("name", RESIZES)
 def test_resize_by_default(name):
     dtype, build = RESIZES[name]
     check(build(dtype), "x86-avx2", images(dtype), defaults=True)
 
 
-@pytest.mark.thorough(one_in=3)
 @pytest.mark.parametrize("name", RESIZES)
 def test_resize_with_sampled_knobs(name):
     dtype, build = RESIZES[name]
     check(build(dtype), TARGETS[1 + list(RESIZES).index(name) % 2], images(dtype))
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("name", ["cubic", "nearest words", "rounded", "thumbnail", "four terms"])
 def test_resize_in_wide_vectors(name):
     dtype, build = RESIZES[name]
     check(build(dtype), WIDEST, images(dtype), defaults=True)
 
 
-@pytest.mark.thorough(one_in=3)
 @pytest.mark.parametrize("name", ["cubic", "nearest bytes", "rounded"])
 def test_resize_compiles_for_avx512(name):
     dtype, build = RESIZES[name]
@@ -157,7 +153,6 @@ def test_resize_compiles_for_avx512(name):
     assert "zmm" in generate(lower(kernel, AVX512, "kernel", {}).functions, AVX512).inspect_source("asm")
 
 
-@pytest.mark.thorough(one_in=3)
 @pytest.mark.parametrize(("channels", "dtype"), [(1, "uint8"), (3, "uint8"), (3, "float32")])
 def test_a_wide_filter_with_known_channels(channels, dtype):
     """ONNX repeats the edge, so several taps read one row."""
@@ -167,7 +162,6 @@ def test_a_wide_filter_with_known_channels(channels, dtype):
     check(expr, "x86-avx2", images(dtype, [channels]), defaults=True)
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("target", [WIDEST, "x86-avx2"])
 @pytest.mark.parametrize("order", ["horizontal_first", "vertical_first", "direct"])
 def test_each_order_with_a_fused_operator(order, target):
@@ -207,7 +201,6 @@ def test_volumes(target):
     check(relay.image.resize3d(free(5), sizes(3)), target, calls)
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("target", TARGETS[:2])
 @pytest.mark.parametrize("operator", [relay.nn.depth_to_space, relay.nn.space_to_depth])
 @pytest.mark.parametrize(

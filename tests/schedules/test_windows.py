@@ -76,7 +76,6 @@ def test_quantised_depthwise_is_exact(target, dtype, depth):
     check(relay.cast(y, "int64"), target, [[small((*size, depth), dtype)] for size in SIZES])
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(
     ("target", "name", "dtype", "attributes"),
     [

@@ -193,7 +193,6 @@ def test_a_check_outlives_its_node_and_the_text_format():
         elaborate(module_of(junk))
 
 
-@pytest.mark.thorough(one_in=3)
 @pytest.mark.parametrize("name", PASSES)
 def test_a_pass_takes_only_modules_and_does_not_recurse(name):
     y = relay.var("x", shape=(1, 2, 3, 3))
@@ -205,7 +204,6 @@ def test_a_pass_takes_only_modules_and_does_not_recurse(name):
             PASSES[name](y)
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize("name", ["DynamicToStatic", "SimplifyExpr", "FoldConstant", "EliminateCommonSubexpr"])
 def test_random_graphs_keep_every_bit(name):
     for seed in range(15):

@@ -56,15 +56,13 @@ def by_operator():
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))
-@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.thorough) for part in range(1, PARTS))])
+@pytest.mark.parametrize("part", range(PARTS))
 def test_cases(part, batch):
-    """The first part has cases of every operator."""
     groups = [cases for name, cases in by_operator().items() if name != "Resize"]
     cases = [case for group in groups[batch::BATCHES] for case in group[part::PARTS]]
     assert not faults(cases, [case.model for case in cases])
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("part", range(PARTS))
 def test_resizes(part):
     cases = by_operator()["Resize"][part::PARTS]

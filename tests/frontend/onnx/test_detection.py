@@ -42,7 +42,6 @@ def test_beside_onnx_runtime():
             assert_matches(output, expected, 2e-6 if output.dtype == "float32" else 0)
 
 
-@pytest.mark.thorough
 def test_on_the_gpu():
     emulator.check(
         imported(one_node("NonMaxSuppression", BOXES, {"iou": np.float32(0.25)})), [boxes(70, 99), boxes(5, 2)]

@@ -51,7 +51,6 @@ def spatial(all_inputs):
         yield {name: value[kept[name]] if name in kept else value for name, value in inputs.items()}
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(
     ("coordinates", "nearest_mode", "operand"),
     [
@@ -72,7 +71,6 @@ def test_nearest_picks_the_same_pixels(coordinates, nearest_mode, operand):
     assert_agrees(model, spatial(draws(operand, dtype="int32", crop=crop)))  # nearly all are above 2^24
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(
     ("coordinates", "operand", "attrs"),
     [

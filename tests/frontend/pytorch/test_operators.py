@@ -207,7 +207,6 @@ def test_a_family_with_free_height_and_width(name):
             assert_same(run, model, image(2, 4, *size))
 
 
-@pytest.mark.thorough(one_in=5)
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_family_after_pytorch_has_decomposed_it(name):
     model, x = trained(FAMILIES[name]), image(2, 4, 7, 10)

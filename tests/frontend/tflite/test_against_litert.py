@@ -41,7 +41,6 @@ def int8_reads_inside(length, size, flags):
     return (np.arange(size) * step + (step // 2 - 512 if flags is HALF_PIXEL else 0)) // 1024 < length
 
 
-@pytest.mark.thorough(one_in=2)
 @FLAGS
 @pytest.mark.parametrize("dtype", ["float32", "uint8", "int8"])
 def test_bilinear(dtype, flags):
@@ -77,7 +76,6 @@ def test_nan_and_infinity_spread_as_in_litert(flags):
         assert_matches(model(x, np.int32(size)), run_litert(file, x, size)[0], FLOAT_TOLERANCE)
 
 
-@pytest.mark.thorough(one_in=3)
 @pytest.mark.parametrize(
     ("dtype", "flags"),
     [
@@ -100,7 +98,6 @@ def test_nearest_keeps_every_bit(dtype, flags):
         assert_matches(model(x, size), run_litert(file, x, size)[0])
 
 
-@pytest.mark.thorough(one_in=2)
 @pytest.mark.parametrize(
     ("dtype", "rank", "quantization"),
     [("float32", 4, None), ("uint8", 4, (0.5, 200)), ("int8", 3, (0.5, -7)), ("int64", 4, None), ("int32", 3, (1, 9))],
