@@ -58,7 +58,7 @@ class Stage:
         stretch = Stretch(tirx.Var("start", "int64"))
         with self._builder.block():
             self._write(outer, tirx.Var("flat", "int64"), stretch)
-        return stretch.cuts
+        return stretch.found
 
     def _write(
         self, outer: Sequence[Expr], flat: Expr, stretch: Stretch | None = None, lanes: int = 1, count: Expr = None

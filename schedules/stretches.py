@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
+import tvm_ffi
 from tvm import ir, tirx
 
 from relay_ops.schedules.builder import Builder
@@ -21,14 +22,16 @@ _MIRRORED = {tirx.LT: tirx.GT, tirx.LE: tirx.GE, tirx.GE: tirx.LE, tirx.GT: tirx
 class Stretch:
     """A part of a loop that begins at `start` and holds no cut, so that its branches go as they do at `start`.
 
-    `cuts` collects those of the conditions that it settles.
+    It settles only the conditions that change at one of the loop's `cuts`. Others may come to light once a branch
+    is settled, as the seam of a concatenation does inside a reflecting pad, and they stay branches.
+    With no `cuts`, it collects them in `found`.
     """
 
-    def __init__(self, start: Expr) -> None:
-        self._start = start
+    def __init__(self, start: Expr, cuts: Sequence[Expr] | None = None) -> None:
+        self._start, self._cuts = start, cuts
         # The variables that are the loop's counter plus a number that no loop changes.
         self.shifts: dict[Expr, Expr] = {}
-        self.cuts: list[Expr] = []
+        self.found: list[Expr] = []
 
     def shift_of(self, expr: Expr, values: Values) -> Expr:
         """How far an index is from the counter, or None if that is not fixed."""
@@ -42,7 +45,7 @@ class Stretch:
         return None
 
     def settled(self, condition: Expr, values: Values) -> Expr:
-        """`condition`, with no comparison of the counter left in it."""
+        """`condition`, without the comparisons of the counter that change at a cut."""
         if isinstance(condition, tirx.And | tirx.Or):
             join = tirx.all if isinstance(condition, tirx.And) else tirx.any
             return join(self.settled(condition.a, values), self.settled(condition.b, values))
@@ -51,8 +54,9 @@ class Stretch:
             for how, a, b in ((kind, condition.a, condition.b), (_MIRRORED[kind], condition.b, condition.a)):
                 if _is_fixed(b, values) and (shift := self.shift_of(a, values)) is not None:
                     distance, below = _COMPARISONS[how]
-                    self.cuts.append(cut := index(b) - shift + distance)
-                    return self._start < cut if below else self._start >= cut
+                    self.found.append(cut := index(b) - shift + distance)
+                    if self._cuts is None or any(tvm_ffi.structural_equal(cut, other) for other in self._cuts):
+                        return self._start < cut if below else self._start >= cut
         return condition
 
 
@@ -73,10 +77,10 @@ def stretches(builder: Builder, cuts: Sequence[Expr], start: Expr, stop: Expr) -
         firsts = [index(number) for number in sorted({0, *known}) if number >= 0]
         for first, last in zip(firsts, [*firsts[1:], stop], strict=True):
             if static(first < stop) != 0:
-                yield Stretch(first), builder.let(tirx.max(start, first)), builder.let(tirx.min(stop, last))
+                yield Stretch(first, cuts), builder.let(tirx.max(start, first)), builder.let(tirx.min(stop, last))
         return
     reached = builder.cell(start)
     with builder.loop(len(cuts) + 1):
         first = reached.get()
         reached.set(reduce(tirx.min, (tirx.Select(cut > first, cut, stop) for cut in cuts), stop))
-        yield Stretch(first), first, reached.get()
+        yield Stretch(first, cuts), first, reached.get()

@@ -35,6 +35,19 @@ CASES = [
         lambda x: np.pad(np.hstack([x, x]), ((0, 0), (4, 0)), constant_values=7)[:, 2:-1],
     ),
     (lambda x: columns(join(x, x), 1, 999, 2), lambda x: np.hstack([x, x])[:, 1::2]),
+    # Inside a pad that repeats the data, the seams of what it pads show.
+    *(
+        (
+            lambda x, mode=mode, widths=widths: pad(join(x, relay.negative(x)), widths, mode),
+            lambda x, mode=mode, widths=widths: np.pad(np.hstack([x, -x]), ((0, 0), widths), mode),
+        )
+        for mode in ("reflect", "symmetric", "wrap")
+        for widths in ((0, 4), (2, 3))
+    ),
+    (
+        lambda x: pad(pad(x, (2, 2)), (0, 4), "reflect"),
+        lambda x: np.pad(np.pad(x, ((0, 0), (2, 2)), constant_values=7), ((0, 0), (0, 4)), "reflect"),
+    ),
 ]
 
 
