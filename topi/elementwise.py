@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from tvm import te, tirx
 
-from relay_ops.topi import transcendental
+from relay_ops.topi import division, transcendental
 from relay_ops.topi.arithmetic import (
     Expr,
     cast,
     clamp,
     constant,
     convert,
-    divide_integers,
     element_dtype,
     equal,
     fill_value,
@@ -27,7 +26,6 @@ from relay_ops.topi.arithmetic import (
     is_negative,
     negative,
     rounded_product,
-    saturate,
     static,
     wrapping,
 )
@@ -62,11 +60,22 @@ def _rsqrt(x: Expr) -> Expr:
     return convert(_like(z, 1) / tirx.sqrt(z), element_dtype(x))
 
 
-def _power(a: Expr, b: Expr) -> Expr:
-    if _is_float(a):
-        return from_library("pow")(a, b)
-    result = from_library("pow")(convert(a, "float64"), convert(b, "float64"))
-    return saturate(tirx.Select(is_negative(b), result, tirx.nearbyint(result)), element_dtype(a))
+def _by_squaring(base: Expr, exponent: Expr) -> Expr:
+    """A loop over the exponent's bits, the highest first. Its steps do not commute, so its stage must be inlined."""
+    dtype, times = element_dtype(base), partial(wrapping, operator.mul)
+    bits, one = np.iinfo(dtype).bits, constant(1, dtype)
+    step = te.reduce_axis((index(0), index(bits)))
+    is_set = equal((exponent >> convert(bits - 1 - step.var, dtype)) & one, 1)
+    squaring = te.comm_reducer(lambda total, factor: times(times(total, total), factor), lambda _: one, name="power")
+    return squaring(tirx.Select(is_set, base, one), axis=step)
+
+
+def _integer_power(base: Expr, exponent: Expr, product: Expr) -> Expr:
+    """As in PyTorch, a negative exponent leaves only 1 and -1 other than 0, and their `product` is right."""
+    if element_dtype(base).startswith("uint"):
+        return product
+    vanishes = tirx.all(is_negative(exponent), _not_equal(base, 1), _not_equal(base, -1))
+    return tirx.Select(vanishes, _like(base, 0), product)
 
 
 def _fixed_power(x: Expr, exponent: float) -> Expr:
@@ -75,18 +84,8 @@ def _fixed_power(x: Expr, exponent: float) -> Expr:
     if abs(exponent) == 0.5:
         result = tirx.Select(equal(z, -math.inf), _like(z, math.inf), tirx.abs(tirx.sqrt(z)))
     else:
-        result = reduce(rounded_product, [z] * int(abs(exponent)))
+        result = reduce(partial(wrapping, rounded_product), [z] * int(abs(exponent)))
     return convert(result if exponent > 0 else _like(z, 1) / result, element_dtype(x))
-
-
-def _divide(a: Expr, b: Expr) -> Expr:
-    return a / b if _is_float(a) else divide_integers(a, b)
-
-
-def _mod(a: Expr, b: Expr) -> Expr:
-    if _is_float(a):
-        return from_library("fmod")(a, b)
-    return wrapping(operator.sub, a, wrapping(operator.mul, divide_integers(a, b), b))
 
 
 def _shift(a: Expr, count: Expr, *, left: bool) -> Expr:
@@ -107,30 +106,26 @@ def _not_equal(a: Expr, b: Expr) -> Expr:
     return tirx.Not(equal(a, b))
 
 
-def _floor_divide(a: Expr, b: Expr) -> Expr:
-    return tirx.floor(a / b) if _is_float(a) else floor_divide_integers(a, b)
-
-
 def keeping_nan(pick: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
     # TIR's min and max give their second operand when either is NaN.
     return lambda a, b: tirx.Select(equal(a, a), pick(a, b), a) if _is_float(a) else pick(a, b)
 
 
-_APPROXIMATED = ("exp", "expm1", "log", "log2", "log10", "log1p", "sigmoid", "tanh", "erf")
+_APPROXIMATED = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid", "tanh", "erf")
 _FROM_LIBRARY = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "add": partial(wrapping, operator.add),
     "subtract": partial(wrapping, operator.sub),
     # Never fused with a neighbour's addition, or fusing operators would change a later floor or cast.
     "multiply": partial(wrapping, rounded_product),
-    "divide": _divide,
-    "trunc_divide": lambda a, b: _on_floats(tirx.trunc)(_divide(a, b)),
-    "mod": _mod,
-    "trunc_mod": _mod,
-    "power": _power,
+    "divide": division.divide,
+    "trunc_divide": lambda a, b: _on_floats(tirx.trunc)(division.divide(a, b)),
+    "mod": division.mod,
+    "trunc_mod": division.mod,
+    "power": from_library("pow"),
     "fixed_power": _fixed_power,
-    "floor_divide": _floor_divide,
-    "floor_mod": lambda a, b: wrapping(operator.sub, a, wrapping(rounded_product, _floor_divide(a, b), b)),
+    "floor_divide": floor_divide_integers,
+    "floor_mod": division.floor_mod_integers,
     "maximum": keeping_nan(tirx.max),
     "minimum": keeping_nan(tirx.min),
     "equal": equal,
@@ -185,14 +180,21 @@ def elementwise(*tensors: te.Tensor, function: str, shape: Sequence[Expr], **att
     """Apply `function` to tensors that broadcast to `shape`. A dim may turn out to be 1 only at run time."""
     lengths = list(map(index, shape))
 
-    def element(*at: Expr) -> Expr:
-        operands = []
+    def operands(at: Sequence[Expr]) -> Iterator[Expr]:
         for tensor in tensors:
             skipped = len(at) - len(tensor.shape)
-            operands.append(tensor(*map(_broadcast_index, at[skipped:], tensor.shape, lengths[skipped:])))
-        return _FUNCTIONS[function](*operands, **attributes)
+            yield tensor(*map(_broadcast_index, at[skipped:], tensor.shape, lengths[skipped:]))
 
-    return te.compute(lengths, element, name=function)
+    def stage(apply: Callable[..., Expr], *earlier: te.Tensor, tag: str = "") -> te.Tensor:
+        """`apply` takes the operands, then the element of each earlier stage."""
+        return te.compute(lengths, lambda *at: apply(*operands(at), *(t(*at) for t in earlier)), function, tag)
+
+    is_float = "float" in str(tensors[0].dtype)
+    if function == "power" and not is_float:
+        return stage(_integer_power, stage(_by_squaring, tag="inline"))
+    if function in division.FROM_REMAINDER and is_float:
+        return stage(division.FROM_REMAINDER[function], stage(division.mod))
+    return stage(partial(_FUNCTIONS[function], **attributes))
 
 
 def bias_add(data: te.Tensor, bias: te.Tensor, *, axis: int) -> te.Tensor:

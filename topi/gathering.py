@@ -14,7 +14,7 @@ def position(value: Expr, length: Expr) -> Expr:
     return clamp(tirx.Select(pick < 0, pick + length, pick), 0, length - 1)
 
 
-def take(data: te.Tensor, indices: te.Tensor, *, axis: int | None, batch_dims: int, wrap: bool) -> te.Tensor:
+def take(data: te.Tensor, indices: te.Tensor, *, axis: int | None, batch_dims: int, mode: str) -> te.Tensor:
     if axis is None:
         data, axis = stock.reshape(data, [product(data.shape)]), 0
     picked = indices.shape[batch_dims:]
@@ -22,7 +22,10 @@ def take(data: te.Tensor, indices: te.Tensor, *, axis: int | None, batch_dims: i
 
     def element(*at: Expr) -> Expr:
         pick = index(indices(*at[:batch_dims], *at[axis:end]))
-        pick = tirx.floormod(pick, tirx.max(length, 1)) if wrap else clamp(pick, 0, length - 1)
+        if mode == "wrap":
+            pick = tirx.floormod(pick, tirx.max(length, 1))
+        else:
+            pick = position(pick, length) if mode == "signed" else clamp(pick, 0, length - 1)
         return data(*at[:axis], pick, *at[end:])
 
     return te.compute([*data.shape[:axis], *picked, *data.shape[axis + 1 :]], element, name="take")

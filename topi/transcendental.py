@@ -86,6 +86,11 @@ def _exp(x: Expr, least: float) -> Expr:
     shifted = z * _f(1 / math.log(2)) + _f(_ROUNDER)
     n = shifted - _f(_ROUNDER)
     r = n * _f(-_LN2_LOW) + (n * _f(-_LN2_HIGH) + z)
+    return _scaled_exp(r, shifted)
+
+
+def _scaled_exp(r: Expr, shifted: Expr) -> Expr:
+    """`2^n * exp(r)`, where `shifted` is `n + _ROUNDER`."""
     # Two factors, since 2^n itself is no normal float where the result overflows or is subnormal.
     bits = _as("int32", shifted)
     half = bits >> _i(1)
@@ -96,6 +101,13 @@ def _exp(x: Expr, least: float) -> Expr:
 @_below_float64
 def exp(x: Expr) -> Expr:
     return _exp(x, -104)
+
+
+@_below_float64
+def exp2(x: Expr) -> Expr:
+    z = clamp(x, -151, 129)
+    n = tirx.nearbyint(z)
+    return _scaled_exp((z - n) * _f(math.log(2)), n + _f(_ROUNDER))
 
 
 @_below_float64

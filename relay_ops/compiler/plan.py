@@ -10,8 +10,8 @@ import numpy as np
 from relay_ops.compiler.kernel import Kernel, describe_group, map_leaves
 from relay_ops.graph.elaborate import Example, elaborate
 from relay_ops.graph.fusion import fuse, is_view
-from relay_ops.graph.nodes import Check, Nested, Node, Tensor, flatten, map_nested
-from relay_ops.ir import operator
+from relay_ops.graph.nodes import Check, DataCheck, Nested, Node, Tensor, flatten, map_nested
+from relay_ops.ir import operator, scalar
 from relay_ops.ir.expr import Constant, Expr, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.scalar import Scalar, Value
@@ -80,6 +80,10 @@ def make_plan(module: IRModule, examples: Sequence[Example] | None = None) -> Pl
     result = map_nested(own, graph.result)
     checks = _distinct(graph.checks)
     needed, read_by_value = _needed(computed, flatten(result), checks)
+    if graph.data_checks:
+        # These come first, as a size that follows from bad data would be refused in misleading words.
+        checks = _distinct([*(c for each in graph.data_checks for c in _cheaper(each, read_by_value)), *checks])
+        needed, read_by_value = _needed(computed, flatten(result), checks)
     steps = [_step(group) for group in fuse(needed, {*flatten(result), *read_by_value})]
     places = {id(data): place for place, data in enumerate(weights_of(module))}
     weights = {tensor: places[id(tensor.data)] for tensor in graph.constants}
@@ -91,6 +95,15 @@ def _distinct(checks: Sequence[Check]) -> list[Check]:
     for check in checks:
         first.setdefault(check.condition, check)
     return list(first.values())
+
+
+def _cheaper(check: DataCheck, read_by_value: set[Tensor]) -> list[Check]:
+    """Values serve only if sizes read them anyway: an input that is read by value picks the specialised module."""
+    if check.by_value is None:
+        return check.by_kernel
+    values = scalar.post_order(value for each in check.by_value for value in (each.condition, *each.values))
+    is_free = all(value.operands[0] in read_by_value for value in values if value.op == "element")
+    return check.by_value if is_free else check.by_kernel
 
 
 def _needed(

@@ -9,7 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from relay_ops.errors import ProgramError
-from relay_ops.graph.nodes import MEMORY_LIMIT, Graph, Nested, Node, Tensor, flatten, known_values, value_array
+from relay_ops.graph.nodes import (
+    MEMORY_LIMIT,
+    DataCheck,
+    Graph,
+    Nested,
+    Node,
+    Tensor,
+    flatten,
+    known_values,
+    value_array,
+)
+from relay_ops.graph.requirements import Requirement, is_settled
 from relay_ops.graph.scopes import Scope, assign_scopes, operands
 from relay_ops.graph.site import BranchError, CallSite
 from relay_ops.ir import scalar
@@ -123,6 +134,7 @@ class Elaborator:
         self._calling: list[Function] = []
         self._tuple_depths: dict[int, int] = {}
         self._limited: set[tuple] = set()
+        self._extremes: dict[tuple, Tensor] = {}
         self._evaluated = 0
 
     def declare(self, param: Var, example: Example | None = None) -> Nested:
@@ -299,6 +311,8 @@ class Elaborator:
         if (size := (result.shape, result.dtype, guard)) not in self._limited:
             self._limit_size(site, result)
             self._limited.add(size)
+        for requirement in site._requirements:
+            self._check_elements(site, requirement, guard)
         node = Node(op, site._inputs, site._parameters, label, guard, site._template or op.template)
         tensor = self._computed(result, node)
         if op.value_rule and tensor.is_small and all(item.is_small for item in flatten(site._inputs)):
@@ -307,6 +321,17 @@ class Elaborator:
                 items = np.broadcast_to(values, result.shape).flat
                 tensor.derived_values = value_array((scalar.cast(v, result.dtype) for v in items), result.shape)
         return tensor
+
+    def _check_elements(self, site: CallSite, requirement: Requirement, guard: Value) -> None:
+        tensor, unless = requirement.tensor, requirement.unless
+        if is_settled(tensor):
+            self.graph.checks += site._checks_within(requirement.on_values(), unless)
+            return
+        if (key := (requirement.key, guard)) not in self._extremes:
+            self._extremes[key] = requirement.extremes(self._computed, site._label, guard)
+        by_kernel = site._checks_within(requirement.on_extremes(self._extremes[key]), unless)
+        by_value = site._checks_within(requirement.on_values(), unless) if tensor.is_small else None
+        self.graph.data_checks.append(DataCheck(by_kernel, by_value))
 
     def _limit_size(self, site: CallSite, result: TensorType) -> None:
         size = np.float64(np.dtype(result.dtype).itemsize)  # a float cannot overflow

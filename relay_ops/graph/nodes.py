@@ -102,10 +102,19 @@ class Check:
     values: tuple[Value, ...]
 
 
+@dataclass(frozen=True)
+class DataCheck:
+    """Two ways to check a tensor's elements: through a kernel's summary, and for a small one by its values."""
+
+    by_kernel: list[Check]
+    by_value: list[Check] | None
+
+
 @dataclass
 class Graph:
     inputs: list[Tensor] = field(default_factory=list)
     constants: list[Tensor] = field(default_factory=list)
     computed: list[Tensor] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    data_checks: list[DataCheck] = field(default_factory=list)
     result: Nested = ()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from relay_ops.errors import ProgramError
 from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS, Check, Nested, Tensor
+from relay_ops.graph.requirements import Range, Requirement
 from relay_ops.ir import scalar
 from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Scalar, Value
@@ -42,6 +43,7 @@ class CallSite:
         self._inputs = tuple(arguments.values())
         self._parameters: Mapping[str, Any] = attrs
         self._template: str | None = None
+        self._requirements: list[Requirement] = []
 
     def _tensor(self, name: str) -> Tensor:
         argument = self._arguments[name]
@@ -95,12 +97,37 @@ class CallSite:
         """
         if scalar.known(condition) and condition:
             return
+        check = self._check(condition, message, values)
+        if scalar.known(condition):
+            raise (ProgramError if self._guard is True else BranchError)(_said(check))
+        self._checks.append(check)
+
+    def require_within(self, name: str, ranges: Sequence[Range], *, axis: int | None = None) -> None:
+        """Refuse the call unless the elements of an argument, of any size, lie in a range. See `Requirement`."""
+        if ranges:
+            self._requirements.append(Requirement(self._tensor(name), ranges, axis))
+
+    def require_nonzero(self, name: str, message: str, *, unless: Value = False) -> None:
+        """Refuse the call if an argument, of any size, holds a zero."""
+        self._requirements.append(Requirement(self._tensor(name), [Range(1, 1, message)], None, True, unless))
+
+    def _checks_within(self, found: Iterable[tuple[Range, Value, Value]], unless: Value) -> list[Check]:
+        """That each least and greatest value lie in their range. In a branch, even a known failure waits for a call."""
+        checks = []
+        for allowed, least, greatest in found:
+            above, below = scalar.less_equal(allowed.low, least), scalar.less_equal(greatest, allowed.high)
+            if (condition := scalar.any_of(unless, scalar.all_of(above, below))) is not True:
+                shown = scalar.select(above, greatest, least), allowed.low, allowed.high
+                checks.append(self._check(condition, allowed.message, shown))
+                if checks[-1].condition is False:
+                    raise ProgramError(_said(checks[-1]))
+        return checks
+
+    def _check(self, condition: Value, message: str, values: Sequence[Value]) -> Check:
         pieces: list[Value] = [f"{self._label}: "]
         remaining = iter(values)
         for text, field, _, _ in string.Formatter().parse(message):
             pieces += [text] if field is None else [text, *_spell(next(remaining))]
-        if scalar.known(condition):
-            raise (ProgramError if self._guard is True else BranchError)("".join(map(str, pieces)))
         parts, unknown = [""], []
         for piece in pieces:
             if isinstance(piece, Scalar):
@@ -108,7 +135,7 @@ class CallSite:
                 unknown.append(piece)
             else:
                 parts[-1] += str(piece)
-        self._checks.append(Check(scalar.any_of(scalar.negate(self._guard), condition), tuple(parts), tuple(unknown)))
+        return Check(scalar.any_of(scalar.negate(self._guard), condition), tuple(parts), tuple(unknown))
 
     def dynamic(self, dim: Value) -> Value:
         """A dim that users see as `Any` even where it is known, as Relay types its `dyn` operators."""
@@ -125,6 +152,11 @@ class CallSite:
     def use_template(self, name: str) -> None:
         """Schedule this call with a built-in template other than the one that its operator names."""
         self._template = name
+
+
+def _said(check: Check) -> str:
+    """Its message, before any call."""
+    return "?".join(check.parts)
 
 
 def _spell(value: Value) -> list[Value]:

@@ -14,15 +14,16 @@ from relay_ops.ir.types import INTEGERS
 from relay_ops.operators import elementwise as each
 from relay_ops.operators.common import as_expr, as_tuple, checked_axes, fields_of, require_one_element
 from relay_ops.operators.creation import arange, broadcast_to, broadcast_to_like, zeros
-from relay_ops.operators.gathering import gather, gather_nd
+from relay_ops.operators.ensure_range import ensure_range
 from relay_ops.operators.indexing import concatenate, stack
 from relay_ops.operators.reduction import cumsum, reduce_sum
 from relay_ops.operators.reshape import dim_of, expand_dims, ndarray_size, reshape, shape_of
-from relay_ops.operators.scattering import scatter_elements
 from relay_ops.operators.slicing import strided_slice
 
 _register = partial(register_composite, support_level=3)
 _ONE = const(1, "int64")
+# For indices that are known to lie on their axes.
+_UNCHECKED = {"index_mode": "clip"}
 
 
 def _along(vector: Expr, axis: int, rank: int) -> Expr:
@@ -39,9 +40,12 @@ def _adv_index(call: CallSite, inputs: Expr) -> Expr:
     if not types or not 1 <= len(types) - 1 <= types[0].rank or any(t.dtype not in INTEGERS for t in types[1:]):
         call.refuse(f"inputs is {types}; it must be the data, and then integers for at least its first axis")
     data, *given = fields_of(call, "inputs", inputs)
-    indices = [item.astype("int64") for item in given]
+    indices = []
+    for axis, item in enumerate(given):
+        length = dim_of(data, axis)
+        indices.append(ensure_range(item, -length, length - _ONE, f"an index on axis {axis}").astype("int64"))
     whole = reduce(each.add, indices)
-    return gather_nd(data, stack([broadcast_to_like(item, whole) for item in indices], 0))
+    return Call("gather_nd", [data, stack([broadcast_to_like(item, whole) for item in indices], 0)], _UNCHECKED)
 
 
 def _meshgrid(call: CallSite, data: Expr) -> Expr:
@@ -74,9 +78,11 @@ def _reverse_sequence(call: CallSite, data: Expr, seq_lengths: Expr) -> Expr:
     axis, batch = checked_axes(call, axes, found.rank, "[seq_axis, batch_axis]")
     message = "seq_lengths has {} elements, but the batch has {}"
     call.require(scalar.equal(count, found.shape[batch]), message, count, found.shape[batch])
-    lengths = _along(each.minimum(seq_lengths.astype("int64"), dim_of(data, axis)), batch, found.rank)
+    checked = ensure_range(seq_lengths, 0, dim_of(data, axis), "a sequence's length")
+    lengths = _along(checked.astype("int64"), batch, found.rank)
     at = positions(data, axis, found.rank)
-    return gather(data, axis, broadcast_to_like(each.where(each.less(at, lengths), lengths - _ONE - at, at), data))
+    sources = broadcast_to_like(each.where(each.less(at, lengths), lengths - _ONE - at, at), data)
+    return Call("gather", [data, sources], {"axis": axis, **_UNCHECKED})
 
 
 def _argwhere(call: CallSite, condition: Expr) -> Expr:
@@ -88,11 +94,12 @@ def _argwhere(call: CallSite, condition: Expr) -> Expr:
     ones = holds.astype("int64")
     # The elements that do not hold all go to one spare place at the end.
     places = each.where(holds, cumsum(ones, 0, exclusive=True), size)
-    packed = scatter_elements(zeros(size + _ONE, "int64"), places, arange(size, dtype="int64"))
+    packed = Call("scatter_elements", [zeros(size + _ONE, "int64"), places, arange(size, dtype="int64")], _UNCHECKED)
     flat, columns = strided_slice(packed, [0], reduce_sum(ones, keepdims=True)), []
     for axis in reversed(range(found.rank)):
-        columns.append(each.mod(flat, dim_of(condition, axis)))
-        flat = flat / dim_of(condition, axis)
+        length = each.maximum(dim_of(condition, axis), _ONE)
+        columns.append(each.mod(flat, length))
+        flat = flat / length
     return stack(columns[::-1], 1).astype("int32")
 
 

@@ -137,8 +137,10 @@ def _range(call: CallSite) -> tuple[Value, Value, Value, str]:
     dtypes = [require_one_element(call, name).dtype for name in _RANGE]
     precision = "float64" if any(dtype in FLOATS for dtype in dtypes) else "int64"
     start, stop, step = (scalar.cast(call.value(name, dtypes=NUMBERS).flat[0], precision) for name in _RANGE)
-    span = scalar.cast(stop, "float64") - scalar.cast(start, "float64")
-    steps = scalar.divide(span, scalar.cast(step, "float64"))
+    # As in NumPy and LiteRT, the steps are counted in the bounds' own precision: 1 / 0.04 is 25 only in float32.
+    counting = "float32" if set(dtypes) <= {"float16", "float32"} else "float64"
+    span = scalar.cast(stop, counting) - scalar.cast(start, counting)
+    steps = scalar.divide(span, scalar.cast(step, counting))
     short = scalar.all_of(scalar.negate(scalar.equal(step, 0)), steps <= MAX_TENSOR_BYTES)
     exact = precision == "float64" or scalar.all_of(span < 2.0**62, span > -(2.0**62))
     message = "the range from {} to {} in steps of {} is endless or too long"

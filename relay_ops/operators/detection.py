@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from relay_ops.graph.requirements import Range
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -21,6 +22,8 @@ def _align_relation(call: CallSite) -> TensorType:
     image = dict(zip(attrs["layout"], data.shape, strict=True))
     filled = scalar.any_of(scalar.equal(count, 0), scalar.all_of(*(image[name] >= 1 for name in "NHW")))
     call.require(filled, "the data has shape {}; with any box it cannot be empty", data.shape)
+    number = Range(0, image["N"] - 1, "the batch index of a box is {}; it must be from {} to {}")
+    call.require_within("rois", [number], axis=-1)
     image |= dict(zip("NHW", (count, *attrs.pop("pooled_size")), strict=True))
     shape = tuple(image[name] for name in attrs["layout"])
     call.compute_with("data", "rois", shape=shape, **attrs)

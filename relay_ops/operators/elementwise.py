@@ -23,6 +23,7 @@ _SYMBOLIC_DTYPES = (*FLOATS, "int32", "int64", "bool")
 _BITS = (*INTEGERS, "bool")
 # A power with one of these as its exponent is a few products or a square root, which vectorise.
 _FIXED_EXPONENTS = (1, 2, 3, 4, -1, -2, 0.5, -0.5)
+_DIVISIONS = ("divide", "floor_divide", "trunc_divide", "mod", "floor_mod", "trunc_mod")
 
 
 def _shape(call: CallSite, arguments: Sequence[str]) -> tuple[Value, ...]:
@@ -43,9 +44,12 @@ def _relation(
     dtype = _common_dtype(call, [argument for argument in arguments if argument != "condition"], dtypes)
     shape = _shape(call, arguments)
     call.compute_with(*arguments, function=name, shape=shape, **call.attrs)
-    if name == "power" and dtype in FLOATS and all(scalar.same(dim, 1) for dim in call.type("rhs").shape):
+    if name in _DIVISIONS and dtype in INTEGERS:
+        is_empty = scalar.any_of(*(scalar.equal(dim, 0) for dim in shape))
+        call.require_nonzero("rhs", "a divisor is 0; an integer cannot be divided by zero", unless=is_empty)
+    if name == "power" and all(scalar.same(dim, 1) for dim in call.type("rhs").shape):
         exponent = call.value("rhs").flat[0]
-        if scalar.known(exponent) and exponent in _FIXED_EXPONENTS:
+        if scalar.known(exponent) and exponent in _FIXED_EXPONENTS and (dtype in FLOATS or exponent > 0):
             call.compute_with("lhs", function="fixed_power", shape=shape, exponent=float(exponent))
     return TensorType(shape, call.attrs.get("dtype") or result or dtype)
 
@@ -107,12 +111,10 @@ def _binary(
 
 
 def _absolute(x: Value) -> Value:
-    return scalar.maximum(x, -x)
+    return scalar.maximum(x, -x) + 0  # The sum makes -0.0 positive.
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
-    if scalar.dtype_of(a) != "int64":
-        return scalar.floor(scalar.divide(a, b))
     # The normal form cancels a symbol that may turn out to be zero.
     return scalar.select(scalar.equal(b, 0), 0, scalar.floor_divide(a, b))
 
@@ -125,11 +127,19 @@ def _divide(a: Value, b: Value) -> Value:
     return scalar.select(scalar.all_of(inexact, quotient < 0), quotient + 1, quotient)
 
 
-def _mod_values(call: CallSite) -> Any:
-    """Of integers only, as that of floats is exact where a quotient is not."""
-    if call.type("lhs").dtype in FLOATS:
-        return None
-    return _values(call, arguments=("lhs", "rhs"), rule=lambda a, b: a - _divide(a, b) * b)
+def _division_values(of_floats: np.ufunc, of_integers: Callable[[Value, Value], Value]) -> Callable[[CallSite], Any]:
+    """Scalars have no exact remainder of floats, so those are left to a kernel unless they are known."""
+
+    def values(call: CallSite) -> Any:
+        if call.type("lhs").dtype not in FLOATS:
+            return _values(call, arguments=("lhs", "rhs"), rule=of_integers)
+        is_known = scalar.known(*call.value("lhs").flat, *call.value("rhs").flat)
+        return _values(call, arguments=("lhs", "rhs"), rule=of_floats) if is_known else None
+
+    return values
+
+
+_mod_values = _division_values(np.fmod, lambda a, b: a - _divide(a, b) * b)
 
 
 def _truncate(x: Value) -> Value:
@@ -155,13 +165,19 @@ def keeping_nan(pick: Callable[[Value, Value], Value]) -> Callable[[Value, Value
 add = _binary("add", "Sum.", scalar.add)
 subtract = _binary("subtract", "Difference.", scalar.subtract)
 multiply = _binary("multiply", "Product.", scalar.multiply)
-divide = _binary("divide", "Quotient. Integers are truncated, and give 0 for a zero divisor.", _divide)
-floor_divide = _binary("floor_divide", "Quotient, rounded down.", _floor_divide)
-floor_mod = _binary("floor_mod", "What `floor_divide` leaves.", lambda a, b: a - _floor_divide(a, b) * b)
+divide = _binary("divide", "Quotient. Integers are truncated, and a zero divisor of theirs is refused.", _divide)
+floor_divide = _binary(
+    "floor_divide", "The exact quotient, rounded down.", value_rule=_division_values(np.floor_divide, _floor_divide)
+)
+floor_mod = _binary(
+    "floor_mod",
+    "The exact remainder that has the sign of `rhs`, as in Python.",
+    value_rule=_division_values(np.remainder, lambda a, b: a - _floor_divide(a, b) * b),
+)
 trunc_divide = _binary("trunc_divide", "Quotient, rounded towards zero.", lambda a, b: _truncate(_divide(a, b)))
-mod = _binary("mod", "The remainder that has the sign of `lhs`, as in C.", value_rule=_mod_values)
+mod = _binary("mod", "The exact remainder that has the sign of `lhs`, as in C.", value_rule=_mod_values)
 trunc_mod = _binary("trunc_mod", "The same as `mod`.", value_rule=_mod_values)
-power = _binary("power", "`lhs ** rhs`. Integers go through float64, and saturate.")
+power = _binary("power", "`lhs ** rhs`. Integers are exact and wrap, and a fraction of theirs is 0.")
 maximum = _binary("maximum", "The greater, or NaN if either is.", keeping_nan(scalar.maximum))
 minimum = _binary("minimum", "The lesser, or NaN if either is.", keeping_nan(scalar.minimum))
 equal = _binary("equal", "`lhs == rhs`, as bool.", scalar.equal, dtypes=DTYPES, result="bool")
@@ -195,6 +211,7 @@ isfinite = _unary("isfinite", "Whether it is neither infinite nor NaN.", dtypes=
 sqrt = _unary("sqrt", "Square root.", dtypes=FLOATS)
 rsqrt = _unary("rsqrt", "`1 / sqrt(data)`.", dtypes=FLOATS)
 exp = _unary("exp", "`e ** data`.", dtypes=FLOATS)
+exp2 = _unary("exp2", "`2 ** data`, exact for whole numbers.", dtypes=FLOATS)
 expm1 = _unary("expm1", "`exp(data) - 1`, accurate near 0.", dtypes=FLOATS)
 log = _unary("log", "Natural logarithm.", dtypes=FLOATS)
 log2 = _unary("log2", "Logarithm to base 2.", dtypes=FLOATS)

@@ -13,7 +13,7 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.types import DTYPES, TensorType
 from relay_ops.operators.common import NUMBERS
-from relay_ops.operators.gathering import indexed_axis, indexed_shape
+from relay_ops.operators.gathering import INDEX_MODE, indexed_axis, indexed_shape
 
 _ARGUMENTS = ("data", "indices", "updates")
 _MODE = kinds.choice("update", "add", "mul", "min", "max")("update")
@@ -35,7 +35,7 @@ def _elements_relation(call: CallSite) -> TensorType:
 def _elements_values(call: CallSite) -> np.ndarray | None:
     """Relay's importers write the bounds of a slice into a shape in this way."""
     data, indices, updates = map(call.value, _ARGUMENTS)
-    if call.attrs.reduction != "update" or data.ndim > 1 or not scalar.known(*indices):
+    if call.attrs.reduction != "update" or data.ndim > 1 or not data.size or not scalar.known(*indices):
         return None
     result = data.copy()
     for pick, value in zip(indices, updates, strict=True):
@@ -58,11 +58,11 @@ def _register(name: str, **record: Any) -> None:
 
 _register(
     "scatter_elements",
-    attributes={"axis": kinds.integer(0), "reduction": _MODE},
+    attributes={"axis": kinds.integer(0), "reduction": _MODE, **INDEX_MODE},
     relation=_elements_relation,
     value_rule=_elements_values,
 )
-_register("scatter_nd", attributes={"mode": _MODE}, relation=_nd_relation)
+_register("scatter_nd", attributes={"mode": _MODE, **INDEX_MODE}, relation=_nd_relation)
 
 
 def scatter_elements(data: Expr, indices: Expr, updates: Expr, axis: int = 0, reduction: str = "update") -> Call:

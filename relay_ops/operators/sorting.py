@@ -15,7 +15,6 @@ from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import INTEGERS, TensorType, dtype_name
 from relay_ops.operators.common import NUMBERS, checked_axis, require_one_element
-from relay_ops.operators.gathering import gather
 from relay_ops.operators.reshape import reshape
 from relay_ops.operators.slicing import strided_slice
 
@@ -74,6 +73,10 @@ def _order(call: CallSite, data: Expr, count: int | None = None) -> Expr:
     return Call("argsort", [data], attrs)
 
 
+def _in_order(call: CallSite, data: Expr, order: Expr) -> Expr:
+    return Call("gather", [data, order], {"axis": call.attrs.axis, "index_mode": "clip"})
+
+
 def _top(call: CallSite, data: Expr, k: Expr | None = None) -> Expr:
     """As in Relay, a `k` below 1 asks for all."""
     attrs = call.attrs
@@ -85,7 +88,7 @@ def _top(call: CallSite, data: Expr, k: Expr | None = None) -> Expr:
         count = reshape(k, [1]).astype("int64")
         size = Call("where", [Call("less", [count, const(1, "int64")]), const(-1, "int64"), count])
         order = strided_slice(_order(call, data), [0], size, axes=[attrs.axis], slice_mode="size")
-    results = {"values": gather(data, attrs.axis, order), "indices": order.astype(attrs.dtype)}
+    results = {"values": _in_order(call, data, order), "indices": order.astype(attrs.dtype)}
     return Tuple(results.values()) if attrs.ret_type == "both" else results[attrs.ret_type]
 
 
@@ -103,7 +106,7 @@ register_composite(
     "sort",
     # Relay's sort shares the attributes of its argsort, and leaves the dtype empty.
     attributes={"axis": _AXIS, "is_ascend": kinds.flag(True), "dtype": kinds.restated(None)},
-    expansion=lambda call, data: gather(data, call.attrs.axis, _order(call, data)),
+    expansion=lambda call, data: _in_order(call, data, _order(call, data)),
     support_level=6,
 )
 

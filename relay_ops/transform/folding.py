@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.errors import ProgramError
+from relay_ops.graph.elaborate import Typer
 from relay_ops.graph.nodes import RESHAPE, Tensor
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple
@@ -56,7 +58,7 @@ def _take(data: np.ndarray, indices: np.ndarray, axis: int | None, mode: str, ba
         return None
     picks = indices.astype("int64")
     # NumPy's own wrapping steps towards the range, however far away it is.
-    picks = picks % (data.size if axis is None else data.shape[axis]) if mode == "wrap" else picks
+    picks = picks % (data.size if axis is None else data.shape[axis]) if mode != "clip" else picks
     return np.take(data, picks, axis, mode="clip")
 
 
@@ -104,7 +106,18 @@ def _data(expr: Expr) -> Any:
     return expr.data if isinstance(expr, Constant) else None
 
 
+def _is_accepted(call: Call) -> bool:
+    """Its arguments may have become constants only now, and then nothing has checked their elements yet."""
+    try:
+        Typer().evaluate(call)
+    except ProgramError:
+        return False
+    return True
+
+
 def _computed(flow: Flow, call: Call, result: Tensor, arguments: list[Any]) -> np.ndarray | None:
+    if name_of(call) in ("take", "ensure_range") and not _is_accepted(call):
+        return None
     if operator_of(call).compute == RESHAPE:
         return arguments[0].reshape(result.type.shape)
     if (axes := permutation(flow, call)) is not None:

@@ -13,6 +13,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Constant, Expr
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.ir.scalar_text import LEAVES, rebuilt
+from relay_ops.operators.gathering import CHECKED_MODES
 from relay_ops.transform.flow import Flow, like, name_of, operator_of
 
 _MAX_CHAIN = 6
@@ -37,8 +38,12 @@ class _View:
     starts: tuple[Value, ...]
 
 
+# Views that are there for their checks.
+_CHECKING = ("ensure_shape", "ensure_range")
+
+
 def is_reshape(expr: Expr) -> bool:
-    return isinstance(expr, Call) and operator_of(expr).compute == RESHAPE and name_of(expr) != "ensure_shape"
+    return isinstance(expr, Call) and operator_of(expr).compute == RESHAPE and name_of(expr) not in _CHECKING
 
 
 def permutation(flow: Flow, expr: Expr) -> tuple[int, ...] | None:
@@ -197,7 +202,10 @@ def _picked(view: _View, take: Call, shape: Sequence[Value]) -> _View | None:
     if not isinstance(indices, Constant) or not scalar.known(*(part.size for part in parts)):
         return None
     length = scalar.product(part.size for part in parts)
-    index = int(indices.data) % length if take.attrs.mode == "wrap" else min(max(int(indices.data), 0), length - 1)
+    index, mode = int(indices.data), take.attrs.mode
+    if mode in CHECKED_MODES and not (-length if mode == "signed" else 0) <= index < length:
+        return None  # The call stays, to be refused.
+    index = min(max(index, 0), length - 1) if mode == "clip" else index % length
     starts = list(view.starts)
     for part in reversed(parts):
         index, place = divmod(index, part.size)

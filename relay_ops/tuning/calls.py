@@ -18,7 +18,7 @@ from relay_ops.errors import InputError, ProgramError
 from relay_ops.graph.nodes import Tensor
 from relay_ops.graph.substitute import numbers_of
 from relay_ops.ir.module import IRModule
-from relay_ops.ir.scalar import Scalar, Value
+from relay_ops.ir.scalar import Scalar, Value, post_order
 from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Runner, Stats
@@ -55,7 +55,8 @@ class Run:
 
     def _evaluate(self, plan: Plan, roots: Sequence[Value]) -> dict[Scalar, Value]:
         data = dict(zip(plan.inputs, self._arrays, strict=True))
-        if computed := [tensor for tensor in plan.read_by_value if tensor not in data]:
+        read = {value.operands[0] for value in post_order(roots) if value.op == "element"}
+        if computed := [tensor for tensor in read if tensor not in data]:
             data |= self._compute(plan, computed)
 
         def leaf(node: Scalar) -> Value:

@@ -108,8 +108,13 @@ def test_the_tiers_agree_on_shape_arithmetic_with_an_empty_axis():
     sized = relay.image.resize1d(
         relay.const(np.ones((1, 1, 2), "float32")), relay.floor_divide(batch, batch) + relay.const(1)
     )
-    for flat, row in both_tiers(relay.Tuple([relay.reshape(x, [0, -1]), sized]), {"x": np.zeros((0, 3, 4), "float32")}):
-        assert (flat.shape, row.shape) == ((0, 12), (1, 1, 1))
+    empty = np.zeros((0, 3, 4), "float32")
+    for [flat] in both_tiers(relay.reshape(x, [0, -1]), {"x": empty}):
+        assert flat.shape == (0, 12)
+    model = relay.compile(sized, specialize=False)
+    for attempt in (model.run, model.specialize):
+        with pytest.raises(relay.Error, match="floor_divide: a divisor is 0"):
+            attempt({"x": empty})
 
 
 def test_programs_that_share_equal_constants_differently_do_not_share_code():

@@ -8,6 +8,7 @@ from tests import reference
 from tests.support import free_like, random_data
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 1 - 2**-24, 0.5 - 2**-25, 2**23 + 1]
+DIVISIONS = ["divide", "floor_divide", "mod", "floor_mod"]
 
 
 def results(names, *arrays):
@@ -43,6 +44,7 @@ def assert_within_ulps(name, result, expected, ulps):
 def test_approximations_are_accurate(dtype, scale):
     ulps = {
         "exp": 1,
+        "exp2": 1,
         "expm1": 4,
         "log": 1,
         "log2": 2,
@@ -84,9 +86,10 @@ def test_a_fixed_exponent_gives_what_a_power_does():
     ("dtype", "names"),
     [
         ("float32", ["round", "round_even", "trunc", "sign", "mod", "trunc_divide", "sqrt"]),
+        *((dtype, DIVISIONS) for dtype in ("int8", "int64", "uint64")),
         ("float32", ["not_equal", "greater_equal", "less_equal", "isnan", "isinf", "isfinite"]),
-        ("int8", ["sign", "mod", "left_shift", "right_shift", "bitwise_xor", "bitwise_not", "power"]),
-        ("uint64", ["sign", "mod", "left_shift", "right_shift", "bitwise_and", "bitwise_or", "round"]),
+        ("int8", ["sign", "left_shift", "right_shift", "bitwise_xor", "bitwise_not", "power"]),
+        ("uint64", ["sign", "power", "left_shift", "right_shift", "bitwise_and", "bitwise_or", "round"]),
         ("bool", ["logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_xor", "bitwise_not"]),
     ],
 )
@@ -99,5 +102,6 @@ def test_exact_functions_on_every_pair(dtype, names):
         values = np.concatenate(
             [np.int64([0, 1, 2, 3, 7, 8, 63, 64, -1, -2, -128]).astype(dtype), random_data((9,), dtype)]
         )
-    for name, result, expected in results(names, *(grid.ravel() for grid in np.meshgrid(values, values))):
+    divisors = values[values != 0] if names is DIVISIONS else values
+    for name, result, expected in results(names, *(grid.ravel() for grid in np.meshgrid(values, divisors))):
         np.testing.assert_array_equal(result, expected, err_msg=name, strict=True)

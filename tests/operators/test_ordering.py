@@ -36,8 +36,11 @@ def test_sorting_is_stable_and_puts_nan_highest(either_form):
 
 def test_no_index_writes_outside_the_result(either_form):
     x, picks, new, rows = free("x", 2, "int32"), free("picks", 2, "int64"), free("new", 2, "int32"), integers("r", 2, 3)
-    outputs = [relay.scatter_elements(x, picks, new, 1, mode) for mode in ("update", "add", "min")]
-    outputs.append(relay.scatter_nd(x, rows, relay.const([2, 3, 5]), "mul"))
+    outputs = [
+        relay.Call("scatter_elements", [x, picks, new], {"axis": 1, "reduction": mode, "index_mode": "clip"})
+        for mode in ("update", "add", "min")
+    ]
+    outputs.append(relay.Call("scatter_nd", [x, rows, relay.const([2, 3, 5])], {"mode": "mul", "index_mode": "clip"}))
     outputs.append(relay.scatter_nd(x, relay.const([[1, 0, 1]]), relay.take(x, relay.const([0, 1, 2]), 0)))
     wild = [[0, -1, 0, 2**63 - 1], [-(2**63), -3, 70, 1]]
     shared = {rows: [[0, 9, 0], [1, -1, 1]], x: random_data((3, 5), "int32")}
@@ -64,7 +67,7 @@ def test_coordinates():
         relay.reverse_sequence(x, picks, 2, 0),
         relay.argwhere(relay.nn.relu(x)),
     ]
-    runs = [(random_data((2, 3, 5)), [9, 3], 1), (-np.ones((3, 2, 1)), [0, -1, 1], -7)]
+    runs = [(random_data((5, 3, 5)), [4, 3, 0, 2, 1], 1), (-np.ones((3, 2, 1)), [0, 1, 1], -7)]
     check(outputs, *({x: data, picks: at, k: diagonal} for data, at, diagonal in runs))
 
 

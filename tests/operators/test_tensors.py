@@ -92,9 +92,9 @@ def test_no_index_reads_outside_the_data():
     outputs = [
         relay.take(x, picks),
         relay.take(x, picks, 2, batch_dims=1, mode="wrap"),
-        relay.gather(x, -1, relay.expand_dims(picks, 1)),
-        relay.gather_nd(x, relay.stack([picks, picks], 0)),
-        relay.gather_nd(x, relay.expand_dims(picks, 0), batch_dims=1),
+        relay.Call("gather", [x, relay.expand_dims(picks, 1)], {"axis": -1, "index_mode": "clip"}),
+        relay.Call("gather_nd", [x, relay.stack([picks, picks], 0)], {"index_mode": "clip"}),
+        relay.Call("gather_nd", [x, relay.expand_dims(picks, 0)], {"batch_dims": 1, "index_mode": "clip"}),
         relay.one_hot(picks, relay.const(3.0), relay.const(-1.0), 4, 1, "int8"),
     ]
     wild = [[0, -1, 2, 2**63 - 1], [-(2**63), -3, 70, 1]]

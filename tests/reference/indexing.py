@@ -62,7 +62,7 @@ def _batched(function, data, indices, count):
 
 def _take(attrs, data, indices):
     axis = None if attrs.axis is None else attrs.axis % data.ndim - attrs.batch_dims
-    mode = "wrap" if attrs.mode == "wrap" else "clip"
+    mode = attrs.mode if attrs.mode in ("wrap", "clip") else "raise"
     return _batched(
         lambda x, picks: np.take(x, picks.astype("int64"), axis, mode=mode), data, indices, attrs.batch_dims
     )
@@ -103,7 +103,7 @@ def _scatter_elements(attrs, data, indices, updates):
 def _reverse_sequence(attrs, data, lengths):
     result = data.copy()
     for sequence, length in zip(np.moveaxis(result, (attrs.batch_axis, attrs.seq_axis), (0, 1)), lengths, strict=True):
-        sequence[: max(length, 0)] = sequence[: max(length, 0)][::-1]
+        sequence[:length] = sequence[:length][::-1]
     return result
 
 
@@ -144,7 +144,9 @@ def _full(attrs, value, shape):
 
 def _arange(attrs, start, stop, step):
     first, last, gap = (bound.item() for bound in (start, stop, step))
-    return cast(first + gap * np.arange(len(np.arange(first, last, gap))), attrs.dtype or start.dtype)
+    narrow = all(bound.dtype in ("float16", "float32") for bound in (start, stop, step))
+    count = len(np.arange(*map(np.float32, (first, last, gap))) if narrow else np.arange(first, last, gap))
+    return cast(first + gap * np.arange(count), attrs.dtype or start.dtype)
 
 
 def _one_hot(attrs, indices, on, off, depth):

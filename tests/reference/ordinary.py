@@ -19,10 +19,6 @@ def _divide(a, b):
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-def _floor_divide(a, b):
-    return np.floor(a / b) if a.dtype.kind == "f" else a // b
-
-
 def _in_float64(function):
     return lambda data: function(data.astype("float64")).astype(data.dtype)
 
@@ -46,16 +42,18 @@ def _rounding(function):
     return lambda data: function(data) if data.dtype.kind == "f" else data
 
 
-def _mod(a, b):
-    return np.fmod(a, b) if a.dtype.kind == "f" else np.where(b == 0, a, np.fmod(a, b))
-
-
 def _power(a, b):
-    return cast(np.asarray(a.astype("float64") ** b.astype("float64")), a.dtype)
+    if a.dtype.kind == "f":
+        return (a.astype("float64") ** b.astype("float64")).astype(a.dtype)
+
+    def exact(base, exponent):
+        return pow(base, abs(exponent), 2**64) if exponent >= 0 or abs(base) == 1 else 0
+
+    return np.asarray(np.frompyfunc(exact, 2, 1)(a.astype(object), b.astype(object)), "uint64").astype(a.dtype)
 
 
 _OF_FLOATS = {
-    **{name: getattr(np, name) for name in ("sqrt", "exp", "expm1", "log", "log2", "log10", "log1p")},
+    **{name: getattr(np, name) for name in ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -72,11 +70,11 @@ _WITHOUT_ATTRIBUTES = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY},
     **{name: _in_float64(function) for name, function in _OF_FLOATS.items()},
     "divide": _divide,
-    "floor_divide": _floor_divide,
-    "floor_mod": lambda a, b: a - _floor_divide(a, b) * b,
+    "floor_divide": np.floor_divide,
+    "floor_mod": np.remainder,
     "trunc_divide": lambda a, b: _rounding(np.trunc)(_divide(a, b)),
-    "mod": _mod,
-    "trunc_mod": _mod,
+    "mod": np.fmod,
+    "trunc_mod": np.fmod,
     "power": _power,
     "floor": _rounding(np.floor),
     "ceil": _rounding(np.ceil),

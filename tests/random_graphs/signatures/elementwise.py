@@ -50,6 +50,12 @@ def _division(draft, x, name):
     return [x, draft.operand(pair, draft.dtype(x), "divisor")], {}
 
 
+@signature("power", dtypes=INTEGERS, weight=0.2)
+def _integer_power(draft, x, name):
+    least = 0 if draft.dtype(x).startswith("uint") else -2
+    return [x, draft.operand([draft.randint(least, 9)] * 2, draft.dtype(x), "p")], {}
+
+
 @signature("nn.leaky_relu", dtypes=FLOATS)
 def _leaky_relu(draft, x, name):
     return [x], {"alpha": draft.choice([0.01, 0.2, 0.5])}
@@ -89,6 +95,8 @@ def _shift(draft, x, name):
 def _approximated(attrs, operands, errors, result):
     if any(errors):
         return math.inf
+    if result.dtype.kind != "f":
+        return 0
     roundings = tolerance.TRANSCENDENTAL_ROUNDINGS * tolerance.epsilon(result.dtype)
     return tolerance.stored(roundings * max(tolerance.peak(result), 1), result)
 
@@ -96,7 +104,7 @@ def _approximated(attrs, operands, errors, result):
 # Where each function is finite, and not so steep that its argument's rounding would show.
 _DOMAINS = {
     **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10", "log1p", "power"), (0.01, 100)),
-    **dict.fromkeys(("exp", "expm1", "sinh", "cosh"), (-8, 8)),
+    **dict.fromkeys(("exp", "exp2", "expm1", "sinh", "cosh"), (-8, 8)),
     **dict.fromkeys(("erf", "sin", "cos", "atan", "asinh"), (-100, 100)),
     **dict.fromkeys(("asin", "acos", "atanh", "tan"), (-0.99, 0.99)),
     "acosh": (1, 100),

@@ -1,4 +1,4 @@
-"""Operators that read or write where a tensor of indices says. Some of the indices are out of range."""
+"""Operators that read or write where a tensor of indices says. Only clipped indices are out of range."""
 
 import math
 
@@ -19,9 +19,16 @@ def _scatter_error(attrs, operands, errors, result):
     return max(errors) + count * count * magnitude * float(np.finfo(result.dtype).eps)
 
 
-def _indices(draft, shapes):
-    values = [np.reshape(draft.choices(range(-6, 12), k=math.prod(shape)), shape) for shape in shapes]
-    return draft.input([value.astype("int64") for value in values], "indices")
+def allowed_indices(mode, length):
+    return {"fast": range(length), "signed": range(-length, length)}.get(mode, range(-6, 20))
+
+
+def _picks(draft, shape, allowed):
+    return np.reshape(draft.choices(allowed, k=math.prod(shape)), shape).astype("int64")
+
+
+def _index_mode(draft):
+    return draft.choice(["signed", "signed", "fast", "clip"])
 
 
 def _updates(draft, x, shapes):
@@ -37,28 +44,38 @@ def _mode(draft):
 def _along_an_axis(draft, x, name):
     axis = draft.randrange(draft.rank(x))
     shapes = [[draft.randint(1, 4 if a == axis else n) for a, n in enumerate(shape)] for shape in draft.shapes(x)]
+    attrs = {"axis": axis, "index_mode": _index_mode(draft)}
+    allowed = [allowed_indices(attrs["index_mode"], shape[axis]) for shape in draft.shapes(x)]
+    indices = draft.input([_picks(draft, *pair) for pair in zip(shapes, allowed, strict=True)], "indices")
     if name == "gather":
-        return [x, _indices(draft, shapes)], {"axis": axis}
-    return [x, _indices(draft, shapes), _updates(draft, x, shapes)], {"axis": axis, "reduction": _mode(draft)}
+        return [x, indices], attrs
+    return [x, indices, _updates(draft, x, shapes)], {**attrs, "reduction": _mode(draft)}
 
 
 @signature("gather_nd", "adv_index", weight=0.2, error=tolerance.selecting)
 @signature("scatter_nd", dtypes=NUMBERS, weight=0.3, error=_scatter_error)
 def _by_coordinates(draft, x, name):
     count, picked = draft.randint(1, draft.rank(x)), [(2, draft.randint(1, 3)) for _ in draft.runs]
+    mode = "signed" if name == "adv_index" else _index_mode(draft)
+    runs = [
+        np.stack([_picks(draft, outer, allowed_indices(mode, length)) for length in shape[:count]])
+        for outer, shape in zip(picked, draft.shapes(x), strict=True)
+    ]
     if name == "adv_index":
-        return [relay.Tuple([x, *(_indices(draft, [p[n % 2 :] for p in picked]) for n in range(count))])], {}
-    indices = _indices(draft, [(count, *shape) for shape in picked])
+        each = (draft.input([run[n, 0] if n % 2 else run[n] for run in runs], "indices") for n in range(count))
+        return [relay.Tuple([x, *each])], {}
+    indices = draft.input(runs, "indices")
     if name == "gather_nd":
-        return [x, indices], {}
+        return [x, indices], {"index_mode": mode}
     shapes = [(*outer, *shape[count:]) for outer, shape in zip(picked, draft.shapes(x), strict=True)]
-    return [x, indices, _updates(draft, x, shapes)], {"mode": _mode(draft)}
+    return [x, indices, _updates(draft, x, shapes)], {"mode": _mode(draft), "index_mode": mode}
 
 
 @signature("reverse_sequence", ranks=range(2, 7), weight=0.1, error=tolerance.selecting)
 def _reverse_sequence(draft, x, name):
     axis, batch = draft.sample(range(draft.rank(x)), 2)
-    return [x, _indices(draft, draft.lengths(x, [batch]))], {"seq_axis": axis, "batch_axis": batch}
+    lengths = [_picks(draft, [shape[batch]], range(shape[axis] + 1)) for shape in draft.shapes(x)]
+    return [x, draft.input(lengths, "lengths")], {"seq_axis": axis, "batch_axis": batch}
 
 
 @signature("trilu", ranks=range(2, 7), weight=0.1, error=tolerance.selecting)

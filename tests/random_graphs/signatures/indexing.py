@@ -4,6 +4,7 @@ import relay_ops as relay
 from tests.random_graphs import tolerance
 from tests.random_graphs.draft import require
 from tests.random_graphs.signatures import signature
+from tests.random_graphs.signatures.gathering import allowed_indices
 
 
 @signature("reshape", ranks=range(2, 7), weight=3)
@@ -74,9 +75,10 @@ def _strided_slice(draft, x, name):
 
 @signature("take", ranks=range(2, 7))
 def _take(draft, x, name):
-    count = draft.randint(1, 6)
-    indices = draft.operand([draft.choices(range(-5, 20), k=count) for _ in draft.runs], "int32", "indices")
-    return [x, indices], {"axis": draft.randrange(-1, draft.rank(x)), "mode": draft.choice(["clip", "wrap"])}
+    count, axis = draft.randint(1, 6), draft.randrange(-1, draft.rank(x))
+    mode = draft.choice(["clip", "wrap", "fast", "signed"])
+    picks = [draft.choices(allowed_indices(mode, shape[axis]), k=count) for shape in draft.shapes(x)]
+    return [x, draft.operand(picks, "int32", "indices")], {"axis": axis, "mode": mode}
 
 
 @signature("dyn.strided_slice", error=tolerance.selecting)
