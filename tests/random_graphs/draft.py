@@ -30,6 +30,8 @@ class Draft(random.Random):
         self.runs = ({}, {})
         self.chain = []  # the tensors so far, each computed from the one before
         self.usual_layout = self.choice(["first", "first", "last", "last", "packed"])
+        self.is_static = self.chance(0.25)  # whether the first input has one shape, and no input is freed by chance
+        self.texture = self.choice(["plain", "plain", "plain", "sparse", "holes", "wide", "spikes"])
         self._inputs = 0
 
     def chance(self, probability=0.5):
@@ -57,7 +59,7 @@ class Draft(random.Random):
         """A new input. Dims that differ between its two values are `Any`, as are others with probability `free`."""
         first, second = arrays
         dims = zip(first.shape, second.shape, strict=True)
-        shape = [relay.Any() if a != b or self.chance(free) else a for a, b in dims]
+        shape = [relay.Any() if a != b or self.chance(0 if self.is_static else free) else a for a, b in dims]
         variable = relay.var(f"{name}{self._inputs}", shape=shape, dtype=first.dtype.name)
         self._inputs += 1
         for run, array in zip(self.runs, arrays, strict=True):
@@ -79,6 +81,22 @@ class Draft(random.Random):
             return np.asarray(generator.standard_normal(shape) * self.choice([1, 1, 30]), dtype)
         limits, reach = np.iinfo(dtype), self.choice([10, 255, 2**40])
         return np.asarray(generator.integers(max(limits.min, -reach), min(limits.max, reach), shape, dtype, True))
+
+    def image(self, shape, dtype):
+        """Data of this draft's texture: mostly zeros, with holes, over many orders of magnitude or with a few spikes."""
+        data, generator = self.data(shape, dtype), np.random.default_rng(self.getrandbits(64))
+        if self.texture == "sparse":
+            data[generator.random(shape) < 0.9] = 0
+        elif self.texture == "holes":
+            for axis in self.sample(range(len(shape)), 2):
+                start = self.randrange(shape[axis])
+                np.moveaxis(data, axis, 0)[start : start + shape[axis] // 2] = 0
+        elif self.texture == "wide" and "float" in dtype:
+            orders = 2 if dtype == "float16" else 6
+            data *= (10 ** generator.uniform(-orders, orders, shape)).astype(dtype)
+        elif self.texture == "spikes" and "float" in dtype:
+            data[generator.random(shape) < 0.002] = -9999
+        return data
 
     def constant(self, shape, dtype):
         return relay.const(self.data(shape, dtype))

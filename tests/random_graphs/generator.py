@@ -19,6 +19,12 @@ _MAX_ATTEMPTS = 1000
 _DTYPES = {"float32": 16, "uint8": 7, "int8": 3, "float16": 3, "float64": 2, "int32": 2, "int64": 1, "bool": 0.3}
 _DTYPES |= dict.fromkeys(["int16", "uint16", "uint32", "uint64"], 0.3)
 
+# Operators that only move data fuse into one kernel, whose index arithmetic and branches only a chain of them tries.
+_MOVING = dict.fromkeys(["nn.pad", "concatenate"], 8) | {"strided_slice": 4}
+_MOVING |= dict.fromkeys(["dyn.nn.pad", "nn.mirror_pad", "reverse", "tile", "repeat", "transpose", "split"], 1.5)
+_MOVING |= dict.fromkeys(["stack", "take", "reshape", "squeeze", "expand_dims", "dyn.strided_slice", "negative"], 0.7)
+_MOVING |= dict.fromkeys(["nn.space_to_depth", "nn.depth_to_space", "nn.space_to_batch_nd", "nn.batch_to_space_nd"], 1)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -40,8 +46,9 @@ class Case:
 def generate(seed):
     draft = Draft(seed)
     draft.chain.append(_first_input(draft))
+    only_moves = draft.chance(0.25)
     for _ in range(draft.randint(2, 5)):
-        draft.chain.append(_extended(draft, _branch if draft.chance(0.06) else _call))
+        draft.chain.append(_extended(draft, _move if only_moves else _branch if draft.chance(0.06) else _call))
     outputs = (draft.choice(draft.chain[1:-1]), draft.chain[-1]) if draft.chance(0.25) else (draft.chain[-1],)
     return _case(draft, outputs)
 
@@ -78,7 +85,7 @@ def _first_input(draft, dtypes=tuple(_DTYPES)):
         shape = [batch, *sizes, channels] if draft.usual_layout == "last" else [batch, channels, *sizes, *packing]
         if np.prod(shape) > MAX_ELEMENTS / 4:
             return _first_input(draft, dtypes)
-        arrays.append(draft.data(shape, dtype))
+        arrays.append(draft.image(arrays[0].shape if arrays and draft.is_static else shape, dtype))
     return draft.input(arrays, free=0.2)
 
 
@@ -99,10 +106,14 @@ def _checked(draft, expr):
     return expr
 
 
-def _call(draft, x):
+def _call(draft, x, weight=lambda signature: signature.weight):
     fitting = [entry for entry in SIGNATURES if draft.dtype(x) in entry.dtypes and draft.rank(x) in entry.ranks]
-    [signature] = draft.choices(fitting, [entry.weight for entry in fitting])
+    [signature] = draft.choices(fitting, map(weight, fitting))
     return _drawn(signature, draft, x)
+
+
+def _move(draft, x):
+    return _call(draft, x, lambda signature: _MOVING.get(signature.operator, 0))
 
 
 def _drawn(signature, draft, x):

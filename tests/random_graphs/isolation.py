@@ -12,11 +12,11 @@ from tests.random_graphs.runner import check_seed, report
 HANG_SECONDS = 600
 
 
-def _watched(check, seed, target):
+def _watched(check, seed, target, build):
     faulthandler.enable()
     faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
     try:
-        return check(seed, target)
+        return check(seed, target, build)
     except Exception as error:
         error.add_note(f"The tester itself failed, on seed {seed}.")
         raise
@@ -24,7 +24,7 @@ def _watched(check, seed, target):
         faulthandler.cancel_dump_traceback_later()
 
 
-def reports(seeds, target, check=check_seed):
+def reports(seeds, target, build, check=check_seed):
     """For each seed, None or the report of its failure."""
     remaining = list(reversed(seeds))
     while remaining:
@@ -32,6 +32,6 @@ def reports(seeds, target, check=check_seed):
             try:
                 while remaining:
                     seed = remaining.pop()
-                    yield child.submit(_watched, check, seed, target).result()
+                    yield child.submit(_watched, check, seed, target, build).result()
             except BrokenProcessPool:
-                yield report(seed, target, generate(seed), "the process crashed or hung")
+                yield report(seed, target, build, generate(seed), "the process crashed or hung")

@@ -1,35 +1,41 @@
 """Runs a case in both tiers, compares it with the reference, and shrinks it if it fails."""
 
+from contextlib import nullcontext
+from functools import partial
+
 import numpy as np
 
 import relay_ops as relay
 from relay_ops.graph.elaborate import Typer
 from relay_ops.ir.expr import post_order, substitute
-from tests import reference
+from tests import bounds, reference
 from tests.random_graphs import tolerance
 from tests.random_graphs.generator import Case, generate
 
+BUILDS = {"checked": bounds.checked, "quick": partial(bounds.checked, optimise=False), "release": nullcontext}
 
-def check_seed(seed, target="cpu"):
+
+def check_seed(seed, target="cpu", build="checked"):
     """None if the graph of this seed passes, else a report with a small program that fails."""
     case = generate(seed)
-    problem = problem_with(case, target)
-    return problem and report(seed, target, *shrunk(case, problem, target))
+    problem = problem_with(case, target, build)
+    return problem and report(seed, target, build, *shrunk(case, problem, target, build))
 
 
-def problem_with(case, target="cpu"):
+def problem_with(case, target="cpu", build="checked"):
     """The first thing that goes wrong, in words, or None."""
     try:
-        model = relay.compile(case.module, target, specialize=False)
-        generic = [model.run(case.inputs(run)) for run in range(len(case.runs))]
-        model.specialize(case.inputs(0))
-        specialised = model.run(case.inputs(0))
+        with BUILDS[build]():
+            model = relay.compile(case.module, target, specialize=False)
+            generic = [model.run(case.inputs(run)) for run in range(len(case.runs))]
+            model.specialize(case.inputs(0))
+            specialised = model.run(case.inputs(0))
     except Exception as error:  # The program is valid, so any error is a finding.
         return f"{type(error).__name__}: {error}"
     for run, inputs in enumerate(case.runs):
         values = dict(inputs)
         for number, output in enumerate(case.outputs):
-            expected, allowed = reference.evaluate(output, values), tolerance.bound(output, values)
+            expected, allowed = reference.evaluate(output, values), tolerance.each_bound(output, values)
             comparisons = [("the generic module", generic[run][number], "the reference", expected, allowed)]
             if run == 0:
                 ours = ("the specialised module", specialised[number])
@@ -45,27 +51,27 @@ def problem_with(case, target="cpu"):
 def _difference(name, actual, other, expected, allowed):
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return f"{name} gives {actual.dtype}{list(actual.shape)}, and {other} {expected.dtype}{list(expected.shape)}"
-    right = np.abs(actual.astype("float64") - expected) <= allowed if allowed else actual == expected
+    right = np.abs(actual.astype("float64") - expected) <= allowed if np.any(allowed) else actual == expected
     if right.all():
         return None
     at = tuple(np.argwhere(~right)[0].tolist())
     return (
         f"{name} gives {actual[at]!s} at {at}, and {other} {expected[at]!s}; "
-        f"{np.sum(~right)} of {right.size} elements differ by more than {allowed:.3g}"
+        f"{np.sum(~right)} of {right.size} elements differ by more than is allowed, here {np.broadcast_to(allowed, right.shape)[at]:.3g}"
     )
 
 
-def shrunk(case, problem, target):
+def shrunk(case, problem, target, build):
     """A case that still fails, and its problem: the earliest expression that is wrong, with the least before it."""
     for expr in _computed(case.body):
         candidate = Case((expr,), case.runs)
-        if found := problem_with(candidate, target):
+        if found := problem_with(candidate, target, build):
             case, problem = candidate, found
             break
     while True:
         for expr in reversed(_computed(case.body)):
             candidate = None if expr in case.outputs else _given_as_input(case, expr)
-            if found := candidate and problem_with(candidate, target):
+            if found := candidate and problem_with(candidate, target, build):
                 case, problem = candidate, found
                 break
         else:
@@ -86,7 +92,7 @@ def _given_as_input(case, expr):
     return Case(substitute(relay.Tuple(case.outputs), {expr: variable}).fields, runs)
 
 
-def report(seed, target, case, problem):
+def report(seed, target, build, case, problem):
     lines = [f"seed {seed} fails: {problem}", case.module.astext().rstrip()]
     for run in range(len(case.runs)):
         shown = (
@@ -94,4 +100,5 @@ def report(seed, target, case, problem):
             for name, array in case.inputs(run).items()
         )
         lines.append(f"run {run}: {', '.join(shown)}")
-    return "\n".join([*lines, f"again: python -m tests.random_graphs --seed {seed} --count 1 --target '{target}'"])
+    options = f"--seed {seed} --count 1 --target '{target}' --build {build}"
+    return "\n".join([*lines, f"again: python -m tests.random_graphs {options}"])

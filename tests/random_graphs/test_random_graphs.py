@@ -19,9 +19,9 @@ from tests.random_graphs.signatures import SIGNATURES
 BUILT_IN = {name for name, operator in registered().items() if operator.built_in}
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(100))
 def test_a_random_graph_matches_the_reference(seed):
-    if failure := runner.check_seed(seed):
+    if failure := runner.check_seed(seed, build="checked" if seed >= 25 else "release"):
         pytest.fail(failure, pytrace=False)
 
 
@@ -100,13 +100,13 @@ def test_a_kernel_that_is_wrong_in_one_element_of_one_tier_is_caught(shuffle, mo
     assert "1 of 48 elements" in problem
 
 
-def dies_on_seed_3(seed, target):
+def dies_on_seed_3(seed, target, build):
     if seed == 3:
         os._exit(1)
 
 
 def test_a_crash_is_reported_with_its_seed_and_the_rest_still_run():
-    before, crash, after = reports([2, 3, 4], "cpu", dies_on_seed_3)
+    before, crash, after = reports([2, 3, 4], "cpu", "checked", dies_on_seed_3)
     assert (before, after) == (None, None)
     assert crash.startswith("seed 3 fails: the process crashed")
     assert generate(3).module.astext().strip() in crash

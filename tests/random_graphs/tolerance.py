@@ -5,6 +5,7 @@ infinite where none holds, as for a floor of an inexact value, and the generator
 """
 
 import math
+import re
 
 import numpy as np
 
@@ -34,6 +35,22 @@ _ARITHMETIC = {
 _WEIGHT_ROUNDINGS = 8
 # Kernels approximate tanh and exp to within a few roundings of 1.
 TRANSCENDENTAL_ROUNDINGS = 6
+# Each element of these sums a few terms, and is accurate to this many roundings of the sum of their magnitudes.
+_SUMS = re.compile(r"(dyn\.)?nn\.(conv\dd(_transpose)?|dense|(batch_)?matmul|avg_pool\dd)")
+_SUM_ROUNDINGS = 128
+
+
+def each_bound(root, values):
+    """As `bound`, but for each element where it sums exact terms: no large value outside its window may spoil it."""
+    whole = bound(root, values)
+    if not isinstance(root, relay.Call) or not _SUMS.fullmatch(root.op.name) or values[root].dtype.kind != "f":
+        return whole
+    if any(bound(operand, values) for operand in root.args):
+        return whole
+    operands = [np.abs(x.astype("float64")) if x.dtype.kind == "f" else x for x in map(values.get, root.args)]
+    magnitudes, limits = reference.compute(root.op.name, operands, root.attrs), np.finfo(values[root].dtype)
+    roundings = _SUM_ROUNDINGS * epsilon(values[root].dtype) + float(limits.eps)
+    return np.minimum(whole, roundings * magnitudes + float(limits.smallest_subnormal) * (magnitudes > 0))
 
 
 def bound(root, values):
