@@ -23,18 +23,20 @@ from relay_ops.compiler.toolkit import support_library
 from relay_ops.errors import BuildError, InputError, ProgramError
 from relay_ops.graph.elaborate import elaborate
 from relay_ops.graph.nodes import flatten
-from relay_ops.ir.module import IRModule
+from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import TensorType
 from relay_ops.runtime.cpu import check_runs_here
 from relay_ops.runtime.gpu import Gpu, best_arch
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Interface, Runner, Signature, Stats, checked_device
 from relay_ops.runtime.threads import this_caller
-from relay_ops.transform.bind import bound_module
+from relay_ops.transform.bind import with_params
+from relay_ops.transform.pipeline import optimized
 
 _CALLS_BEFORE_SPECIALISING = 3
 _MAX_COUNTED_SIGNATURES = 1024
 _MAX_SPECIALISED = 64
+_MAX_OVERRIDDEN = 8
 
 
 def compile(
@@ -60,10 +62,10 @@ def compile(
     >>> model(np.zeros((1, 1, 4, 6), "float32"), 1.5).shape
     (1, 1, 6, 9)
     """
-    module = bound_module("relay.compile", module, params)
+    module = with_params("relay.compile", module, params)
     machine = machine_for(target, device := checked_device(device))
     checked_device(device, on_cpu=not machine.cuda_arch)
-    return Model(module, Choices(machine, tune_logs, device), specialize, device)
+    return Model(optimized(module), Choices(machine, tune_logs, device), specialize, device, module.defaults)
 
 
 class Model(Runner):
@@ -72,7 +74,9 @@ class Model(Runner):
     Its tables change only by single dictionary operations, so calls take no lock that a fork could leave held.
     """
 
-    def __init__(self, module: IRModule, choices: Choices, specialize: bool, device: int = 0) -> None:
+    def __init__(
+        self, module: IRModule, choices: Choices, specialize: bool, device: int = 0, defaults: Defaults | None = None
+    ) -> None:
         if not choices.machine.cuda_arch:
             check_runs_here(choices.machine.name)
         with this_caller().no_fork:
@@ -96,9 +100,23 @@ class Model(Runner):
         self._clock = itertools.count()
         infer = functools.partial(_infer_result_types, module, interface)
         self._result_types_for = functools.lru_cache(_MAX_COUNTED_SIGNATURES)(infer)
+        self._defaults = defaults.names if defaults else frozenset()
+        overriding = functools.partial(_overriding, defaults, choices, specialize, device)
+        self._overriding = functools.lru_cache(_MAX_OVERRIDDEN)(overriding)
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """All outputs, in a flat list. The first call that overrides some defaults compiles a model that takes them."""
+        if self._defaults and (names := self._overridden(inputs)):
+            return self._overriding(names).run(inputs)
+        return super().run(inputs)
+
+    def _overridden(self, inputs: object) -> frozenset[str]:
+        return self._defaults.intersection(inputs if isinstance(inputs, Mapping) else ())
 
     def specialize(self, inputs: Mapping[str, Any] | Sequence[Any]) -> None:
         """Build, or load from the cache, the module for these inputs now, so that later calls use it."""
+        if names := self._overridden(inputs):
+            return self._overriding(names).specialize(inputs)
         arrays = self._prepare(inputs if isinstance(inputs, list | tuple) else self._in_order(inputs))  # type: ignore[arg-type]
         signature = self._interface.signature(arrays)
         self._result_types_for(signature)
@@ -190,6 +208,13 @@ class Model(Runner):
 class _Specialised:
     library: Library
     last_used: int
+
+
+def _overriding(defaults: Defaults, choices: Choices, specialize: bool, device: int, names: frozenset[str]) -> Model:
+    try:
+        return Model(optimized(defaults.opened(names)), choices, specialize, device)
+    except ProgramError as error:
+        raise InputError(f"{', '.join(map(repr, sorted(names)))} cannot be overridden in a call: {error}") from None
 
 
 def _infer_result_types(module: IRModule, interface: Interface, signature: Signature) -> list[TensorType]:

@@ -16,7 +16,7 @@ from relay_ops.ir.expr import Expr, Function, Var, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
-from relay_ops.transform.bind import as_printed, bind_params_by_name
+from relay_ops.transform.bind import as_printed, with_params
 from relay_ops.transform.infer_type import InferType
 
 Shapes = dict[str, tuple[Any, ...]]
@@ -40,10 +40,8 @@ def load(
     wanted = None if shapes is None else checked_shapes(shapes)
 
     def typed(module: IRModule) -> IRModule:
-        main = module["main"]
-        if weights:
-            module["main"] = bind_params_by_name(main, weights if isinstance(params, Mapping) else _used(weights, main))
-        return InferType()(module)
+        used = weights if isinstance(params, Mapping) else _used(weights, module)
+        return InferType()(with_params("relay.load", module, used))
 
     module, declared = _imported(file, wanted)
     module = typed(module)
@@ -108,9 +106,11 @@ def _weights(params: object) -> Mapping[str, Any]:
         raise ProgramError(f"{file}: {error}") from None
 
 
-def _used(saved: Mapping[str, Any], main: Function) -> Mapping[str, Any]:
+def _used(saved: Mapping[str, Any], module: IRModule) -> Mapping[str, Any]:
     """Relay's importers also return the arrays that they made into attributes. A file with only such is another's."""
-    inputs = {param.name_hint for param in main.params}
+    inputs = {param.name_hint for param in module["main"].params}.union(
+        module.defaults.names if module.defaults else ()
+    )
     return {name: value for name, value in as_printed(saved, inputs).items() if name in inputs} or saved
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from relay_ops.errors import ProgramError
@@ -26,13 +27,23 @@ def _name(key: str | GlobalVar) -> str:
     return key.name_hint if isinstance(key, GlobalVar) else key
 
 
+@dataclass(frozen=True)
+class Defaults:
+    """Inputs that a caller may leave out. `main` holds their values as constants, so that they fold as weights do."""
+
+    names: frozenset[str]
+    # The module in which some of them are inputs, after those of `main`.
+    opened: Callable[[frozenset[str]], IRModule]
+
+
 class IRModule:
     """Functions by name. Two modules are equal when they have the same structure, constants and inputs."""
 
-    def __init__(self, functions: Mapping[Any, Function] | None = None) -> None:
+    def __init__(self, functions: Mapping[Any, Function] | None = None, defaults: Defaults | None = None) -> None:
         self.functions: dict[str, Function] = {}
         for name, function in (functions or {}).items():
             self[name] = function
+        self.defaults = defaults
 
     @staticmethod
     def from_expr(expr: Expr, functions: Mapping[Any, Function] | None = None) -> IRModule:
@@ -53,6 +64,7 @@ class IRModule:
         if not isinstance(function, Function):
             raise ProgramError(f"@{_name(name)} is a {type(function).__name__}; it must be a relay.Function")
         self.functions[_name(name)] = function
+        self.defaults = None  # They would open the program as it was.
 
     def __contains__(self, name: str | GlobalVar) -> bool:
         return _name(name) in self.functions
@@ -69,11 +81,11 @@ class IRModule:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Children are pickled before their parents, which keeps pickle from recursing down the graph.
-        return _restore, (post_order(*self.functions.values()), self.functions)
+        return _restore, (post_order(*self.functions.values()), self.functions, self.defaults)
 
 
-def _restore(_: list[Expr], functions: dict[str, Function]) -> IRModule:
-    return IRModule(functions)
+def _restore(_: list[Expr], functions: dict[str, Function], defaults: Defaults | None) -> IRModule:
+    return IRModule(functions, defaults)
 
 
 def digest(module: IRModule, *, annotations: bool = True) -> str:

@@ -1,13 +1,14 @@
 """Turning inputs into constants."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from relay_ops.errors import ProgramError
 from relay_ops.ir.expr import Constant, Expr, Function, const, substitute
-from relay_ops.ir.module import IRModule
+from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
 from relay_ops.runtime.arrays import as_numpy
@@ -46,14 +47,31 @@ def as_printed(values: Mapping[str, Any], inputs: Collection[str]) -> dict[str, 
     return {printed(name): value for name, value in values.items()}
 
 
-def bound_module(caller: str, given: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:
-    """A module of the caller's own, from what a user gave it, with `params` bound and the default passes applied."""
+def with_params(caller: str, given: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:
+    """A module of the caller's own, from what a user gave it, with `params` bound. They may replace defaults."""
     if not isinstance(given, IRModule | Expr):
         raise ProgramError(f"{caller} takes a module, not a {type(given).__name__}; see relay.load")
-    module = IRModule(given.functions) if isinstance(given, IRModule) else IRModule.from_expr(given)
-    if params:
-        module["main"] = bind_params_by_name(module["main"], params)
-    return optimized(module)
+    module = IRModule(given.functions, given.defaults) if isinstance(given, IRModule) else IRModule.from_expr(given)
+    if not params:
+        return module
+    if not module.defaults or not isinstance(params, Mapping):
+        return _bound(module, params)
+    opened = partial(_opened_and_bound, module.defaults, dict(params))
+    bound = _bound(module, params) if module.defaults.names.isdisjoint(params) else opened(frozenset())
+    return IRModule(bound.functions, Defaults(module.defaults.names.difference(params), opened))
+
+
+def _bound(module: IRModule, params: Mapping[str, Any]) -> IRModule:
+    return IRModule({**module.functions, "main": bind_params_by_name(module["main"], params)})
+
+
+def _opened_and_bound(defaults: Defaults, params: Mapping[str, Any], names: frozenset[str]) -> IRModule:
+    return _bound(defaults.opened(names | defaults.names.intersection(params)), params)
+
+
+def bound_module(caller: str, given: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:
+    """The same, with the default passes applied."""
+    return optimized(with_params(caller, given, params))
 
 
 def _fits(data: np.ndarray, declared: object) -> bool:

@@ -17,7 +17,7 @@ class InferType:
     def __call__(self, module: IRModule) -> IRModule:
         if not isinstance(module, IRModule):
             raise ProgramError(f"InferType takes a module, not a {type(module).__name__}: use IRModule.from_expr")
-        return IRModule({name: _typed(module, name) for name in module.functions})
+        return IRModule({name: _typed(module, name) for name in module.functions}, module.defaults)
 
 
 def _typed(module: IRModule, name: str) -> Function:
