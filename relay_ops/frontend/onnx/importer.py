@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import reprlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +15,16 @@ import onnx
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.freed_dims import refuse_baked_sizes
-from relay_ops.frontend.onnx import reading
-from relay_ops.frontend.onnx.walk import STANDARD_DOMAINS, Walk
+from relay_ops.frontend.onnx import opsets, reading
+from relay_ops.frontend.onnx.walk import Walk
 from relay_ops.ir import attributes as kinds
-from relay_ops.ir.expr import Call, Constant, Expr, Function, Var, post_order, substitute
-from relay_ops.ir.module import IRModule
+from relay_ops.ir.expr import Constant, Function, Var, post_order, substitute
+from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import TensorType
 
 MAX_NODES = 100_000
+# Earlier versions of the format must list the weights among the inputs, so there they cannot be overridden.
+_FIRST_WITH_DEFAULTS = 4
 
 Shapes = Mapping[str, Sequence[Any]]
 
@@ -31,7 +36,7 @@ def from_onnx(
     opset: int | None = None,
     freeze_params: bool = True,
 ) -> tuple[IRModule, dict[str, np.ndarray]]:
-    """Import an ONNX model. A dim that it leaves open becomes `Any`, and inputs that name one dim must agree on it.
+    """Import an ONNX model. A dim that it leaves open becomes `Any`.
 
     Args:
         shape: Dims by input name, as integers or `relay.Any()`, in place of the declared ones. A dim whose size
@@ -52,13 +57,16 @@ def from_onnx(
     """
     if not isinstance(model, onnx.ModelProto):
         raise ProgramError(f"from_onnx takes an onnx.ModelProto, not a {type(model).__name__}; relay.load reads files")
-    main, constants = _imported(model, shape, dtype, opset)
+    source = _Source(None, {} if shape is None else shape, dtype, opset)
+    main, constants = source.imported(model)
     refuse_baked_sizes(
         IRModule.from_expr(main),
         _declared(model) if shape else {},
-        lambda freed: IRModule.from_expr(_imported(model, {**(shape or {}), **freed}, dtype, opset)[0]),
+        lambda freed: IRModule.from_expr(replace(source, shapes={**source.shapes, **freed}).imported(model)[0]),
     )
-    used = set() if freeze_params else set(post_order(main.body))
+    if freeze_params:
+        return IRModule({"main": main}, source.defaults(model, constants)), {}
+    used = set(post_order(main.body))
     weights = {name: constant for name, constant in constants.items() if constant in used}
     variables = {constant: Var(name, constant.checked_type) for name, constant in weights.items()}
     main = Function([*main.params, *variables.values()], substitute(main.body, dict(variables.items())))
@@ -68,44 +76,82 @@ def from_onnx(
 def load_onnx(path: Path, shapes: Shapes | None) -> IRModule:
     """The module in an ONNX file, with its weights as constants."""
     try:
-        return IRModule.from_expr(_imported(reading.read_model(path), shapes, "float32", None)[0])
+        model, source = reading.read_model(path), _Source(path.absolute(), shapes or {})
+        main, weights = source.imported(model)
+        return IRModule({"main": main}, source.defaults(model, weights))
     except ProgramError as error:
         raise ProgramError(f"{path}: {error}") from None
 
 
 def declared_shapes(path: Path) -> dict[str, list[Any] | None]:
     """The dims that a file itself gives its inputs."""
-    return _declared(reading.read_structure(path))
+    return _declared(reading.read_model(path))
 
 
 def _declared(model: onnx.ModelProto) -> dict[str, list[Any] | None]:
     return {item.name: reading.read_shape(item.type.tensor_type) for item in model.graph.input}
 
 
-def _imported(
-    model: onnx.ModelProto, shapes: Shapes | None, dtype: str | Mapping[str, str], opset: int | None
-) -> tuple[Function, Mapping[str, Constant]]:
-    """The model, and the constants in it that are its weights."""
-    if not model.graph.output:
-        raise ProgramError("the model has no outputs: it is damaged or truncated, or is not an ONNX model")
-    inputs = _inputs(model.graph, {} if shapes is None else shapes, dtype)
-    walk = Walk(model, _opset(model, opset), MAX_NODES)
-    return Function(inputs, walk.result(_with_shared_dims(model.graph, inputs, shapes or {}))), walk.weights
+@dataclass(frozen=True)
+class _Source:
+    """Where a model came from, and how it is to be read."""
+
+    file: Path | None
+    shapes: Shapes
+    dtype: str | Mapping[str, str] = "float32"
+    opset: int | None = None
+    # Initializers that have been read already.
+    weights: Mapping[str, Constant] = field(default_factory=dict)
+
+    def imported(
+        self, model: onnx.ModelProto, overridden: frozenset[str] = frozenset()
+    ) -> tuple[Function, Mapping[str, Constant]]:
+        """The model, and the constants in it that are its weights."""
+        if not model.graph.output:
+            raise ProgramError("the model has no outputs: it is damaged or truncated, or is not an ONNX model")
+        inputs = [*_inputs(model.graph, self.shapes, self.dtype), *_overridden_inputs(model.graph, overridden)]
+        walk = Walk(model, self.file, _opset(model, self.opset), MAX_NODES)
+        return Function(
+            inputs, walk.result({**self.weights, **{item.name_hint: item for item in inputs}})
+        ), walk.weights
+
+    def defaults(self, model: onnx.ModelProto, weights: Mapping[str, Constant]) -> Defaults | None:
+        """The initializers that are also inputs. The model is kept to be read again, without a copy of `weights`."""
+        names = frozenset(item.name for item in model.graph.input) & {item.name for item in model.graph.initializer}
+        if not names or model.ir_version < _FIRST_WITH_DEFAULTS:
+            return None
+        bare = copy.deepcopy(model)
+        for tensor in bare.graph.initializer:
+            if tensor.name in weights:
+                tensor.CopyFrom(onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
+        source = replace(self, shapes=dict(self.shapes), weights=weights)
+        return Defaults(names, partial(source._opened, bare.SerializeToString()))
+
+    def _opened(self, model: bytes, names: frozenset[str]) -> IRModule:
+        return IRModule.from_expr(self.imported(onnx.ModelProto.FromString(model), names)[0])
 
 
 def _opset(model: onnx.ModelProto, chosen: int | None) -> int:
-    if chosen is not None:
-        return kinds.checked("from_onnx", "opset", kinds.integer, chosen)
-    for entry in model.opset_import:
-        if entry.domain in STANDARD_DOMAINS:
-            return entry.version
-    if model.opset_import and not any(node.domain in STANDARD_DOMAINS for node in model.graph.node):
+    chosen = kinds.checked("from_onnx", "opset", kinds.optional(kinds.integer), chosen)
+    if version := opsets.standard(model.opset_import, chosen):
+        return version
+    if model.opset_import and not any(node.domain in opsets.STANDARD_DOMAINS for node in model.graph.node):
         return 1
     raise ProgramError("the model names no opset of ONNX's own operators: it is damaged or truncated")
 
 
+def _overridden_inputs(graph: onnx.GraphProto, names: frozenset[str]) -> list[Var]:
+    """One that declares no shape or dtype has those of its default."""
+    defaults, inputs = {tensor.name: tensor for tensor in graph.initializer}, []
+    for item in graph.input:
+        if item.name in names:
+            default = defaults[item.name]
+            shape = None if item.type.tensor_type.HasField("shape") else tuple(default.dims)
+            inputs.append(_input(item, shape, None, reading.read_dtype(default.data_type, f"input {item.name!r}")))
+    return inputs
+
+
 def _inputs(graph: onnx.GraphProto, shapes: Shapes, dtype: str | Mapping[str, str]) -> list[Var]:
-    # Early versions of the format list the weights among the inputs.
     weights = {tensor.name for tensor in graph.initializer}
     declared = [item for item in graph.input if item.name not in weights]
     names = [item.name for item in declared]
@@ -134,27 +180,3 @@ def _input(declared: onnx.ValueInfoProto, shape: Sequence[Any] | None, dtype: st
     if own_shape is not None and found.rank != len(own_shape):
         raise ProgramError(f"{owner} has rank {len(own_shape)}, but the shape given for it has {found.rank} dims")
     return Var(declared.name, found)
-
-
-def _with_shared_dims(graph: onnx.GraphProto, inputs: Sequence[Var], given: Shapes) -> dict[str, Expr]:
-    """The inputs, in which dims of one name are one symbol.
-
-    Some exporters call every free dim "?" or "None", so a name counts only if it is an identifier and no input has it
-    twice.
-    """
-    values: dict[str, Expr] = {item.name_hint: item for item in inputs}
-    names = {
-        item.name: [dim.dim_param for dim in item.type.tensor_type.shape.dim]
-        for item in graph.input
-        if item.name in values and item.name not in given
-    }
-    placeholders = {"None", *(name for dims in names.values() for name in dims if dims.count(name) > 1)}
-    first: dict[str, tuple[str, int]] = {}
-    for owner, dims in names.items():
-        for axis, name in enumerate(dims):
-            if isinstance(name, str) and name.isidentifier() and name not in placeholders:
-                source, like_axis = first.setdefault(name, (owner, axis))
-                if source != owner:
-                    attrs, span = {"axis": axis, "like_axis": like_axis}, f"{name} of inputs {owner!r} and {source!r}"
-                    values[owner] = Call("ensure_dim", [values[owner], values[source]], attrs, span=span)
-    return values

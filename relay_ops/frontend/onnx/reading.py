@@ -10,6 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from relay_ops.errors import ProgramError
+from relay_ops.frontend.onnx.external_data import read_external
 from relay_ops.ir.types import DTYPES
 from relay_ops.ir.types import Any as AnyDim
 
@@ -17,7 +18,11 @@ _DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)):
 _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
 
 
-def read_structure(path: Path) -> onnx.ModelProto:
+class ExternalDataError(ProgramError):
+    """It is a fault of the model's files, and not of each node that reads them."""
+
+
+def read_model(path: Path) -> onnx.ModelProto:
     """The model in a file, without its external data."""
     try:
         return onnx.load(path, format="protobuf", load_external_data=False)
@@ -25,18 +30,6 @@ def read_structure(path: Path) -> onnx.ModelProto:
         raise ProgramError(f"the file cannot be read: {error.strerror}") from None
     except DecodeError:
         raise ProgramError("the file is damaged or truncated, or is not an ONNX model") from None
-
-
-def read_model(path: Path) -> onnx.ModelProto:
-    """The model in a file, with its external data, which `onnx` reads only from within the file's folder."""
-    model = read_structure(path)
-    try:
-        onnx.load_external_data_for_model(model, str(path.absolute().parent))
-    except (onnx.checker.ValidationError, OSError, TypeError, ValueError) as error:
-        raise ProgramError(
-            f"its external data is missing, damaged or truncated, or is not within the model's folder: {error}"
-        ) from None
-    return model
 
 
 def read_dtype(number: int, owner: str) -> str:
@@ -54,11 +47,17 @@ def read_shape(tensor_type: onnx.TypeProto.Tensor) -> list[Any] | None:
     return [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else AnyDim() for dim in dims]
 
 
-def read_tensor(tensor: onnx.TensorProto) -> np.ndarray:
+def read_tensor(tensor: onnx.TensorProto, file: Path | None) -> np.ndarray:
+    """`file` is the model's, if it has one."""
     owner = f"tensor {tensor.name!r}"
-    read_dtype(tensor.data_type, owner)
-    if onnx.external_data_helper.uses_external_data(tensor):
-        raise ProgramError(f"{owner} is external data that was not loaded; give the file's path to relay.load")
+    dtype = read_dtype(tensor.data_type, owner)
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        if file is None:
+            raise ProgramError(f"{owner} is external data that was not loaded; give the file's path to relay.load")
+        try:
+            return read_external(tensor, dtype, file)
+        except ProgramError as error:
+            raise ExternalDataError(f"{owner}: {error}") from None
     try:
         data = onnx.numpy_helper.to_array(tensor)
         if data.shape == tuple(tensor.dims):
@@ -68,7 +67,7 @@ def read_tensor(tensor: onnx.TensorProto) -> np.ndarray:
     raise ProgramError(f"{owner} is damaged or truncated: its data does not fit its shape {tuple(tensor.dims)}")
 
 
-def read_attribute(attribute: onnx.AttributeProto) -> Any:
+def read_attribute(attribute: onnx.AttributeProto, file: Path | None) -> Any:
     try:
         value = onnx.helper.get_attribute_value(attribute)
     except ValueError:
@@ -76,5 +75,5 @@ def read_attribute(attribute: onnx.AttributeProto) -> Any:
     if value is None:
         raise ProgramError(f"attribute {attribute.name} is damaged: it has no value")
     if isinstance(value, onnx.TensorProto):
-        return read_tensor(value)
+        return read_tensor(value, file)
     return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -6,6 +6,7 @@ import graphlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from relay_ops.frontend import builders as build
 from relay_ops.frontend.onnx import (  # noqa: F401 (these fill the table)
     detection,
     elementwise,
+    half_floats,
     image,
     indexing,
     integer_operators,
     normalisation,
+    opsets,
     products,
     reading,
     reductions,
@@ -27,11 +30,11 @@ from relay_ops.frontend.onnx import (  # noqa: F401 (these fill the table)
     windows,
 )
 from relay_ops.frontend.onnx.node import CONVERTERS, Node, find_converter
+from relay_ops.frontend.onnx.opsets import STANDARD_DOMAINS
 from relay_ops.graph.elaborate import Typer
 from relay_ops.ir.expr import Constant, Expr, If, Tuple, TupleGetItem
 from relay_ops.ir.operator import Attrs
 
-STANDARD_DOMAINS = ("", "ai.onnx")
 # The operators that hold graphs, and so are not in the table.
 CONTROL_FLOW = ("If",)
 MAX_DEPTH = 32  # of branches and function calls
@@ -86,9 +89,9 @@ def _order(nodes: Sequence[onnx.NodeProto]) -> Sequence[int]:
 class Walk:
     """Converts a model's nodes. `weights` collects the main graph's initializers that they read."""
 
-    def __init__(self, model: onnx.ModelProto, opset: int, max_nodes: int) -> None:
+    def __init__(self, model: onnx.ModelProto, file: Path | None, opset: int, max_nodes: int) -> None:
         self.weights: dict[str, Constant] = {}
-        self._model, self._opset, self._max_nodes = model, opset, max_nodes
+        self._model, self._file, self._opset, self._max_nodes = model, file, opset, max_nodes
         self._functions = {(item.domain, item.name, item.overload): item for item in model.functions}
         self._typer = Typer()
         self._refusals: dict[tuple[int, ...], str] = {}
@@ -96,6 +99,7 @@ class Walk:
         self._over_limit = False
 
     def result(self, inputs: Mapping[str, Expr]) -> Expr:
+        """`inputs` may also replace initializers."""
         outputs = self._graph(self._model.graph, _Scope(self._opset, dict(inputs)))
         if self._refusals:
             lines = "".join(f"\n  {self._refusals[path]}" for path in sorted(self._refusals))
@@ -107,7 +111,7 @@ class Walk:
             names = ", ".join(repr(tensor.values.name) for tensor in graph.sparse_initializer)
             raise ProgramError(f"sparse initializers are not supported: {names}")
         scope.initializers = {tensor.name: tensor for tensor in graph.initializer}
-        self._nodes(graph.node, scope, [tensor.name for tensor in graph.initializer])
+        self._nodes(graph.node, scope, [tensor.name for tensor in graph.initializer if tensor.name not in scope.values])
         outputs = [self._output(item.name, scope) for item in graph.output]
         for item, output in zip(graph.output, outputs, strict=True):
             if isinstance(output, Tuple):
@@ -130,7 +134,7 @@ class Walk:
             try:
                 results = self._node(node, label, scope, (*scope.path, number))
             except ProgramError as error:
-                if self._over_limit:
+                if self._over_limit or isinstance(error, reading.ExternalDataError):
                     raise
                 # A relation's message begins with its operator and the node's name.
                 reason = str(error).split(f" ({label}): ", 1)[-1]
@@ -144,7 +148,7 @@ class Walk:
                 raise ProgramError(f"the model is damaged: nothing in it defines {name!r}")
             scope = scope.outer
         if name not in scope.values:
-            scope.values[name] = constant = Constant(reading.read_tensor(scope.initializers[name]))
+            scope.values[name] = constant = Constant(reading.read_tensor(scope.initializers[name], self._file))
             if not scope.path:
                 self.weights[name] = constant
         return scope.values[name]
@@ -170,15 +174,14 @@ class Walk:
             results = self._if(Node(label, Attrs(), self._typer), self._inputs(node, scope), given, scope, path)
         else:
             converter = find_converter(_kind(node), scope.opset)
-            attrs = converter.bind({name: reading.read_attribute(item) for name, item in given.items()})
+            attrs = converter.bind({name: reading.read_attribute(item, self._file) for name, item in given.items()})
             inputs = self._inputs(node, scope)
             converter.check_inputs([value is not None for value in inputs])
             if _REFUSED in inputs:
                 return [_REFUSED] * wanted
             # A part of a Split counts even if it has no name.
             count = len(node.output) if node.op_type == "Split" else wanted
-            built = converter.build(Node(label, attrs, self._typer, count), *inputs)
-            results = built if isinstance(built, list) else [built]
+            results = half_floats.converted(converter, Node(label, attrs, self._typer, count), inputs)
         if not 1 <= wanted <= len(results):
             raise ProgramError(f"it has {wanted} outputs, but gives {len(results)}")
         for result in results[:wanted]:
@@ -198,8 +201,7 @@ class Walk:
         scope.attributes = {**{item.name: item for item in function.attribute_proto}, **given}
         if unknown := set(given) - {*function.attribute, *(item.name for item in function.attribute_proto)}:
             raise ProgramError(f"its function has no attribute {min(unknown)}")
-        versions = (entry.version for entry in function.opset_import if entry.domain in STANDARD_DOMAINS)
-        scope.opset = next(versions, scope.opset)
+        scope.opset = opsets.standard(function.opset_import) or scope.opset
         self._nodes(function.node, scope)
         return [self._output(name, scope) for name in function.output]
 

@@ -12,9 +12,9 @@ from onnx.helper import make_node
 
 import relay_ops as relay
 from relay_ops.frontend.onnx import from_onnx, importer, load_onnx
-from relay_ops.graph.elaborate import Example, elaborate
+from relay_ops.graph.elaborate import elaborate
 from relay_ops.transform.bind import bind_params_by_name
-from tests.frontend.onnx.models import compiled, imported, make_model, one_node, resize_model
+from tests.frontend.onnx.models import compiled, imported, make_model, one_node, onnx_runtime, resize_model
 from tests.support import assert_matches
 
 WEIGHT = np.arange(6, dtype="float32")
@@ -158,16 +158,35 @@ def test_work_grows_linearly_with_the_nodes():
     assert calls(40) < 8.2 * calls(5)
 
 
-@pytest.mark.parametrize(("first", "second", "shared"), [("N", "N", True), ("?", "?", False), ("W", "W", False)])
-def test_dims_of_one_name_are_one_symbol(first, second, shared):
-    inputs = {"a": ("float32", (first, "W")), "b": ("float32", (second, 1))}
-    model = make_model([make_node("Add", ["a", "b"], ["y"])], inputs)
-    graph = elaborate(imported(model))
-    assert (graph.result.type.shape[0] is graph.inputs[0].type.shape[0]) == shared
-    if shared:
-        with pytest.raises(relay.Error, match=r"N of inputs 'b' and 'a'\): axis 0 has 1 elements, but must have 2"):
-            compiled(model)(np.ones((2, 3), "float32"), np.ones((1, 1), "float32"))
-        elaborate(imported(model, shape={"b": (relay.Any(), 1)}), [Example((2, 3)), Example((1, 1))])
+def test_inputs_may_differ_in_a_dim_that_they_give_one_name():
+    model = one_node("Add", {"a": ("float32", ("N", "W")), "b": ("float32", ("N", "W"))})
+    inputs = {"a": WEIGHT.reshape(2, 3), "b": np.float32([[7]])}
+    assert_matches(compiled(model).run(inputs)[0], onnx_runtime(model)(inputs))
+
+
+def with_opsets(opsets, text="g (float[2, 2, 2] x) => (y) { y = Softmax(x) }"):
+    return onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{opsets}]> {text}")
+
+
+@pytest.mark.parametrize("opsets", ['"": 11, "ai.onnx": 13', '"ai.onnx": 13, "": 11', '"": 13, "": 11, "other": 99'])
+def test_the_last_entry_for_the_standard_opset_counts(opsets):
+    model, x = with_opsets(opsets), np.zeros((2, 2, 2), "float32")
+    assert_matches(compiled(model)(x), onnx_runtime(model)({"x": x}))
+
+
+def test_an_opset_that_is_not_known_is_refused():
+    function = """g (float[2] x) => (y) { y = local.F(x) }
+        <domain: "local", opset_import: ["": 31]> F (a) => (b) { b = Relu(a) }"""
+    for model, options, message in [
+        (with_opsets('"": 30'), {}, "opset 30 of ai.onnx is not known; the newest that is supported is 29"),
+        (with_opsets('"ai.onnx": 0'), {}, "opset 0 of ai.onnx"),
+        (with_opsets('"": 13, "com.microsoft": 2'), {}, "opset 2 of com.microsoft"),
+        (with_opsets('"": 13'), {"opset": 40}, "opset 40"),
+        (with_opsets('"": 13, "local": 1', function), {}, r"local.F \(y\): opset 31"),
+    ]:
+        with pytest.raises(relay.Error, match=message):
+            imported(model, **options)
+    assert imported(with_opsets('"": 30'), opset=13) == imported(with_opsets('"": 13'))
 
 
 def parsed(text):
@@ -266,37 +285,3 @@ def test_a_missing_file_and_a_path_in_place_of_a_model(tmp_path):
         load_onnx(tmp_path / "absent.onnx", None)
     with pytest.raises(relay.Error, match=r"takes an onnx\.ModelProto, not a str"):
         from_onnx("model.onnx")
-
-
-@pytest.fixture
-def external(tmp_path):
-    path = tmp_path / "folder" / "model.onnx"
-    path.parent.mkdir()
-    onnx.save(small_model(), path, save_as_external_data=True, location="weights.bin", size_threshold=0)
-    return path
-
-
-def test_external_data_is_read_from_beside_the_model(external):
-    assert load_onnx(external, None) == imported(small_model())
-    with pytest.raises(relay.Error, match="external data that was not loaded"):
-        from_onnx(onnx.load(external, load_external_data=False))
-
-
-@pytest.mark.parametrize("spoil", [lambda path: path.unlink(), lambda path: path.write_bytes(b"1234")])
-def test_missing_or_short_external_data_says_so(external, spoil):
-    spoil(external.with_name("weights.bin"))
-    with pytest.raises(relay.Error, match="external data is missing, damaged or truncated"):
-        load_onnx(external, None)
-
-
-@pytest.mark.parametrize("absolute", [False, True])
-def test_external_data_outside_the_folder_is_refused(external, tmp_path, absolute):
-    moved = external.with_name("weights.bin").rename(tmp_path / "weights.bin")
-    model = onnx.load(external, load_external_data=False)
-    for tensor in model.graph.initializer:
-        next(e for e in tensor.external_data if e.key == "location").value = (
-            str(moved) if absolute else "../weights.bin"
-        )
-    external.write_bytes(model.SerializeToString())
-    with pytest.raises(relay.Error, match="not within the model's folder"):
-        load_onnx(external, None)

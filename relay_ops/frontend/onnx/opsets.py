@@ -1,0 +1,28 @@
+"""Which version of the operators a model or a function asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import onnx
+
+from relay_ops.errors import ProgramError
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+# The newest opset of each domain that the converters were written for. A later one may change what an operator means.
+NEWEST = {**dict.fromkeys(STANDARD_DOMAINS, 29), "com.microsoft": 1}
+
+
+def checked(version: int, domain: str = "") -> int:
+    if not 1 <= version <= NEWEST[domain]:
+        raise ProgramError(
+            f"opset {version} of {domain or 'ai.onnx'} is not known; the newest that is supported is {NEWEST[domain]}"
+        )
+    return version
+
+
+def standard(entries: Iterable[onnx.OperatorSetIdProto], chosen: int | None = None) -> int | None:
+    """The opset of ONNX's own operators: `chosen`, or else the last one listed, as in ONNX Runtime."""
+    versions = {"" if entry.domain in STANDARD_DOMAINS else entry.domain: entry.version for entry in entries}
+    versions |= {} if chosen is None else {"": chosen}
+    return {domain: checked(version, domain) for domain, version in versions.items() if domain in NEWEST}.get("")
