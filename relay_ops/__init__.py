@@ -2,6 +2,9 @@
 
 import typing
 
+from relay_ops import _interrupts  # noqa: F401
+
+# isort: split
 from relay_ops import executorch, frontend, image, nn, nnapi, op, qnn, runtime, transform
 from relay_ops.errors import Error
 from relay_ops.frontend.files import load

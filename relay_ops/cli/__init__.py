@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
+from relay_ops import _interrupts
 from relay_ops.cli import bench, build, cache, inspect, logs, run, tune
 from relay_ops.cli.messages import report
 from relay_ops.errors import Error
@@ -44,10 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         subcommand.add_arguments(subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     options = parser.parse_args(argv)
     try:
-        with warnings.catch_warnings():
+        with _interrupts.unwinding(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
             _SUBCOMMANDS[options.command].execute(options)
-        sys.stdout.flush()
+            sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has gone. Without this, Python's last flush complains too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -59,5 +60,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         report("error", "there is not enough memory for this model and these inputs")
         return 1
     except KeyboardInterrupt:
-        return 130
+        sys.stderr.write(_interrupts.MESSAGE)
+        return _interrupts.STATUS
     return 0

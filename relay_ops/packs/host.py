@@ -97,6 +97,7 @@ def main(folder: Path, program: Callable[[Pack], bool]) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
+        print("interrupted; the same command takes up where it stopped", file=sys.stderr)
         return 130
     print(f"\n{'Time ran out; run this again to go on. ' * pack.ran_out}The results are in {pack.results}")
     return 1 if not went_well else UNFINISHED if pack.ran_out else 0
