@@ -7,6 +7,7 @@ import platform
 import shlex
 from collections.abc import Sequence
 
+from relay_ops.cli.destinations import Destinations
 from relay_ops.cli.inputs import typed_value
 from relay_ops.cli.model_options import add_model_arguments, load_model, parse_dims
 from relay_ops.compiler.choices import Choices
@@ -37,7 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     from relay_ops.export import export
+    from relay_ops.export.publish import destination
 
+    Destinations(options).claim_folder(destination(options.output), "the export")
     module = optimized(load_model(options))
     names = options.target or (["x86-avx512", "x86-avx2"] if platform.machine() == "x86_64" else ["cpu"])
     machines = dict.fromkeys(map(machine_for, names))

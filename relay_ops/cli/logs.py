@@ -4,6 +4,7 @@ import argparse
 import contextlib
 from pathlib import Path
 
+from relay_ops.cli.destinations import same_file, user_path
 from relay_ops.cli.messages import report
 from relay_ops.errors import InputError
 from relay_ops.schedules.tuning.records import best_verdicts, to_line
@@ -16,15 +17,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("merge", "shrink"),
         help="merge keeps every trial; shrink keeps only the records that builds use",
     )
-    parser.add_argument("logs", metavar="LOG", nargs="+", type=Path)
+    parser.add_argument("logs", metavar="LOG", nargs="+", type=user_path)
     parser.add_argument(
-        "-o", "--output", metavar="FILE", type=Path, required=True, help="a new file, or one of the logs to replace it"
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=user_path,
+        required=True,
+        help="a new file, or one of the logs to replace it",
     )
 
 
 def execute(options: argparse.Namespace) -> None:
     output = options.output
-    if output.exists() and not any(path.exists() and output.samefile(path) for path in options.logs):
+    if output.exists() and not any(same_file(output, path) for path in options.logs):
         raise InputError(f"{output} exists; name a new file, or list it among the logs to keep its records")
     # A session may be appending to the log that is replaced.
     with locked(output) if output.exists() else contextlib.nullcontext():

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Mapping
 
+from relay_ops.cli.destinations import Destinations
 from relay_ops.cli.inputs import input_sources, read_typed_inputs
 from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model, result_types, tensor_types
 from relay_ops.cli.outputs import plan_outputs, write_outputs
@@ -43,7 +44,7 @@ def execute(options: argparse.Namespace) -> None:
     else:
         declared, layouts, types = loaded.inputs, loaded._layouts, tensor_types(loaded._interface.result)
     sources = input_sources(options.input, list(declared))
-    outputs = plan_outputs(options.output, len(types), protected=[options.model, options.params, *sources.values()])
+    outputs = plan_outputs(options.output, len(types), Destinations(options))
     pixels = Pixels(options)
     inputs = read_typed_inputs(sources, declared, layouts, pixels)
     pixels.refuse_unused_options(writes_photo=any(output.photo_format for output in outputs))

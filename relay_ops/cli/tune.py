@@ -7,6 +7,7 @@ import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from relay_ops.cli.destinations import Destinations, user_path
 from relay_ops.cli.examples import add_example_arguments, read_examples
 from relay_ops.cli.messages import report
 from relay_ops.cli.model_options import add_model_arguments, load_model
@@ -30,11 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pack",
         metavar="FOLDER",
-        type=Path,
+        type=user_path,
         help="for a GPU whose host has no compiler: take back this folder's results, and pack the next batch in it",
     )
     parser.add_argument("--batch", type=int, metavar="N", help="the most candidates in a pack; default: 16 a kernel")
-    parser.add_argument("--plot", metavar="FILE", type=Path, help="draw best time against trials: .png, .svg or .pdf")
+    parser.add_argument(
+        "--plot", metavar="FILE", type=user_path, help="draw best time against trials: .png, .svg or .pdf"
+    )
 
 
 def execute(options: argparse.Namespace) -> None:
@@ -44,9 +47,13 @@ def execute(options: argparse.Namespace) -> None:
     if len(logs) != 1:
         raise InputError("tune writes one log: name it with --log FILE (relay-ops logs merge joins several)")
     [log] = logs
+    destinations = Destinations(options, reads_logs=False)
+    destinations.claim_file("--log", user_path(log), appends=True)
     if options.plot:
         _check_plot(options.plot)
+        destinations.claim_file("--plot", options.plot)
     if options.pack:
+        destinations.claim_folder(options.pack, "each batch")
         results = _pack(options, log)
     elif options.batch is not None:
         raise InputError("--batch is the size of a pack, so it needs --pack FOLDER")
@@ -93,7 +100,7 @@ def _pack(options: argparse.Namespace, log: str) -> list[TaskResult]:
 
 
 def _check_plot(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".svg", ".pdf") or not path.parent.is_dir():
-        raise InputError(f"--plot is {path}; it must be a .png, .svg or .pdf file in a folder that exists")
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--plot is {path}; it must be a .png, .svg or .pdf file")
     if importlib.util.find_spec("matplotlib") is None:
         raise InputError("--plot needs matplotlib: pip install 'relay-ops[plot]'")

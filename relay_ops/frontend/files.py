@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,30 @@ def load(
     except ProgramError as error:
         raise ProgramError(f"{file}: {error}") from None
     return module
+
+
+def files_of(model: Path) -> list[Path]:
+    """The model's file, and those that it names for its weights."""
+    if model.suffix.lower() != ".onnx":
+        return [model]
+    from relay_ops.frontend.onnx.reading import read_structure
+
+    try:
+        locations = set(_external_locations(read_structure(model)))
+    except ProgramError:  # `load` says what is wrong with it.
+        return [model]
+    return [model, *(folder / name for folder in (model.parent, model.resolve().parent) for name in locations)]
+
+
+def _external_locations(message: Any) -> Iterator[str]:
+    """Of the tensors anywhere in an ONNX message: initialisers, attributes, branches and functions."""
+    if hasattr(message, "external_data"):
+        yield from (os.fsdecode(entry.value) for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _external_locations(part)
 
 
 def _imported(file: Path, wanted: Shapes | None) -> tuple[IRModule, Mapping[str, Sequence[Any] | None]]:

@@ -100,7 +100,10 @@ def _take_back(folder: Path, log: LogPath, records: Sequence[Record]) -> list[Re
     if not os.path.isfile(returned) or read_manifest(folder).get("pack", {}).get("program") != measure_batch.__name__:
         logs.append(log, [])
         return []
-    new = [record for record in logs.read_for_writing(returned).records if to_line(record) not in seen]
+    found = logs.read_for_writing(returned)
+    if found.later:
+        raise InputError(f"{returned} holds records of a later release of relay-ops; upgrade, or move it away")
+    new = [record for record in found.records if to_line(record) not in seen]
     logs.append(log, new)
     returned.unlink()
     return new

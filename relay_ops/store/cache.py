@@ -20,6 +20,7 @@ from pathlib import Path
 
 from relay_ops.errors import BuildError
 from relay_ops.limits import setting
+from relay_ops.store.files import DRAFTS, write_private
 
 _DEFAULT_LIMIT = 2**30
 # Eviction lists the folder, so it frees this share of the limit at once, and waits until that is written.
@@ -28,7 +29,7 @@ _ABANDONED_SECONDS = 3600
 _SCRATCH_BYTES = 64 * 2**20
 _CHECKSUM_BYTES = 32
 _MAX_LABEL = 200
-_ENTRY, _PARTIAL = re.compile(r"[0-9a-f]{64}"), re.compile(r"partial-relay-ops-\w+")
+_ENTRY, _PARTIAL = re.compile(r"[0-9a-f]{64}"), re.compile(rf"partial-relay-ops-\w+|{DRAFTS.pattern}")
 _PARTIAL_PREFIX = "partial-relay-ops-"
 
 _room: dict[Path, float] = {}  # what this process may write to a folder before it evicts again
@@ -70,6 +71,11 @@ def _open_entry(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
 
+def _mark_used(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(path, ns=(time.time_ns(),) * 2)  # The file system's own clock is too coarse to order uses.
+
+
 @dataclass(frozen=True)
 class Entry:
     path: Path
@@ -109,8 +115,7 @@ class Cache:
         if stored[-_CHECKSUM_BYTES:] != _checksum(key, body):
             _warn_once(f"a damaged entry of the cache in {self.folder} will be rebuilt")
             return None
-        with contextlib.suppress(OSError):
-            os.utime(path, ns=(time.time_ns(),) * 2)
+        _mark_used(path)
         return body.partition(b"\n")[2]
 
     def write(self, key: str, content: bytes, label: str = "") -> None:
@@ -123,14 +128,8 @@ class Cache:
             if _room[self.folder] < 0:
                 _room[self.folder] = self.limit * _SLACK
                 self._evict(keep=self.limit * (1 - _SLACK) - size)
-            descriptor, draft = tempfile.mkstemp(dir=self.folder, prefix=_PARTIAL_PREFIX)
-            try:
-                with open(descriptor, "wb") as file:
-                    file.write(body + _checksum(key, body))
-                os.utime(draft, ns=(time.time_ns(),) * 2)  # The file system's own clock is too coarse to order uses.
-                os.replace(draft, self.folder / key)
-            finally:
-                Path(draft).unlink(missing_ok=True)
+            write_private(self.folder / key, body + _checksum(key, body))
+            _mark_used(self.folder / key)
         except OSError as error:
             _warn_once(f"the cache in {self.folder} cannot be written: {error.strerror}")
 

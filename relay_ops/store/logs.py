@@ -7,7 +7,6 @@ import fcntl
 import functools
 import importlib.resources
 import os
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from typing import BinaryIO, TypeAlias
 
 from relay_ops.errors import InputError
 from relay_ops.schedules.tuning.records import AutoTVMRecord, LaterFormat, Record, from_line, to_line
+from relay_ops.store.files import write_files
 
 LogPath: TypeAlias = str | os.PathLike[str]
 
@@ -99,7 +99,7 @@ def shipped_records(target: str) -> list[Record]:
 def locked(path: LogPath) -> Iterator[BinaryIO]:
     """The log, open for appending, while no one else appends to it or replaces it."""
     while True:
-        with _path(path).open("a+b") as file:
+        with _path(path).open("a+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if os.path.samestat(os.fstat(file.fileno()), _path(path).stat()):
                 yield file
@@ -107,25 +107,23 @@ def locked(path: LogPath) -> Iterator[BinaryIO]:
 
 
 def append(path: LogPath, records: Iterable[Record]) -> None:
-    """Once this returns, the records survive the end of the process. Several may append to one log."""
+    """Once this returns, the records survive the end of the process. If it fails, none is added. Several may append."""
     try:
         with locked(path) as file:
             size = file.seek(0, os.SEEK_END)
             torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * torn + "".join(map(to_line, records)).encode())
+            rest = b"\n" * torn + "".join(map(to_line, records)).encode()
+            try:
+                while rest:
+                    rest = rest[file.write(rest) :]
+            except OSError:
+                with contextlib.suppress(OSError):
+                    file.truncate(size)
+                raise
     except OSError as error:
         raise InputError(f"the tuning log {path} cannot be written: {error.strerror}") from None
 
 
 def rewrite(path: LogPath, log: Log) -> None:
     """Replace the file in one step."""
-    file = _path(path).resolve()
-    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".partial-") as partial:
-        draft = Path(partial) / file.name
-        with draft.open("wb") as stream:
-            stream.write("".join(map(to_line, log.records)).encode() + b"".join(log.later))
-            stream.flush()
-            os.fsync(stream.fileno())
-        if file.exists():
-            draft.chmod(file.stat().st_mode)
-        draft.replace(file)
+    write_files({_path(path): "".join(map(to_line, log.records)).encode() + b"".join(log.later)})

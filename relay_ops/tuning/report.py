@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from relay_ops.store.files import write_files
 
 
 @dataclass(frozen=True)
@@ -68,4 +71,5 @@ def plot(results: Sequence[TaskResult], path: Path) -> None:
     axes.set(xlabel="Trials", ylabel="Best time (ms)", yscale="log")
     if results:
         axes.legend(fontsize="small")
-    figure.savefig(path)
+    figure.savefig(drawn := io.BytesIO(), format=path.suffix[1:].lower())
+    write_files({path: drawn.getvalue()})
