@@ -1,95 +1,57 @@
 """What an export assumed of the sizes of its inputs, as checks that are made before any kernel runs.
 
 A trace follows one path through the model's Python, and may write a size as a formula that holds only on that path.
-PyTorch gives these assumptions as Python text. It is parsed here, and never evaluated.
 """
 
 from __future__ import annotations
 
-import ast
-import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
-from functools import reduce
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from traceback import FrameSummary
 from typing import Any
 
 import sympy
 import torch
+from torch.fx.node import map_arg
 from torch.utils._sympy.printers import PythonPrinter
 
 from relay_ops.errors import ProgramError
-from relay_ops.frontend.pytorch.tracing import is_about_storage, is_in_pytorch
+from relay_ops.frontend.pytorch.branches import decisions, is_as_traced
+from relay_ops.frontend.pytorch.formulas import formula_value
+from relay_ops.frontend.pytorch.source import has_no_branch_on_a_size
+from relay_ops.frontend.pytorch.tracing import is_about_storage, is_in_pytorch, is_more_than_one
+from relay_ops.frontend.pytorch.walk import arguments_of
 from relay_ops.graph.nodes import Check, Tensor
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import scalar
 from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Value
 
-# PyTorch starts every range at 2, and itself runs the sizes below that.
+# PyTorch starts every range at 2, whatever the user asked for.
 _USUAL_LEAST = 2
 _RANGE_ADVICE = (
     ". That is the dim's range in the export. PyTorch may have narrowed it more than the model needs: give "
     "from_pytorch the nn.Module itself, or export it with a wider Dim"
 )
-
-
-def _real(value: Value) -> Value:
-    return scalar.cast(value, "float64")
-
-
-def _promoting(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
-    def apply(*values: Value) -> Value:
-        mixed = any(scalar.dtype_of(value) == "float64" for value in values)
-        return reduce(function, map(_real, values) if mixed else values)
-
-    return apply
-
-
-def _power(base: Value, exponent: Value) -> Value:
-    if not isinstance(exponent, int) or not 0 <= exponent <= 8:
-        raise ValueError(exponent)
-    return scalar.product([base] * exponent)
-
-
-_SYNTAX: dict[type, Callable[..., Value]] = {
-    ast.Add: _promoting(scalar.add),
-    ast.Sub: _promoting(scalar.subtract),
-    ast.Mult: _promoting(scalar.multiply),
-    ast.Div: lambda a, b: scalar.divide(_real(a), _real(b)),
-    ast.FloorDiv: scalar.floor_divide,
-    ast.Mod: scalar.modulo,
-    ast.Pow: _power,
-    ast.USub: operator.neg,
-    ast.Not: scalar.negate,
-    ast.And: scalar.all_of,
-    ast.Or: scalar.any_of,
-    ast.Eq: _promoting(scalar.equal),
-    ast.NotEq: _promoting(lambda a, b: scalar.negate(scalar.equal(a, b))),
-    ast.Lt: _promoting(scalar.less),
-    ast.LtE: _promoting(scalar.less_equal),
-    ast.Gt: _promoting(lambda a, b: scalar.less(b, a)),
-    ast.GtE: _promoting(lambda a, b: scalar.less_equal(b, a)),
-}
-_FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "max": _promoting(scalar.maximum),
-    "min": _promoting(scalar.minimum),
-    "abs": lambda x: scalar.maximum(x, -x),
-    "float": _real,
-    "int": lambda x: scalar.cast(x, "int64"),
-    "trunc": lambda x: scalar.cast(x, "int64"),
-    "floor": lambda x: scalar.cast(scalar.floor(x), "int64"),
-    "ceil": lambda x: scalar.cast(scalar.ceil(x), "int64"),
-    "round": lambda x: scalar.cast(scalar.round_half_even(x), "int64"),
-}
+_UNKNOWN_ADVICE = (
+    ". PyTorch assumes that of every dynamic dim, and this program no longer shows whether the model branches on it: "
+    "give from_pytorch the nn.Module itself, or the program as torch.export.export returned it"
+)
+_EMPTY_ADVICE = ". PyTorch assumes that of every dynamic dim, and the model may branch on it"
 
 
 class Assumptions:
-    """`inputs` holds our tensor for each placeholder that the user gives."""
+    """`inputs` holds our tensor for each placeholder that the user gives.
 
-    def __init__(self, program: torch.export.ExportedProgram, inputs: Mapping[torch.fx.Node, Tensor]) -> None:
+    If the trace `is_ours`, it has a guard for each branch but those on a size of 0.
+    """
+
+    def __init__(
+        self, program: torch.export.ExportedProgram, inputs: Mapping[torch.fx.Node, Tensor], *, is_ours: bool
+    ) -> None:
         self._program, self._inputs = program, inputs
+        self._is_ours, self._is_as_traced = is_ours, is_as_traced(program)
         self._checks: dict[Value, Check] = {}
         # Each dynamic size of an input: as traced, as we know it, and its name in messages.
         self._sizes = [
@@ -111,17 +73,19 @@ class Assumptions:
         for traced, value, name in self._sizes:
             self._require(scalar.equal(value, self._value(_text(traced.expr))), f"{name} == {_text(traced.expr)}")
         guards = list(self._guards())
-        for expr, origin in guards:
+        decided = self._decisions() if self._sizes and not self._is_ours else []
+        kept = [(expr, origin) for expr, origin in guards if not self._is_harmless(expr, origin, decided)]
+        for expr, origin in kept:
             if isinstance(origin, FrameSummary) and not is_in_pytorch(origin.filename):
-                self._assume(_text(expr), _advice(origin))
-        early, harmless = len(self._checks), set()
-        for expr, origin in guards:
-            if is_about_storage(expr, getattr(origin, "filename", "")):
-                harmless.add(self._value(_text(expr)))
-            else:
-                self._assume(_text(expr))
+                self._assume(_text(expr), _advice(f"{Path(origin.filename).name}:{origin.lineno}", origin.line))
+        self._check_decisions(decided)
+        early = len(self._checks)
+        for expr, _ in kept:
+            self._assume(_text(expr))
+        harmless = {self._value(_text(expr)) for expr, origin in guards if (expr, origin) not in kept}
+        self._check_slices()
         for expr, bounds in self._program.range_constraints.items():
-            if expr.free_symbols and all(str(symbol) in self._symbols for symbol in expr.free_symbols):
+            if expr.free_symbols and self._is_of_inputs(expr):
                 if bounds.lower > _USUAL_LEAST:
                     self._assume(f"{_text(expr)} >= {bounds.lower}", _RANGE_ADVICE)
                 if bounds.upper.is_Integer and bounds.upper < scalar.MAX_DIM:
@@ -131,6 +95,52 @@ class Assumptions:
                 self._assume(text)
         made = list(self._checks.values())
         return made[:early], made[early:]
+
+    def _decisions(self) -> list[tuple[sympy.Basic, str]] | None:
+        """The model's comparisons of sizes, or None if they cannot be known."""
+        found = list(decisions(self._program)) if self._is_as_traced else None
+        return [] if found != [] and has_no_branch_on_a_size(self._program) else found
+
+    def _is_harmless(self, expr: sympy.Basic, origin: Any, decided: list | None) -> bool:
+        """A guard that a kernel made also answers a later branch, so it is dropped only where those are known."""
+        file = getattr(origin, "filename", "")
+        if self._is_as_traced:
+            # A method such as `contiguous` asks from the frame of its caller.
+            return is_about_storage(expr, file) or (not self._is_ours and is_more_than_one(expr))
+        # The branches of a decomposition are in the graph.
+        return decided is not None and is_about_storage(expr, file) and Path(file).parent.name != "_decomp"
+
+    def _check_decisions(self, decided: list[tuple[sympy.Basic, str]] | None) -> None:
+        for expr, stack in decided or ():
+            if expr.free_symbols and self._is_of_inputs(expr):
+                self._assume(_text(expr), _advice(*_last_frame(stack)))
+        if self._is_ours:
+            decided = self._decisions()
+        # Every trace takes sizes to be positive, and keeps only the answer to a question that this settles.
+        takes_zero = decided is not None and all(expr.free_symbols for expr, _ in decided)
+        for traced, value, name in self._sizes:
+            # A decomposition may branch on the other dims.
+            is_known = decided is not None and (self._is_as_traced or name.endswith(".shape[0]"))
+            lowest = traced.shape_env.bound_sympy(traced.expr).lower
+            if lowest >= _USUAL_LEAST and not is_known:
+                self._require(scalar.less_equal(_USUAL_LEAST, value), f"{name} >= {_USUAL_LEAST}", _UNKNOWN_ADVICE)
+            elif not takes_zero:
+                self._require(scalar.less_equal(1, value), f"{name} >= 1", _EMPTY_ADVICE)
+
+    def _check_slices(self) -> None:
+        """With no guard, the trace takes `x[:2]` to have 2 rows, and the model may have used that number."""
+        graphs = (part.graph for part in self._program.graph_module.modules() if hasattr(part, "graph"))
+        for node in (node for graph in graphs for node in graph.nodes if node.target is torch.ops.aten.slice.Tensor):
+            (data, dim, *bounds), _ = map_arg(arguments_of(node), lambda source: source.meta["val"])
+            sizes = (data.shape[dim], node.meta["val"].shape[dim], *bounds)
+            exprs = [size.node.expr if isinstance(size, torch.SymInt) else size for size in sizes]
+            if all(not isinstance(expr, sympy.Basic) or self._is_of_inputs(expr) for expr in exprs):
+                length, traced, *given = (None if expr is None else self._value(_text(expr)) for expr in exprs)
+                text = f"{node.name}.shape[{dim}] == {_text(exprs[1])}"
+                self._require(scalar.equal(_sliced_length(length, *given), traced), text)
+
+    def _is_of_inputs(self, expr: sympy.Basic) -> bool:
+        return all(str(symbol) in self._symbols for symbol in expr.free_symbols)
 
     def _define(self, expr: sympy.Expr, value: Value, name: str) -> None:
         """A dim that is `a * symbol + b` gives the symbol its value."""
@@ -150,7 +160,7 @@ class Assumptions:
         environment = self._sizes[0][0].shape_env
         for guard in environment.guards:
             expr = environment.replace(guard.expr)
-            if all(str(symbol) in self._symbols for symbol in expr.free_symbols):
+            if self._is_of_inputs(expr):
                 yield expr, guard.sloc.framework_loc
 
     def _assume(self, text: str, advice: str = "") -> None:
@@ -171,33 +181,11 @@ class Assumptions:
 
     def _value(self, text: str) -> Value:
         try:
-            return self._read(ast.parse(text, mode="eval").body)
+            return formula_value(text, lambda name: self._symbols[name][0], self._input)
         except (SyntaxError, LookupError, TypeError, ValueError, RecursionError):
             raise ProgramError(
                 f"the export assumed {text[:200]}, which cannot be checked; export with those dims fixed"
             ) from None
-
-    def _read(self, tree: ast.expr) -> Value:
-        match tree:
-            case ast.Constant(value=int() | float() as number):
-                return number
-            case ast.Name(id=name):
-                return self._symbols[name][0]
-            case ast.UnaryOp(op=op, operand=operand):
-                return _SYNTAX[type(op)](self._read(operand))
-            case ast.BinOp(left=a, op=op, right=b) | ast.Compare(left=a, ops=[op], comparators=[b]):
-                return _SYNTAX[type(op)](self._read(a), self._read(b))
-            case ast.BoolOp(op=op, values=operands):
-                return _SYNTAX[type(op)](*map(self._read, operands))
-            case ast.IfExp(test=condition, body=a, orelse=b):
-                return scalar.select(*map(self._read, (condition, a, b)))
-            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=operands):
-                return _FUNCTIONS[name.removeprefix("sym_")](*map(self._read, operands))
-            case ast.Subscript(value=ast.Call(func=ast.Attribute(value=source, attr="size")), slice=axis):
-                return self._input(ast.unparse(source)).type.shape[self._read(axis)]
-            case ast.Subscript():
-                return self._input(ast.unparse(tree)).values()[()]
-        raise ValueError(tree)
 
     def _input(self, source: str) -> Tensor:
         """The input that PyTorch calls `L['images'][0]`, and whose placeholder is `images_0`."""
@@ -223,10 +211,26 @@ def _text(expr: sympy.Basic) -> str:
     return str(PythonPrinter().doprint(expr))
 
 
-def _advice(origin: Any) -> str:
-    """For a branch in the model's own code, at this frame."""
+def _sliced_length(length: Value, start: Value | None, end: Value | None, step: Value) -> Value:
+    def clamped(bound: Value) -> Value:
+        before_start = scalar.less(bound, 0)
+        return scalar.select(before_start, scalar.maximum(bound + length, 0), scalar.minimum(bound, length))
+
+    is_open = end is None or (isinstance(end, int) and end >= scalar.MAX_DIM)
+    span = (length if is_open else clamped(end)) - (0 if start is None else clamped(start))
+    return (scalar.maximum(span, 0) + step - 1) // step
+
+
+def _last_frame(stack: str) -> tuple[str, str]:
+    """The place and the line of code. A node's stack has only the frames of `forward` methods."""
+    frames = re.findall(r'File "(?:.*/)?(.*)", line (\d+).*\n(.*)', stack)
+    return (f"{frames[-1][0]}:{frames[-1][1]}", frames[-1][2].strip()) if frames else ("a size", "")
+
+
+def _advice(place: str, line: str | None) -> str:
+    """For a branch in the model's own code."""
     return (
-        f". A trace keeps one side of the branch at {Path(origin.filename).name}:{origin.lineno}"
-        + (f", `{origin.line[:120]}`" if origin.line else "")
+        f". A trace keeps one side of the branch at {place}"
+        + (f", `{line[:120]}`" if line else "")
         + ". Write that step with no branch on sizes, or export the model with an example that takes the other side"
     )

@@ -33,17 +33,19 @@ Infos = Mapping[str, tuple[Sequence[Any], str | None]]
 
 def imported(model: Any, input_infos: Sequence[Any] | None) -> tuple[IRModule, dict[str, np.ndarray]]:
     infos = None if input_infos is None else _infos(input_infos)
-    program = prepared(_program(model, infos))
+    traced = _program(model, infos)
+    program = prepared(traced)
     specs = dict(zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True))
-    given = [node for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT]
-    inputs = _inputs([node for node in given if isinstance(node.meta.get("val"), torch.Tensor | torch.SymInt)], infos)
+    inputs = _inputs(_inputs_of(program), infos)
     typer, values = Typer(), _with_shared_dims(inputs)
-    early, late = Assumptions(program, {node: typer.evaluate(item) for node, item in inputs.items()}).checks()
+    # Preparing keeps the order of the inputs, but not what the graph knew of the model's branches.
+    tensors = dict(zip(_inputs_of(traced), map(typer.evaluate, inputs.values()), strict=True))
+    early, late = Assumptions(traced, tensors, is_ours=traced is not model).checks()
 
     weights: dict[Var, np.ndarray] = {}
     taken = {item.name_hint for item in inputs.values()}
     for node, spec in specs.items():
-        if node in given:
+        if spec.kind is InputKind.USER_INPUT:
             # An argument that is not a tensor keeps the value that it was traced with.
             values.setdefault(node, getattr(spec.arg, "value", None))
         elif node.users and spec.kind is InputKind.CONSTANT_TENSOR:
@@ -104,6 +106,13 @@ def _infos(given: Any) -> Infos:
             dtype = TensorType((), str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype).dtype
         infos[name] = (checked_shapes({name: shape})[name], dtype)
     return infos
+
+
+def _inputs_of(program: ExportedProgram) -> list[torch.fx.Node]:
+    """The placeholders that a call gives."""
+    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    given = (node for node, spec in pairs if spec.kind is InputKind.USER_INPUT)
+    return [node for node in given if isinstance(node.meta.get("val"), torch.Tensor | torch.SymInt)]
 
 
 def _inputs(nodes: Sequence[torch.fx.Node], infos: Infos | None) -> dict[torch.fx.Node, Var]:

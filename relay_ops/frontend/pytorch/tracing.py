@@ -15,10 +15,11 @@ from unittest import mock
 import sympy
 import torch
 from torch import _meta_registrations as shape_rules
-from torch.fx.experimental import _config, symbolic_shapes
+from torch.fx.experimental import _config, sym_node, symbolic_shapes
 
 _TORCH = Path(torch.__file__).parent
 _evaluate = symbolic_shapes.ShapeEnv.evaluate_expr
+_guard = sym_node.SymNode.guard_bool
 _pooled_length = shape_rules.pooling_output_shape_pad_lr
 
 
@@ -31,6 +32,7 @@ def assuming_little() -> Iterator[None]:
         _config.patch(backed_size_oblivious=True),
         mock.patch.object(symbolic_shapes, "uninteresting_files", lambda: skipped),
         mock.patch.object(symbolic_shapes.ShapeEnv, "evaluate_expr", _evaluate_forgetting_storage),
+        mock.patch.object(sym_node.SymNode, "guard_bool", _guard_forgetting_storage),
         mock.patch.object(shape_rules, "pooling_output_shape_pad_lr", _pooled_length_without_a_branch),
     ):
         yield
@@ -47,13 +49,26 @@ def is_about_storage(expr: sympy.Basic, file: str) -> bool:
     """
     if not is_in_pytorch(file) or Path(file).is_relative_to(_TORCH / "nn"):
         return False
+    return isinstance(expr, sympy.Ne) or is_more_than_one(expr) or (_is_order(expr) and "Max(1, " in str(expr))
+
+
+def is_more_than_one(expr: sympy.Basic) -> bool:
+    """Whether it says only that some size is not 1."""
     if isinstance(expr, sympy.Ne):
-        return True
-    if not isinstance(expr, sympy.Gt | sympy.Ge | sympy.Lt | sympy.Le):
-        return False
-    return "Max(1, " in str(expr) or (
-        expr.lts.is_Integer and 1 <= expr.lts <= 1 + isinstance(expr, sympy.Ge | sympy.Le)
-    )
+        return expr.rhs == 1
+    return _is_order(expr) and expr.lts.is_Integer and 1 <= expr.lts <= 1 + isinstance(expr, sympy.Ge | sympy.Le)
+
+
+def _is_order(expr: sympy.Basic) -> bool:
+    return isinstance(expr, sympy.Gt | sympy.Ge | sympy.Lt | sympy.Le)
+
+
+def _guard_forgetting_storage(node: Any, file: str, line: int) -> bool:
+    """Only C++ gives a file. `contiguous` asks from there, and no frame of PyTorch's lies between it and its caller."""
+    expr = node.expr
+    forget = file and isinstance(expr, sympy.Rel) and (is_more_than_one(expr) or is_more_than_one(expr.negated))
+    with node.shape_env.suppress_guards() if forget else contextlib.nullcontext():
+        return _guard(node, file, line)
 
 
 def _evaluate_forgetting_storage(environment: Any, expr: sympy.Basic, hint: Any = None, *more: Any, **rest: Any) -> Any:

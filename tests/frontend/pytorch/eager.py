@@ -1,10 +1,13 @@
 """Compares imported models with eager PyTorch."""
 
+import io
+
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
 import relay_ops as relay
+from relay_ops.ir.expr import substitute
 from tests import reference
 
 
@@ -47,6 +50,30 @@ def interpreted(module, params):
     names = [item.name_hint for item in main.params if item.name_hint not in params]
     unchecked = relay.IRModule.from_expr(relay.Function(main.params, body))
     return lambda *inputs: reference.run(unchecked, dict(zip(names, map(np.asarray, inputs), strict=True)) | params)
+
+
+def type_at(module, *shapes):
+    """With the shapes of the first inputs fixed, typing makes the checks on sizes that a call would."""
+    main = module["main"]
+    pairs = zip(main.params, shapes, strict=False)
+    fixed = {item: relay.var(item.name_hint, shape=shape, dtype=item.type_annotation.dtype) for item, shape in pairs}
+    function = relay.Function([*fixed.values(), *main.params[len(fixed) :]], substitute(main.body, fixed))
+    return relay.transform.InferType()(relay.IRModule.from_expr(function))["main"].ret_type
+
+
+def checked(module, params):
+    """`interpreted`, after the checks on sizes."""
+
+    def run(*inputs):
+        type_at(module, *(tuple(item.shape) for item in inputs))
+        return interpreted(module, params)(*inputs)
+
+    return run
+
+
+def reloaded(program):
+    torch.export.save(program, file := io.BytesIO())
+    return torch.export.load(io.BytesIO(file.getvalue()))
 
 
 def assert_same(run, model, *inputs):

@@ -1,6 +1,5 @@
 """What `from_pytorch` takes and refuses, and how it holds inputs to what the export assumed."""
 
-import io
 import itertools
 import subprocess
 import sys
@@ -15,18 +14,9 @@ from torch.nn import functional as F
 import relay_ops as relay
 from relay_ops.frontend import from_pytorch
 from relay_ops.frontend.pytorch.tracing import assuming_little
-from relay_ops.ir.expr import substitute
-from tests.frontend.pytorch.eager import Lambda, assert_same, compiled, image, interpreted
+from tests.frontend.pytorch.eager import Lambda, assert_same, compiled, image, interpreted, reloaded, type_at
 
 IMAGE = [("x", (1, 2, None, None))]
-
-
-def type_at(module, *size):
-    """With every size fixed, typing makes the checks that a call would."""
-    main = module["main"]
-    fixed = {main.params[0]: relay.var("x", shape=(1, 2, *size))}
-    function = relay.Function([*fixed.values(), *main.params[1:]], substitute(main.body, fixed))
-    return relay.transform.InferType()(relay.IRModule.from_expr(function))["main"].ret_type
 
 
 class Pair(nn.Module):
@@ -62,11 +52,6 @@ def branching(x):
     return (x + 1 if x.shape[2] % 2 == 0 and x.shape[2] != x.shape[3] else x - 1)[..., :9]
 
 
-def reloaded(program):
-    torch.export.save(program, file := io.BytesIO())
-    return torch.export.load(io.BytesIO(file.getvalue()))
-
-
 @pytest.mark.parametrize("form", ["module", "program", "reloaded"])
 def test_a_size_that_would_take_another_branch_is_refused(form):
     model = Lambda(branching)
@@ -88,9 +73,9 @@ def test_a_branch_is_named_though_a_layer_had_asked_the_same():
         return x + 1 if x.shape[2] > 1 else x - 1
 
     module, _ = from_pytorch(Lambda(head, conv=nn.Conv2d(2, 2, 4, 4)), IMAGE)
-    assert type_at(module, 8, 4).shape == (1, 2, 2, 1)
+    assert type_at(module, (1, 2, 8, 4)).shape == (1, 2, 2, 1)
     with pytest.raises(relay.Error, match=r"test_importer\.py:\d+, `return x \+ 1 if x.shape.*no branch on sizes"):
-        type_at(module, 4, 8)
+        type_at(module, (1, 2, 4, 8))
 
 
 def test_a_module_is_not_held_to_what_only_pytorchs_kernels_asked():
@@ -116,7 +101,7 @@ def test_the_pooled_length_that_is_traced_is_pytorchs():
 def test_sizes_that_clash_name_their_node():
     module, _ = from_pytorch(Lambda(lambda x: x + F.interpolate(F.max_pool2d(x, 2), scale_factor=2)), IMAGE)
     with pytest.raises(relay.Error, match=r"^add \(add\): .*7.*6"):
-        type_at(module, 7, 8)
+        type_at(module, (1, 2, 7, 8))
 
 
 def test_ranges_and_derived_dims_are_checked():
