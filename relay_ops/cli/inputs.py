@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.cli.photos import read_photo
 from relay_ops.cli.pixels import Pixels
 from relay_ops.compiler.interface import input_layouts
 from relay_ops.errors import InputError
@@ -77,7 +76,7 @@ def _read(source: str, declared: Type | None, layouts: Sequence[str], pixels: Pi
     path = Path(source)
     if path.suffix.lower() == ".npy":
         return _read_array(path)
-    return pixels.to_tensor(read_photo(path), declared, read_as=layouts)
+    return pixels.to_tensor(path, declared, read_as=layouts)
 
 
 def typed_value(source: str) -> Any:

@@ -12,14 +12,12 @@ import numpy as np
 
 from relay_ops.cli import axes, labels
 from relay_ops.cli.messages import report
-from relay_ops.cli.photos import WIDE_LEVEL, Photo, with_color_of
+from relay_ops.cli.photos import WIDE_LEVEL, Photo, bands, read_photo, with_color_of
 from relay_ops.errors import InputError
 from relay_ops.ir.attributes import fits
 from relay_ops.ir.types import Any, TensorType
 from relay_ops.limits import memory_limit
 
-# Cubic filters and trained models overshoot at edges, so a few clipped values are not worth a note.
-_NOTABLE_CLIPPING = 0.01
 _WORKING_BYTES = 64  # of a pixel while it is scaled: two copies of four float64 channels
 
 
@@ -137,14 +135,16 @@ class Pixels:
         channels = levels.shape[2]
         return levels[..., [2, 1, 0, 3][:channels]] if self._options.bgr and channels >= 3 else levels
 
-    def to_tensor(self, photo: Photo, declared: TensorType, *, read_as: Collection[str | None]) -> np.ndarray:
+    def to_tensor(self, path: Path, declared: TensorType, *, read_as: Collection[str | None]) -> np.ndarray:
         """`read_as` holds the layouts of the operators that read this input."""
         given = self._options.layout
         layout = axes.choose_layout(declared, [given], axes.with_fixed_channels(declared), read_as)
         if given and not axes.holds_photo(declared, given):
             raise InputError(f"--layout is {given}, but {declared} is a photo only in {layout}")
         wanted = axes.dims(declared.shape, layout)
-        height, width, _ = photo.levels.shape
+        fixed = [side for side in (wanted["H"], wanted["W"]) if isinstance(side, int)]
+        photo = read_photo(path, fit_within=max(fixed) if fixed and self._options.fit else None)
+        height, width, _ = photo.samples.shape
         if wanted["H"] not in (height, Any()) or wanted["W"] not in (width, Any()):
             if not self._options.fit or 0 in declared.shape:
                 raise InputError(
@@ -153,20 +153,35 @@ class Pixels:
                 )
             photo = photo.resized(*_fitted(height, width, wanted["H"], wanted["W"]))
         channels = wanted["C"] if isinstance(wanted["C"], int) else photo.channels
-        scale, mean, std = self._scaling(declared.dtype, channels)
-        with np.errstate(over="ignore"):
-            values = (self._reordered(photo.with_channels(channels)) * scale - mean) / std
-            values = values if "float" in declared.dtype else np.rint(values)
-            low, high = float(values.min()), float(values.max())
-            if not all(fits(end, declared.dtype) and np.isfinite(np.array(end, declared.dtype)) for end in (low, high)):
+        if channels % 2 and photo.has_transparency:
+            report("note", f"{path} has transparency, which the model does not take; it is ignored")
+        self._source = self._source or _Source(photo, layout, channels, declared.dtype)
+        return self._values(photo, channels, layout, declared)
+
+    def _values(self, photo: Photo, channels: int, layout: str, declared: TensorType) -> np.ndarray:
+        (height, width, _), dtype = photo.samples.shape, declared.dtype
+        if height * width * channels * np.dtype(dtype).itemsize > memory_limit():
+            raise InputError(
+                f"{photo.path}, {width} wide and {height} high, is over the memory limit as {dtype}; "
+                "make it smaller with --shape and --fit"
+            )
+        scale, mean, std = self._scaling(dtype, channels)
+        shape = axes.from_hwc(np.broadcast_to(0, (height, width, channels)), layout, declared.rank).shape
+        tensor, low, high = np.empty(shape, dtype), math.inf, -math.inf
+        with np.errstate(over="ignore", invalid="ignore"):
+            for band in bands(height, width):
+                values = (self._reordered(photo.rows(band).with_channels(channels)) * scale - mean) / std
+                values = values if "float" in dtype else np.rint(values)
+                low, high = min(low, float(values.min())), max(high, float(values.max()))
+                axes.to_hwc(tensor, layout)[band] = values
+            if not all(fits(end, dtype) and np.isfinite(np.array(end, dtype)) for end in (low, high)):
                 raise InputError(
-                    f"the scaled pixels run from {low:g} to {high:g}, which {declared.dtype} cannot hold; "
+                    f"the scaled pixels run from {low:g} to {high:g}, which {dtype} cannot hold; "
                     "set --scale, --mean and --std (--mean 128 centres them for int8)"
                 )
-        if photo.wide and "float" not in declared.dtype and np.abs(scale / std).min() < WIDE_LEVEL:
-            report("note", f"{photo.path} has 16 bits, and is rounded to fit {declared.dtype}")
-        self._source = self._source or _Source(photo, layout, channels, declared.dtype)
-        return np.ascontiguousarray(axes.from_hwc(values, layout, declared.rank), declared.dtype)
+        if photo.wide and "float" not in dtype and np.abs(scale / std).min() < photo.white / 255:
+            report("note", f"{photo.path} has {photo.white.bit_length()} bits, and is rounded to fit {dtype}")
+        return tensor
 
     def to_photo(self, result: np.ndarray, declared: TensorType, path: Path) -> Photo:
         source, options = self._source, self._options
@@ -180,33 +195,39 @@ class Pixels:
         levels = self._levels(axes.to_hwc(result, axes.choose_layout(found, *preferences)))
         if np.isnan(levels).any() or not levels.size:
             raise InputError(f"the result, {found}, is empty or holds NaN, so it is no photo; use a .npy file")
-        if (clipped := np.mean((levels < -0.5) | (levels > 255.5))) > _NOTABLE_CLIPPING:
+        wide = result.dtype == "uint16" or bool(source and source.photo.wide and result.itemsize > 1)
+        if clipped := np.count_nonzero((levels < -0.5) | (levels > 255.5)):
             report(
                 "note",
-                f"{clipped:.0%} of the values in {path} are clipped to black or white; the result runs from "
-                f"{float(result.min()):g} to {float(result.max()):g} (see --output-range, or use a .npy file)",
+                f"{100 * clipped / levels.size:.3g}% of the values in {path} are clipped to black or white; "
+                f"the result runs from {float(result.min()):g} to {float(result.max()):g} "
+                "(see --output-range, or use a .npy file)",
             )
-        wide = result.dtype == "uint16"
-        if source is None:
-            return Photo(path, levels, wide)
-        in_color = source.photo.channels >= 3
-        if in_color and levels.shape[2] == 1:
-            if options.keep_color:
-                levels = with_color_of(levels, source.photo)
-            elif source.channels == 1 and np.ptp(source.photo.levels[..., :3], axis=2).any():
-                report("note", f"the model works on luma, so {path} is grey; --keep-color adds the photo's colours")
-        profile = source.photo.color_profile if in_color == (levels.shape[2] >= 3) else None
-        return Photo(path, levels, wide or (source.photo.wide and result.itemsize > 1), profile)
+        profile = None
+        if source:
+            in_color = source.photo.channels >= 3
+            if in_color and levels.shape[2] == 1:
+                if options.keep_color:
+                    levels = with_color_of(levels, source.photo)
+                elif source.channels == 1 and source.photo.has_color:
+                    report("note", f"the model works on luma, so {path} is grey; --keep-color adds the photo's colours")
+            profile = source.photo.color_profile if in_color == (levels.shape[2] >= 3) else None
+        return (
+            Photo(path, levels * WIDE_LEVEL, 255 * WIDE_LEVEL, profile) if wide else Photo(path, levels, 255, profile)
+        )
 
     def _levels(self, values: np.ndarray) -> np.ndarray:
         source, dtype, channels = self._source, values.dtype.name, values.shape[2]
-        values = values.astype("float64")
+        levels = values.astype("float64")  # A copy, which is changed in place as it may be large.
         if self._options.output_range:
             black, white = self._options.output_range
-            levels = (values - black) * (255 / (white - black))
+            levels -= black
+            levels *= 255 / (white - black)
         elif source is None or (source.channels, source.dtype) == (channels, dtype):
             scale, mean, std = self._scaling(dtype, channels)
-            levels = (values * std + mean) / scale
+            levels *= std
+            levels += mean
+            levels /= scale
         else:  # A mask or a map, which the input's scaling says nothing about.
-            levels = values / _natural_scale(dtype)
+            levels /= _natural_scale(dtype)
         return self._reordered(levels)
