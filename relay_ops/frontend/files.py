@@ -56,13 +56,13 @@ def files_of(model: Path) -> list[Path]:
     """The model's file, and those that it names for its weights."""
     if model.suffix.lower() != ".onnx":
         return [model]
-    from relay_ops.frontend.onnx.reading import read_structure
+    from relay_ops.frontend.onnx.reading import read_model
 
     try:
-        locations = set(_external_locations(read_structure(model)))
+        locations = set(_external_locations(read_model(model)))
     except ProgramError:  # `load` says what is wrong with it.
         return [model]
-    return [model, *(folder / name for folder in (model.parent, model.resolve().parent) for name in locations)]
+    return [model, *(model.parent / os.path.normpath(location) for location in locations)]
 
 
 def _external_locations(message: Any) -> Iterator[str]:
