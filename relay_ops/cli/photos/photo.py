@@ -94,7 +94,8 @@ class Photo:
         if count >= 3:
             color = np.broadcast_to(color, (*color.shape[:2], 3))
         elif self.channels >= 3:
-            color = np.atleast_3d(Image.fromarray(color).convert("L") if self.white == 255 else color @ _LUMA)
+            luma = np.asarray(Image.fromarray(color).convert("L")) if self.white == 255 else color @ _LUMA
+            color = luma[..., None]
         if count % 2:
             return color
         return np.concatenate([color, alpha if alpha.size else np.full_like(color[..., :1], 255)], axis=2)

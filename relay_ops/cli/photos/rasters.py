@@ -75,7 +75,7 @@ def decoded(path: Path, file: Image.Image) -> Photo:
     mode = "CMYK" if file.mode == "CMYK" else _MODES[channels]
     samples = np.empty((file.height, file.width, len(mode)), "uint8")
     for band in bands(file.height, file.width):
-        samples[band] = np.atleast_3d(file.crop((0, band.start, file.width, band.stop)).convert(mode))
+        samples[band] = np.atleast_3d(np.asarray(file.crop((0, band.start, file.width, band.stop)).convert(mode)))
     profile = file.info.get("icc_profile")
     photo = Photo(path, samples, color_profile=profile if isinstance(profile, bytes) else None)
     return inks.to_rgb(photo) if mode == "CMYK" else photo
