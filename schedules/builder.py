@@ -193,6 +193,10 @@ class Builder:
             yield self.let(start + counter) if static(extent) != 1 else start
         self.emit(body[0] if static(extent) == 1 else tirx.For(counter, index(0), extent, kind, body[0]))
 
+    def hidden(self, count: Expr) -> Expr:
+        """The length of a loop, which is at most 2^40, in a form of which LLVM can know the bound but not the value."""
+        return tirx.min(count, tirx.max(self.threads, 1) << index(40))
+
     def each(self, count: Any) -> Iterator[Expr]:
         """For a Python `for`: unrolled when `count` is small and known, else the body of one loop."""
         known = static(count)

@@ -21,6 +21,10 @@ from relay_ops.topi.arithmetic import (
     static,
 )
 
+# In a loop of 8, 16, 24... known steps that carries a select, LLVM looks for a checksum along every path through the
+# body. That takes time exponential in the loops that it has unrolled there: minutes, for a maximum over 16 x 16.
+_CHECKSUM_STEPS = 8
+
 
 def identity(tensor: te.Tensor) -> Any:
     """What stands for a tensor among those in memory: its operation, unless it is a later result of one."""
@@ -151,9 +155,12 @@ class Evaluator:
         initial = reduction.init or combiner.identity_element
         totals = [builder.cell(self._widen(self._rewrite(value, values))) for value in initial]
         self._known = self._known.new_child()
+        picks = any(isinstance(result, tirx.Select | tirx.Max | tirx.Min) for result in combiner.result)
         with ExitStack() as loops:
             for axis in reduction.axis:
                 start, extent = (index(self._uniform(bound, values)) for bound in (axis.dom.min, axis.dom.extent))
+                if picks and (static(extent) or 0) % _CHECKSUM_STEPS == 0:
+                    extent = builder.hidden(extent)
                 values[axis.var] = loops.enter_context(builder.loop(start, start + extent))
             with builder.when(self._uniform(reduction.condition, values)):
                 terms = [self._keep(self._rewrite(source, values)) for source in reduction.source]

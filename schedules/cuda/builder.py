@@ -31,6 +31,9 @@ class CudaBuilder(Builder):
             return super().let(value)
         return self.bind(value)  # No pass of TVM's sees device code, so it needs no cell.
 
+    def hidden(self, count: Expr) -> Expr:
+        return count
+
     def _on_stack(self, dtype: str, count: int) -> Any:
         return self.declare(dtype, count, "local").buffer if self._host_blocks else super()._on_stack(dtype, count)
 

@@ -13,7 +13,7 @@ from tvm import tirx
 from relay_ops.schedules.builder import GRAINS, Builder, Pointer, ceil_divide
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.schedules.x86 import long_sums
-from relay_ops.schedules.x86.vectors import broadcast, item_bytes, pieces
+from relay_ops.schedules.x86.vectors import broadcast, item_bytes, pieces, rolled
 from relay_ops.topi.arithmetic import Expr, convert, equal, fill_value, index, lanes_of, product, static
 from relay_ops.topi.pooling import average
 
@@ -133,7 +133,7 @@ class _Pool:
                 source.prefetch(ky * row_step + self.config["prefetch"] // item_bytes(source.dtype))
             return reduce(join, [reduce(join, (tap(ky, kx) for kx in range(extents[1]))) for ky in range(extents[0])])
         cell = builder.cell(broadcast(fill_value(-math.inf if self.is_max else 0, self.dtype), lanes))
-        with builder.loop(extents[0]) as ky, builder.loop(extents[1]) as kx:
+        with rolled(builder, 0, extents[0]) as ky, builder.loop(extents[1]) as kx:
             cell.set(join(cell.get(), tap(ky, kx)))
         return cell.get()
 
