@@ -29,6 +29,7 @@ from relay_ops.compiler.plan import Plan, Step
 from relay_ops.compiler.shape_function import MIN_CAPACITY, shape_function, sources_of, variant_function
 from relay_ops.compiler.strided import Gather
 from relay_ops.graph.elaborate import Example
+from relay_ops.graph.fusion import MAX_INPUTS
 from relay_ops.graph.nodes import Check, Tensor, flatten
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
@@ -77,13 +78,22 @@ class _Sizes:
             checks[max(value.stage for value in (check.condition, *check.values))].append(check)
         self.arguments: dict[int, Sequence[Tensor]] = {}
         self.functions: dict[Any, Any] = {}
+        # Functions that only check types. One of a thousand arguments would take quadratic time to compile.
+        self.type_checks: dict[str, Sequence[Tensor]] = {}
+        for start in range(0, len(plan.inputs), MAX_INPUTS) if len(plan.inputs) > MAX_INPUTS else ():
+            symbol = f"{name}_types{start}"
+            tensors = self.type_checks[symbol] = plan.inputs[start : start + MAX_INPUTS]
+            self.functions[ir.GlobalVar(symbol)] = shape_function(
+                symbol, tensors, [], {}, {}, check_types=True, gpu=gpu
+            )
         for stage in sorted({*slots, *capacities, *checks}):
             checked = (value for check in checks[stage] for value in (check.condition, *check.values))
             values = [*slots[stage], *capacities[stage], *checked]
-            tensors = self.arguments[stage] = sources_of(values) if stage else plan.inputs
+            check_types = not stage and not self.type_checks
+            tensors = self.arguments[stage] = plan.inputs if check_types else sources_of(values)
             symbol = f"{name}_sizes{stage}"
             self.functions[ir.GlobalVar(symbol)] = shape_function(
-                symbol, tensors, checks[stage], slots[stage], capacities[stage], check_types=not stage, gpu=gpu
+                symbol, tensors, checks[stage], slots[stage], capacities[stage], check_types=check_types, gpu=gpu
             )
 
 
@@ -135,7 +145,7 @@ class _Function:
     def __init__(self, program: Any, plan: Plan, sizes: _Sizes, symbol_of: Callable[[Kernel], str]) -> None:
         self._program, self._plan, self._sizes, self._symbol_of = program, plan, sizes, symbol_of
         self._registers = {tensor: _FIRST_INPUT + number for number, tensor in enumerate(plan.inputs)}
-        self._scalars: dict[Scalar, int] = {}
+        self._scalars: dict[Value, int] = {}
         self._count = _FIRST_INPUT + len(plan.inputs)
 
     def _fresh(self) -> int:
@@ -161,6 +171,8 @@ class _Function:
         with program.function(name, num_inputs=self._count):
             slots = len(self._sizes.slots) + len(self._sizes.capacities)
             self._heap = self._builtin("alloc_shape_heap", program.vm_state(), program.imm(slots + 1))
+            for symbol, tensors in self._sizes.type_checks.items():
+                program.emit_call(symbol, [self._heap, _MEMORY_LIMIT, *map(self._for_sizes, tensors)])
             self._run_stage(0)
             if self._sizes.arena.offsets:
                 self._arena = self._allocate_arena()
@@ -193,7 +205,7 @@ class _Function:
         how, what = (_FROM_HEAP, self._sizes.slots[value]) if isinstance(value, Scalar) else (_IMMEDIATE, value)
         return [self._program.imm(how), self._program.imm(what)]
 
-    def _scalar(self, value: Scalar) -> int:
+    def _scalar(self, value: Value) -> int:
         if value not in self._scalars:
             self._scalars[value] = self._builtin("make_prim_value", self._heap, *self._source(value))
         return self._scalars[value]

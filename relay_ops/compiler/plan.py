@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from relay_ops.compiler.families import shared_kernels
 from relay_ops.compiler.kernel import Kernel, describe_group, map_leaves
 from relay_ops.graph.elaborate import Example, elaborate
 from relay_ops.graph.fusion import fuse, is_view
@@ -28,7 +29,7 @@ class Step:
     inputs: Sequence[Tensor]
     guard: Value
     kernel: Kernel | None = None
-    scalars: Sequence[Scalar] = ()
+    scalars: Sequence[Value] = ()
     condition: Value = None
 
 
@@ -84,7 +85,7 @@ def make_plan(module: IRModule, examples: Sequence[Example] | None = None) -> Pl
         # These come first, as a size that follows from bad data would be refused in misleading words.
         checks = _distinct([*(c for each in graph.data_checks for c in _cheaper(each, read_by_value)), *checks])
         needed, read_by_value = _needed(computed, flatten(result), checks)
-    steps = [_step(group) for group in fuse(needed, {*flatten(result), *read_by_value})]
+    steps = _sharing([_step(group) for group in fuse(needed, {*flatten(result), *read_by_value})])
     places = {id(data): place for place, data in enumerate(weights_of(module))}
     weights = {tensor: places[id(tensor.data)] for tensor in graph.constants}
     return Plan(graph.inputs, weights, steps, checks, result, frozenset(read_by_value))
@@ -130,6 +131,15 @@ def _needed(
             wanted.update(flatten(tensor.node.inputs))
             map_leaves(use, (tensor.type.shape, tensor.node.parameters, tensor.node.guard))
     return needed[::-1], read_by_value
+
+
+def _sharing(steps: Sequence[Step]) -> list[Step]:
+    calls = [(step, step.kernel) for step in steps if step.kernel]
+    new = {}
+    for place, (kernel, numbers) in shared_kernels([(kernel, step.inputs) for step, kernel in calls]).items():
+        step = calls[place][0]
+        new[step.output] = replace(step, kernel=kernel, scalars=[*step.scalars, *numbers])
+    return [new.get(step.output, step) for step in steps]
 
 
 def _step(group: Sequence[Tensor]) -> Step:

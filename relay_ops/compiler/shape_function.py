@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tvm_ffi
-from tvm import tirx
+from tvm import ir, tirx
 
 from relay_ops.compiler import dltensor
 from relay_ops.compiler.dltensor import Field
@@ -32,6 +33,8 @@ from relay_ops.topi.arithmetic import (
 )
 
 MIN_CAPACITY = 64
+_FREE = -1
+_NUMBER_BYTES = 32
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
 _OPERATIONS: dict[str, Any] = {
     "add": operator.add,
@@ -73,10 +76,9 @@ def shape_function(
     """
     writer = _Writer(tensors, gpu)
     with writer.builder.block() as body:
-        for tensor in tensors if check_types else ():
-            writer.check_type(tensor)
+        writer.check_types(tensors if check_types else ())
         for check in checks:
-            writer.fail_unless(writer.value(check.condition), check.parts, [writer.value(v) for v in check.values])
+            writer.check(check)
         heap = dltensor.data_of(writer.builder, writer.heap, "int64")
         for value, slot in slots.items():
             heap[slot] = dltensor.pack(writer.value(value), value.dtype)
@@ -93,8 +95,7 @@ def variant_function(symbol: str, inputs: Sequence[Tensor], variants: Sequence[S
     writer = _Writer(inputs, gpu)
     builder = writer.builder
     with builder.block() as body:
-        for tensor in inputs:
-            writer.check_type(tensor)
+        writer.check_types(inputs)
         heap = dltensor.data_of(builder, writer.heap, "int64")
         heap[0] = index(0)
         for number, examples in enumerate(variants, 1):
@@ -111,6 +112,18 @@ def variant_function(symbol: str, inputs: Sequence[Tensor], variants: Sequence[S
     return tirx.PrimFunc([writer.heap, *writer.handles.values()], body[0]).with_attr("global_symbol", symbol)
 
 
+class _Text(NamedTuple):
+    """A part of a message: a C string of at most `size` bytes."""
+
+    address: Expr
+    size: int
+
+    @staticmethod
+    def of(text: str) -> _Text:
+        encoded = text.encode(errors="replace").replace(b"\0", b"?")
+        return _Text(tirx.reinterpret(pointer_type("int8"), ir.StringImm(encoded.decode())), len(encoded))
+
+
 class _Writer:
     def __init__(self, tensors: Sequence[Tensor], gpu: bool) -> None:
         self.builder, self._gpu = Builder(), gpu
@@ -118,15 +131,37 @@ class _Writer:
         self.handles = {tensor: tirx.Var("tensor", "handle") for tensor in tensors}
         self._values: dict[Scalar, Expr] = {}
 
-    def dims(self, tensor: Tensor, which: Field = Field.SHAPE) -> Pointer:
-        return self.builder.pointer(dltensor.field(self.handles[tensor], which, pointer_type("int64")), "int64")
+    def dims(self, tensor: Tensor) -> Pointer:
+        return self._integers(self.handles[tensor], Field.SHAPE)
 
-    def check_type(self, tensor: Tensor) -> None:
-        handle, declared, dtype = self.handles[tensor], tensor.type, tvm_ffi.dtype(tensor.type.dtype)
-        wrong = f"input {tensor.name!r} must be a contiguous, aligned {declared} on the CPU{' or the GPU' * self._gpu}"
-        self.fail_unless(tirx.Not(tirx.isnullptr(handle)), [wrong])
+    def _integers(self, handle: Expr, which: Field) -> Pointer:
+        return self.builder.pointer(dltensor.field(handle, which, pointer_type("int64")), "int64")
+
+    def check_types(self, tensors: Sequence[Tensor]) -> None:
+        """Those of one dtype and rank share a loop over a table, so that a thousand inputs need little code."""
+        builder, alike = self.builder, defaultdict(list)
+        for tensor in tensors:
+            alike[tensor.type.dtype, tensor.type.rank].append(tensor)
+        for (dtype, rank), group in alike.items():
+            texts = [(_Text.of(f"input {tensor.name!r}"), _Text.of(str(tensor.type))) for tensor in group]
+            width, longest = 3 + rank, max(text.size for pair in texts for text in pair)
+            table = builder.stack("int64", len(group) * width)
+            for number, (tensor, pair) in enumerate(zip(group, texts, strict=True)):
+                addresses = [tirx.reinterpret("int64", x) for x in (self.handles[tensor], *(t.address for t in pair))]
+                dims = [dim if scalar.known(dim) else _FREE for dim in tensor.type.shape]
+                for place, value in enumerate([*addresses, *dims], number * width):
+                    table[place] = value
+            with builder.loop(len(group)) as number:
+                row = [builder.let(table[number * width + place]) for place in range(width)]
+                handle, name, declared = (builder.let(tirx.reinterpret(self.heap.ty, x)) for x in row[:3])
+                self._check_type(handle, dtype, row[3:], _Text(name, longest), _Text(declared, longest))
+
+    def _check_type(self, handle: Expr, element: str, sizes: Sequence[Expr], name: _Text, declared: _Text) -> None:
+        dtype, rank = tvm_ffi.dtype(element), len(sizes)
+        wrong = [name, " must be a contiguous, aligned ", declared, f" on the CPU{' or the GPU' * self._gpu}"]
+        self._fail_unless(tirx.Not(tirx.isnullptr(handle)), wrong)
         fields = [
-            (Field.RANK, "int32", declared.rank),
+            (Field.RANK, "int32", rank),
             (Field.TYPE_CODE, "uint8", dtype.type_code),
             (Field.TYPE_BITS, "uint8", dtype.bits),
             (Field.TYPE_LANES, "uint16", 1),
@@ -137,38 +172,45 @@ class _Writer:
             [_CPU, *[_CUDA, _CUDA_MANAGED] * self._gpu],
         )
         matches.append(tirx.any(*(equal(device, kind) for kind in devices)))
-        aligned = equal(dltensor.first_byte(handle) & constant(np.dtype(declared.dtype).itemsize - 1, "uint64"), 0)
-        self.fail_unless(tirx.all(*matches, aligned), [wrong])
-        if not declared.rank:
+        aligned = equal(dltensor.first_byte(handle) & constant(np.dtype(element).itemsize - 1, "uint64"), 0)
+        self._fail_unless(tirx.all(*matches, aligned), wrong)
+        if not rank:
             return
-        shape = self.dims(tensor)
-        dims = [self.builder.let(shape[axis]) for axis in range(declared.rank)]
-        fixed = [equal(dim, wanted) for dim, wanted in zip(dims, declared.shape, strict=True) if scalar.known(wanted)]
-        parts = [f"input {tensor.name!r} has shape (", *[", "] * (declared.rank - 1), f"), but must be {declared}"]
-        self.fail_unless(tirx.all(*fixed, *(dim >= 0 for dim in dims)), parts, dims)
+        shape = self._integers(handle, Field.SHAPE)
+        dims = [self.builder.let(shape[axis]) for axis in range(rank)]
+        fits = [tirx.any(equal(size, _FREE), equal(dim, size)) for dim, size in zip(dims, sizes, strict=True)]
+        listed = [piece for dim in dims for piece in (", ", dim)][1:]
+        message = [name, " has shape (", *listed, "), but must be ", declared]
+        self._fail_unless(tirx.all(*fits, *(dim >= 0 for dim in dims)), message)
         has_strides = tirx.Not(tirx.isnullptr(dltensor.field(handle, Field.STRIDES, pointer_type("int64"))))
         with self.builder.when(tirx.all(has_strides, equal(device, _CPU))):  # A GPU gathers.
-            strides, size, compact = self.dims(tensor, Field.STRIDES), index(1), []
-            for axis in reversed(range(declared.rank)):
+            strides, size, compact = self._integers(handle, Field.STRIDES), index(1), []
+            for axis in reversed(range(rank)):
                 compact.append(tirx.any(equal(dims[axis], 1), equal(strides[axis], size)))
                 size = self.builder.let(size * dims[axis])
-            self.fail_unless(tirx.any(equal(size, 0), tirx.all(*compact)), [wrong])
+            self._fail_unless(tirx.any(equal(size, 0), tirx.all(*compact)), wrong)
 
-    def fail_unless(self, condition: Expr, parts: Sequence[str], values: Sequence[Expr] = ()) -> None:
-        """The message is `parts` with `values` between them. It is only ever data, never a format."""
-        builder = self.builder
+    def check(self, check: Check) -> None:
+        condition, values = self.value(check.condition), map(self.value, check.values)
+        rest = (piece for pair in zip(values, check.parts[1:], strict=True) for piece in pair)
+        self._fail_unless(condition, [check.parts[0], *rest])
+
+    def _fail_unless(self, condition: Expr, message: Sequence[str | _Text | Expr]) -> None:
+        """The message is texts and numbers. It is only ever data, never a format."""
+        builder, text_type = self.builder, pointer_type("int8")
+        pieces = [_Text.of(piece) if isinstance(piece, str) else piece for piece in message]
         with builder.when(tirx.Not(condition)):
-            texts = [part.encode(errors="replace").replace(b"\0", b"?").decode() for part in parts]
-            message = builder.stack("int8", sum(len(text.encode()) for text in texts) + 32 * len(values) + 1)
-            number, text_type = builder.stack("int8", 32), pointer_type("int8")
-            message[0] = 0
-            for text, value in zip(texts, [*values, None], strict=True):
-                builder.emit(tirx.call_extern(text_type, "strcat", message.address(), text))
-                if value is not None:
-                    digits = tirx.const(15 if element_dtype(value).endswith("64") else 7, "int32")
-                    spelled = tirx.call_extern(text_type, "gcvt", convert(value, "float64"), digits, number.address())
-                    builder.emit(tirx.call_extern(text_type, "strcat", message.address(), spelled))
-            builder.emit(tirx.call_extern("void", "TVMFFIErrorSetRaisedFromCStr", ERROR_KIND, message.address()))
+            text = builder.stack("int8", sum(p.size if isinstance(p, _Text) else _NUMBER_BYTES for p in pieces) + 1)
+            number = builder.stack("int8", _NUMBER_BYTES)
+            text[0] = 0
+            for piece in pieces:
+                if isinstance(piece, _Text):
+                    spelled = piece.address
+                else:
+                    digits = tirx.const(15 if element_dtype(piece).endswith("64") else 7, "int32")
+                    spelled = tirx.call_extern(text_type, "gcvt", convert(piece, "float64"), digits, number.address())
+                builder.emit(tirx.call_extern(text_type, "strcat", text.address(), spelled))
+            builder.emit(tirx.call_extern("void", "TVMFFIErrorSetRaisedFromCStr", ERROR_KIND, text.address()))
             builder.emit(tirx.tvm_throw_last_error())
 
     def value(self, root: Value) -> Expr:

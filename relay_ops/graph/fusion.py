@@ -12,6 +12,9 @@ from relay_ops.ir.operator import Pattern
 
 # Keeps the time to build a kernel short.
 _MAX_OPERATORS = 32
+MAX_INPUTS = 64
+# A concatenation of more inputs than that joins so many at a time.
+FAN_IN = 32
 
 
 @dataclass(eq=False)
@@ -106,6 +109,9 @@ def _join(group: Group, tensor: Tensor, all_readers: dict[Tensor, list[Tensor]])
     assert tensor.node and result.node
     same_guard = scalar.same(tensor.node.guard, result.node.guard)
     if not same_guard or len(group.members) >= _MAX_OPERATORS or max(map(_pattern, readers)) > Pattern.COMM_REDUCE:
+        return False
+    members = {tensor, *group.members}
+    if len({source for member in members for source in _sources(member)} - members) > MAX_INPUTS:
         return False
     aligned = all(r in group.aligned and _pattern(r) <= Pattern.BROADCAST and _same_shape(r, tensor) for r in readers)
     by_rows = all(_reads_rows(group, reader, tensor) for reader in readers)

@@ -14,7 +14,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleWrapper, const
 from relay_ops.ir.operator import Attrs, AxisMove, Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import TensorType
+from relay_ops.ir.types import MAX_RANK, TensorType
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.common import (
     as_expr,
@@ -22,9 +22,11 @@ from relay_ops.operators.common import (
     checked_axis,
     integers_of,
 )
-from relay_ops.operators.reshape import dim_of
+from relay_ops.operators.reshape import dim_of, reshape
 
 MAX_SECTIONS = 10_000
+# Each slice of a free axis adds its bounds to the shape function. More sections than this are picked by number.
+_MAX_SLICED_SECTIONS = 16
 # Longer than any axis.
 _OPEN_END = 2**41
 # Exporters also write "to the end" as an extreme of 32 bits.
@@ -172,6 +174,11 @@ def _split(call: CallSite, data: Expr) -> Expr:
         marks = [[shape[axis] // given * number] for number in range(given + 1)]
         return Tuple(strided_slice(data, a, b, axes=[axis]) for a, b in itertools.pairwise(marks))
     size = dim_of(data, axis) / const(given, "int64")
+    if given > _MAX_SLICED_SECTIONS and len(shape) < MAX_RANK:
+        dims = [dim_of(data, other) for other in range(len(shape))]
+        dims[axis : axis + 1] = const([given], "int64"), size
+        stacked = reshape(data, Call("concatenate", [Tuple(dims)]), allowzero=True)
+        return Tuple(Call("take", [stacked, const(number)], {"axis": axis}) for number in range(given))
     starts = (size * const(number, "int64") for number in range(given))
     return Tuple(strided_slice(data, start, size, axes=[axis], slice_mode="size") for start in starts)
 

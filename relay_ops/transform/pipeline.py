@@ -9,6 +9,7 @@ from relay_ops.ir.module import IRModule
 from relay_ops.transform.convert_layout import convert_layout
 from relay_ops.transform.duplicates import without_duplicates
 from relay_ops.transform.expand import expand_composites
+from relay_ops.transform.fan_in import concatenate_in_groups
 from relay_ops.transform.flow import Flow, data_order, name_of, operator_of
 from relay_ops.transform.folding import fold_constant
 from relay_ops.transform.pointwise import move_pointwise
@@ -43,6 +44,7 @@ def optimized(module: IRModule) -> IRModule:
     flow.rewrite(move_pointwise, split_transposed, dense_as_matmul, as_variance)
     _choose_layouts(flow)
     flow.rewrite(fold_constant, simplify, Chains(), before_reshape)
+    flow.rewrite(concatenate_in_groups)
     distinct = without_duplicates(flow.root)
     if not flow.changed and distinct is flow.root:
         return module

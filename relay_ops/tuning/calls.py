@@ -48,7 +48,7 @@ class Run:
         steps = [step for step in plan.steps if step.kernel]
         values = self._evaluate(plan, [value for step in steps for value in (step.guard, *step.scalars)])
         return [
-            (step.kernel, _arguments(step.kernel, [values[value] for value in step.scalars]))
+            (step.kernel, _arguments(step.kernel, [values.get(value, value) for value in step.scalars]))
             for step in steps
             if step.kernel and values.get(step.guard, step.guard)
         ]

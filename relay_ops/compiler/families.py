@@ -1,0 +1,76 @@
+"""One kernel for the many parts of a wide split or concatenation, which differ only in their offsets and lengths."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from relay_ops.compiler.kernel import Kernel, Parameter, Slot
+from relay_ops.graph.fusion import FAN_IN
+from relay_ops.graph.nodes import Tensor
+
+# Up to so many kernels of a family keep their own numbers, and so their speed.
+_MAX_KERNELS = 16
+# The keywords of each compute that may be known only at run time, as the dims of its tensors may.
+_VARIABLE = {
+    "relay_ops.topi.transform:strided_slice": ("starts", "shape"),
+    "relay_ops.topi.transform:concatenate": ("shape",),
+    "relay_ops.topi.elementwise:elementwise": ("shape",),
+}
+
+
+def _map_numbers(function: Callable[[int], Any], kernel: Kernel) -> Kernel:
+    def each(values: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(value if isinstance(value, Parameter) else function(value) for value in values)
+
+    def slot(old: Slot) -> Slot:
+        return Slot(each(old.shape), old.dtype)
+
+    operations = []
+    for old in kernel.operations:
+        variable = {name: each(old.parameters[name]) for name in _VARIABLE[str(old.op.compute)]}
+        operations.append(replace(old, parameters={**old.parameters, **variable}, result=slot(old.result)))
+    return Kernel(tuple(map(slot, kernel.inputs)), tuple(operations), kernel.scalars)
+
+
+def _numbers(kernel: Kernel) -> tuple[int, ...]:
+    found: list[int] = []
+    _map_numbers(found.append, kernel)
+    return tuple(found)
+
+
+def _family(kernel: Kernel, inputs: Sequence[Tensor]) -> Hashable:
+    """The slices of one tensor are a family, as are the full groups of concatenations. None for other kernels."""
+    if any(operation.op.compute not in _VARIABLE for operation in kernel.operations):
+        return None
+    if "starts" not in kernel.operations[0].parameters and len(inputs) < FAN_IN:
+        return None
+    source = inputs[0] if "starts" in kernel.operations[0].parameters else None
+    return source, repr(_map_numbers(lambda number: 0, kernel))
+
+
+def shared_kernels(calls: Sequence[tuple[Kernel, Sequence[Tensor]]]) -> dict[int, tuple[Kernel, list[int]]]:
+    """For the calls that share a kernel, by their place: that kernel, and the numbers that follow their scalars."""
+    families: dict[Hashable, dict[int, tuple[int, ...]]] = defaultdict(dict)
+    for place, (kernel, inputs) in enumerate(calls):
+        if (family := _family(kernel, inputs)) is not None:
+            families[family][place] = _numbers(kernel)
+    shared = {}
+    for members in families.values():
+        if len(set(members.values())) > _MAX_KERNELS:
+            columns = list(zip(*members.values(), strict=True))
+            kernel, varying = _generalised(calls[min(members)][0], columns)
+            shared |= {place: (kernel, [column[n] for column in varying]) for n, place in enumerate(members)}
+    return shared
+
+
+def _generalised(kernel: Kernel, columns: Sequence[tuple[int, ...]]) -> tuple[Kernel, list[tuple[int, ...]]]:
+    """`columns` holds what each of its numbers is across the family. Equal ones become one parameter."""
+    varying = dict.fromkeys(column for column in columns if len(set(column)) > 1)
+    parameters = {column: Parameter(n, "int64") for column, n in zip(varying, itertools.count(len(kernel.scalars)))}
+    remaining = iter(columns)
+    general = _map_numbers(lambda number: parameters.get(next(remaining), number), kernel)
+    return replace(general, scalars=(*kernel.scalars, *parameters.values())), list(varying)
