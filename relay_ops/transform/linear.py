@@ -50,6 +50,12 @@ class Linear:
         plain = name_of(self.call) in CONVOLUTIONS and not self.is_padded and self.groups == 1
         return plain and set(self.weight.shape[2:]) == set(self.call.attrs.strides) == {1}
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether its weights are whole numbers. Its sums of whole data are then exact, and programs count on that."""
+        rows = (self.weight[:1], self.weight)  # The first filter settles it for most layers.
+        return all((part == np.rint(part)).all() for part in rows)
+
     def by_input(self, vector: np.ndarray) -> np.ndarray:
         """A number for each input channel, in a shape that broadcasts against the weight."""
         filters, depth, *window = self.weight.shape
@@ -58,6 +64,14 @@ class Linear:
 
     def by_output(self, vector: np.ndarray) -> np.ndarray:
         return vector.reshape(-1, *[1] * (self.weight.ndim - 1))
+
+    def rescaled(self, data: Expr, factor: np.ndarray, bias: np.ndarray | None) -> Call | None:
+        """The layer with its weight times `factor`, unless that would round exact sums or make a weight vanish."""
+        if (factor == 1).all():
+            return self.rebuilt(data, self.weight, bias)
+        weight, least = self.weight * factor, np.finfo(self.weight.dtype).smallest_normal
+        vanishes = (np.abs(weight) < least) & (np.abs(self.weight) >= least) & (factor != 0)
+        return None if self.is_whole or vanishes.any() else self.rebuilt(data, weight, bias)
 
     def rebuilt(self, data: Expr, weight: np.ndarray, bias: np.ndarray | None, **attrs: Any) -> Call | None:
         """The layer with these operands, unless rounding them to its dtype loses their range."""

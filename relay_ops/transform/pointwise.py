@@ -34,7 +34,7 @@ def _merged(flow: Flow, layer: Linear) -> Call | None:
         or (earlier.groups, earlier.axis) != (1, layer.axis)
     ):
         return None
-    if len(layer.weight) * earlier.weight[:1].size > earlier.weight.size + layer.weight.size:
+    if earlier.is_whole or len(layer.weight) * earlier.weight[:1].size > earlier.weight.size + layer.weight.size:
         return None
     matrix = layer.weight.reshape(layer.weight.shape[:2]).astype("float64")
     bias = None if earlier.bias is None else matrix @ earlier.bias

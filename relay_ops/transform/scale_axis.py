@@ -56,12 +56,15 @@ def _affine(flow: Flow, expr: Expr) -> _Affine | None:
     return _Affine(data, axes[0] if axes else None, scale, shift)
 
 
-def _chain(flow: Flow, expr: Expr, longest: int) -> tuple[_Affine | None, list[str]]:
-    """The last few scales and shifts before `expr`, of which none but `expr` has another reader, and their names."""
+def _scales(flow: Flow, expr: Expr) -> tuple[_Affine | None, list[str]]:
+    """The last two scales before `expr`, of which none but `expr` has another reader, and their names.
+
+    A shift ends them. It may cancel most digits of its data, as a large mean does, so it is done first and as written.
+    """
     whole: _Affine | None = None
     names: list[str] = []
-    while len(names) < longest and (not names or flow.is_private(expr)) and (step := _affine(flow, expr)):
-        if whole and not whole.is_along(step.axis):
+    while len(names) < 2 and (not names or flow.is_private(expr)) and called(expr, "multiply", "divide"):
+        if (step := _affine(flow, expr)) is None or (whole and not whole.is_along(step.axis)):
             break
         whole, names, expr = whole.after(step) if whole else step, [name_of(expr), *names], step.data
     return whole, names
@@ -69,8 +72,7 @@ def _chain(flow: Flow, expr: Expr, longest: int) -> tuple[_Affine | None, list[s
 
 def _scaled(layer: Linear, affine: _Affine) -> Call | None:
     bias = np.zeros(len(layer.weight)) if layer.bias is None else layer.bias
-    weight = layer.weight if (affine.scale == 1).all() else layer.weight * layer.by_output(affine.scale)
-    return layer.rebuilt(layer.data, weight, bias * affine.scale + affine.shift)
+    return layer.rescaled(layer.data, layer.by_output(affine.scale), bias * affine.scale + affine.shift)
 
 
 def fold_into_earlier(flow: Flow, call: Call) -> Expr | None:
@@ -90,20 +92,18 @@ def fold_into_earlier(flow: Flow, call: Call) -> Expr | None:
 
 
 def fold_into_later(flow: Flow, call: Call) -> Expr | None:
-    """A scale of a layer's data, and a shift too if no padding would have to be shifted with it."""
+    """A scale of a layer's data."""
     if name_of(call) not in LINEAR or not flow.is_private(call.args[0]):
         return None
     activation = called(call.args[0], *_HOMOGENEOUS)
     source = (activation or call).args[0]
-    affine, _ = _chain(flow, source, 2) if flow.is_private(source) else (None, [])
+    affine, _ = _scales(flow, source) if flow.is_private(source) else (None, [])
     if affine is None or (layer := linear(flow, call)) is None or not affine.is_along(layer.axis):
         return None
-    shifts = affine.shift.any()
-    if (shifts and layer.is_padded) or (activation and (shifts or not (affine.scale > 0).all())):
+    if activation and not (affine.scale > 0).all():
         return None
-    bias = (layer.weight * layer.by_input(affine.shift)).reshape(len(layer.weight), -1).sum(1) if shifts else None
     data = changed(activation, affine.data) if activation else affine.data
-    return layer.rebuilt(data, layer.weight * layer.by_input(affine.scale), bias)
+    return layer.rescaled(data, layer.by_input(affine.scale), None)
 
 
 def _keeps_rounding_errors(flow: Flow, call: Call) -> bool:
@@ -111,10 +111,16 @@ def _keeps_rounding_errors(flow: Flow, call: Call) -> bool:
     return operator_of(call).built_in and name not in _EXACT and "_like" not in name and "float" in flow.dtype(call)
 
 
-class Regrouping:
-    """The rule that leaves at most a product and a sum of a run of scales and shifts, and no division.
+def _rounds(flow: Flow, expr: Expr) -> bool:
+    """Whether it is a layer whose sums round as its schedule has it."""
+    layer = linear(flow, expr)
+    return name_of(expr) in LINEAR and not (layer and layer.is_whole)
 
-    That changes the rounding. So it applies only after a layer, whose sums already round as their schedule has it.
+
+class Regrouping:
+    """The rule that makes one product of a run of scales, and of a division.
+
+    That changes the rounding. So it applies only after a layer that rounds already.
     """
 
     def __init__(self) -> None:
@@ -122,29 +128,22 @@ class Regrouping:
 
     def __call__(self, flow: Flow, call: Call) -> Expr | None:
         sources = [x for arg in call.args for x in (arg.fields if isinstance(arg, Tuple) else [arg])]
-        if name_of(call) not in LINEAR and not any(self._is_inexact(source) for source in sources):
-            return None
-        if not _keeps_rounding_errors(flow, call):
+        if not any(self._is_inexact(flow, source) for source in sources) or not _keeps_rounding_errors(flow, call):
             return None
         self._inexact.add(call)
-        affine, names = _chain(flow, call, 3)
-        if affine is None or names in (["multiply", "add"], ["multiply"], ["add"], ["subtract"], ["nn.bias_add"]):
+        affine, names = _scales(flow, call)
+        if affine is None or names == ["multiply"]:
             return None
-        if private_layer(flow, affine.data) or linear(flow, affine.data):
-            return None  # A shift is that layer's bias.
+        with np.errstate(all="ignore"):
+            factor = affine.scale.astype(flow.dtype(call))
+        if not np.allclose(factor, affine.scale, rtol=1e-6, atol=0):  # out of the dtype's range
+            return None
         dims = [-1, *[1] * (len(flow.shape(call)) - 1 - affine.axis)] if affine.axis is not None else []
-        result = affine.data
-        for op, vector, neutral in (("multiply", affine.scale, 1), ("add", affine.shift, 0)):
-            with np.errstate(all="ignore"):
-                operand = vector.astype(flow.dtype(call))
-            if not np.allclose(operand, vector, rtol=1e-6, atol=0):  # out of the dtype's range
-                return None
-            if (operand != neutral).any():
-                result = like(call, op, result, Constant(operand.reshape(dims if operand.size > 1 else ())))
+        result = like(call, "multiply", affine.data, Constant(factor.reshape(dims)))
         self._inexact.add(result)
         return result
 
-    def _is_inexact(self, expr: Expr) -> bool:
+    def _is_inexact(self, flow: Flow, expr: Expr) -> bool:
         # Another rule may have made a layer and its bias at once.
         inner = biased.args[0] if (biased := called(expr, "nn.bias_add")) else expr
-        return expr in self._inexact or name_of(inner) in LINEAR
+        return expr in self._inexact or _rounds(flow, inner)

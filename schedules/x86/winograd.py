@@ -1,7 +1,8 @@
-"""3x3 convolution of stride 1 by Winograd's method, which needs 2.25, 4 or 5 times fewer products.
+"""3x3 convolution of stride 1 by Winograd's method, which needs 2.25 or 4 times fewer products.
 
-The output is cut into squares of 2, 4 or 6 pixels a side, which with dilation lie that far apart. A block of squares
+The output is cut into squares of 2 or 4 pixels a side, which with dilation lie that far apart. A block of squares
 is transformed, multiplied by the transformed weights at each of its points, and transformed back, all in cache.
+A square that `winograd_guard` does not vouch for is summed directly.
 """
 
 from __future__ import annotations
@@ -15,8 +16,8 @@ from tvm import tirx
 
 from relay_ops.schedules.builder import Builder, Pointer, ceil_divide, unravel
 from relay_ops.schedules.template import Config
+from relay_ops.schedules.x86 import winograd_guard as guard
 from relay_ops.schedules.x86 import winograd_transforms as transforms
-from relay_ops.schedules.x86.convolution import Convolution
 from relay_ops.schedules.x86.panels import Weights, pack, packing_cycles
 from relay_ops.schedules.x86.product import Product, best_tiles
 from relay_ops.schedules.x86.sums import Sums
@@ -31,8 +32,6 @@ _LEAST_CHANNELS = 8
 _MOST_KEPT = 2560 * 1024
 # They are then made for about this many channels at a time, and serve about this many squares.
 _CHUNK, _LARGE_BLOCK = 64, 120
-# Squares of 6 round about five times more than those of 4, to gain a tenth. That is worth it only on many pixels.
-_LARGE_IMAGE = 80 * 80
 # Dilation beyond this is taken to come with a larger image.
 _WIDEST_BAND = 8
 _LINE = 16  # floats
@@ -46,8 +45,7 @@ def sides(direct: Product) -> Sequence[int]:
     wide = int(windows.image.blocks * windows.image.channels) >= _LEAST_CHANNELS and int(direct.filters) > 1
     if not wide or int(windows.chunk) < 4:  # Planar data has no vectors of channels.
         return ()
-    pixels = static(math.prod(Convolution(direct.work).output_size)) or 0
-    return (2, 4, 6) if pixels >= _LARGE_IMAGE else (2, 4)
+    return tuple(transforms.POINTS)
 
 
 def _spread(elements: int) -> int:
@@ -64,7 +62,7 @@ class Winograd:
 
     @property
     def points(self) -> int:
-        return (self.side + 2) ** 2
+        return (self.side + 2) ** 2 + guard.POINTS
 
     @cached_property
     def channels(self) -> int:
@@ -95,7 +93,7 @@ class Winograd:
         blocks, squares = math.ceil(self.filters / tile.filters), self._typical_squares
         chunk = typical(self.direct.windows.chunk)
         vectors = self.channels // chunk * math.ceil(chunk / tile.lanes)
-        each = 40 + self.points * (3.5 * vectors + 4 * math.ceil(self.filters / tile.lanes))
+        each = 40 + self.points * (4.2 * vectors + 4 * math.ceil(self.filters / tile.lanes))
         stores = 10 + tile.pixels * math.ceil(min(self.filters, tile.filters) / tile.lanes)
         products = blocks * self.points * (tile.cycles(1, self.channels, 64, near=True) + stores)
         step = 9 * packing_cycles(self.weights, tile) + 5 * self.points * tile.vectors
@@ -144,6 +142,7 @@ class _Emitter:
             data, sums = self._points(size)
             weights = builder.scratch("float32", plan.points * self.weight_stride)
             taps = builder.scratch("float32", 9 * self.chunk * tile.filters)
+            window = builder.scratch("float32", (plan.side + 2) ** 2 * plan.channels)
             with builder.runs(start, stop, self.groups) as (number, *groups):
                 low = builder.let(number * size)
                 count = builder.let(tirx.min(squares - low, size))
@@ -158,7 +157,7 @@ class _Emitter:
                             self._transform_weights(first, chunk * self.chunk, taps, weights)
                         self._multiply(data, chunk, weights, sums, count, ahead)
                     with plan.squares.each(builder, low, low + count) as (square, corner):
-                        plan.squares.write(builder, corner, sums.of(square), first, self.filters)
+                        plan.squares.write(builder, corner, sums.of(square), first, self.filters, window)
 
     def _points(self, size: Expr) -> tuple[Points, Points]:
         """For the transformed data and for the sums."""
@@ -197,6 +196,9 @@ class _Emitter:
                 for column, values in transforms.both_ways(builder, partial(transforms.weights, plan.side), 3, load):
                     for row, value in enumerate(values):
                         points.store((row * (plan.side + 2) + column) * self.weight_stride, value)
+                factors = guard.of_weights(builder, plan.side, [load(*divmod(tap, 3)) for tap in range(9)])
+                for point, factor in enumerate(factors, (plan.side + 2) ** 2):
+                    points.store(point * self.weight_stride, factor)
 
     def _multiply(
         self, data: Points, chunk: Expr, weights: Pointer, sums: Points, count: Expr, ahead: Sequence[Rows]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,13 +12,14 @@ from typing import Any, NamedTuple
 
 from tvm import tirx
 
-from relay_ops.schedules.builder import Builder, Cell, Pointer, ceil_divide, unravel
+from relay_ops.schedules.builder import Builder, Pointer, ceil_divide, unravel
+from relay_ops.schedules.x86 import winograd_guard as guard
 from relay_ops.schedules.x86 import winograd_transforms as transforms
 from relay_ops.schedules.x86.convolution import Convolution, within_groups
 from relay_ops.schedules.x86.panels import Weights
 from relay_ops.schedules.x86.product import Product
 from relay_ops.schedules.x86.vectors import broadcast, pieces, rolled
-from relay_ops.topi.arithmetic import Expr, constant, index, lanes_of
+from relay_ops.topi.arithmetic import Expr, constant, index
 
 
 class Corner(NamedTuple):
@@ -49,7 +51,7 @@ class Points:
         return replace(self, pointer=self.pointer + square * self.stride)
 
     def load(self, size: int, at: Expr, lanes: int, count: Expr, column: Expr, row: int) -> Expr:
-        """Channels from `at` of one of `size` by `size` points."""
+        """Channels from `at` of one of `size` by `size` points. The guard's follow them, as one more row."""
         return self.pointer.load((row * size + column) * self.pitch + at, lanes, count, zeroed=True)
 
 
@@ -131,9 +133,18 @@ class Squares:
                     source = image.pointer + (self._input_offset(batch, top, left, block) + at)
                     points = target.pointer + (block * image.channels + at)
                     load = partial(self._pixel, builder, source, None if whole else (top, left), lanes, count)
-                    for column, values in transforms.both_ways(builder, transforms.data, size, load, unrolled=whole):
+                    factors = guard.DataFactors(builder, self.side, lanes)
+                    options: dict[str, Any] = {"unrolled": whole, "watch": factors.add_row}
+                    for column, values in transforms.both_ways(builder, transforms.data, size, load, **options):
                         for row, value in enumerate(values):
                             points.store((row * size + column) * target.pitch, value, count)
+                    for point, factor in enumerate(factors.values(partial(self._has_output, corner, whole)), size**2):
+                        points.store(point * target.pitch, factor, count)
+
+    def _has_output(self, corner: Corner, whole: bool, row: int, column: int) -> Expr:
+        (height, width), (step_y, step_x) = self.operands.output_size, self.direct.windows.dilation
+        exists = tirx.all(corner.y + row * step_y < height, corner.x + column * step_x < width)
+        return tirx.const(True, "bool") if whole else exists
 
     def _pixel(
         self, builder: Builder, source: Pointer, origin: Any, lanes: int, count: Expr, row: Expr, column: int
@@ -149,8 +160,8 @@ class Squares:
         image = self.direct.windows.image
         return tirx.all(tirx.all(y >= 0, y < image.height), tirx.all(x >= 0, x < image.width))
 
-    def write(self, builder: Builder, corner: Corner, sums: Points, first: Expr, filters: int) -> None:
-        """Store the square's outputs for `filters` from `first`."""
+    def write(self, builder: Builder, corner: Corner, sums: Points, first: Expr, filters: int, window: Pointer) -> None:
+        """Store the square's outputs for `filters` from `first`. `window` is scratch for all its input."""
         operands, size, (step_y, step_x) = self.operands, self.side + 2, self.direct.windows.dilation
         height, width = operands.output_size
         rows = builder.let(tirx.min(ceil_divide(height - corner.y, step_y), self.side))
@@ -158,51 +169,57 @@ class Squares:
         widest = math.gcd(together, filters if together else 0, self._lanes)
         for at, lanes, count in pieces(builder, index(filters), widest, masks=self._lanes > 8):
             channel, load = builder.let(first + at), partial(sums.load, size, at, lanes, count)
+            fails = guard.fails(builder, *(builder.bind(load(point, size)) for point in range(guard.POINTS)))
+            direct = builder.stack("float32", self.side**2 * lanes)
+            with builder.when(fails):
+                self._copy_window(builder, corner, window)
+                self._sum_directly(builder, window, channel, lanes, count, direct)
             for row, values in transforms.both_ways(builder, transforms.result, size, load, lines=rows):
-                start, cells = corner._replace(y=builder.let(corner.y + row * step_y)), list(map(builder.cell, values))
-                # Between them, the two ends depend on every input of the row.
-                with builder.when(_seldom_not_finite(builder, values[0] + values[-1])):
-                    self._sum_directly(builder, start, channel, count, cells)
+                y, cells = builder.let(corner.y + row * step_y), list(map(builder.cell, values))
+                with builder.when(fails):
+                    for column, cell in enumerate(cells):
+                        cell.set(direct.load((row * self.side + column) * lanes, lanes))
                 for column, cell in enumerate(cells):
-                    x = start.x + column * step_x
+                    x = corner.x + column * step_x
                     with builder.when(column == 0 or x < width):
-                        self.direct.work.store(operands.indices(start.batch, start.y, x, channel), cell.get(), count)
+                        self.direct.work.store(operands.indices(corner.batch, y, x, channel), cell.get(), count)
 
-    def _sum_directly(self, builder: Builder, start: Corner, first: Expr, count: Expr, cells: Sequence[Cell]) -> None:
-        """The transforms spread an infinity or a NaN over the square, so such a row is computed again without them."""
-        image, weights, (step_y, step_x) = self.direct.windows.image, self.weights, self.direct.windows.dilation
-        (batch, top, left), lanes, zero = self._window(start), lanes_of(cells[0].get()), index(0)
-        for cell in cells:
-            cell.set(_zeros(lanes))
-        with (
-            rolled(builder, 0, 9) as tap,
-            rolled(builder, 0, image.blocks) as block,
-            rolled(builder, 0, image.channels) as channel,
-        ):
-            row, column = unravel(tap, [3, 3])
-            taps = weights.start(zero) + weights.row(zero, (zero, row, column), block * image.channels + channel)
-            if weights.filters_together == 0:
-                factor = builder.bind(taps.load(weights.column(zero, first), lanes, count))
-            else:
-                numbers = (tirx.min(first + lane, self.direct.filters - 1) for lane in range(lanes))
-                factor = builder.bind(
-                    tirx.Shuffle([taps[weights.column(zero, n)] for n in numbers], list(range(lanes)))
-                )
+    def _copy_window(self, builder: Builder, corner: Corner, window: Pointer) -> None:
+        """Write `window[row][column][channel]`, with zeros for the padding."""
+        image, size = self.direct.windows.image, self.side + 2
+        batch, top, left = map(builder.let, self._window(corner))
+        with rolled(builder, 0, size**2) as pixel, rolled(builder, 0, image.blocks) as block:
+            row, column = map(builder.let, unravel(pixel, [size, size]))
+            for at, lanes, count in pieces(builder, image.channels, self._lanes):
+                source = image.pointer + (self._input_offset(batch, top, left, block) + at)
+                value = self._pixel(builder, source, (top, left), lanes, count, row, column)
+                window.store((pixel * image.blocks + block) * image.channels + at, value, count)
+
+    def _sum_directly(
+        self, builder: Builder, window: Pointer, first: Expr, lanes: int, count: Expr, target: Pointer
+    ) -> None:
+        """Write `target[row][column][filter]`. Two rows at a time have enough sums to hide the latency of each."""
+        image, weights, size, zero = self.direct.windows.image, self.weights, self.side + 2, index(0)
+        channels, outputs = image.blocks * image.channels, list(itertools.product(range(2), range(self.side)))
+        with rolled(builder, 0, self.side // 2) as pair:
+            cells = [builder.cell(_zeros(lanes)) for _ in outputs]
+            with rolled(builder, 0, 9) as tap:
+                row, column = map(builder.let, unravel(tap, [3, 3]))
+                pixels = window + ((2 * pair + row) * size + column) * channels
+                with rolled(builder, 0, channels) as channel:
+                    taps = weights.start(zero) + weights.row(zero, (zero, row, column), channel)
+                    factor = builder.bind(self._filters(taps, first, lanes, count))
+                    for cell, (y, x) in zip(cells, outputs, strict=True):
+                        cell.set(broadcast(pixels[(y * size + x) * channels + channel], lanes) * factor + cell.get())
             for number, cell in enumerate(cells):
-                y, x = top + row * step_y, left + (number + column) * step_x
-                with builder.when(self._in_image(y, x)):
-                    pixel = image.pointer[self._input_offset(batch, y, x, block) + channel]
-                    cell.set(broadcast(pixel, lanes) * factor + cell.get())
+                target.store((pair * len(cells) + number) * lanes, cell.get())
+
+    def _filters(self, taps: Pointer, first: Expr, lanes: int, count: Expr) -> Expr:
+        if self.weights.filters_together == 0:
+            return taps.load(self.weights.column(index(0), first), lanes, count, zeroed=True)
+        numbers = (tirx.min(first + lane, self.direct.filters - 1) for lane in range(lanes))
+        return tirx.Shuffle([taps[self.weights.column(index(0), number)] for number in numbers], list(range(lanes)))
 
 
 def _zeros(lanes: int) -> Expr:
     return broadcast(constant(0, "float32"), lanes)
-
-
-def _seldom_not_finite(builder: Builder, value: Expr) -> Expr:
-    """Whether any lane is infinite or NaN. LLVM is told to expect not, and keeps its registers for the other path."""
-    value = builder.bind(value)
-    found = tirx.isnan(builder.bind(tirx.Sub(value, value)))
-    if lanes_of(value) > 1:
-        found = tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", found)
-    return tirx.call_llvm_pure_intrin("bool", "llvm.expect", found, tirx.const(False, "bool"))

@@ -15,7 +15,8 @@ from relay_ops.topi.arithmetic import Expr, constant, lanes_of
 Transform: TypeAlias = Callable[[Sequence[Expr]], list[Expr]]
 
 # Each side interpolates at 0, at infinity, and at plus and minus these. For 4, they round less than the usual 1 and 2.
-POINTS = {2: (1.0,), 4: (0.5**0.5, 2**0.5), 6: (1.0, 0.5, 2.0)}
+# A side of 6 would gain a tenth, and round five times more.
+POINTS = {2: (1.0,), 4: (0.5**0.5, 2**0.5)}
 _MOST_BETWEEN = (max(POINTS) + 2) ** 2 * 16
 
 
@@ -75,14 +76,19 @@ def both_ways(
     *,
     unrolled: bool = True,
     lines: Expr = None,
+    watch: Callable[[Expr, Sequence[Expr]], None] | None = None,
 ) -> Iterator[tuple[Expr, list[Expr]]]:
     """Transform a square of `size` by `size` vectors along the second index of `load`, and then along the first.
 
     For a Python `for`, as one loop: each second index, or the first `lines` of them, with its vectors.
+    `watch` sees each first index with the vectors that were loaded.
     """
     between = builder.stack("float32", _MOST_BETWEEN)
     with builder.loop(size) if unrolled else rolled(builder, 0, size) as first:
-        values = transform([builder.bind(load(first, second)) for second in range(size)])
+        loaded = [builder.bind(load(first, second)) for second in range(size)]
+        if watch:
+            watch(first, loaded)
+        values = transform(loaded)
         lanes = lanes_of(values[0])
         for second, value in enumerate(values):
             between.store((second * size + first) * lanes, value)

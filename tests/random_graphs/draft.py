@@ -83,7 +83,7 @@ class Draft(random.Random):
         return np.asarray(generator.integers(max(limits.min, -reach), min(limits.max, reach), shape, dtype, True))
 
     def image(self, shape, dtype):
-        """Data of this draft's texture: mostly zeros, with holes, over many orders of magnitude or with a few spikes."""
+        """Data of this draft's texture: mostly zeros, with holes, of any magnitude or with a few spikes."""
         data, generator = self.data(shape, dtype), np.random.default_rng(self.getrandbits(64))
         if self.texture == "sparse":
             data[generator.random(shape) < 0.9] = 0

@@ -55,9 +55,10 @@ def _difference(name, actual, other, expected, allowed):
     if right.all():
         return None
     at = tuple(np.argwhere(~right)[0].tolist())
+    limit = np.broadcast_to(allowed, right.shape)[at]
     return (
         f"{name} gives {actual[at]!s} at {at}, and {other} {expected[at]!s}; "
-        f"{np.sum(~right)} of {right.size} elements differ by more than is allowed, here {np.broadcast_to(allowed, right.shape)[at]:.3g}"
+        f"{np.sum(~right)} of {right.size} elements differ by too much, here over {limit:.3g}"
     )
 
 

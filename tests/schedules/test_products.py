@@ -80,6 +80,12 @@ def images(channels, least=1):
     return [{"x": (batch, height + least - 1, width + least - 1, channels)} for batch, height, width in sizes]
 
 
+def fractional_weights_and_a_hole(inputs):
+    """Winograd's method leaves whole weights to the direct sum, and the edge of a hole too."""
+    inputs["w"] += 0.25
+    inputs["x"][:, 3:10, 20:30] = 0
+
+
 SAME = {"padding": (1, 1)}
 
 
@@ -142,21 +148,15 @@ def test_weights_that_take_several_passes_with_a_residual(check):
 def test_winograd(check, target, side, channels, filters, attrs):
     expr = convolution("nn.conv2d", (ANY, ANY, ANY, channels), (3, 3, channels, filters), **attrs)
     # A sum is about 16 times the root of the channels. The transforms round it a few dozen times.
-    check(with_bias(expr, filters), target, images(channels), atol=2e-4 * channels**0.5, winograd=side)
-
-
-@pytest.mark.parametrize(("target", "filters", "dilation"), [(AVX2, 24, (1, 1)), (AVX512, 9, (2, 5))])
-def test_the_largest_squares_of_winograd(check, target, filters, dilation):
-    expr = convolution("nn.conv2d", (1, 79, 83, 12), (3, 3, 12, filters), dilation=dilation, padding=dilation)
-    # They round five times more than those of 4.
-    check(with_bias(expr, filters), target, atol=1e-3 * 12**0.5, winograd=6)
+    options = {"atol": 2e-4 * channels**0.5, "prepare": fractional_weights_and_a_hole, "winograd": side}
+    check(with_bias(expr, filters), target, images(channels), **options)
 
 
 def test_winograd_in_a_blocked_layout(check):
     layouts = {"data_layout": "NCHW8c", "kernel_layout": "OIHW8i8o"}
-    check(
-        convolution("nn.conv2d", (2, 3, 9, 19, 8), (5, 3, 3, 3, 8, 8), **layouts, **SAME), AVX512, atol=1e-3, winograd=4
-    )
+    expr = convolution("nn.conv2d", (2, 3, 9, 19, 8), (5, 3, 3, 3, 8, 8), **layouts, **SAME)
+    check(expr, AVX512, atol=1e-3, prepare=fractional_weights_and_a_hole, winograd=4)
+    check(expr, AVX512, winograd=4)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_infinities_and_nans_reach_only_the_outputs_over_them(check, target, sid
     expr = convolution("nn.conv2d", (1, 14, 41, channels), weight, kernel_layout=layout, **SAME)
 
     def prepare(inputs):
-        inputs["w"] = np.abs(inputs["w"]) + 1
+        inputs["w"] = np.abs(inputs["w"]) + (1.25 if side else 1)
         # Every place in a square, and the image's corners.
         for number, (y, x) in enumerate(
             [(0, 0), (13, 40), *((1 + n // 8 * 7 + n % 4, 5 * (n % 8)) for n in range(16))]

@@ -89,9 +89,10 @@ def test_a_batch_norm_becomes_arithmetic_and_then_weights():
     [
         (lambda x: weights(6, 1, 1) - conv(x, 4, 6) / relay.const(3.0), 0),
         (lambda x: relay.nn.relu(conv(x, 4, 6)) * weights(6, 1, 1, low=0.1), 0),
-        (lambda x: conv(x * weights(4, 1, 1) + weights(1, 4, 1, 1), 4, 6, padding=(0, 0), groups=2), 0),
+        (lambda x: conv(x * weights(4, 1, 1) / weights(1, 4, 1, 1), 4, 6, groups=2), 0),
+        (lambda x: conv((x - weights(4, 1, 1)) / weights(1, 4, 1, 1), 4, 6, padding=(0, 0)), 1),
         (lambda x: conv(relay.nn.relu(x * weights(4, 1, 1, low=0.1)), 4, 4, groups=4), 0),
-        (lambda x: call("nn.dense", x * weights(5) + weights(5), weights(3, 5)) * weights(3), 0),
+        (lambda x: call("nn.dense", x * weights(5), weights(3, 5)) * weights(3), 0),
         (lambda x: conv(x + weights(4, 1, 1), 4, 6), 1),
         (lambda x: relay.nn.relu(conv(x, 4, 6)) * relay.const(-2.0), 1),
         (lambda x: conv(x, 4, 6) * weights(5), 1),
@@ -111,7 +112,7 @@ def test_arithmetic_is_regrouped_only_after_a_layer():
     x = relay.var("x", shape=(1, 4, 5, 5))
     lone, later = (module_of(relay.tanh(y) / relay.const(6.0) * weights(1) - weights(5)) for y in (x, conv(x, 4, 4)))
     assert optimized(lone) is lone
-    assert names(after := optimized(later)) == {"nn.conv2d": 1, "tanh": 1, "multiply": 1, "add": 1}
+    assert names(after := optimized(later)) == {"nn.conv2d": 1, "tanh": 1, "multiply": 1, "subtract": 1}
     assert_kept(later, after, (1, 4, 5, 5))
 
 
