@@ -75,13 +75,12 @@ class _Channels:
 
 
 def _batch_norm(call: CallSite, data: Expr, gamma: Expr, beta: Expr, mean: Expr, variance: Expr) -> Expr:
-    """One product and one sum, whose other operands fold into a convolution's weights."""
+    """The mean goes first, as it may cancel most digits. All three steps fold into a convolution before them."""
     channels = _Channels(call, gamma=gamma, beta=beta, moving_mean=mean, moving_var=variance)
     factor = channels.inverse_deviation(channels.vector("moving_var"))
     factor = factor * channels.vector("gamma") if call.attrs.scale else factor
-    offset = channels.vector("moving_mean") * factor
-    shift = channels.vector("beta") - offset if call.attrs.center else -offset
-    return Tuple([channels.narrow(channels.wide(data) * factor + shift), mean, variance])
+    scaled = (channels.wide(data) - channels.vector("moving_mean")) * factor
+    return Tuple([channels.narrow(scaled + channels.vector("beta") if call.attrs.center else scaled), mean, variance])
 
 
 def _layer_norm(call: CallSite, data: Expr, gamma: Expr, beta: Expr) -> Expr:

@@ -26,7 +26,7 @@ from relay_ops.topi.arithmetic import Expr, constant, lanes_of
 
 POINTS = 2
 # The root of the energy over the floor, by side. Trained networks then redo about 2% of their squares on photos.
-_MOST_SPREAD = {2: 32, 4: 128}
+_MOST_SPREAD = {2: 16, 4: 128}
 # A tap counts as a mean one, unless it is this many times smaller.
 _TAP_SPREAD = 32
 # An energy that vanished would pass. So weights are scaled up, and both its factors are kept off zero.
