@@ -29,6 +29,7 @@ def _target():
     return subprocess.check_output([sys.executable, "-c", _PROBE], env=environment, text=True).strip()
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", cases.all_cases())
 def test_on_this_gpu(name, tmp_path):
     if not _target().startswith("cuda-"):

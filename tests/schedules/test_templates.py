@@ -23,10 +23,10 @@ from relay_ops.schedules.x86.codegen import generate
 from relay_ops.topi.arithmetic import lanes_of
 from tests.support import assert_matches, random_data
 
-TARGETS = ["x86-avx512", "x86-avx2", "portable"]
 # AVX-512's loops, in the instructions of AVX2. It stands in where they cannot run.
 WIDE = "wide"
-WIDEST = TARGETS[0] if TARGETS[0] in supported_targets() else WIDE
+WIDEST = "x86-avx512" if "x86-avx512" in supported_targets() else WIDE
+TARGETS = [WIDEST, "x86-avx2", "portable"]
 # Sums of data below 100, in another order. A float16 result is rounded once more.
 TOLERANCE = {"float16": 0.13, "float32": 2e-4, "float64": 1e-11}
 
