@@ -21,6 +21,7 @@ from relay_ops.runtime.threads import this_caller
 ERROR_KIND = "RelayOpsInputError"
 _GPU_ERROR_KIND = "RelayOpsGpuError"
 _CPU, _POOLED_ALLOCATOR = 1, 2
+_MFD_CLOEXEC = 1
 
 _loading_runtime = threading.Lock()
 _ffi: Any = None
@@ -65,7 +66,11 @@ def ffi(bundled_runtime: Callable[[], bytes] | None = None) -> Any:
 @contextlib.contextmanager
 def _in_memory(content: bytes) -> Iterator[str]:
     """A path to `content` that no one can change under the running code, and that needs no disk."""
-    with open(os.memfd_create("relay-ops"), "wb") as file:
+    # Through libc, as a Python that was built for older systems, such as conda-forge's, has no `os.memfd_create`.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"relay-ops", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    with open(descriptor, "wb") as file:
         file.write(content)
         file.flush()
         # dlopen hands back any library that it loaded by the same path, and descriptors are reused.
