@@ -55,6 +55,13 @@ def test_the_wrong_number_of_inputs(model):
         model(DATA)
 
 
+def test_a_number_is_not_rounded_on_its_way_to_an_integer():
+    copy = relay.compile(relay.copy(relay.var("x", shape=(2,), dtype="int64")))
+    assert copy([2**53 + 1, 1]).tolist() == [2**53 + 1, 1]
+    with pytest.raises(relay.Error, match="which int64 cannot hold"):
+        copy([2**53 + 1, 1.0])
+
+
 def test_the_memory_limit_is_the_users(monkeypatch):
     monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", str(DOUBLED.nbytes))
     model = upsampling()

@@ -34,7 +34,11 @@ def _from_numbers(value: Any, name: str, dtype: np.dtype) -> np.ndarray:
     if given.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             array = given.astype(dtype)
-        if np.array_equal(np.isfinite(array), np.isfinite(given)) if dtype.kind == "f" else np.all(array == given):
+        if dtype.kind == "f":
+            is_kept = np.array_equal(np.isfinite(array), np.isfinite(given))
+        else:  # As Python's own numbers: beside a float, NumPy has already rounded a large integer.
+            is_kept = np.all(array.astype(object) == np.asarray(value, object))
+        if is_kept:
             return array
     raise InputError(f"{name} is {reprlib.repr(value)}, which {dtype} cannot hold")
 
