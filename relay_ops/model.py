@@ -154,7 +154,7 @@ class Model(Runner):
         signature = self._interface.signature(arrays)
         specialised = self._specialised.get(signature)
         library = specialised.library if specialised else self._library
-        result = self._call(library, entry, self._tensors([*arrays, *outputs]))
+        result = self._call(library, entry, self._tensors([*arrays, *outputs]), signature)
         if specialised:
             self.stats.hits += 1
             specialised.last_used = next(self._clock)

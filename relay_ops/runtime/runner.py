@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+import time
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
@@ -75,6 +77,7 @@ class Runner:
         self._ffi = ffi()
         self._weights = self._ffi.Array(self._tensors(weights))
         self._memory_limit = memory_limit()
+        weakref.finalize(self, pool.empty).atexit = False
 
     def __call__(self, *inputs: Any) -> Any:
         """One output, or a tuple of them."""
@@ -110,7 +113,7 @@ class Runner:
             return [GpuTensor(tensor, stream) if stream else gpu.download(tensor) for tensor in results]
 
     def _execute(self, entry: str, arrays: list[np.ndarray]) -> Any:
-        return self._call(self._library, entry, self._tensors(arrays))
+        return self._call(self._library, entry, self._tensors(arrays), self._interface.signature(arrays))
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):  # The abstract class is slow to ask.
@@ -141,16 +144,18 @@ class Runner:
             for array in arrays
         ]
 
-    def _call(self, library: Library, entry: str, tensors: Sequence[Any]) -> Any:
-        caller = this_caller()
+    def _call(self, library: Library, entry: str, tensors: Sequence[Any], signature: Signature) -> Any:
+        caller, kind = this_caller(), (id(self), signature)
         threads = caller.threads or (1 if self._gpu else thread_count(self._ffi))
         try:
             with caller.no_fork:
-                pool.empty_if_stale()
-                machine = library.machine()
-                result = machine[entry](self._weights, threads, self._memory_limit, *tensors)
-                machine["release"]()
-                return result
+                start, machine = pool.before_call(kind), library.machine()
+                try:
+                    return machine[entry](self._weights, threads, self._memory_limit, *tensors)
+                finally:
+                    machine["release"]()
+                    if time.monotonic() - start > pool.SLOW_SECONDS:
+                        pool.after_slow_call(kind, self._memory_limit)
         except Exception as error:
             if not (ours := refusal(error)):
                 raise

@@ -88,3 +88,60 @@ def test_running_out_of_memory_is_an_error_that_the_model_survives():
         check(model, 5, 5, 2)
     """
     assert "too little free memory" in measure(code)
+
+
+_WORKSPACE = """
+x = relay.var("x", shape=(1, 1, relay.Any(), relay.Any()))
+enlarged = relay.nn.upsampling(x, 10, 10)
+network = relay.compile(relay.nn.upsampling(enlarged, 0.01, 0.01), specialize=False)
+
+def through_400_megabytes(height=1000):
+    return network(source[: height * 1000].reshape(1, 1, height, 1000))
+
+through_400_megabytes(10)
+before = megabytes()
+"""
+
+
+def test_a_large_workspace_stays_only_while_calls_of_its_size_follow_each_other():
+    code = """
+        pool._MAX_PAUSE_SECONDS = 600
+        for height in (700, 1000, 900):
+            through_400_megabytes(height)
+            assert megabytes() - before < 30
+        through_400_megabytes(900)
+        assert megabytes() - before > 300
+        through_400_megabytes(10)
+        assert megabytes() - before < 30
+    """
+    measure(_WORKSPACE + textwrap.dedent(code))
+
+
+def test_a_kept_workspace_goes_after_a_pause_and_any_goes_with_its_model():
+    code = """
+        import gc
+        pool._MAX_PAUSE_SECONDS = 0.1
+        for _ in range(3):
+            through_400_megabytes()
+        pool._sweeper.join()
+        assert megabytes() - before < 30
+        through_400_megabytes(300)
+        assert megabytes() - before > 100
+        del network
+        gc.collect()
+        assert megabytes() - before < 30
+    """
+    measure(_WORKSPACE + textwrap.dedent(code))
+
+
+def test_a_large_result_that_outlives_its_model_gives_its_memory_back():
+    code = """
+        import gc
+        before, result = megabytes(), model(source.reshape(1, 1, 1024, 1024), 9)
+        del model
+        gc.collect()
+        assert result.min() == 1 and megabytes() - before > 300
+        del result
+        print(megabytes() - before)
+    """
+    assert int(measure(code)) < 30
