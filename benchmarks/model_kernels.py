@@ -19,6 +19,7 @@ from relay_ops.compiler.choices import Choices, workload_of
 from relay_ops.compiler.kernel import Kernel, Slot
 from relay_ops.compiler.plan import make_plan
 from relay_ops.compiler.target import machine_for
+from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.transform.bind import bound_module
 from relay_ops.tuning.building import SYMBOL, build_kernel
 from relay_ops.tuning.calls import Run
@@ -80,7 +81,7 @@ def profile(path: Path, options: argparse.Namespace) -> None:
             library = build_kernel(kernel, choices.machine, choices.config(kernel), Path(folder))
             building, function = time.thread_time() - start, tvm.runtime.load_module(library)[SYMBOL]
             tensors = make_tensors(arguments, tvm.cpu())
-            taken = cpu_milliseconds(functools.partial(function, *tensors, *arguments.scalars, 1))
+            taken = cpu_milliseconds(functools.partial(function, *tensors, *arguments.scalars, 1, MAX_TENSOR_BYTES))
             work = _multiplications(kernel, arguments)
             rows.append([count * taken, count, work and 2e-6 * work / taken, building, template, kernel.name, shapes])
             by_template[template] += count * taken

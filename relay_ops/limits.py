@@ -23,7 +23,7 @@ def setting(name: str, unit: str, most: int) -> int | None:
 
 
 def memory_limit(gpu_memory: int = 0) -> int:
-    """The bytes that one tensor may take: `RELAY_OPS_MEMORY_LIMIT`, or a GPU's memory, or half of this process's."""
+    """The bytes that one call may hold: `RELAY_OPS_MEMORY_LIMIT`, or a GPU's memory, or half of this process's."""
     default = min(gpu_memory or _memory() // 2, MAX_TENSOR_BYTES)
     return setting("RELAY_OPS_MEMORY_LIMIT", "bytes", MAX_TENSOR_BYTES) or default
 

@@ -19,6 +19,8 @@ from relay_ops.topi.arithmetic import Expr, convert, equal, index, lanes_of, pro
 Option = TypeVar("Option")
 
 _UNROLL_LIMIT = 4
+# Scratch up to this size, such as a thread's tiles and tables, needs no room under the memory limit.
+_UNCOUNTED_BYTES = 2**20
 # Handing a worker its part costs about as much as moving this many bytes. In a network even parts this small pay, as
 # each thread then finds its pixels in its own cache.
 GRAIN = 32 * 1024
@@ -150,6 +152,9 @@ class Builder:
 
     def __init__(self) -> None:
         self.threads = tirx.Var("threads", "int64")
+        # The bytes that scratch may take in all, and the kind and message of the error past them.
+        self.room, self.no_room = tirx.Var("room", "int64"), ("MemoryError", "a kernel has no room for its scratch")
+        self._left, self._tasks = self.room, index(1)
         self.functions: dict[Any, Any] = {}
         self._blocks: list[list[Any]] = []
         self._cleanups: list[list[Any]] = []
@@ -178,9 +183,11 @@ class Builder:
         result: list[Any] = []
         self._blocks.append([])
         self._cleanups.append([])
+        left = self._left
         try:
             yield result
         finally:
+            self._left = left
             statements = self._blocks.pop() + self._cleanups.pop()
         result.append(tirx.stmt_seq(*statements) if statements else tirx.Evaluate(0))
 
@@ -273,10 +280,18 @@ class Builder:
     def scratch(self, dtype: str, count: Any) -> Pointer:
         """Memory on a cache line boundary that lasts to the end of the current block."""
         size = (ceil_divide(index(count) * np.dtype(dtype).itemsize, 64) + 1) * 64
+        self.claim(size)
         address = self.let(tirx.call_extern(pointer_type(dtype), "aligned_alloc", index(64), size))
         self.require(tirx.Not(tirx.isnullptr(address)), "MemoryError", "a kernel found no memory for its scratch")
         self._cleanups[-1].append(tirx.Evaluate(tirx.call_extern("void", "free", address)))
         return self.pointer(address, dtype)
+
+    def claim(self, size: Expr) -> None:
+        """Count bytes against `room`, for each task that takes them, to the end of the current block."""
+        is_small = size <= _UNCOUNTED_BYTES
+        if not static(is_small):
+            self._left = self.let(self._left - tirx.Select(is_small, index(0), size * self._tasks))
+            self.require(self._left >= 0, *self.no_room)
 
     def require(self, condition: Expr, kind: str, message: str) -> None:
         self.emit(tirx.AssertStmt(condition, ir.StringImm(kind), [ir.StringImm(message)]))
@@ -307,10 +322,12 @@ class Builder:
         so it is safe in a forked process.
         """
         items, bounds = self.let(index(items)), (tirx.Var("start", "int64"), tirx.Var("stop", "int64"))
+        tasks = self.let(tirx.min(tirx.min(tirx.truncdiv(index(cost), index(grain)), items), self.threads))
+        self._tasks = tirx.max(tasks, 1)
         with self.block() as body:
             yield bounds
+        self._tasks = index(1)
         function, arguments = self.outline(body[0], bounds)
-        tasks = self.let(tirx.min(tirx.min(tirx.truncdiv(index(cost), index(grain)), items), self.threads))
         for threaded in self.choose((tasks > 1, True), (items > 0, False)):
             if threaded:
                 with self.loop(tasks, kind=tirx.ForKind.PARALLEL) as task:

@@ -119,3 +119,41 @@ def test_a_name_in_a_message_stays_text():
     with pytest.raises(relay.Error) as caught:
         model(np.zeros(3, "float32"))
     assert f"input {name!r} has shape (3)" in str(caught.value)
+
+
+def _through_four_enlargements(x):
+    """Holds two tensors of 16 times the input's size at once."""
+    for _ in range(4):
+        x = relay.nn.upsampling(relay.nn.max_pool2d(relay.nn.upsampling(x, 4, 4), (3, 3), padding=(1, 1)), 0.25, 0.25)
+    return x
+
+
+def _sized_by_data(x):
+    scale = relay.max(x) * relay.const(0.0) + relay.const(4.0)
+    return relay.mean(relay.nn.max_pool2d(relay.nn.upsampling(x, scale, scale), (3, 3), padding=(1, 1)))
+
+
+def _in_a_branch(x):
+    return relay.If(relay.greater(relay.max(x), relay.const(0.0)), _through_four_enlargements(x), x)
+
+
+@pytest.mark.parametrize("build", [_through_four_enlargements, _sized_by_data, _in_a_branch])
+def test_the_memory_limit_bounds_all_that_a_call_holds(build, monkeypatch):
+    monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", str(36 * 4 * 100 * 100))
+    model = relay.compile(build(relay.var("x", shape=(1, 1, relay.Any(), 100))), specialize=False)
+    fitting, larger = np.ones((1, 1, 100, 100), "float32"), np.ones((1, 1, 130, 100), "float32")
+    for _ in ("generic", "specialised"):
+        assert model(fitting).min() == 1
+        with pytest.raises(relay.Error, match=r"needs 1\d{6} bytes at once, over the memory limit of 1440000"):
+            model(larger)
+        model.specialize([larger])
+    if build is _in_a_branch:
+        assert model(-larger).max() == -1
+
+
+def test_the_memory_limit_counts_a_kernels_scratch(monkeypatch):
+    monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", str(8 * 10**6))
+    model = relay.compile(relay.argsort(relay.var("x", shape=(relay.Any(),))), specialize=False)
+    with pytest.raises(relay.Error, match=r"argsort.*scratch would take this call over the memory limit"):
+        model(np.zeros(10**6, "float32"))
+    np.testing.assert_array_equal(model(np.zeros(10**5, "float32")), np.arange(10**5))

@@ -23,6 +23,8 @@ from typing import Any, NamedTuple
 import tvm
 from tvm import ir, relax
 
+from relay_ops.compiler import interrupts
+from relay_ops.compiler.footprint import footprint
 from relay_ops.compiler.kernel import Kernel
 from relay_ops.compiler.memory import bytes_of, plan_memory
 from relay_ops.compiler.plan import Plan, Step
@@ -52,10 +54,11 @@ class _Sizes:
 
     def __init__(self, plan: Plan, name: str, gpu: bool) -> None:
         self.name, self.arena = name, plan_memory(plan)
+        self.footprint = footprint(plan, self.arena)
         self.slots: dict[Scalar, int] = {}
         for step in plan.steps:
-            offset = self.arena.offsets.get(step.output)
-            for value in (*step.scalars, *step.output.type.shape, step.guard, step.condition, offset):
+            offset, room = self.arena.offsets.get(step.output), self.footprint.room.get(step.output)
+            for value in (*step.scalars, *step.output.type.shape, step.guard, step.condition, offset, room):
                 if isinstance(value, Scalar):
                     self.slots.setdefault(value, len(self.slots))
         if gpu and isinstance(self.arena.size, Scalar):
@@ -74,8 +77,8 @@ class _Sizes:
             slots[value.stage][value] = slot
         for value, slot in self.capacities.items():
             capacities[value.stage][value] = slot
-        for check in plan.checks:
-            checks[max(value.stage for value in (check.condition, *check.values))].append(check)
+        for check in (*plan.checks, *self.footprint.checks):
+            checks[max(value.stage for value in check.scalars)].append(check)
         self.arguments: dict[int, Sequence[Tensor]] = {}
         self.functions: dict[Any, Any] = {}
         # Functions that only check types. One of a thousand arguments would take quadratic time to compile.
@@ -87,7 +90,7 @@ class _Sizes:
                 symbol, tensors, [], {}, {}, check_types=True, gpu=gpu
             )
         for stage in sorted({*slots, *capacities, *checks}):
-            checked = (value for check in checks[stage] for value in (check.condition, *check.values))
+            checked = (value for check in checks[stage] for value in check.scalars)
             values = [*slots[stage], *capacities[stage], *checked]
             check_types = not stage and not self.type_checks
             tensors = self.arguments[stage] = plan.inputs if check_types else sources_of(values)
@@ -102,6 +105,7 @@ def assemble(
 ) -> tuple[Any, dict[Any, Any]]:
     """The VM's program, and the TIR functions that it calls besides the kernels."""
     program, functions, function = relax.ExecBuilder(), {}, _GpuFunction if gpu else _Function
+    functions[ir.GlobalVar(interrupts.SYMBOL)] = interrupts.poll_function()
     names = [f"variant{number}" for number in range(len(variants) + 1)] if variants else ["main"]
     for name, each in zip(names, [plan, *(variant.plan for variant in variants)], strict=True):
         sizes = _Sizes(each, name, gpu)
@@ -176,7 +180,11 @@ class _Function:
             self._run_stage(0)
             if self._sizes.arena.offsets:
                 self._arena = self._allocate_arena()
+            kernels = [step for step in plan.steps if step.kernel]
             for step in plan.steps:
+                if step.kernel and len(kernels) > 1:
+                    # With a register for its result, which the VM writes to if a handler calls the model again.
+                    self._call(interrupts.SYMBOL, self._heap, program.imm(slots), program.imm(step is kernels[0]))
                 self._step(step)
                 self._run_stage(step.output.position)
                 for tensor in dict.fromkeys([*step.inputs, step.output]):
@@ -254,7 +262,8 @@ class _Function:
             if not given:
                 calls += self._allocation(output, shape, register)
             scalars = [self._scalar(value) for value in step.scalars]
-            calls.append((self._symbol_of(step.kernel), [*inputs, register, *scalars, _THREADS], None))
+            room = self._scalar(self._sizes.footprint.room[output])
+            calls.append((self._symbol_of(step.kernel), [*inputs, register, *scalars, _THREADS, room], None))
         elif step.condition is not None:
             # Picking needs no jump: the tensor of the branch that was not taken is simply absent.
             pair = [inputs[1], inputs[0]]

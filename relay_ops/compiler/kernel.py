@@ -42,7 +42,10 @@ class Operation:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Called with its inputs, its output, its scalars and a number of threads. Its repr identifies it."""
+    """Called with its inputs, its output, its scalars, a number of threads and the bytes that its scratch may take.
+
+    Its repr identifies it.
+    """
 
     inputs: tuple[Slot, ...]
     operations: tuple[Operation, ...]

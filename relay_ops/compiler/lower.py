@@ -31,6 +31,8 @@ from relay_ops.topi.arithmetic import Expr, index, static
 if getattr(sys.excepthook, "__module__", "") == "tvm":
     sys.excepthook = inspect.getclosurevars(sys.excepthook).nonlocals["exception_hook"]
 
+_NO_ROOM = "its scratch would take this call over the memory limit (RELAY_OPS_MEMORY_LIMIT)"
+
 
 @dataclass(frozen=True)
 class Lowered:
@@ -67,9 +69,10 @@ class _Lowering:
     def __init__(self, kernel: Kernel, machine: Machine) -> None:
         self.kernel, self.machine, self.backend = kernel, machine, backend_for(machine)
         self.builder = self.backend.builder()
+        self.builder.no_room = ERROR_KIND, f"{kernel.name}: {_NO_ROOM}"
         self.handles = [tirx.Var("tensor", "handle") for _ in range(len(kernel.inputs) + 1)]
         self.packed = [tirx.Var("scalar", "int64") for _ in kernel.scalars]
-        self.arguments = [*self.handles, *self.packed, self.builder.threads]
+        self.arguments = [*self.handles, *self.packed, self.builder.threads, self.builder.room]
 
     def declare(self) -> None:
         """Read the arguments, and state each operation's compute."""

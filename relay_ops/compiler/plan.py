@@ -102,7 +102,7 @@ def _cheaper(check: DataCheck, read_by_value: set[Tensor]) -> list[Check]:
     """Values serve only if sizes read them anyway: an input that is read by value picks the specialised module."""
     if check.by_value is None:
         return check.by_kernel
-    values = scalar.post_order(value for each in check.by_value for value in (each.condition, *each.values))
+    values = scalar.post_order(value for each in check.by_value for value in each.scalars)
     is_free = all(value.operands[0] in read_by_value for value in values if value.op == "element")
     return check.by_value if is_free else check.by_kernel
 

@@ -45,7 +45,7 @@ struct Options {
   // Empty is "cpu", unless the folder has only code for GPUs.
   std::string target;
   int threads = 0;           // for each calling thread; 0 is TVM_NUM_THREADS, or else the cores allowed
-  int64_t memory_limit = 0;  // the bytes that one tensor may take; 0 is half of this machine's memory, or the GPU's
+  int64_t memory_limit = 0;  // the bytes that one call may hold; 0 is half of this machine's memory, or the GPU's
   int device = 0;            // the number of the GPU
 };
 

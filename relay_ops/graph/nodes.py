@@ -101,6 +101,11 @@ class Check:
     parts: tuple[str, ...]
     values: tuple[Value, ...]
 
+    @property
+    def scalars(self) -> list[scalar.Scalar]:
+        """What must be worked out at run time."""
+        return [value for value in (self.condition, *self.values) if isinstance(value, scalar.Scalar)]
+
 
 @dataclass(frozen=True)
 class DataCheck:

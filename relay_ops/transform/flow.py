@@ -232,7 +232,7 @@ def _size_checks(checks: Iterable[Check]) -> list[Check]:
 
 
 def _leaves(checks: Sequence[Check]) -> list[scalar.Scalar]:
-    return scalar.post_order(value for check in checks for value in (check.condition, *check.values))
+    return scalar.post_order(value for check in checks for value in check.scalars)
 
 
 def rules_for(table: Mapping[str, Rule]) -> Rule:

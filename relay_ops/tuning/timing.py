@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.runtime.library import ffi
 from relay_ops.runtime.threads import thread_count
 
@@ -131,7 +132,7 @@ def hold(contest: Contest, site: Site) -> np.ndarray:
     seconds = np.empty((len(modules), len(contest.cases), contest.rounds))
     for case, arguments in enumerate(contest.cases):
         tensors = site.tensors(arguments)
-        call = (*tensors, *arguments.scalars, site.threads)
+        call = (*tensors, *arguments.scalars, site.threads, MAX_TENSOR_BYTES)
         _check(site, modules, call, tensors[-1], arguments.tensors[-1], contest.long_sums)
         timers = [site.timer(module, 1) for module in modules]
         if contest.rounds:

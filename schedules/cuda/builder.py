@@ -47,6 +47,7 @@ class CudaBuilder(Builder):
         """Memory on the GPU for the launches up to the end of the current block."""
         assert not self._host_blocks, "scratch is taken on the host, before a launch"
         size = index(count) * np.dtype(storage_dtype(dtype)).itemsize
+        self.claim(size)
         address = self.let(tirx.call_extern(pointer_type(dtype), "relay_ops_take_scratch", size))
         with self.when(tirx.isnullptr(address)):
             self.emit(tirx.tvm_throw_last_error())

@@ -16,6 +16,7 @@ import relay_ops as relay
 from relay_ops.compiler.lower import offered_knobs
 from relay_ops.compiler.plan import make_plan
 from relay_ops.compiler.target import machine_for
+from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.runtime.cpu import supported_targets
 from relay_ops.tuning.building import SYMBOL, build_kernel
 from relay_ops.tuning.calls import Run
@@ -56,7 +57,7 @@ def check(tmp_path):
             arrays = [guarded(given[tensor]) for tensor in step.inputs]
             results = [guarded(np.full(arguments.tensors[-1].shape, 77, arguments.tensors[-1].dtype)) for _ in "abc"]
             for function, result, threads in zip((definition, template, template), results, (1, 1, 2), strict=True):
-                function(*map(tvm_ffi.from_dlpack, [*arrays, result]), *arguments.scalars, threads)
+                function(*map(tvm_ffi.from_dlpack, [*arrays, result]), *arguments.scalars, threads, MAX_TENSOR_BYTES)
             for result in results[1:]:
                 assert_matches(result + 0, results[0] + 0, atol)  # The sum makes -0 into 0.
 
