@@ -37,7 +37,7 @@ def _from_numbers(value: Any, name: str, dtype: np.dtype) -> np.ndarray:
         if dtype.kind == "f":
             is_kept = np.array_equal(np.isfinite(array), np.isfinite(given))
         else:  # As Python's own numbers: beside a float, NumPy has already rounded a large integer.
-            is_kept = np.all(array.astype(object) == np.asarray(value, object))
+            is_kept = array.tolist() == np.asarray(value, object).tolist()
         if is_kept:
             return array
     raise InputError(f"{name} is {reprlib.repr(value)}, which {dtype} cannot hold")
