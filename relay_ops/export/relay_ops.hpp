@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -47,6 +48,42 @@ struct Options {
   int threads = 0;           // for each calling thread; 0 is TVM_NUM_THREADS, or else the cores allowed
   int64_t memory_limit = 0;  // the bytes that one call may hold; 0 is half of this machine's memory, or the GPU's
   int device = 0;            // the number of the GPU
+};
+
+// TVM's pool keeps every buffer that is freed. This empties it when the model goes, and when a call has left much in
+// it, unless the slow call before had the same shapes: a steady stream then keeps its pages.
+class PoolBound {
+ public:
+  ~PoolBound() { Empty(); }
+
+  void AfterSlowCall(const std::vector<ffi::Tensor>& inputs, int64_t memory_limit) {
+    std::vector<int64_t> dims;
+    for (const ffi::Tensor& input : inputs) dims.insert(dims.end(), input.shape().begin(), input.shape().end());
+    std::lock_guard<std::mutex> guard(lock_);
+    int64_t resident = Resident();
+    least_ = std::min(least_, resident);
+    if (dims != last_dims_ && resident - least_ > std::min(kMostIdle, memory_limit)) Empty();
+    last_dims_ = dims;
+  }
+
+ private:
+  static constexpr int64_t kMostIdle = 256 << 20;
+
+  static int64_t Resident() {
+    int64_t mapped = 0, resident = 0, of_files = 0;
+    std::ifstream("/proc/self/statm") >> mapped >> resident >> of_files;
+    return (resident - of_files) * sysconf(_SC_PAGESIZE);
+  }
+
+  void Empty() {
+    clear_();
+    least_ = Resident();
+  }
+
+  ffi::Function clear_ = ffi::Function::GetGlobalRequired("vm.builtin.memory_manager.clear");
+  std::mutex lock_;
+  std::vector<int64_t> last_dims_;
+  int64_t least_ = Resident();
 };
 
 // Safe to call from many threads. Everything is read at once, so the folder may change afterwards.
@@ -104,7 +141,13 @@ class Model {
       pool_size = options_.threads;
       ffi::Function::GetGlobalRequired("runtime.config_threadpool")(kShareAllCores, pool_size, AllowedCores(pool_size));
     }
-    return Call(inputs);
+    auto start = std::chrono::steady_clock::now();
+    std::vector<ffi::Tensor> outputs = Call(inputs);
+    // A quicker call cannot have touched much memory.
+    if (std::chrono::steady_clock::now() - start > std::chrono::milliseconds(5)) {
+      pool_->AfterSlowCall(inputs, options_.memory_limit);
+    }
+    return outputs;
   }
 
  private:
@@ -253,6 +296,7 @@ class Model {
   std::optional<ffi::Module> gpu_;
   ffi::Function new_machine_;
   ffi::Array<ffi::Tensor> weights_;
+  std::shared_ptr<PoolBound> pool_ = std::make_shared<PoolBound>();
 };
 
 }  // namespace relay_ops

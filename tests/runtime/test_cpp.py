@@ -57,6 +57,40 @@ def test_a_spoiled_folder_is_refused_with_the_reason(upscale, folder, spoil, rea
     assert reason in finished.stderr
 
 
+_RESIDENT = """
+#include <iostream>
+#include <relay_ops.hpp>
+
+void Report() {
+  long mapped, resident;
+  std::ifstream("/proc/self/statm") >> mapped >> resident;
+  std::cout << (resident * sysconf(_SC_PAGESIZE) >> 20) << " ";
+}
+
+int main(int, char** arguments) {
+  std::vector<float> pixels(1000 * 1000);
+  {
+    relay_ops::Model model(arguments[1]);
+    for (int64_t height : {1000, 900, 900}) {
+      model.Run({relay_ops::View(pixels.data(), {1, 1, height, 1000}, "float32")});
+      Report();
+    }
+  }
+  Report();
+}
+"""
+
+
+def test_a_large_workspace_stays_only_for_calls_of_one_shape_and_goes_with_the_model(tmp_path):
+    enlarged = relay.nn.upsampling(relay.var("x", shape=(1, 1, relay.Any(), relay.Any())), 10, 10)
+    relay.compile(relay.nn.upsampling(enlarged, 0.01, 0.01)).export(folder := tmp_path / "model")
+    (tmp_path / "main.cc").write_text(_RESIDENT)
+    libraries = [f"-L{folder}/lib", f"-Wl,-rpath,{folder}/lib,--no-as-needed", "-ltvm_ffi", "-ltvm_runtime"]
+    subprocess.run(["g++", "-std=c++17", f"-I{folder}/include", "main.cc", *libraries], cwd=tmp_path, check=True)
+    megabytes = map(int, subprocess.check_output([tmp_path / "a.out", folder]).split())
+    assert [size > 100 for size in megabytes] == [False, False, True, False]
+
+
 def test_it_runs_a_folder_for_a_gpu(upscale, tmp_path):
     with emulator.emulated():
         model = relay.compile(relay.load(ROOT / "examples/cpp/upscale.relay"), "cuda")
