@@ -28,11 +28,13 @@ def _convolution(
     out_dtype: str,
     out_layout: str = "",
     zero_points: Sequence[Expr] = (0, 0),
+    irregular: bool = False,
 ) -> te.Tensor:
     """Cross-correlation over padded data, or its transpose. `before` is the padding ahead of each spatial axis.
 
     `zero_points` are taken off the data and the weight, and padding adds nothing to a sum. The weight's axis I
     counts the channels of one group and O all filters; when transposed, I counts all and O those of one group.
+    `irregular` tells templates that the weights suit only a direct sum.
     """
     image, kernel, result = map(NamedAxes, (data_layout, kernel_layout, out_layout or data_layout))
     sizes, window = image.lengths(data.shape), {"I": index(1)} | kernel.lengths(weight.shape)

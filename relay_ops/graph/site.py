@@ -79,6 +79,10 @@ class CallSite:
             self.refuse(f"{name} is {found}; it must have shape {shape}")
         return self._values(name, self._tensor(name))
 
+    def constant(self, name: str) -> np.ndarray | None:
+        """The data of an argument of any size, if it is a constant."""
+        return self._tensor(name).data
+
     def field_values(self, name: str) -> list[np.ndarray]:
         return [self._values(name, tensor) for tensor in self._fields(name)]
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -21,6 +23,7 @@ from relay_ops.operators.windows import spatial_axes
 
 _FLOAT = ("data", "weight")
 _QUANTIZED = (*_FLOAT, "input_zero_point", "kernel_zero_point", "input_scale", "kernel_scale")
+_SAMPLED = 32  # filters, and channels of each
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,16 @@ def _spread(call: CallSite, sizes: Sequence[Value], window: Sequence[int], dynam
     return result
 
 
+def _has_irregular_filters(call: CallSite, filters: _Filters) -> bool:
+    """Whether most 3x3 kernels are whole numbers or hold a zero, so that Winograd's squares would fail their check."""
+    weight, layout = call.constant("weight"), filters.layout
+    if weight is None or weight.dtype != "float32" or filters.window != (3, 3) or not layout.isalpha():
+        return False
+    kernels = weight.transpose([layout.index(axis) for axis in "OIHW"])[:_SAMPLED, :_SAMPLED].reshape(-1, 9)
+    regular = kernels.all(1) & (kernels != np.rint(kernels)).any(1)
+    return bool(regular.sum() < kernels.any(1).sum() / 4)
+
+
 def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool, dynamic: bool) -> TensorType:
     attrs = call.attrs
     spatial = spatial_axes(len(attrs.strides))
@@ -123,6 +136,7 @@ def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool, d
         kernel_layout=filters.layout,
         **operands.keywords,
         **relaid,
+        irregular=_has_irregular_filters(call, filters),
     )
     if operands.suit_templates and not relaid and filters.layout == attrs.kernel_layout:
         depthwise = 1 < attrs.groups == filters.channels == filters.count

@@ -32,9 +32,9 @@ _UNWRITTEN_BYTE = 0x7B
 # A schedule may reorder a float sum, which moves it by tens of ulps. Half
 # floats are summed in float32, and differ only in their last rounding.
 _TOLERANCE = {"float16": 2**-8, "float32": 2**-15, "float64": 2**-44}
-# Winograd's largest squares move a sum by 2^-13 of a typical one, and an activation such as tanh makes the typical
+# Winograd's squares move a sum by 2^-15 of a typical one, and an activation such as tanh makes the typical
 # output far smaller than the typical sum.
-_LONG_SUM_TOLERANCE = _TOLERANCE | {"float32": 2**-9, "float64": 2**-38}
+_LONG_SUM_TOLERANCE = _TOLERANCE | {"float32": 2**-11, "float64": 2**-38}
 
 
 class WrongResult(Exception):

@@ -42,6 +42,8 @@ def sides(direct: Product) -> Sequence[int]:
     windows, options = direct.windows, direct.work.parameters
     if (*windows.kernel, *options["strides"], windows.groups, direct.dtype) != (3, 3, 1, 1, 1, "float32"):
         return ()
+    if options["irregular"]:
+        return ()
     wide = int(windows.image.blocks * windows.image.channels) >= _LEAST_CHANNELS and int(direct.filters) > 1
     if not wide or int(windows.chunk) < 4:  # Planar data has no vectors of channels.
         return ()

@@ -87,9 +87,15 @@ class DataFactors:
 
 
 def fails(builder: Builder, energy: Expr, floor: Expr) -> Expr:
-    """Whether any lane does, as it will with an infinity or a NaN. LLVM keeps its registers for the other path."""
+    """Whether any lane does, as it will with an infinity or a NaN."""
     margin = builder.bind(floor * floor - energy)
-    found = tirx.Not(tirx.GE(margin, _like(0, margin)))
-    if lanes_of(margin) > 1:
-        found = tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", found)
-    return builder.let(tirx.call_llvm_pure_intrin("bool", "llvm.expect", found, tirx.const(False, "bool")))
+    return seldom(any_lane(tirx.Not(tirx.GE(margin, _like(0, margin)))))
+
+
+def any_lane(flags: Expr) -> Expr:
+    return tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", flags) if lanes_of(flags) > 1 else flags
+
+
+def seldom(condition: Expr) -> Expr:
+    """LLVM then keeps its registers for the other path."""
+    return tirx.call_llvm_pure_intrin("bool", "llvm.expect", condition, tirx.const(False, "bool"))

@@ -19,7 +19,7 @@ from relay_ops.schedules.x86.convolution import Convolution, within_groups
 from relay_ops.schedules.x86.panels import Weights
 from relay_ops.schedules.x86.product import Product
 from relay_ops.schedules.x86.vectors import broadcast, pieces, rolled
-from relay_ops.topi.arithmetic import Expr, constant, index
+from relay_ops.topi.arithmetic import Expr, constant, convert, index
 
 
 class Corner(NamedTuple):
@@ -169,14 +169,15 @@ class Squares:
         widest = math.gcd(together, filters if together else 0, self._lanes)
         for at, lanes, count in pieces(builder, index(filters), widest, masks=self._lanes > 8):
             channel, load = builder.let(first + at), partial(sums.load, size, at, lanes, count)
-            fails = guard.fails(builder, *(builder.bind(load(point, size)) for point in range(guard.POINTS)))
             direct = builder.stack("float32", self.side**2 * lanes)
-            with builder.when(fails):
-                self._copy_window(builder, corner, window)
-                self._sum_directly(builder, window, channel, lanes, count, direct)
+            is_direct = builder.cell(constant(0, "int32"))
+            with builder.when(guard.fails(builder, *(builder.bind(load(n, size)) for n in range(guard.POINTS)))):
+                with builder.when(self._copy_window(builder, corner, window)):  # The transforms of zeros are exact.
+                    self._sum_directly(builder, window, channel, lanes, count, direct)
+                    is_direct.set(constant(1, "int32"))
             for row, values in transforms.both_ways(builder, transforms.result, size, load, lines=rows):
                 y, cells = builder.let(corner.y + row * step_y), list(map(builder.cell, values))
-                with builder.when(fails):
+                with builder.when(guard.seldom(is_direct.get() > 0)):
                     for column, cell in enumerate(cells):
                         cell.set(direct.load((row * self.side + column) * lanes, lanes))
                 for column, cell in enumerate(cells):
@@ -184,9 +185,9 @@ class Squares:
                     with builder.when(column == 0 or x < width):
                         self.direct.work.store(operands.indices(corner.batch, y, x, channel), cell.get(), count)
 
-    def _copy_window(self, builder: Builder, corner: Corner, window: Pointer) -> None:
-        """Write `window[row][column][channel]`, with zeros for the padding."""
-        image, size = self.direct.windows.image, self.side + 2
+    def _copy_window(self, builder: Builder, corner: Corner, window: Pointer) -> Expr:
+        """Write `window[row][column][channel]`, with zeros for the padding. Says whether it holds anything else."""
+        image, size, found = self.direct.windows.image, self.side + 2, builder.cell(constant(0, "int32"))
         batch, top, left = map(builder.let, self._window(corner))
         with rolled(builder, 0, size**2) as pixel, rolled(builder, 0, image.blocks) as block:
             row, column = map(builder.let, unravel(pixel, [size, size]))
@@ -194,6 +195,9 @@ class Squares:
                 source = image.pointer + (self._input_offset(batch, top, left, block) + at)
                 value = self._pixel(builder, source, (top, left), lanes, count, row, column)
                 window.store((pixel * image.blocks + block) * image.channels + at, value, count)
+                is_set = guard.any_lane(tirx.Not(tirx.EQ(value, _zeros(lanes))))
+                found.set(found.get() | convert(is_set, "int32"))
+        return found.get() > 0
 
     def _sum_directly(
         self, builder: Builder, window: Pointer, first: Expr, lanes: int, count: Expr, target: Pointer

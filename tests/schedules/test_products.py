@@ -185,6 +185,21 @@ def test_winograd_is_for_float32_alone():
         assert ("winograd" in offered_knobs(kernel, machine_for(AVX2))) == (dtype == "float32")
 
 
+def test_constant_filters_that_would_fail_its_check_are_not_offered_winograd():
+    dense = random_data((3, 3, 32, 32))
+    dead_channels = dense * (np.arange(32) % 8 == 0)[:, None]
+    for weight, offered in (
+        (dense, True),
+        (dead_channels, True),
+        (np.rint(dense), False),
+        (dense * (dense > 0), False),
+    ):
+        x = relay.var("x", shape=(1, 40, 40, 32))
+        expr = relay.nn.conv2d(x, relay.const(weight), data_layout="NHWC", kernel_layout="HWIO")
+        (kernel,) = make_plan(relay.IRModule.from_expr(expr)).kernels
+        assert ("winograd" in offered_knobs(kernel, machine_for(AVX2))) == offered
+
+
 def test_costly_fused_operators_are_applied_in_a_loop(check):
     expr = convolution("nn.conv2d", (ANY, ANY, ANY, 5), (1, 1, 5, 27))
     for _ in range(6):
