@@ -12,7 +12,7 @@ from relay_ops.ir.expr import substitute
 from tests import emulator, reference
 from tests.models.samples import SAMPLES
 from tests.random_graphs import tolerance
-from tests.random_graphs.generator import Case, one_call
+from tests.random_graphs.generator import Case, generate, one_call
 from tests.random_graphs.runner import problem_with
 from tests.random_graphs.signatures import SIGNATURES
 from tests.support import assert_matches, free_like, random_data
@@ -21,11 +21,15 @@ PARTS = 6
 
 
 def together(signatures, seed=0):
-    """One program with a call by each signature, as each build costs more than several kernels."""
+    return joined(one_call(signature, seed) for signature in signatures)
+
+
+def joined(cases):
+    """One program with the last output of each, as each build costs more than several kernels."""
     outputs, runs = [], ({}, {})
-    for number, case in enumerate(one_call(signature, seed) for signature in signatures):
+    for number, case in enumerate(cases):
         renamed = {old: relay.var(f"{old.name_hint}_{number}", old.type_annotation) for old in case.runs[0]}
-        outputs.append(substitute(case.outputs[0], renamed))
+        outputs.append(substitute(case.outputs[-1], renamed))
         for run, values in zip(runs, case.runs, strict=True):
             run.update({renamed[old]: value for old, value in values.items()})
     return Case(tuple(outputs), runs)
@@ -48,7 +52,13 @@ def test_every_operator_matches_the_reference(part):
 
 
 def test_specialised_modules_match_the_reference(gpu):
-    assert problem_with(together(SIGNATURES[::16], seed=1), "cuda") is None
+    assert problem_with(together(SIGNATURES[::16], seed=1), "cuda", "release") is None
+
+
+@pytest.mark.parametrize("first", [100, 108])
+def test_random_graphs_match_the_reference(gpu, first):
+    """The emulator checks the bounds."""
+    assert problem_with(joined(map(generate, range(first, first + 8))), "cuda", "release") is None
 
 
 def test_integers_and_halves_at_their_edges_keep_the_cpu_s_bits():
