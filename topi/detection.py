@@ -15,9 +15,6 @@ from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dt
 from relay_ops.topi.products import sum_dtype
 from relay_ops.topi.reduction import reducer
 
-# Along each axis of a bin. A box of a wild size would otherwise take for ever.
-MAX_SAMPLES = 1024
-
 
 @dataclass(frozen=True)
 class _Bin:
@@ -27,6 +24,17 @@ class _Bin:
     length: Expr
     samples: Expr
     size: Expr
+
+    def reached(self) -> tuple[Expr, Expr]:
+        """The first of the samples that are worth taking, and their number. A wild box would otherwise take for ever.
+
+        They are those in the image, and some on each side that stand for the zeros outside it.
+        """
+        dtype = element_dtype(self.start)
+        before = (constant(-1, dtype) - self.start) * convert(self.samples, dtype) / self.length
+        first = clamp(index(saturate(before, "int32")) - 2, 0, tirx.max(self.samples - 1, 0))
+        # Several samples to a bin lie over half a pixel apart.
+        return first, tirx.min(self.samples - first, 2 * self.size + 8)
 
     def taps(self, sample: Expr) -> list[tuple[Expr, Expr]]:
         """Two pixels with their weights, which are zero more than a pixel outside the image."""
@@ -60,7 +68,7 @@ def roi_align(
         edges = (convert(rois(at["N"], index(first + "WH".index(name))), dtype) for first in (1, 3))
         low, high = (rounded_product(x, constant(spatial_scale, dtype)) - constant(aligned / 2, dtype) for x in edges)
         length = (high - low if aligned else tirx.max(high - low, constant(1, dtype))) / convert(bins[name], dtype)
-        adaptive = clamp(index(saturate(tirx.ceil(length), "int32")), 0, MAX_SAMPLES)
+        adaptive = tirx.max(index(saturate(tirx.ceil(length), "int32")), 0)
         start = low + rounded_product(convert(at[name], dtype), length)
         return _Bin(start, length, index(sample_ratio) if sample_ratio > 0 else adaptive, sizes[name])
 
@@ -68,9 +76,11 @@ def roi_align(
         at = dict(zip(layout, indices, strict=True))
         image = clamp(index(saturate(rois(at["N"], index(0)), "int32")), 0, sizes["N"] - 1)
         axes = [bin_of(at, name) for name in "HW"]
-        samples = [te.reduce_axis((index(0), axis.samples), name="sample") for axis in axes]
+        spans = [(index(0), axis.samples) if sample_ratio > 0 else axis.reached() for axis in axes]
+        samples = [te.reduce_axis((index(0), count), name="sample") for _, count in spans]
+        taps = (axis.taps(first + sample.var) for axis, (first, _), sample in zip(axes, spans, samples, strict=True))
         terms = []
-        for (y, high), (x, wide) in itertools.product(*(a.taps(s.var) for a, s in zip(axes, samples, strict=True))):
+        for (y, high), (x, wide) in itertools.product(*taps):
             source = at | {"N": image, "H": y, "W": x}
             terms.append(high * wide * convert(data(*(source[name] for name in layout)), dtype))
         value = reduce(tirx.max if mode == "max_term" else operator.add, terms)
@@ -80,9 +90,10 @@ def roi_align(
 
     def element(*indices: Expr) -> Expr:
         at = dict(zip(layout, indices, strict=True))
-        count, value = bin_of(at, "H").samples * bin_of(at, "W").samples, total(*indices)
-        value = value / convert(count, dtype) if mode == "avg" else value
-        return convert(tirx.Select(count > 0, value, constant(0, dtype)), str(data.dtype))
+        rows, columns = (convert(bin_of(at, name).samples, dtype) for name in "HW")
+        count, value = rows * columns, total(*indices)
+        value = value / count if mode == "avg" else value
+        return convert(tirx.Select(count > constant(0, dtype), value, constant(0, dtype)), str(data.dtype))
 
     return te.compute(lengths, element, name="roi_align")
 

@@ -11,7 +11,7 @@ from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.types import INTEGERS, MAX_RANK, TensorType
-from relay_ops.operators.common import checked_axis
+from relay_ops.operators.common import checked_axis, require_one_element
 
 FREE = -1
 
@@ -52,6 +52,16 @@ def _axes_relation(call: CallSite) -> TensorType:
     return data
 
 
+def _that_relation(call: CallSite) -> TensorType:
+    """For a rule of an importer's own. The refusal is `message`, with `value` in place of its `{}`."""
+    data, (before, _, after) = call.type("data"), call.attrs.message.partition("{}")
+    for name in ("condition", "value"):
+        require_one_element(call, name)
+    call.require(call.value("condition", dtypes=["bool"]).flat[0], "{}{}{}", before, call.value("value").flat[0], after)
+    call.compute_with("data", shape=data.shape)
+    return data
+
+
 def _register(name: str, **record: Any) -> None:
     register(name, compute=RESHAPE, value_rule=lambda call: call.value("data"), pattern=Pattern.INJECTIVE, **record)
 
@@ -66,5 +76,11 @@ _register(
     arguments=("data", "like"),
     attributes={"axis": kinds.integer(), "like_axis": kinds.integer()},
     relation=_dim_relation,
+)
+_register(
+    "ensure_that",
+    arguments=("data", "condition", "value"),
+    attributes={"message": kinds.text()},
+    relation=_that_relation,
 )
 _register("ensure_axes", attributes={"rank": kinds.integer_in(1, MAX_RANK)()}, relation=_axes_relation)

@@ -114,6 +114,9 @@ def sliding_attributes(kind: str, rank: int) -> dict[str, kinds.Attribute]:
         "ceil_mode": kinds.flag(False),
         # Not in Relay. With ceil_mode, ONNX and PyTorch drop a last window that starts beyond the image.
         "starts_inside": kinds.flag(False),
+        # Nor is this. As in ONNX Runtime, a window may be larger than the image: by under a stride it pools what it
+        # covers, and by under two the result is empty.
+        "overhangs": kinds.flag(False),
     }
     # Nor is the divisor, which is PyTorch's. With 1 the result is a sum.
     averaging = {"count_include_pad": kinds.flag(False), "divisor": kinds.optional(kinds.integer_in(1, 2**60))(None)}

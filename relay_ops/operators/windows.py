@@ -74,11 +74,20 @@ def slides(
             length = (size + stride - 1) // stride
             before, after = split_padding((length - 1) * stride + reach - size, attrs.auto_pad)
         else:
-            length = (size + before + after - reach + (stride - 1 if attrs.get("ceil_mode") else 0)) // stride + 1
+            room = size + before + after - reach
+            rounds_up = attrs.get("ceil_mode") or (attrs.get("overhangs") and before + after + 1 < reach and room < 0)
+            length = (room + scalar.select(rounds_up, stride - 1, 0)) // stride + 1
             if attrs.get("ceil_mode") and attrs.starts_inside:
                 length -= scalar.cast((length - 1) * stride >= size + before, "int64")
         message = "axis {} has {} pixels and {} of padding, too few for a filter that spans {}"
-        call.require(scalar.all_of(size >= 1, length >= 1), message, name, size, before + after, reach)
+        call.require(
+            scalar.all_of(size >= 1, length >= (0 if attrs.get("overhangs") else 1)),
+            message,
+            name,
+            size,
+            before + after,
+            reach,
+        )
         result.append(Slide(length, before, after))
     return result
 

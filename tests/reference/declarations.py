@@ -19,6 +19,7 @@ OPERATORS = {
     "extremes": _extremes,
     "ensure_range": lambda attrs, data, low, high: data,
     "ensure_dim": lambda attrs, data, like: data,
+    "ensure_that": lambda attrs, data, condition, value: data,
     "ensure_axes": lambda attrs, data: data,
     "ensure_sizes": lambda attrs, shaped, read: np.int32([len(json.loads(attrs.checks)[1])]),
 }

@@ -41,7 +41,8 @@ def _sliding(kind, attrs, data):
         lengths, attrs.pool_size, attrs.strides, attrs.dilation, sides, strict=True
     ):
         steps = (length + before + after - (taps - 1) * gap - 1) / stride
-        count = 1 + (math.ceil(steps) if attrs.ceil_mode and not attrs.auto_pad else math.floor(steps))
+        rounded = math.ceil if attrs.ceil_mode else math.trunc if attrs.overhangs else math.floor
+        count = 1 + (math.floor if attrs.auto_pad else rounded)(steps)
         starts = [number * stride - before for number in range(count)]
         if attrs.ceil_mode and attrs.starts_inside and starts[-1] >= length:
             starts.pop()

@@ -20,6 +20,12 @@ def _ensure_axes(draft, x, name):
     return [zeros + axes], {"rank": 8}
 
 
+@signature("ensure_that", weight=0.1)
+def _ensure_that(draft, x, name):
+    count = draft.operand([draft.randint(0, 9) for _ in draft.runs], "int64", "count")
+    return [x, relay.less(count, relay.const(10, "int64")), count], {"message": "count is {}; it must be a digit"}
+
+
 @signature("ensure_range", dtypes=INTEGERS, weight=0.3)
 def _ensure_range(draft, x, name):
     ends = [(int(value.min()), int(value.max())) for value in draft.values(x)]

@@ -38,6 +38,8 @@ def _sliding(draft, x, name):
     else:
         padding = [draft.randint(0, taps // 2) for taps in attrs["pool_size"] * 2]
         padded = np.min(draft.lengths(x, axes), 0) + np.reshape(padding, (2, -1)).sum(0)
+        attrs["overhangs"] = draft.chance(0.3)
+        padded += (np.array(attrs["strides"]) - 1) * attrs["overhangs"]
         require((padded > (np.array(attrs["pool_size"]) - 1) * attrs["dilation"]).all())
         attrs |= {"padding": padding, "ceil_mode": draft.chance(0.4), "starts_inside": draft.chance()}
     if "avg" in name:
