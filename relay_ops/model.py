@@ -101,8 +101,9 @@ class Model(Runner):
         infer = functools.partial(_infer_result_types, module, interface)
         self._result_types_for = functools.lru_cache(_MAX_COUNTED_SIGNATURES)(infer)
         self._defaults = defaults.names if defaults else frozenset()
-        overriding = functools.partial(_overriding, defaults, choices, specialize, device)
-        self._overriding = functools.lru_cache(_MAX_OVERRIDDEN)(overriding)
+        if defaults:
+            overriding = functools.partial(_overriding, defaults, choices, specialize, device)
+            self._overriding = functools.lru_cache(_MAX_OVERRIDDEN)(overriding)
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         """All outputs, in a flat list. The first call that overrides some defaults compiles a model that takes them."""

@@ -105,8 +105,7 @@ def mish(node: Node, data: Expr) -> Expr:
 
 def prelu(node: Node, data: Expr, slope: Expr) -> Expr:
     """`slope` broadcasts, as in NumPy."""
-    below = node.call("multiply", apply(node, "minimum", data, 0), slope)
-    return node.call("add", node.call("nn.relu", data), below)
+    return node.call("where", apply(node, "less", data, 0), node.call("multiply", data, slope), data)
 
 
 def item(node: Node, vector: Expr, index: int) -> Expr:

@@ -51,7 +51,7 @@ def conditions(node: Node, axes: Expr, rank: int) -> list[Expr]:
     return [build.reshape(node, build.item(node, named, axis), []) for axis in range(rank)]
 
 
-def _dims_at(node: Node, data: Expr, positions: Expr) -> Expr:
+def dims_at(node: Node, data: Expr, positions: Expr) -> Expr:
     """The dims of `data` at these positions, and 1 where there is none."""
     shape, result = node.call("shape_of", data, dtype="int64"), vector((1,) * node.length(positions))
     for axis in range(node.type_of(data).rank):
@@ -72,7 +72,7 @@ def squeeze(node: Node, data: Expr, axes: Integers) -> Expr:
     named, sources = _named(node, axes, rank), vector(tuple(range(rank - node.length(axes))))
     for axis in range(rank):
         sources = node.call("add", sources, _counted(node, named, axis, sources))
-    return node.call("dyn.reshape", data, _dims_at(node, data, sources), allowzero=True)
+    return node.call("dyn.reshape", data, dims_at(node, data, sources), allowzero=True)
 
 
 def unsqueeze(node: Node, data: Expr, axes: Integers) -> Expr:
@@ -86,4 +86,4 @@ def unsqueeze(node: Node, data: Expr, axes: Integers) -> Expr:
     for axis in range(rank):
         sources = node.call("subtract", sources, _counted(node, named, axis, positions))
     sources = build.apply(node, "where", build.cast(node, named, "bool"), -1, sources)
-    return node.call("dyn.reshape", data, _dims_at(node, data, sources), allowzero=True)
+    return node.call("dyn.reshape", data, dims_at(node, data, sources), allowzero=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 import numpy as np
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend import builders as build
+from relay_ops.frontend import checks
 from relay_ops.frontend.onnx.node import Node, converts
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, Tuple
@@ -26,6 +28,9 @@ _COORDINATES = kinds.choice("half_pixel", "output_half_pixel")
 @converts("RoiAlign", 16, **_POOLING, coordinate_transformation_mode=_COORDINATES("half_pixel"))
 def _roi_align(node: Node, data: Expr, rois: Expr, batch_indices: Expr) -> Expr:
     attrs, dtype = node.attrs, "float64" if node.type_of(rois).dtype == "float64" else "float32"
+    furthest = node.call("max", build.apply(node, "abs", rois))
+    is_finite = build.apply(node, "less", furthest, math.inf)
+    rois = checks.provided(node, rois, is_finite, "an edge of a box is {}; it must be finite", furthest)
     columns = node.call("expand_dims", batch_indices, axis=1), rois
     return node.call(
         "vision.roi_align",
@@ -52,6 +57,12 @@ def _corners(node: Node, boxes: Expr) -> Expr:
     return node.call("concatenate", Tuple(ends), axis=2)
 
 
+def _checked_overlap(node: Node, overlap: Expr) -> Expr:
+    apply = partial(build.apply, node)
+    is_share = apply("logical_and", apply("less_equal", 0, overlap), apply("less_equal", overlap, 1))
+    return checks.provided(node, overlap, is_share, "iou_threshold is {}; it must be from 0 to 1", overlap)
+
+
 @converts("NonMaxSuppression", 10, center_point_box=kinds.flag(False))
 def _non_max_suppression(
     node: Node,
@@ -67,9 +78,12 @@ def _non_max_suppression(
         for item in (max_output_boxes_per_class, iou_threshold, score_threshold)
     )
     zero = Constant(np.array(0, "float32"))
-    operands = limit or Constant(np.array(0, "int64")), overlap or zero, least or zero
+    operands = limit or Constant(np.array(0, "int64")), _checked_overlap(node, overlap or zero), least or zero
+    if least is None:  # With no threshold to fail, a box whose score is NaN is picked last.
+        scores = build.apply(node, "where", node.call("isnan", scores), -math.inf, scores)
     picks = node.call("vision.pick_boxes", _corners(node, boxes), scores, *operands, thresholded=least is not None)
     places = node.call("argwhere", build.apply(node, "less_equal", 0, picks))
-    numbers = node.call("expand_dims", node.call("gather_nd", picks, node.call("transpose", places)), axis=1)
+    numbers = node.call("gather_nd", picks, node.call("transpose", places), index_mode="clip")
+    numbers = node.call("expand_dims", numbers, axis=1)
     owners = node.call("strided_slice", places, begin=[0], end=[2], axes=[1])
     return build.cast(node, node.call("concatenate", Tuple([owners, numbers]), axis=1), "int64")

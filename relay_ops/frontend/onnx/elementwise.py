@@ -122,26 +122,27 @@ def _mean(node: Node, data: Expr, *others: Expr) -> Expr:
 
 @converts("Mod", fmod=kinds.flag(False))
 def _mod(node: Node, lhs: Expr, rhs: Expr) -> Expr:
-    if not node.attrs.fmod and node.type_of(lhs).dtype not in FLOATS:
-        return node.call("floor_mod", lhs, rhs)
-    remainder = node.call("mod", lhs, rhs)
-    if node.attrs.fmod:
-        return remainder
-    # Unlike Relay's `floor_mod` of floats, this is exact, and takes an infinite divisor.
-    opposed = build.apply(node, "less", node.call("multiply", node.call("sign", remainder), node.call("sign", rhs)), 0)
-    zero = build.apply(node, "multiply", node.call("sign", rhs), 0)
-    remainder = node.call("where", build.apply(node, "equal", remainder, 0), zero, remainder)
-    return node.call("where", opposed, node.call("add", remainder, rhs), remainder)
+    return node.call("mod" if node.attrs.fmod else "floor_mod", lhs, rhs)
 
 
 @converts("Pow", 7)
 def _pow(node: Node, base: Expr, exponent: Expr) -> Expr:
-    found, given = node.type_of(base), node.type_of(exponent)
-    if given.rank <= found.rank and (power := node.scalar(exponent)) in (1, 2, 3):
+    found, given, power = node.type_of(base), node.type_of(exponent), node.scalar(exponent)
+    if given.rank <= found.rank and power in (1, 2, 3):
         return _variadic("multiply", node, *[base] * int(power))
-    mixed = found.dtype not in FLOATS and given.dtype in FLOATS
-    operands = (build.cast(node, operand, "float64" if mixed else found.dtype) for operand in (base, exponent))
-    return build.cast(node, node.call("power", *operands), found.dtype)
+    # The exponent must keep its value: the last bit of a large one decides a sign.
+    if given.dtype == found.dtype or (found.dtype in FLOATS and _holds(node, base, power, given.dtype)):
+        dtype = found.dtype
+    else:
+        dtype = "float64" if {found.dtype, given.dtype} & set(FLOATS) else "int64"
+    return build.cast(node, node.call("power", *(build.cast(node, x, dtype) for x in (base, exponent))), found.dtype)
+
+
+def _holds(node: Node, like: Expr, value: float | None, dtype: str) -> bool:
+    """Whether the dtype of `like` holds `value`, or every value of `dtype` if that is not known."""
+    if value is None:
+        return np.can_cast(dtype, node.type_of(like).dtype)
+    return build.number(node, value, like=like).data.item() == value
 
 
 @converts("BitShift", direction=kinds.choice("LEFT", "RIGHT")())
@@ -199,10 +200,15 @@ def _clip_by_attributes(node: Node, data: Expr) -> Expr:
 @converts("Clip", 11)
 def _clip(node: Node, data: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
     found = node.type_of(data)
-    # Shape arithmetic follows `maximum` and `minimum`. On an image, one `clip` is the cheaper.
-    if low is not None and high is not None and found.rank > 1 and found.dtype in FLOATS:
-        a_min, a_max = node.scalar(low), node.scalar(high)
-        if a_min is not None and a_max is not None and a_min <= a_max:
-            return node.call("clip", data, a_min=a_min, a_max=a_max)
-    data = data if low is None else node.call("maximum", data, low)
-    return data if high is None else node.call("minimum", data, high)
+    if found.dtype not in FLOATS:
+        data = data if low is None else node.call("maximum", data, low)
+        return data if high is None else node.call("minimum", data, high)
+    widest = float(np.finfo(found.dtype).max)
+    low, high = low or build.number(node, -widest, like=data), high or build.number(node, widest, like=data)
+    a_min, a_max = node.scalar(low), node.scalar(high)
+    # Shape arithmetic follows `where`. On an image, one `clip` is the cheaper.
+    if found.rank > 1 and a_min is not None and a_max is not None and a_min <= a_max:
+        return node.call("clip", data, a_min=a_min, a_max=a_max)
+    # As in ONNX Runtime, NaN in the data stays, and a bound of NaN holds nothing back.
+    data = node.call("where", node.call("less", data, low), low, data)
+    return node.call("where", node.call("less", high, data), high, data)

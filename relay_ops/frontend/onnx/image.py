@@ -58,7 +58,15 @@ def _resize(
     node: Node, data: Expr, roi: Expr | None = None, scales: Expr | None = None, sizes: Expr | None = None
 ) -> Expr:
     crops = node.attrs.coordinate_transformation_mode == "tf_crop_and_resize"
-    return _resized(node, data, roi if crops else None, scales, sizes, **node.attrs)
+    result = _resized(node, data, roi if crops else None, scales, sizes, **node.attrs)
+    if not (crops and node.attrs.antialias):
+        return result
+    # With antialias ONNX Runtime copies an axis that keeps its length, yet fills what a plain crop of it would.
+    ones = build.broadcast_to(node, Constant(np.ones((), "uint8")), build.dims(node, data))
+    plain = {"mode": "nearest", "antialias": False, "exclude_outside": False, "extrapolation_value": 0.0}
+    inside = build.cast(node, _resized(node, ones, roi, scales, sizes, **{**node.attrs, **plain}), "bool")
+    fill = build.cast(node, Constant(np.array(node.attrs.extrapolation_value, "float32")), node.type_of(data).dtype)
+    return node.call("where", inside, result, fill)
 
 
 @converts("Resize", 10, mode=_EARLY_MODE)

@@ -16,6 +16,7 @@ from relay_ops.ir.types import FLOATS
 
 MAX_PARTS = 10_000
 _END = 2**62
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 _PAD_MODE = kinds.choice("constant", "reflect", "edge", "wrap")("constant")
 _SCATTER_REDUCTION = kinds.choice("none", "add", "mul", "max", "min", "mean")("none")
 
@@ -39,7 +40,9 @@ def _sliced(
     lists = [items for items in (begin, end, axes, steps) if items is not None]
     if len(set(lengths := list(map(node.length, lists)))) > 1:
         raise ProgramError(f"starts, ends, axes and steps have {lengths} items; they must have one length")
-    if not any(isinstance(items, Expr) for items in lists):
+    if isinstance(steps, Expr) or min(steps or (1,)) < 0:
+        begin, end = _backwards(node, data, begin, end, axes or tuple(range(lengths[0])), steps or ())
+    if not any(isinstance(items, Expr) for items in (begin, end, axes, steps)):
         return node.call("strided_slice", data, begin=begin, end=end, axes=axes, strides=steps or ())
     bounds = (begin, end, steps or (1,) * lengths[0])
     if not isinstance(axes, Expr):
@@ -51,6 +54,23 @@ def _sliced(
         axis_lists.spread(node, axes, items, rest, rank) for items, rest in zip(bounds, (0, _END, 1), strict=True)
     )
     return node.call("dyn.strided_slice", data, *spread)
+
+
+def _backwards(
+    node: Node, data: Expr, begin: Integers, end: Integers, axes: Integers, steps: Integers
+) -> tuple[Integers, Integers]:
+    """The bounds as Python reads them.
+
+    Going backwards, a start before the axis is its first element. And to ONNX Runtime the greatest end is an open one.
+    """
+    apply, (first, last) = partial(build.apply, node), map(axis_lists.vector, (begin, end))
+    is_backward = apply("less", axis_lists.vector(steps), 0)
+    is_open = apply("logical_or", *(apply("equal", last, number) for number in _OPEN_ENDS))
+    last = apply("where", apply("logical_and", is_backward, is_open), -_END, last)
+    if isinstance(begin, Expr) or min(begin) < -1:
+        lengths = axis_lists.dims_at(node, data, apply("floor_mod", axis_lists.vector(axes), node.type_of(data).rank))
+        first = apply("where", is_backward, apply("maximum", first, apply("negative", lengths)), first)
+    return node.integers("starts", first) or (), node.integers("ends", last) or ()
 
 
 def _cut(node: Node, data: Expr, axis: int, cuts: Sequence[build.Dim]) -> list[Expr]:
@@ -157,22 +177,13 @@ def _center_crop_pad(node: Node, data: Expr, shape: Expr) -> Expr:
 @converts("Gather", axis=kinds.integer(0))
 def _gather(node: Node, data: Expr, indices: Expr) -> Expr:
     axis = node.axis(node.attrs.axis, node.type_of(data).rank)
-    return node.call("take", data, _checked_indices(node, data, indices, axis), axis=axis, mode="wrap")
-
-
-def _checked_indices(node: Node, data: Expr, indices: Expr, axis: int) -> Expr:
-    length, picks = node.type_of(data).shape[axis], node.typer.value_of(indices)
-    if picks is not None and isinstance(length, int):
-        outside = picks[(picks < -length) | (picks >= length)]
-        if outside.size:
-            raise ProgramError(f"an index is {outside[0]}; on axis {axis} it must be from {-length} to {length - 1}")
-    return indices
+    return node.call("take", data, indices, axis=axis, mode="signed")
 
 
 @converts("GatherElements", axis=kinds.integer(0))
 def _gather_elements(node: Node, data: Expr, indices: Expr) -> Expr:
     axis = node.axis(node.attrs.axis, node.type_of(data).rank)
-    return node.call("gather", data, _checked_indices(node, data, indices, axis), axis=axis)
+    return node.call("gather", data, indices, axis=axis)
 
 
 def _coordinates_first(node: Node, indices: Expr) -> Expr:
@@ -199,9 +210,8 @@ def _scattered(node: Node, data: Expr, updates: Expr, write: Callable[[Expr, Exp
 @converts("ScatterElements", axis=kinds.integer(0), reduction=_SCATTER_REDUCTION)
 def _scatter_elements(node: Node, data: Expr, indices: Expr, updates: Expr) -> Expr:
     axis = node.axis(node.attrs.axis, node.type_of(data).rank)
-    at = _checked_indices(node, data, indices, axis)
     return _scattered(
-        node, data, updates, lambda x, y, how: node.call("scatter_elements", x, at, y, axis=axis, reduction=how)
+        node, data, updates, lambda x, y, how: node.call("scatter_elements", x, indices, y, axis=axis, reduction=how)
     )
 
 

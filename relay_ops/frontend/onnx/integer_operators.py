@@ -17,6 +17,7 @@ from relay_ops.frontend.onnx.quantization import (
     is_single,
     per_element,
     quantized,
+    ready_for_bias,
     requantized,
     rounded,
 )
@@ -108,7 +109,8 @@ def _qlinear_conv(
     bias: Expr | None = None,
 ) -> Expr:
     sums = _conv_integer(node, data, weight, data_zero, weight_zero)
-    sums = sums if bias is None else node.call("nn.bias_add", sums, bias)
+    if bias:
+        sums = node.call("nn.bias_add", *ready_for_bias(node, sums, bias, weight, 0, weight_zero))
     return requantized(node, sums, (build.reshape(node, data_scale, []), weight_scale, scale), zero_point, axis=1)
 
 
@@ -161,7 +163,9 @@ def _qgemm(
 ) -> Expr:
     lhs = node.call("transpose", lhs) if node.attrs.transA else lhs
     sums = _matmul_integer(node, lhs, node.call("transpose", rhs) if node.attrs.transB else rhs, lhs_zero, rhs_zero)
-    sums, lhs_scale = node.call("add", sums, bias) if bias else sums, build.scaled(node, lhs_scale, node.attrs.alpha)
+    if bias:
+        sums = node.call("add", *ready_for_bias(node, sums, bias, rhs, 0 if node.attrs.transB else 1, rhs_zero))
+    lhs_scale = build.scaled(node, lhs_scale, node.attrs.alpha)
     if scale and zero_point:
         return requantized(node, sums, (lhs_scale, rhs_scale, scale), zero_point, axis=-1)
     return dequantized(node, sums, node.call("multiply", lhs_scale, rhs_scale), None, axis=-1)

@@ -89,7 +89,9 @@ class Converter:
         ]
         attrs = Attrs()
         for name, attribute in self.attributes.items():
-            value = given.get(name, attribute.default)
+            # ONNX's float attributes are float32, and so are their defaults, which shows in float64 results.
+            default = float(np.float32(attribute.default)) if type(attribute.default) is float else attribute.default
+            value = given.get(name, default)
             if value is kinds.REQUIRED:
                 faults.append(f"attribute {name} is missing")
                 continue

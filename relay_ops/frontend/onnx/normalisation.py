@@ -91,12 +91,11 @@ def _rms_normalization(node: Node, data: Expr, scale: Expr) -> Expr:
 def _mean_variance_normalization(node: Node, data: Expr) -> Expr:
     found = node.type_of(data)
     axes = axis_lists.known(node, node.attrs.axes or range(found.rank), found.rank)
-    wide = build.cast(node, data, "float32") if found.dtype == "float16" else data
-    centred = node.call("subtract", wide, node.call("mean", wide, axis=axes, keepdims=True))
+    centred = node.call("subtract", data, node.call("mean", data, axis=axes, keepdims=True))
     variance = node.call("mean", node.call("multiply", centred, centred), axis=axes, keepdims=True)
     # Unlike the other normalisations, this one adds epsilon after the root.
     deviation = build.apply(node, "add", node.call("sqrt", variance), node.attrs.epsilon)
-    return build.cast(node, node.call("divide", centred, deviation), found.dtype)
+    return node.call("divide", centred, deviation)
 
 
 @converts("LpNormalization", axis=kinds.integer(-1), p=kinds.integer_in(1, 2)(2))

@@ -7,12 +7,14 @@ or from run time give plain arithmetic with the same results.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend import builders as build
+from relay_ops.frontend.integer_sums import sums_fit
 from relay_ops.frontend.onnx.node import Node
 from relay_ops.ir.expr import Call, Constant, Expr
 from relay_ops.ir.operator import get_built_in
@@ -142,6 +144,14 @@ def _rescaled(
     return node.call("qnn.requantize", sums, *arguments, axis=axis, out_dtype=dtype, rounding="TOEVEN")
 
 
+def ready_for_bias(node: Node, sums: Expr, bias: Expr, weight: Expr, axis: int, zero_point: Expr) -> tuple[Expr, Expr]:
+    """The sums of a layer and its bias: in float64 if adding them could leave int32. `axis` is that of the filters."""
+    steps = node.typer.value_of(bias)
+    if steps is not None and sums_fit(node, weight, axis, node.typer.value_of(zero_point), steps):
+        return sums, bias
+    return build.cast(node, sums, "float64"), build.cast(node, bias, "float64")
+
+
 def requantized(node: Node, sums: Expr, scales: tuple[Expr, Expr, Expr], zero_point: Expr, axis: int) -> Expr:
     """ONNX Runtime's order: one float32 factor, from the scales of the two operands and of the result.
 
@@ -149,7 +159,7 @@ def requantized(node: Node, sums: Expr, scales: tuple[Expr, Expr, Expr], zero_po
     """
     dtype, known = _checked(node.type_of(zero_point).dtype), _known(node, scales[2], zero_point)
     lhs, rhs = (_known_scale(node, scale) for scale in scales[:2])
-    if known and lhs is not None and rhs is not None and not lhs.ndim:
+    if known and lhs is not None and rhs is not None and not lhs.ndim and node.type_of(sums).dtype == "int32":
         with np.errstate(all="ignore"):
             if (fast := _rescaled(node, sums, lhs * rhs, axis, known, dtype)) is not None:
                 return fast
@@ -193,10 +203,13 @@ def in_integers(
         return None
     with np.errstate(all="ignore"):
         scale = np.asarray(lhs.scale * rhs.scale)
-    if not _is_usable(scale):
+    fits = partial(sums_fit, node, rhs.data, axes[0], rhs.zero_point)
+    # The sums of a product of two activations, whose depth may be free, are in int32 in ONNX Runtime too.
+    if not _is_usable(scale) or (isinstance(rhs.data, Constant) and found.rank > 1 and not fits(0)):
         return None
     sums = product(lhs.data, rhs.data, *map(Constant, (lhs.zero_point, rhs.zero_point, lhs.scale, rhs.scale)))
-    if addend and _has_scale(node, addend, scale):
+    steps = node.typer.value_of(addend.data) if addend and _has_scale(node, addend, scale) else None
+    if addend and steps is not None and fits(steps):
         sums, bias = node.call("nn.bias_add", sums, addend.data, axis=axes[1]), None
     result = node.call("qnn.dequantize", sums, Constant(scale), Constant(_ZERO), axis=axes[1])
     return result if bias is None else node.call("nn.bias_add", result, bias, axis=axes[1])

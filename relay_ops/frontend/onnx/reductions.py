@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from relay_ops.errors import ProgramError
 from relay_ops.frontend import builders as build
+from relay_ops.frontend import selections
 from relay_ops.frontend.onnx import axes as axis_lists
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, OPTIONAL_LIST, Node, converts
 from relay_ops.ir import attributes as kinds
-from relay_ops.ir.expr import Expr, If, TupleGetItem
-from relay_ops.ir.types import FLOATS
+from relay_ops.ir.expr import Expr, If
+from relay_ops.ir.types import FLOATS, INTEGERS
 
 # Applies one of Relay's reductions over the node's axes, and keeps them.
 Over = Callable[[str, Expr], Expr]
-
-
-def _in_floats(node: Node, op: str, data: Expr) -> Expr:
-    dtype = node.type_of(data).dtype
-    return build.cast(node, node.call(op, data if dtype in FLOATS else build.cast(node, data, "float64")), dtype)
+Rule = Callable[[Node, Over, Expr], Expr]
 
 
 def _log_sum_exp(node: Node, over: Over, data: Expr) -> Expr:
@@ -29,17 +28,52 @@ def _log_sum_exp(node: Node, over: Over, data: Expr) -> Expr:
     return node.call("add", node.call("log", total), peak)
 
 
-_REDUCTIONS: dict[str, Callable[[Node, Over, Expr], Expr]] = {
-    "ReduceL1": lambda node, over, x: over("sum", node.call("abs", x)),
-    "ReduceL2": lambda node, over, x: _in_floats(node, "sqrt", over("sum", node.call("multiply", x, x))),
-    "ReduceLogSum": lambda node, over, x: _in_floats(node, "log", over("sum", x)),
-    "ReduceLogSumExp": _log_sum_exp,
+def _as_integers(node: Node, result: Expr, dtype: str) -> Expr:
+    """Rounded down, and saturated. A cast alone stops short of the greatest int64, which float64 does not hold."""
+    greatest, whole = np.iinfo(dtype).max, node.call("cast", node.call("floor", result), dtype=dtype)
+    return build.apply(node, "where", build.apply(node, "less_equal", float(greatest), result), greatest, whole)
+
+
+def _in_floats(rule: Rule, node: Node, over: Over, data: Expr) -> Expr:
+    """Integers are reduced in float64, where their squares fit."""
+    if (dtype := node.type_of(data).dtype) not in INTEGERS:
+        return rule(node, over, data)
+    return _as_integers(node, rule(node, over, build.cast(node, data, "float64")), dtype)
+
+
+def _unwrapped(rule: Rule, node: Node, over: Over, data: Expr, terms: int = 1) -> Expr:
+    """A total of integers is exact if it fits. If not, it is taken in float64 and saturates, as in ONNX Runtime.
+
+    `terms` is the most that the rule may divide the total by.
+    """
+    dtype, exact = node.type_of(data).dtype, rule(node, over, data)
+    # Arithmetic on sizes must stay plain, so that equal dims can be told.
+    if dtype not in INTEGERS or node.typer.evaluate(data).derived_values is not None:
+        return exact
+    apply, estimate = partial(build.apply, node), rule(node, over, build.cast(node, data, "float64"))
+    error = apply("abs", apply("subtract", estimate, build.cast(node, exact, "float64")))
+    has_wrapped = apply("greater", error, 2.0 ** (np.iinfo(dtype).bits - 1) / terms)
+    return apply("where", has_wrapped, _as_integers(node, estimate, dtype), exact)
+
+
+def _mean(node: Node, over: Over, data: Expr) -> Expr:
+    """Relay sums narrower integers in 64 bits, where they fit."""
+    if node.type_of(data).dtype not in ("int64", "uint64"):
+        return over("mean", data)
+    return _unwrapped(lambda node, over, x: over("mean", x), node, over, data, terms=2**36)
+
+
+_REDUCTIONS: dict[str, Rule] = {
+    "ReduceL1": partial(_unwrapped, lambda node, over, x: over("sum", node.call("abs", x))),
+    "ReduceL2": partial(_in_floats, lambda node, over, x: node.call("sqrt", over("sum", node.call("multiply", x, x)))),
+    "ReduceLogSum": partial(_in_floats, lambda node, over, x: node.call("log", over("sum", x))),
+    "ReduceLogSumExp": partial(_in_floats, _log_sum_exp),
     "ReduceMax": lambda node, over, x: over("max", x),
-    "ReduceMean": lambda node, over, x: over("mean", x),
+    "ReduceMean": _mean,
     "ReduceMin": lambda node, over, x: over("min", x),
-    "ReduceProd": lambda node, over, x: over("prod", x),
-    "ReduceSum": lambda node, over, x: over("sum", x),
-    "ReduceSumSquare": lambda node, over, x: over("sum", node.call("multiply", x, x)),
+    "ReduceProd": partial(_unwrapped, lambda node, over, x: over("prod", x)),
+    "ReduceSum": partial(_unwrapped, lambda node, over, x: over("sum", x)),
+    "ReduceSumSquare": partial(_unwrapped, lambda node, over, x: over("sum", node.call("multiply", x, x))),
 }
 
 
@@ -50,7 +84,7 @@ def _on_axes_named(node: Node, axes: Expr, data: Expr, step: Callable[[Expr, int
     return data
 
 
-def _reduce(rule: Callable[[Node, Over, Expr], Expr], node: Node, data: Expr, axes: Expr | None = None) -> Expr:
+def _reduce(rule: Rule, node: Node, data: Expr, axes: Expr | None = None) -> Expr:
     rank, named = node.type_of(data).rank, node.integers("axes", axes)
     named = named or (() if node.attrs.noop_with_empty_axes else tuple(range(rank)))
 
@@ -61,9 +95,7 @@ def _reduce(rule: Callable[[Node, Over, Expr], Expr], node: Node, data: Expr, ax
             raise ProgramError("axes is known only at run time; for a mean of integers it must be constant")
         return _on_axes_named(node, named, operand, lambda x, axis: node.call(op, x, axis=[axis], keepdims=True))
 
-    # A sum of float16 terms may overflow where its root or its logarithm does not.
-    dtype = node.type_of(data).dtype
-    result = build.cast(node, rule(node, over, build.cast(node, data, dtype.replace("float16", "float32"))), dtype)
+    result = rule(node, over, data)
     return result if node.attrs.keepdims or not named else axis_lists.squeeze(node, result, named)
 
 
@@ -133,12 +165,6 @@ for _op_type in ("CumProd", "CumSum"):
 def _top_k(node: Node, data: Expr, k: Expr | None = None) -> list[Expr]:
     if (k is None) == (node.attrs.k is None):
         raise ProgramError("it needs k, as an attribute or as an input")
-    options = {"axis": node.attrs.axis, "is_ascend": not node.attrs.largest, "ret_type": "both", "dtype": "int64"}
-    count = node.attrs.k if k is None else node.scalar(k)
-    if k is not None and count is None:
-        both = node.call("dyn.topk", data, k, **options)
-    elif count < 1:
-        raise ProgramError(f"k is {count}; it must be at least 1")
-    else:
-        both = node.call("topk", data, k=count, **options)
-    return [TupleGetItem(both, 0), TupleGetItem(both, 1)]
+    known = node.attrs.k if k is None else node.scalar(k)
+    options = {"axis": node.attrs.axis, "is_ascend": not node.attrs.largest, "dtype": "int64"}
+    return selections.top_k(node, data, known if k is None or known is not None else k, **options)

@@ -8,12 +8,14 @@ import numpy as np
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend import builders as build
+from relay_ops.frontend import checks, selections
 from relay_ops.frontend.onnx import axes as axis_lists
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, OPTIONAL_LIST, Integers, Node, converts
 from relay_ops.frontend.onnx.quantization import picked
 from relay_ops.frontend.onnx.reading import read_dtype
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, Tuple
+from relay_ops.ir.types import FLOATS
 
 
 def _tensor(value: object) -> np.ndarray:
@@ -71,7 +73,7 @@ def _flatten(node: Node, data: Expr) -> Expr:
 @converts("Squeeze", axes=OPTIONAL_LIST)
 def _squeeze(node: Node, data: Expr, axes: Expr | None = None) -> Expr:
     given = node.integers("axes", axes)
-    return axis_lists.squeeze(node, data, given) if given else node.call("squeeze", data)
+    return axis_lists.squeeze(node, data, given) if given else selections.squeeze_ones(node, data)
 
 
 @converts("Unsqueeze", axes=OPTIONAL_LIST)
@@ -120,19 +122,20 @@ def _constant_of_shape(node: Node, shape: Expr) -> Expr:
     return _with_list(node, "full", value, "shape", node.integers("the shape", shape), dtype=value.data.dtype.name)
 
 
-# float16 is counted in float32, whatever `stash_type` says.
+# As in ONNX Runtime, floats are counted in float64, whatever `stash_type` says.
 @converts("Range", stash_type=kinds.integer(1))
 def _range(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
     dtype = node.type_of(start).dtype
-    wide = "float32" if dtype == "float16" else dtype
+    wide = "float64" if dtype in FLOATS else dtype
     bounds = (build.cast(node, build.reshape(node, bound, []), wide) for bound in (start, limit, delta))
-    return build.cast(node, node.call("arange", *bounds, dtype=wide), dtype)
+    return node.call("arange", *bounds, dtype=dtype)
 
 
 @converts("OneHot", axis=kinds.integer(-1))
 def _one_hot(node: Node, indices: Expr, depth: Expr, values: Expr) -> Expr:
     apply, rank = partial(build.apply, node), node.type_of(indices).rank + 1
     axis, count = node.axis(node.attrs.axis, rank), build.reshape(node, build.cast(node, depth, "int64"), [1])
+    count = checks.within(node, count, "depth", 1)
     picks = node.call("expand_dims", build.cast(node, indices, "int64"), axis=axis)
     picks = apply("where", apply("less", picks, 0), apply("add", picks, count), picks)
     off, on = (build.item(node, build.reshape(node, values, [2]), number) for number in range(2))

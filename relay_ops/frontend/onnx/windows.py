@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend import builders as build
+from relay_ops.frontend import checks
 from relay_ops.frontend.onnx.node import OPTIONAL_LIST, Node, converts
 from relay_ops.frontend.onnx.quantization import in_integers, picked
 from relay_ops.frontend.peak_indices import Window, peak_indices
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Expr
+from relay_ops.operators.windows import split_padding
 
 _WINDOW = {
     "auto_pad": kinds.choice("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")("NOTSET"),
@@ -97,19 +100,57 @@ def _conv_transpose(node: Node, data: Expr, weight: Expr, bias: Expr | None = No
             raise ProgramError(f"output_shape is {list(size)}; it must have {rank} items")
         # ONNX then ignores `pads`, and crops the odd pixel at the start unless it is told otherwise.
         attrs |= {"output_size": size[-rank:], "padding": (0,) * rank, "auto_pad": attrs["auto_pad"] or "SAME_LOWER"}
+    spare = _spare(node, weight, attrs)
+    if size:
+        data = _long_enough(node, data, attrs, spare)
+    elif attrs["auto_pad"] and min(spare, default=0) < 0:
+        # SAME only ever crops, so a kernel that is narrower than the stride gives less than the size times the stride.
+        before, after = zip(*(split_padding(total, attrs["auto_pad"]) for total in spare), strict=True)
+        attrs |= {"padding": (*before, *after), "auto_pad": ""}
     result = node.call(f"nn.conv{rank}d_transpose", data, weight, kernel_layout="IO" + "DHW"[-rank:], **attrs)
     return result if bias is None else node.call("nn.bias_add", result, bias)
 
 
+def _spare(node: Node, weight: Expr, attrs: dict[str, Any]) -> list[int]:
+    """For each axis of a transposed convolution, what its whole result has beyond the size times the stride."""
+    found = node.type_of(weight)
+    if found.rank != len(attrs["strides"]) + 2 or not all(isinstance(dim, int) for dim in found.shape):
+        raise ProgramError(f"the weight is {found}; its shape must be fixed, and of the data's rank")
+    axes = zip(found.shape[2:], attrs["dilation"], attrs["output_padding"], attrs["strides"], strict=True)
+    return [(taps - 1) * gap + 1 + extra - stride for taps, gap, extra, stride in axes]
+
+
+def _long_enough(node: Node, data: Expr, attrs: dict[str, Any], spare: list[int]) -> Expr:
+    """`output_shape` may ask for less than a stride beyond the whole result. More would be only zeros."""
+    axes = zip(build.dims(node, data)[2:], attrs["output_size"], attrs["strides"], spare, strict=True)
+    for axis, (dim, wanted, stride, extra) in enumerate(axes, 2):
+        least, size = (wanted - extra) // max(stride, 1), build.shape_tensor(node, [dim])
+        if not isinstance(dim, int) or dim < least:
+            message = f"axis {axis} has {{}} pixels; to give the {wanted} of output_shape it needs at least {least}"
+            data = checks.provided(node, data, build.apply(node, "less_equal", least, size), message, size)
+    return data
+
+
 def _pool(node: Node, kind: str, data: Expr, **attrs: Any) -> Expr:
     rank = spatial_rank(node, data)
-    attrs |= {"pool_size": node.attrs.kernel_shape, "ceil_mode": node.attrs.ceil_mode, "starts_inside": True}
+    attrs |= {"pool_size": node.attrs.kernel_shape, "ceil_mode": node.attrs.ceil_mode}
+    attrs |= {"starts_inside": True, "overhangs": True}
     return node.call(f"nn.{kind}_pool{rank}d", data, **_window(node, rank), **attrs)
 
 
-@converts("AveragePool", **POOL, count_include_pad=kinds.flag(False))
+@converts("AveragePool", 19, **POOL, count_include_pad=kinds.flag(False))
 def average_pool(node: Node, data: Expr) -> Expr:
     return _pool(node, "avg", data, count_include_pad=node.attrs.count_include_pad)
+
+
+@converts("AveragePool", **POOL, count_include_pad=kinds.flag(False))
+def _early_average_pool(node: Node, data: Expr) -> Expr:
+    """Here ONNX Runtime counts the whole of a window that is larger than the image."""
+    attrs, sizes = node.attrs, node.type_of(data).shape[2:]
+    fits = all(isinstance(size, int) and size >= taps for size, taps in zip(sizes, attrs.kernel_shape, strict=False))
+    if fits or attrs.ceil_mode or not attrs.count_include_pad:
+        return average_pool(node, data)
+    return _pool(node, "avg", data, count_include_pad=True, divisor=math.prod(attrs.kernel_shape))
 
 
 @converts("MaxPool", **POOL, storage_order=kinds.flag(False))
@@ -159,7 +200,9 @@ def _max_unpool(node: Node, data: Expr, indices: Expr, output_shape: Expr | None
     wanted = output_shape or node.call("add", scaled, build.shape_tensor(node, [0, 0, *extra]))
     zeros = node.call("dyn.broadcast_to", build.number(node, 0, like=data), wanted)
     flat = (build.reshape(node, item, [build.product(node, build.dims(node, item))]) for item in (zeros, indices, data))
-    return node.call("dyn.reshape", node.call("scatter_elements", *flat, axis=0), wanted, allowzero=True)
+    return node.call(
+        "dyn.reshape", node.call("scatter_elements", *flat, axis=0, index_mode="fast"), wanted, allowzero=True
+    )
 
 
 @converts("Col2Im", 18, dilations=OPTIONAL_LIST, pads=OPTIONAL_LIST, strides=OPTIONAL_LIST)
@@ -194,7 +237,8 @@ def _col2im(node: Node, data: Expr, image_shape: Expr, block_shape: Expr) -> Exp
     shape = [batch, channels, build.product(node, [block, columns])]
     index = build.broadcast_to(node, build.reshape(node, index, shape[2:]), shape)
     zeros = build.broadcast_to(node, build.number(node, 0, like=data), [batch, channels, apply("add", area, 1)])
-    sums = node.call("scatter_elements", zeros, index, build.reshape(node, data, shape), axis=2, reduction="add")
+    data = build.reshape(node, data, shape)
+    sums = node.call("scatter_elements", zeros, index, data, axis=2, reduction="add", index_mode="clip")
     return build.reshape(node, node.call("strided_slice", sums, begin=[0], end=[-1], axes=[2]), [*shape[:2], *sizes])
 
 

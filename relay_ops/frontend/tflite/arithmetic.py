@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import partial, reduce
 
-from relay_ops.frontend import builders
+from relay_ops.frontend import builders, checks
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.node import INDICES, Node
 from relay_ops.frontend.tflite.quantization import EIGHT_BIT, real
@@ -42,6 +42,26 @@ def binary(node: Node, operator: str) -> Expr:
     return node.call(name, node.operand(0), node.operand(1), *parameters, rounding=rounding)
 
 
+def floor_divide(node: Node) -> Expr:
+    """LiteRT rounds down a float64 quotient, and refuses a zero divisor of floats too."""
+    lhs, rhs = _reals(node, NUMBERS)
+    if (dtype := node.type_of(lhs).dtype) not in FLOATS or node.type_of(rhs).dtype != dtype:
+        return node.call("floor_divide", lhs, rhs)
+    known = node.context.typer.value_of(rhs)
+    if known is None or not known.all():
+        divides, zero = node.call("all", builders.apply(node, "not_equal", rhs, 0)), builders.number(node, 0, like=rhs)
+        rhs = checks.provided(node, rhs, divides, "a divisor is {}; it must be any other number", zero)
+    quotient = node.call("divide", *(builders.cast(node, item, "float64") for item in (lhs, rhs)))
+    return builders.cast(node, node.call("floor", quotient), dtype)
+
+
+def power(node: Node) -> Expr:
+    base, exponent = _reals(node, NUMBERS)
+    if node.type_of(exponent).dtype in INDICES:
+        exponent = checks.within(node, exponent, "an exponent", 0)
+    return node.call("power", base, exponent)
+
+
 def extreme(node: Node, operator: str) -> Expr:
     return node.call(operator, quantization.like_output(node, 0), quantization.like_output(node, 1))
 
@@ -66,7 +86,9 @@ def cast(node: Node) -> Expr:
 
 def clamp(node: Node, name: str) -> Expr:
     is_quantised = quantization.is_quantised(node.tensor(0))
-    return quantization.activated(node, name, quantization.like_output(node, 0) if is_quantised else real(node, 0))
+    return quantization.activated(
+        node, name, quantization.like_output(node, 0) if is_quantised else node.operand(0, FLOATS)
+    )
 
 
 def leaky_relu(node: Node) -> Expr:

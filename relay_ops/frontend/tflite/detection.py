@@ -103,7 +103,9 @@ def _by_class(node: Node, options: dict[str, Any], boxes: Expr, scores: Expr) ->
     apply, most = partial(build.apply, node), options["max_detections"]
     limit, scores = min(options["detections_per_class"], most), node.call("transpose", scores)
     picks = _picks(node, options, boxes, scores, limit)
-    marks = apply("where", apply("less", picks, 0), -math.inf, node.call("gather", scores, picks, axis=1))
+    marks = apply(
+        "where", apply("less", picks, 0), -math.inf, node.call("gather", scores, picks, axis=1, index_mode="clip")
+    )
     count = min(most, limit * options["num_classes"])
     order = node.call("argsort", build.reshape(node, marks, [1, -1]), is_ascend=False, count=count)
     anchors = node.call("take", build.reshape(node, picks, [-1]), order, axis=0)
@@ -123,7 +125,7 @@ def post_process(node: Node) -> list[Expr]:
     scores = _columns(node, scores, background, count)
     anchors, classes = (_by_class if options["use_regular_nms"] else _by_best_class)(node, options, boxes, scores)
     found = apply("less_equal", 0, anchors)
-    marks = node.call("gather_nd", scores, node.call("stack", Tuple([anchors, classes]), axis=0))
+    marks = node.call("gather_nd", scores, node.call("stack", Tuple([anchors, classes]), axis=0), index_mode="clip")
     results = [
         apply("where", node.call("expand_dims", found, axis=1), node.call("take", boxes, anchors, axis=0), 0),
         *(apply("where", found, build.cast(node, item, "float32"), 0) for item in (classes, marks)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from relay_ops.frontend import builders
+from relay_ops.frontend import builders, checks, selections
 from relay_ops.frontend.builders import Dim
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.node import INDICES, Node
@@ -77,24 +77,37 @@ def strided_slice(node: Node) -> Expr:
     return node.call("squeeze", data, axis=dropped) if dropped else data
 
 
+def _inside(node: Node, axis: int, start: Dim, size: Dim, length: Dim) -> tuple[Dim, Dim]:
+    """A slice that runs past the end is an error in LiteRT, where `strided_slice` shortens it."""
+    if isinstance(start, Expr) or (start and size == -1):
+        start = checks.within(node, builders.shape_tensor(node, [start]), f"the begin on axis {axis}", 0, length)
+    if isinstance(size, Expr):
+        rest = builders.apply(node, "subtract", builders.shape_tensor(node, [length]), start)
+        size = checks.within(node, size, f"the size on axis {axis}", -1, rest)
+    return start, size
+
+
 def sized_slice(node: Node) -> Expr:
     data, begin, size = node.operand(0), node.dims(1, "begin"), node.dims(2, "size")
     if len(begin) != len(size) or any(isinstance(start, int) and start < 0 for start in begin):
         node.refuse(f"begin has {len(begin)} entries and size {len(size)}; they must be as long, and no begin negative")
+    for axis, length in enumerate(builders.dims(node, data)[: len(size)]):
+        begin[axis], size[axis] = _inside(node, axis, begin[axis], size[axis], length)
     result = _sliced(node, data, begin, size, [1] * len(size), axes=[*range(len(size))], slice_mode="size")
-    # A slice that runs past the end is an error in LiteRT, where `strided_slice` shortens it.
+    # This checks the sizes that are known.
     return node.call("ensure_shape", result, shape=[length if isinstance(length, int) else -1 for length in size])
 
 
 def gather(node: Node) -> Expr:
-    """LiteRT refuses an index that is out of range. Where that cannot be seen now, `take` clips it."""
-    data, indices, axis = node.operand(0), node.known(1), node.option("axis")
-    result = node.call("take", data, node.operand(1), axis=axis)
-    node.type_of(result)  # which checks the axis
-    length = node.type_of(data).shape[axis]
-    if indices is not None and ((indices < 0).any() or (isinstance(length, int) and (indices >= length).any())):
-        node.refuse(f"axis {axis} has {length} elements, and every index must be within it")
-    return result
+    return node.call(
+        "take", node.operand(0), node.operand(1, ("int16", *INDICES)), axis=node.option("axis"), mode="fast"
+    )
+
+
+def embedding_lookup(node: Node) -> Expr:
+    """A quantised table may give floats."""
+    table = node.operand(1) if node.tensor(1).dtype == node.outputs[0].dtype else quantization.dequantize(node, 1)
+    return node.call("take", table, node.operand(0, INDICES), axis=0, mode="fast")
 
 
 def _coordinates(node: Node, position: int) -> Expr:
@@ -105,13 +118,13 @@ def _coordinates(node: Node, position: int) -> Expr:
 
 
 def gather_nd(node: Node) -> Expr:
-    return node.call("gather_nd", node.operand(0), _coordinates(node, 1))
+    return node.call("gather_nd", node.operand(0), _coordinates(node, 1), index_mode="fast")
 
 
 def scatter_nd(node: Node) -> Expr:
     updates = node.operand(1)
     zeros = builders.broadcast_to(node, builders.number(node, 0, like=updates), node.dims(2, "shape"))
-    return node.call("scatter_nd", zeros, _coordinates(node, 0), updates, mode="add")
+    return node.call("scatter_nd", zeros, _coordinates(node, 0), updates, mode="add", index_mode="fast")
 
 
 def where(node: Node) -> Expr:
@@ -120,15 +133,9 @@ def where(node: Node) -> Expr:
 
 def top_k(node: Node) -> list[Expr]:
     """Of stored values, which are in the same order as real ones."""
-    data, known = node.operand(0), node.known(1)
-    attributes = {"axis": -1, "ret_type": "both", "is_ascend": False, "dtype": node.outputs[-1].dtype}
-    if known is None:
-        both = node.call("dyn.topk", data, node.operand(1), **attributes)
-    elif known.size == 1 and known.item() >= 1:
-        both = node.call("topk", data, k=known.item(), **attributes)
-    else:
-        node.refuse(f"k is {known.tolist()}; it must be one number, of at least 1")
-    return [TupleGetItem(both, 0), TupleGetItem(both, 1)]
+    known = node.known(1)
+    k = known.item() if known is not None and known.size == 1 else node.operand(1)
+    return selections.top_k(node, node.operand(0), k, axis=-1, is_ascend=False, dtype=node.outputs[-1].dtype)
 
 
 def _parts(node: Node) -> list[Expr]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from relay_ops.frontend import builders
+from relay_ops.frontend.integer_sums import sums_fit
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.node import Node
 from relay_ops.frontend.tflite.quantization import EIGHT_BIT, real
@@ -65,7 +66,10 @@ def _layer(node: Node, product: Product, data: int, weight: int, bias: int, filt
     zero_points = zero_point, Constant(np.array(found.zero_points[0], "int32"))
     sums = product("qnn", node.operand(data), node.operand(weight), *zero_points, scale, Constant(scales))
     if node.has(bias):  # whose scale is that of the sums, whatever the file says
-        sums = _biased(node, sums, node.operand(bias, ["int32"]))
+        addend, steps = node.operand(bias, ["int32"]), node.known(bias)
+        if steps is None or not sums_fit(node, node.operand(weight), filters_axis, zero_points[1].data, steps):
+            sums, addend = (builders.cast(node, item, "float64") for item in (sums, addend))
+        sums = _biased(node, sums, addend)
     with np.errstate(over="ignore"):
         return quantization.requantized(node, sums, scale.data * scales)
 

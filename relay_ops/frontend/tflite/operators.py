@@ -50,7 +50,6 @@ _ON_FLOATS = {
     "LOG_SOFTMAX": "nn.log_softmax",
 }
 _ON_NUMBERS = {"NEG": "negative", "ABS": "abs", "SIGN": "sign"}
-_ON_TWO_NUMBERS = {"FLOOR_DIV": "floor_divide", "FLOOR_MOD": "floor_mod", "POW": "power"}
 _ON_ANY_TWO = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or")
 _REDUCTIONS = {
     "SUM": "sum",
@@ -74,7 +73,7 @@ CONVERTERS = {
     "CONV_3D": Converter(_fused(layers.convolution_3d), _TWO_AND_BIAS, "Conv3DOptions"),
     "TRANSPOSE_CONV": Converter(_fused(layers.transposed_convolution), _THREE_AND_BIAS, "TransposeConvOptions"),
     "CONV_3D_TRANSPOSE": Converter(_fused(layers.transposed_convolution_3d), _THREE_AND_BIAS, "Conv3DOptions"),
-    "custom operator 'Convolution2DTransposeBias'": Converter(layers.mediapipe_transposed_convolution, _THREE),
+    "custom operator 'Convolution2DTransposeBias'": Converter(_real(layers.mediapipe_transposed_convolution), _THREE),
     "FULLY_CONNECTED": Converter(_fused(layers.fully_connected), _TWO_AND_BIAS, "FullyConnectedOptions"),
     "BATCH_MATMUL": Converter(_real(layers.batch_matmul), _TWO, "BatchMatMulOptions"),
     "AVERAGE_POOL_2D": Converter(_fused(layers.pool, operator="nn.avg_pool2d"), _ONE, "Pool2DOptions"),
@@ -92,6 +91,9 @@ CONVERTERS = {
     "DIV": Converter(_fused(elementwise, operator="divide"), _TWO, "DivOptions"),
     "MAXIMUM": Converter(partial(arithmetic.extreme, operator="maximum"), _TWO),
     "MINIMUM": Converter(partial(arithmetic.extreme, operator="minimum"), _TWO),
+    "FLOOR_DIV": Converter(_real(arithmetic.floor_divide), _TWO),
+    "FLOOR_MOD": Converter(_real(elementwise, operator="floor_mod"), _TWO),
+    "POW": Converter(_real(arithmetic.power), _TWO),
     "ADD_N": Converter(_real(arithmetic.add_n), _MANY),
     "SQUARE": Converter(_real(arithmetic.square), _ONE),
     "SQUARED_DIFFERENCE": Converter(_real(arithmetic.square), _TWO),
@@ -100,7 +102,6 @@ CONVERTERS = {
     "SELECT_V2": Converter(partial(arithmetic.select, by_rows=False), _THREE),
     **{name: Converter(_real(elementwise, operator=ours, dtypes=FLOATS), _ONE) for name, ours in _ON_FLOATS.items()},
     **{name: Converter(_real(elementwise, operator=ours), _ONE) for name, ours in _ON_NUMBERS.items()},
-    **{name: Converter(_real(elementwise, operator=ours), _TWO) for name, ours in _ON_TWO_NUMBERS.items()},
     **{ours.upper(): Converter(partial(elementwise, operator=ours, dtypes=None), _TWO) for ours in _ON_ANY_TWO},
     # Activations and normalisation
     **{name: Converter(partial(arithmetic.clamp, name=name), _ONE) for name in quantization.RANGES},
@@ -144,6 +145,7 @@ CONVERTERS = {
     "STRIDED_SLICE": Converter(indexing.strided_slice, _FOUR, "StridedSliceOptions"),
     "SLICE": Converter(indexing.sized_slice, _THREE),
     "GATHER": Converter(indexing.gather, _TWO, "GatherOptions"),
+    "EMBEDDING_LOOKUP": Converter(indexing.embedding_lookup, _TWO),
     "GATHER_ND": Converter(indexing.gather_nd, _TWO),
     "SCATTER_ND": Converter(indexing.scatter_nd, _THREE),
     "WHERE": Converter(indexing.where, _ONE),

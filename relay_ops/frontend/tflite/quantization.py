@@ -92,24 +92,38 @@ def dequantize(node: Node, position: int = 0) -> Expr:
 
 
 def real(node: Node, position: int, plain: Collection[str] | None = FLOATS) -> Expr:
-    """An operand as the numbers that it stands for. Unless it is quantised, its dtype must be one of `plain`."""
-    return dequantize(node, position) if is_quantised(node.tensor(position)) else node.operand(position, plain)
+    """An operand as the numbers that it stands for. Unless it is quantised, its dtype must be one of `plain`.
+
+    float16 is widened too, as a step on the way may not fit it where the result does.
+    """
+    tensor = node.tensor(position)
+    is_half = tensor.dtype == "float16" and (plain is None or tensor.dtype in plain)
+    return dequantize(node, position) if is_half or is_quantised(tensor) else node.operand(position, plain)
 
 
 def as_stored(node: Node, result: Expr) -> Expr:
     """A result as the node's output holds it."""
     output = node.outputs[0]
-    if not is_quantised(output) or node.type_of(result).dtype != "float32":
+    if node.type_of(result).dtype != "float32" or not (is_quantised(output) or output.dtype == "float16"):
         return result
+    if output.dtype == "float16":
+        return node.call("cast", result, dtype="float16")
     return node.call("qnn.quantize", result, *parameters(node, output), out_dtype=output.dtype, rounding=ROUNDING)
 
 
 def requantized(node: Node, stored: Expr, scale: np.float32 | np.ndarray, zero_point: int = 0) -> Expr:
-    """Integers with this scale, or one for each index of their last axis, as the node's output holds them."""
+    """Integers with this scale, or one for each index of their last axis, as the node's output holds them.
+
+    Those that int32 may not hold come in float64.
+    """
     output = node.outputs[0]
     output_scale, output_zero = per_tensor(node, output)
     with np.errstate(over="ignore"):
         ratio = np.maximum(scale / output_scale, np.finfo("float32").tiny)
+    if node.type_of(stored).dtype == "float64":
+        steps = node.call("multiply", node.call("cast", stored, dtype="float32"), Constant(np.asarray(ratio)))
+        unit = _constants(np.float32(1), output_zero)
+        return node.call("qnn.quantize", steps, *unit, out_dtype=output.dtype, rounding=ROUNDING)
     arguments = (*_constants(ratio, zero_point), *_constants(np.float32(1), output_zero))
     return node.call("qnn.requantize", stored, *arguments, axis=-1, out_dtype=output.dtype, rounding=ROUNDING)
 

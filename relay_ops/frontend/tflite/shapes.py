@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from relay_ops.frontend import builders
+from relay_ops.frontend import builders, checks, selections
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.node import INDICES, Node
 from relay_ops.frontend.tflite.reader import enum_name
@@ -36,7 +36,8 @@ def reshape(node: Node) -> Expr:
 
 
 def squeeze(node: Node) -> Expr:
-    return node.call("squeeze", node.operand(0), axis=list(node.option("squeeze_dims")) or None)
+    data, axes = node.operand(0), list(node.option("squeeze_dims"))
+    return node.call("squeeze", data, axis=axes) if axes else selections.squeeze_ones(node, data)
 
 
 def expand_dims(node: Node) -> Expr:
@@ -64,7 +65,12 @@ def zeros_like(node: Node) -> Expr:
 
 
 def sequence(node: Node) -> Expr:
-    return node.call("arange", *map(node.operand, range(3)), dtype=node.tensor(0).dtype)
+    """LiteRT refuses a step that leads away from the limit, where Relay gives nothing."""
+    start, limit, delta = (builders.reshape(node, node.operand(position), []) for position in range(3))
+    rises, is_upward = node.call("less", start, limit), builders.apply(node, "less", 0, delta)
+    arrives = node.call("logical_or", node.call("equal", rises, is_upward), node.call("equal", start, limit))
+    delta = checks.provided(node, delta, arrives, "delta is {}; it must lead from the start to the limit", delta)
+    return node.call("arange", start, limit, delta, dtype=node.tensor(0).dtype)
 
 
 def one_hot(node: Node) -> Expr:
@@ -91,7 +97,7 @@ def _padded(node: Node, value: Expr, mode: str) -> Expr:
     if found.shape != wanted:
         node.refuse(f"paddings is {found}; its shape must be {wanted}")
     if known is None:
-        return node.call("dyn.nn.pad", data, node.operand(1), value, pad_mode=mode)
+        return node.call("dyn.nn.pad", data, checks.within(node, node.operand(1), "a padding", 0), value, pad_mode=mode)
     if (known < 0).any():
         node.refuse(f"paddings is {known.tolist()}; none may be negative")
     return node.call("nn.pad", data, value, pad_width=known.tolist(), pad_mode=mode)

@@ -114,7 +114,7 @@ BOTH_FLAGS = {"alignCorners": True, "halfPixelCenters": True}
         (single("STRIDED_SLICE", [[0], [1], [1]], offset=True), "option offset = True"),
         (single("STRIDED_SLICE", [[0], [1], 0], [1], "int32"), "strides is computed at run time"),
         (single("SLICE", [[1], [4]], [4]), "shape is (3), but (4) is declared"),
-        (single("GATHER", [[4]], [4]), "every index must be within it"),
+        (single("GATHER", [[4]], [4]), "on axis 0 it must be from 0 to"),
         (single("RESHAPE", [[-2]]), "the new shape is [-2]"),
         (single("RELU", dtype="string"), "tensor 'x' has dtype string"),
     ],
