@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks.models import check
 from benchmarks.runtimes import source_runtime
 from tests.cli.conftest import command  # noqa: F401 (a fixture)
+from tests.models.agreement import TRAINED, assert_floats_agree
 from tests.models.samples import SAMPLES
 
 
@@ -41,7 +41,7 @@ def test_scores(run):
 def test_several_results_at_a_chosen_size(run):
     expected = run("yunet_n_dynamic.onnx", "--shape input=1,3,96,128 --bgr --scale 1 -o all.npz", 96, 128)
     with np.load("all.npz") as saved:
-        check(list(saved.values()), expected, quantised=False)
+        assert_floats_agree(list(saved.values()), expected, TRAINED)
 
 
 def test_every_command_applies_the_passes(command):  # noqa: F811

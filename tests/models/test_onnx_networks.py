@@ -9,10 +9,10 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import relay_ops as relay
-from benchmarks.models import check
 from relay_ops.ir.expr import post_order
 from tests.frontend.onnx.models import compiled, imported, onnx_runtime, random_data
 from tests.models import networks
+from tests.models.agreement import assert_floats_agree, assert_onnx_layers_agree
 
 SHAPES = [(1, 3, 32, 32), (2, 3, 44, 58)]
 # Each with another opset.
@@ -44,7 +44,7 @@ def outputs(model):
 @pytest.mark.parametrize("network", NETWORKS, ids=lambda network: network.__name__)
 def test_at_two_sizes_with_one_compile(network):
     for ours, theirs in outputs(networks.exported(network, NETWORKS[network])):
-        check(ours, theirs, quantised=False)
+        assert_floats_agree(ours, theirs)
 
 
 def test_float16():
@@ -79,8 +79,7 @@ def test_quantised_layers_run_in_integers(tmp_path, network, form):
     model = onnx.load(result)
     operators = {expr.op.name for expr in post_order(imported(model)["main"]) if isinstance(expr, relay.Call)}
     assert "qnn.conv2d" in operators and not operators & {"nn.conv2d", "nn.matmul"}
-    for ours, theirs in outputs(model):
-        check(ours, theirs, quantised=True)
+    assert_onnx_layers_agree(model, list(map(image, SHAPES)))
 
 
 def test_the_classifiers_of_the_onnx_package_are_typed():

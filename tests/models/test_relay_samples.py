@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from benchmarks.models import check
 from benchmarks.runtimes import source_runtime
 from relay_ops import runtime
 from relay_ops.compiler.plan import make_plan
 from relay_ops.transform.pipeline import optimized
+from tests.models.agreement import TRAINED, assert_floats_agree
 from tests.models.samples import SAMPLES
 
 DYNAMIC = {
@@ -41,7 +41,7 @@ def test_results_at_every_size_with_one_compile(shared, tmp_path, file, source):
     exported = runtime.load(tmp_path / "exported")
     for image, expected in expectations(shared, source):
         for runner in (model, exported):
-            check(runner.run(dict.fromkeys(model.inputs, image)), expected, quantised=False)
+            assert_floats_agree(runner.run(dict.fromkeys(model.inputs, image)), expected, TRAINED)
     assert model.stats.builds + model.stats.loads == 1
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from benchmarks.models import check
 from benchmarks.runtimes import source_runtime
 from relay_ops import runtime
+from tests.models.agreement import TRAINED, assert_floats_agree, assert_tflite_layers_agree
 from tests.models.samples import SAMPLES
 
 
@@ -23,6 +23,8 @@ def test_every_model_in_the_test_data_is_a_sample(shared):
 def test_results_at_every_size_with_one_compile(shared, tmp_path, sample):
     path = shared / "models" / sample.file
     model, peer = relay.compile(relay.load(path), specialize=False), source_runtime(path, threads=1)
+    if peer.is_quantised():
+        return assert_tflite_layers_agree(path.read_bytes(), model, list(sample.images(shared)))
     runners = [model]
     if len(sample.sizes) > 1:
         model.export(tmp_path / "exported")
@@ -32,7 +34,7 @@ def test_results_at_every_size_with_one_compile(shared, tmp_path, sample):
         expected = peer.run(inputs)
         assert max(np.ptp(output) for output in expected) > 0.5, "the model sees nothing in this photo"
         for runner in runners:
-            check(found := runner.run(inputs), expected, peer.is_quantised())
+            assert_floats_agree(found := runner.run(inputs), expected, TRAINED)
             if sample.atol:
                 np.testing.assert_allclose(found, expected, rtol=0, atol=sample.atol)
     assert model.stats.builds + model.stats.loads == 1

@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-import pytest
 
-from benchmarks.models import check
 from tests.frontend.tflite.litert import FREE, Writer, compiled, run_litert
+from tests.models.agreement import assert_floats_agree, assert_tflite_layers_agree
 
 VALID, RELU6 = 1, 3
 PROBABILITY = (1 / 256, -128)
@@ -71,10 +70,16 @@ def network(data, weights):
     return n.writer.finish(*outputs)
 
 
-@pytest.mark.parametrize("data", ["int8", "float32"], ids=["full integer", "dynamic range"])
-def test_8_bit_weights(data):
-    """LiteRT rounds the data of a dynamic-range model to 8 bits, so it is given that model's weights as floats."""
-    model, reference = compiled(network(data, "int8")), network(data, data)
-    for shape in [(1, 32, 32, 3), (1, 45, 23, 3)]:
-        x = np.random.default_rng(0).uniform(-1, 1, shape).astype("float32")
-        check(model(x), run_litert(reference, x, xnnpack=True), quantised=data == "int8")
+IMAGES = [np.random.default_rng(0).uniform(-1, 1, (1, *size, 3)).astype("float32") for size in ((32, 32), (45, 23))]
+
+
+def test_full_integer():
+    file = network("int8", "int8")
+    assert_tflite_layers_agree(file, compiled(file), IMAGES)
+
+
+def test_dynamic_range():
+    """LiteRT rounds the data of such a model to 8 bits, so it is given that model's weights as floats."""
+    model, reference = compiled(network("float32", "int8")), network("float32", "float32")
+    for x in IMAGES:
+        assert_floats_agree(model(x), run_litert(reference, x, xnnpack=True))

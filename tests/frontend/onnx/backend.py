@@ -13,6 +13,10 @@ from onnx import numpy_helper
 from onnx.backend.test.case import node as backend
 
 from relay_ops.frontend.onnx import supported_operators
+from tests.extremes import strays
+
+# Their expected values are written with four decimals.
+_FEW_DIGITS = ("test_gridsample_bicubic", "test_roialign", "test_averagepool_2d_ceil_last_window_starts_on_pad")
 
 
 @functools.cache
@@ -57,7 +61,7 @@ def with_constant_operands(case):
 
 
 def mismatch(case, results):
-    """What is wrong with the results, by the backend runner's own rule."""
+    """What is wrong with the results, by the backend runner's own rule and by the precision of their dtype."""
     for output, expected in zip(results, outputs(case), strict=True):
         if (output.shape, output.dtype) != (expected.shape, expected.dtype):
             return f"{case.name}: {output.dtype}{output.shape}, not {expected.dtype}{expected.shape}"
@@ -68,4 +72,8 @@ def mismatch(case, results):
         if not close:
             wrong = ~np.isclose(output, expected, rtol=case.rtol, atol=case.atol, equal_nan=True)
             return f"{case.name}: {output[wrong][:4]}, not {expected[wrong][:4]}"
+        if expected.dtype.kind == "f" and not case.name.startswith(_FEW_DIGITS):
+            largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+            if (wrong := strays(output, [expected], 8, largest)).any():
+                return f"{case.name}: {output[wrong][:4].tolist()}, not {expected[wrong][:4].tolist()}"
     return None

@@ -72,10 +72,12 @@ def compiled_together(models):
     return run
 
 
-def onnx_runtime(model, *, every_output=False):
+def onnx_runtime(model, *, every_output=False, as_written=False):
     """A function from inputs by name to the first output."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    if as_written:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return lambda inputs: session.run(None, inputs)[slice(None) if every_output else 0]
 

@@ -157,15 +157,19 @@ def test_quantised_operators_are_within_a_step(dtype):
         node("PRELU", [x, slope], other),
         node("RELU6", [x], other),
         node("MEAN", [x, [1, 2]], other, keepDims=True, **REDUCER),
-        node("AVERAGE_POOL_2D", [x], given, fusedActivationFunction=2, **window),
-        node("MAX_POOL_2D", [x], given, **window),
-        node("PAD", [x, [[0, 0], [1, 0], [0, 2], [0, 0]]], given),
         node("QUANTIZE", [real], other),
         w.node("QUANTIZE", [x], "other sign", [], "int8" if middle else "uint8", (0.04, 128 - middle - 11)),
         # LiteRT rescales only the uint8 parts of a concatenation.
         node("CONCATENATION", [x if middle else rescaled, rescaled], other, axis=3),
     ]
-    assert_same_outputs(w.finish(*outputs), [pixels(np.random.default_rng(3), (1, 5, 6, 8), dtype)], atol=1)
+    on_stored_values = [
+        node("AVERAGE_POOL_2D", [x], given, fusedActivationFunction=2, **window),
+        node("MAX_POOL_2D", [x], given, **window),
+        node("PAD", [x, [[0, 0], [1, 0], [0, 2], [0, 0]]], given),
+    ]
+    inputs = [pixels(np.random.default_rng(3), (1, 5, 6, 8), dtype)]
+    assert_same_outputs(w.finish(*outputs), inputs, atol=1)
+    assert_same_outputs(w.finish(*on_stored_values), inputs)
 
 
 def test_paddings_and_crops_computed_from_shapes_cost_no_kernel(shared):
