@@ -11,8 +11,9 @@ from tvm import te, tirx
 
 from relay_ops.topi.arithmetic import Expr, constant, convert, element_dtype, fill_value, index, product
 from relay_ops.topi.elementwise import keeping_nan
+from relay_ops.topi.products import long_sum_dtype, sum_dtype
 from relay_ops.topi.reduction import reduce
-from relay_ops.topi.transcendental import exp, log
+from relay_ops.topi.transcendental import exp, from_library, log
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def pool(
         counted = taps_before(size + index(after[number])) if count_include_pad else pixels
         return _Window(origin + first * step, pixels, step, counted)
 
-    return _pooled(data, kind, shape, axes, under, divisor)
+    return _pooled(data, kind, shape, axes, under, divisor, product(window))
 
 
 def adaptive_pool(data: te.Tensor, *, kind: str, shape: Sequence[Expr], axes: Sequence[int]) -> te.Tensor:
@@ -78,7 +79,8 @@ def adaptive_pool(data: te.Tensor, *, kind: str, shape: Sequence[Expr], axes: Se
         pixels = _ceil_divide((at + 1) * size, length) - start
         return _Window(start, pixels, 1, pixels)
 
-    return _pooled(data, kind, shape, axes, under, None)
+    taps = product(_ceil_divide(index(data.shape[axis]), index(shape[axis])) + 1 for axis in axes)
+    return _pooled(data, kind, shape, axes, under, None, taps)
 
 
 def _pooled(
@@ -88,6 +90,7 @@ def _pooled(
     axes: Sequence[int],
     under: Callable[[int, Expr], _Window],
     divisor: int | None,
+    most_taps: Expr,
 ) -> te.Tensor:
     dtype, lengths = str(data.dtype), list(map(index, shape))
 
@@ -101,7 +104,9 @@ def _pooled(
             source[axis] = window.start + taps[-1] * window.step
         if kind == "max":
             return _greatest(data(*source), axis=taps)
-        return te.sum(convert(data(*source), _sum_dtype(dtype)), axis=taps)
+        return te.sum(
+            convert(data(*source), "int64" if "int" in dtype else long_sum_dtype(dtype, most_taps)), axis=taps
+        )
 
     total = te.compute(lengths, reduced, name=f"{kind}_pool")
     if kind == "max":
@@ -111,10 +116,6 @@ def _pooled(
         return average(total(*at), divisor or tirx.max(product(w.counted for w in windows(at)), 1), dtype)
 
     return te.compute(lengths, mean, name="mean")
-
-
-def _sum_dtype(dtype: str) -> str:
-    return "int64" if "int" in dtype else "float32" if dtype == "float16" else dtype
 
 
 _greatest = te.comm_reducer(keeping_nan(tirx.max), lambda dtype: fill_value(-math.inf, str(dtype)), name="greatest")
@@ -134,13 +135,18 @@ def average(total: Expr, count: Expr, dtype: str) -> Expr:
 
 def local_response_norm(data: te.Tensor, *, axis: int, size: int, bias: float, alpha: float, beta: float) -> te.Tensor:
     """`data / (bias + alpha * m) ** beta`, where `m` is the mean square of `size` neighbours along `axis`."""
-    dtype = _sum_dtype(str(data.dtype))
+    dtype = sum_dtype(str(data.dtype))
     squares = te.compute(data.shape, lambda *at: convert(data(*at), dtype) * convert(data(*at), dtype), name="squares")
     window = {"window": [size], "strides": [1], "dilation": [1], "before": [size // 2], "after": [0]}
     mean = pool(squares, kind="avg", shape=data.shape, axes=[axis], count_include_pad=False, divisor=size, **window)
 
-    def element(*at: Expr) -> Expr:
-        base = constant(bias, dtype) + constant(alpha, dtype) * mean(*at)
-        return convert(convert(data(*at), dtype) * exp(log(base) * constant(-beta, dtype)), str(data.dtype))
+    def each(function: Callable[[Expr], Expr], source: te.Tensor) -> te.Tensor:
+        """A stage of its own, since the functions name their argument many times."""
+        return te.compute(data.shape, lambda *at: function(source(*at)), name="step")
 
-    return te.compute(data.shape, element, name="lrn")
+    base = each(lambda m: constant(bias, dtype) + constant(alpha, dtype) * m, mean)
+    if bias > 0 and alpha >= 0 and beta:
+        factor = each(exp, each(lambda x: log(x) * constant(-beta, dtype), base))
+    else:
+        factor = each(lambda x: from_library("pow")(x, constant(-beta, dtype)), base)
+    return te.compute(data.shape, lambda *at: convert(convert(data(*at), dtype) * factor(*at), str(data.dtype)), "lrn")

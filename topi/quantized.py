@@ -23,7 +23,6 @@ from relay_ops.topi.arithmetic import (
     rounded_product,
     saturate,
     static,
-    wrapping,
 )
 from relay_ops.topi.elementwise import elementwise
 from relay_ops.topi.quantized_spec import PerChannel, fixed_point
@@ -32,6 +31,8 @@ from relay_ops.topi.quantized_spec import PerChannel, fixed_point
 _ROUNDER = np.float32(1.5 * 2**23)
 # XNNPACK gives the greater of an addition's two multipliers this many bits after its leading one.
 _JOINT_BITS = 20
+# The greatest magnitude whose product with a fixed-point multiplier fits 64 bits.
+_MAX_REACH = 2**32 - 1
 
 
 def _number(value: Expr) -> Any:
@@ -48,22 +49,31 @@ def _ratio(a: Expr, b: Expr, dtype: str) -> Expr:
 
 
 def _centred(x: Expr, zero_point: Expr) -> Expr:
+    """As int32, or as int64 where that could wrap."""
     if static(zero_point) == 0:
         return convert(x, "int32")
-    subtract = partial(wrapping, operator.sub) if element_dtype(x) == "int32" else operator.sub
-    return subtract(convert(x, "int32"), convert(zero_point, "int32"))
+    dtype = "int64" if element_dtype(x) == "int32" else "int32"
+    return convert(x, dtype) - convert(zero_point, dtype)
+
+
+def _reach(x: Expr, zero_point: Expr) -> int:
+    """A bound on the magnitude of `x` once it is centred."""
+    limits = np.iinfo(element_dtype(x))
+    return max(-limits.min, limits.max) if static(zero_point) == 0 else limits.max - limits.min
 
 
 def _bounds(zero_point: Expr, dtype: str) -> list[Expr]:
     """The range of `dtype`, as seen from the zero point."""
-    return [constant(limit, "int32") - zero_point for limit in (np.iinfo(dtype).min, np.iinfo(dtype).max)]
+    return [convert(x, element_dtype(zero_point)) - zero_point for x in (np.iinfo(dtype).min, np.iinfo(dtype).max)]
 
 
 def _stored(x: Expr, zero_point: Expr, dtype: str) -> Expr:
-    """An int32 plus the zero point. A narrower dtype saturates."""
-    if dtype == "int32":
-        return x if static(zero_point) == 0 else wrapping(operator.add, x, zero_point)
-    return convert(clamp(x, *_bounds(zero_point, dtype)) + zero_point, dtype)
+    """An int32 or an int64 plus the zero point, saturated."""
+    if dtype == element_dtype(x) and static(zero_point) == 0:
+        return x
+    wide = "int64" if dtype == "int32" else element_dtype(x)
+    zero_point = convert(zero_point, wide)
+    return convert(clamp(convert(x, wide), *_bounds(zero_point, dtype)) + zero_point, dtype)
 
 
 def _rounded(x: Expr, rounding: str) -> Expr:
@@ -81,7 +91,7 @@ def _rounded(x: Expr, rounding: str) -> Expr:
 def _stored_float(x: Expr, zero_point: Expr, dtype: str, rounding: str) -> Expr:
     """A float rounded, plus the zero point. NaN gives the least value."""
     if dtype == "int32":
-        return _stored(saturate(_rounded(x, rounding), dtype), zero_point, dtype)
+        return _stored(saturate(_rounded(x, rounding), "int64"), zero_point, dtype)
     low, high = (convert(bound, element_dtype(x)) for bound in _bounds(zero_point, dtype))
     x = tirx.min(tirx.max(x, low), high)
     if (rounding, element_dtype(x)) == ("TOEVEN", "float32"):
@@ -100,23 +110,34 @@ def _fixed_point(ratio: Expr) -> tuple[Expr, Expr]:
     return multiplier, clamp(index(1053) - ((bits >> index(52)) & index(2047)), 1, 63)
 
 
-def _rescaled(x: Expr, ratio: Expr, rounding: str) -> Expr:
-    """An int32 times a float64 in Relay's fixed point: one 64-bit product and one rounding shift."""
-    if _number(ratio) == 1:
-        return x
-    multiplier, shift = _fixed_point(ratio)
-    total = index(x) * multiplier + (index(1) << (shift - 1))
-    if rounding == "TONEAREST":
-        total += index(x >> constant(31, "int32"))  # Less 1 for a negative, whose ties then go down.
-    return convert(total >> shift, "int32")
+def _rescaled(x: Expr, reach: int, ratio: Expr, rounding: str) -> Expr:
+    """An integer of up to 33 bits times a float64, in Relay's fixed point: one 64-bit product and one rounding shift.
+
+    It is an int32 if `reach` times the ratio is known to fit one, and else an int64.
+    """
+    known = _number(ratio)
+    fits = known is not None and (reach * known <= 2**30 or (known <= 1 and reach <= 2**31))
+    if known != 1:
+        multiplier, shift = _fixed_point(ratio)
+        total = index(x) * multiplier
+        if rounding == "TONEAREST":
+            total += index(x) >> index(63)  # Less 1 for a negative, whose ties then go down.
+        if reach <= 2**31:
+            x = (total + (index(1) << (shift - 1))) >> shift
+        else:  # The product leaves no room to add the half.
+            x = ((total >> (shift - 1)) + 1) >> index(1)
+    return convert(x, "int32" if fits else "int64")
 
 
-def _requantize(
-    x: Expr, scale: Expr, zero: Expr, out_scale: Expr, out_zero: Expr, *, out_dtype: str, rounding: str, precision: str
+def _requantize(x: Expr, scale: Expr, zero: Expr, *out: Expr, **how: Any) -> Expr:
+    return _at_scale(_centred(x, zero), _reach(x, zero), scale, *out, **how)
+
+
+def _at_scale(
+    x: Expr, reach: int, scale: Expr, out_scale: Expr, out_zero: Expr, *, out_dtype: str, rounding: str, precision: str
 ) -> Expr:
-    x = _centred(x, zero)
     if precision == "int64":
-        return _stored(_rescaled(x, _ratio(scale, out_scale, "float64"), rounding), out_zero, out_dtype)
+        return _stored(_rescaled(x, reach, _ratio(scale, out_scale, "float64"), rounding), out_zero, out_dtype)
     scaled = rounded_product(convert(x, precision), _ratio(scale, out_scale, precision))
     if rounding == "TOEVEN":
         return _stored_float(scaled, out_zero, out_dtype, rounding)
@@ -135,11 +156,16 @@ def _dequantize(x: Expr, scale: Expr, zero: Expr, *, out_dtype: str) -> Expr:
 def _multiply(
     a: Expr, b: Expr, a_scale: Expr, a_zero: Expr, b_scale: Expr, b_zero: Expr, *out: Expr, **how: Any
 ) -> Expr:
-    multiply = operator.mul if element_dtype(a).endswith("8") else partial(wrapping, operator.mul)
-    product = multiply(_centred(a, a_zero), _centred(b, b_zero))
+    reach, a, b = _reach(a, a_zero) * _reach(b, b_zero), _centred(a, a_zero), _centred(b, b_zero)
     known = _number(a_scale) is not None and _number(b_scale) is not None
     scale = constant(_number(a_scale) * _number(b_scale), "float32") if known else rounded_product(a_scale, b_scale)
-    return _requantize(product, scale, constant(0, "int32"), *out, **how)
+    if reach <= _MAX_REACH:
+        return _at_scale(a * b if reach < 2**31 else index(a) * index(b), reach, scale, *out, **how)
+    # A product that is too long for fixed point is scaled as a float.
+    rough = rounded_product(convert(a, "float64"), convert(b, "float64"))
+    exact = _at_scale(saturate(clamp(rough, -_MAX_REACH, _MAX_REACH), "int64"), _MAX_REACH, scale, *out, **how)
+    scaled = _at_scale(rough, reach, scale, *out, **how | {"precision": how["precision"].replace("int", "float")})
+    return tirx.Select(tirx.abs(rough) <= constant(_MAX_REACH, "float64"), exact, scaled)
 
 
 def _combine(join: Callable[[Expr, Expr], Expr], a: Expr, b: Expr, *rest: Expr, out_dtype: str, rounding: str) -> Expr:
@@ -152,8 +178,11 @@ def _combine(join: Callable[[Expr, Expr], Expr], a: Expr, b: Expr, *rest: Expr, 
         total = join(*(x * constant(np.rint(r * 2.0**shift), "int32") for x, r in zip(terms, ratios, strict=True)))
         total = (total + constant(2 ** (shift - 1), "int32")) >> constant(shift, "int32")
     else:
-        parts = (_rescaled(x, _ratio(s, out_scale, "float64"), rounding) for x, s in zip(terms, scales, strict=True))
-        total = wrapping(join, *parts)
+        # Each must leave room for the other.
+        reach = 4 * max(_reach(a, a_zero), _reach(b, b_zero))
+        ratios = [_ratio(scale, out_scale, "float64") for scale in scales]
+        parts = [_rescaled(x, reach, ratio, rounding) for x, ratio in zip(terms, ratios, strict=True)]
+        total = join(*(map(index, parts) if "int64" in map(element_dtype, parts) else parts))
     return _stored(total, out_zero, out_dtype)
 
 

@@ -19,11 +19,14 @@ from relay_ops.topi.arithmetic import (
     element_dtype,
     equal,
     fill_value,
+    floor_divide_integers,
     index,
+    is_negative,
     product,
     static,
     wrapping,
 )
+from relay_ops.topi.division import floor_mod_integers
 from relay_ops.topi.elementwise import keeping_nan
 
 # How each function joins two terms, and what it gives for none.
@@ -80,11 +83,13 @@ def reduce(
     keepdims: bool,
     select_last_index: bool = False,
     unbiased: bool = False,
+    wide: bool = False,
 ) -> te.Tensor:
     """Reduce `axes`, which are sorted and may be none.
 
     `function` is sum, mean, variance, prod, max, min, any, all, argmax or argmin. Only `variance` has a `mean`, of the
     data's rank. The last two give the int32 position within the reduced axes, taken together in row-major order.
+    With `wide`, a sum of floats, or what is made of one, is float64.
     """
     dtype, rank = str(data.dtype), len(data.shape)
     kept = [axis for axis in range(rank) if keepdims or axis not in axes]
@@ -114,24 +119,44 @@ def reduce(
     if function in ("max", "min", "any", "all"):
         return te.compute(shape, lambda *at: reducer(function)(term(at), axis=loops), name=function)
 
-    wide, count = _wide(dtype), product(data.shape[axis] for axis in axes)
+    summed, count = _wide(dtype), product(data.shape[axis] for axis in axes)
+    dtype = summed if wide and "float" in dtype else dtype
 
-    def accumulate(*at: Expr) -> Expr:
-        value = convert(term(at), wide)
+    def total_of(part: Callable[[Sequence[Expr]], Expr]) -> te.Tensor:
+        join = reducer("prod" if function == "prod" else "sum")
+        return te.compute(shape, lambda *at: join(part(at), axis=loops), name="total", tag="inline")
+
+    def widened(at: Sequence[Expr]) -> Expr:
+        value = convert(term(at), summed)
         if mean is not None:
-            value -= convert(element(mean, at, [index(0)] * len(axes)), wide)
+            value -= convert(element(mean, at, [index(0)] * len(axes)), summed)
             value *= value
-        return reducer("prod" if function == "prod" else "sum")(value, axis=loops)
+        return value
 
-    totals = te.compute(shape, accumulate, name="total", tag="inline")
+    if function == "mean" and dtype in ("int64", "uint64"):
+        return _mean_without_wrapping(total_of, term, convert(count, dtype))
+    totals = total_of(widened)
 
     def finish(*at: Expr) -> Expr:
         if function in ("sum", "prod"):
             return convert(totals(*at), dtype)
         divide = tirx.Div if "float" in dtype else divide_integers
-        return convert(divide(totals(*at), convert(tirx.max(count - int(unbiased), 0), wide)), dtype)
+        return convert(divide(totals(*at), convert(tirx.max(count - int(unbiased), 0), summed)), dtype)
 
     return te.compute(shape, finish, name=function)
+
+
+def _mean_without_wrapping(total_of: Callable[..., te.Tensor], term: Callable[..., Expr], count: Expr) -> te.Tensor:
+    """No wider integer holds the sum, so the terms' quotients and remainders add up apart."""
+    quotients = total_of(lambda at: floor_divide_integers(term(at), count))
+    remainders = total_of(lambda at: floor_mod_integers(term(at), count))
+
+    def element(*at: Expr) -> Expr:
+        below = wrapping(operator.add, quotients(*at), divide_integers(remainders(*at), count))
+        inexact = tirx.Not(equal(floor_mod_integers(remainders(*at), count), 0))
+        return below + convert(tirx.all(is_negative(below), inexact), element_dtype(count))
+
+    return te.compute(quotients.shape, element, name="mean")
 
 
 def scan(data: te.Tensor, *, function: str, axis: int | None, exclusive: bool, dtype: str) -> te.Tensor:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from tvm import te, tirx
 
 from relay_ops.topi.arithmetic import Expr, constant, convert, index
-from relay_ops.topi.products import sum_dtype
+from relay_ops.topi.products import long_sum_dtype, sum_dtype
 from relay_ops.topi.transcendental import exp, log1p
 
 
 def softmax(data: te.Tensor, *, axis: int, log: bool) -> te.Tensor:
     """Softmax along `axis`, or its logarithm. The greatest element is taken off first, so nothing overflows."""
     dtype, rest = sum_dtype(str(data.dtype)), [*data.shape[:axis], *data.shape[axis + 1 :]]
-    zero = constant(0, dtype)
+    zero, summed = constant(0, dtype), long_sum_dtype(dtype, index(data.shape[axis]))
 
     def read(others: Sequence[Expr], along: Expr) -> Expr:
         return convert(data(*others[:axis], along, *others[axis:]), dtype)
@@ -22,6 +22,10 @@ def softmax(data: te.Tensor, *, axis: int, log: bool) -> te.Tensor:
     def over_axis(join: Callable[..., Expr], term: Callable[[Sequence[Expr], Expr], Expr], name: str) -> te.Tensor:
         along = te.reduce_axis((index(0), index(data.shape[axis])), name="k")
         return te.compute(rest, lambda *at: join(term(at, along), axis=[along]), name=name)
+
+    def sum_of(term: Callable[[Sequence[Expr], Expr], Expr], name: str) -> Callable[..., Expr]:
+        sums = over_axis(te.sum, lambda *at: convert(term(*at), summed), name)
+        return lambda *at: convert(sums(*at), dtype)
 
     peak = over_axis(te.max, read, "peak")
 
@@ -34,10 +38,10 @@ def softmax(data: te.Tensor, *, axis: int, log: bool) -> te.Tensor:
     # For the logarithm, the 1s of the greatest elements are counted apart. In one sum they would swallow the small
     # terms, and a probability near 1 would get a logarithm of 0.
     if log:
-        peaks = over_axis(te.sum, lambda *at: convert(is_peak(*at), dtype), "peaks")
-        total = over_axis(te.sum, lambda *at: tirx.Select(is_peak(*at), zero, exp(shifted(*at))), "total")
+        peaks = sum_of(is_peak, "peaks")
+        total = sum_of(lambda *at: tirx.Select(is_peak(*at), zero, exp(shifted(*at))), "total")
     else:
-        total = over_axis(te.sum, lambda *at: exp(shifted(*at)), "total")
+        total = sum_of(lambda *at: exp(shifted(*at)), "total")
 
     def element(*at: Expr) -> Expr:
         others = [*at[:axis], *at[axis + 1 :]]

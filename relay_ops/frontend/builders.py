@@ -6,8 +6,8 @@ Each function takes the importer's own node first, which names the calls and typ
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce, wraps
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ from relay_ops.ir.types import TensorType
 
 # One dim: a number where it is known, else an int64 tensor of shape (1,).
 Dim: TypeAlias = int | Expr
+_Activation: TypeAlias = Callable[..., Expr]
 
 
 class Node(Protocol):
@@ -46,18 +47,34 @@ def scaled(node: Node, data: Expr, factor: float) -> Expr:
     return data if factor == 1 else apply(node, "multiply", data, factor)
 
 
+def _in_float32(activation: _Activation) -> _Activation:
+    """Half floats go through all of its steps in float32, and are rounded once."""
+
+    @wraps(activation)
+    def widened(node: Node, data: Expr, *arguments: Any, **options: Any) -> Expr:
+        if node.type_of(data).dtype != "float16":
+            return activation(node, data, *arguments, **options)
+        return cast(node, activation(node, cast(node, data, "float32"), *arguments, **options), "float16")
+
+    return widened
+
+
+@_in_float32
 def hard_sigmoid(node: Node, data: Expr, alpha: float = 1 / 6, beta: float = 0.5) -> Expr:
     return node.call("clip", apply(node, "add", scaled(node, data, alpha), beta), a_min=0.0, a_max=1.0)
 
 
+@_in_float32
 def hard_swish(node: Node, data: Expr) -> Expr:
     return node.call("multiply", data, hard_sigmoid(node, data))
 
 
+@_in_float32
 def silu(node: Node, data: Expr, alpha: float = 1.0) -> Expr:
     return node.call("multiply", data, node.call("sigmoid", scaled(node, data, alpha)))
 
 
+@_in_float32
 def gelu(node: Node, data: Expr, *, approximate: bool = False) -> Expr:
     """With `approximate`, the form with a tanh."""
     if approximate:
@@ -68,6 +85,7 @@ def gelu(node: Node, data: Expr, *, approximate: bool = False) -> Expr:
     return node.call("multiply", scaled(node, data, 0.5), apply(node, "add", gate, 1))
 
 
+@_in_float32
 def elu(node: Node, data: Expr, alpha: float = 1.0, *, scale: float = 1.0, input_scale: float = 1.0) -> Expr:
     """`scale` times: `data` where it is positive, else `alpha * (exp(input_scale * data) - 1)`."""
     below = scaled(node, node.call("expm1", scaled(node, apply(node, "minimum", data, 0), input_scale)), alpha)
@@ -84,23 +102,25 @@ def celu(node: Node, data: Expr, alpha: float = 1.0) -> Expr:
     return elu(node, data, alpha, input_scale=1 / alpha)
 
 
+@_in_float32
 def softplus(node: Node, data: Expr) -> Expr:
     """`log(1 + exp(data))`, in a form that cannot overflow."""
     small = node.call("exp", node.call("negative", node.call("abs", data)))
     return node.call("add", node.call("nn.relu", data), node.call("log1p", small))
 
 
+@_in_float32
 def softsign(node: Node, data: Expr) -> Expr:
     return node.call("divide", data, apply(node, "add", node.call("abs", data), 1))
 
 
+@_in_float32
 def mish(node: Node, data: Expr) -> Expr:
     """`data * tanh(softplus(data))`, with one exponential. Past 20 the tanh is 1 in every precision."""
-    wide = cast(node, data, "float32") if node.type_of(data).dtype == "float16" else data
-    power = node.call("exp", apply(node, "minimum", wide, 20))
+    power = node.call("exp", apply(node, "minimum", data, 20))
     numerator = node.call("multiply", power, apply(node, "add", power, 2))
     gate = node.call("divide", numerator, apply(node, "add", numerator, 2))
-    return cast(node, node.call("multiply", wide, gate), node.type_of(data).dtype)
+    return node.call("multiply", data, gate)
 
 
 def prelu(node: Node, data: Expr, slope: Expr) -> Expr:

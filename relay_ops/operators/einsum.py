@@ -97,13 +97,17 @@ def _expansion(call: CallSite, data: Expr) -> Expr:
     wanted = _labels(call, output, len(output.replace("...", "")) + spread)
     if len(set(wanted)) < len(wanted) or not set(wanted) <= set(uses):
         call.refuse(f"the equation's result is {output!r}; it may name each letter of the inputs once")
+    # Only a single sum or product is rounded once. With more, what lies between them may not fit float16.
+    sums_first = any(label not in wanted and sum(label in labels for labels in labelled) == 1 for label in uses)
+    wide = "float32" if dtype == "float16" and len(terms) + sums_first > 2 else dtype
+    operands = [item if wide == dtype else item.astype(wide) for item in fields_of(call, "data", data)]
     result = _Labelled(data, [])
-    for number, operand in enumerate(map(_Labelled, fields_of(call, "data", data), labelled)):
+    for number, operand in enumerate(map(_Labelled, operands, labelled)):
         uses -= Counter(operand.labels)
         needed = {*wanted, *uses}
-        term = _summed(operand, needed | set(result.labels), dtype)
-        result = _contracted(result, term, needed, dtype) if number else term
-    return result.arranged(wanted)
+        term = _summed(operand, needed | set(result.labels), wide)
+        result = _contracted(result, term, needed, wide) if number else term
+    return result.arranged(wanted) if wide == dtype else result.arranged(wanted).astype(dtype)
 
 
 register_composite("einsum", attributes={"equation": kinds.text()}, expansion=_expansion, support_level=11)

@@ -36,6 +36,8 @@ _FOLDS: dict[str, Callable[[Value, Value], Value]] = {
     "any": scalar.any_of,
     "all": scalar.all_of,
 }
+# Not in Relay. Floats add up in float64, and with `wide` the result stays in it.
+_WIDE = kinds.flag(False)
 
 
 def reduced_axes(attrs: Attrs, rank: int) -> tuple[int, ...]:
@@ -52,12 +54,16 @@ def _relation(call: CallSite, *, function: str, dtypes: Sequence[str]) -> Tensor
     arguments, dtype = ["data"], data.dtype
     if function == "variance":
         arguments.append("mean")
-        given = call.type("mean", rank=data.rank, dtypes=[dtype]).shape
+        given = call.type("mean", rank=data.rank, dtypes=dict.fromkeys([dtype, "float64"])).shape
         call.require(scalar.all_of(*map(scalar.equal, given, kept)), "mean has shape {}; it must have {}", given, kept)
     elif function.startswith("arg"):
         count, dtype = scalar.product(data.shape[axis] for axis in axes), "int32"
         message = "it is to choose among {} elements; they must number from 1 to 2^31 - 1"
         call.require(scalar.all_of(count >= 1, count < 2**31), message, count)
+    elif function == "mean" and dtype not in FLOATS:
+        has_terms = scalar.all_of(*(data.shape[axis] >= 1 for axis in axes))
+        message = "the data has shape {}; the mean of no integers would be a division by zero"
+        call.require(scalar.any_of(has_terms, *(scalar.equal(dim, 0) for dim in kept)), message, data.shape)
     elif dtype == "bool":
         function = {"max": "any", "min": "all"}.get(function, function)
     options = {name: value for name, value in attrs.items() if name not in ("axis", "exclude")}
@@ -66,7 +72,8 @@ def _relation(call: CallSite, *, function: str, dtypes: Sequence[str]) -> Tensor
     # Other reductions get plain loops, which let them fuse with what comes before them.
     if function in ("sum", "mean", "variance") and dtype in ("float16", "float32") and consecutive:
         call.use_template("reduce")
-    return TensorType([dim for axis, dim in enumerate(kept) if attrs.keepdims or axis not in axes], dtype)
+    shape = [dim for axis, dim in enumerate(kept) if attrs.keepdims or axis not in axes]
+    return TensorType(shape, "float64" if attrs.get("wide") and dtype in FLOATS else dtype)
 
 
 def _values(call: CallSite, *, function: str) -> np.ndarray | None:
@@ -111,8 +118,8 @@ def _register(name: str, dtypes: Sequence[str], arguments: Sequence[str] = ("dat
     )
 
 
-def _reduction(name: str, summary: str, dtypes: Sequence[str]) -> Callable[..., Call]:
-    _register(name, dtypes)
+def _reduction(name: str, summary: str, dtypes: Sequence[str], **options: Any) -> Callable[..., Call]:
+    _register(name, dtypes, **options)
 
     def build(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Call:
         return Call(name, [data], {"axis": as_list(axis), "keepdims": keepdims, "exclude": exclude})
@@ -138,8 +145,8 @@ def _arg_reduction(name: str, extreme: str) -> Callable[..., Call]:
     return build
 
 
-reduce_sum = _reduction("sum", "The sum", NUMBERS)
-mean = _reduction("mean", "The mean, truncated for integers,", NUMBERS)
+reduce_sum = _reduction("sum", "The sum", NUMBERS, wide=_WIDE)
+mean = _reduction("mean", "The mean, truncated for integers,", NUMBERS, wide=_WIDE)
 prod = _reduction("prod", "The product", NUMBERS)
 reduce_max = _reduction("max", "The greatest element, or NaN if there is one,", DTYPES)
 reduce_min = _reduction("min", "The least element, or NaN if there is one,", DTYPES)
@@ -147,7 +154,7 @@ reduce_any = _reduction("any", "Whether any holds", ["bool"])
 reduce_all = _reduction("all", "Whether all hold", ["bool"])
 argmax = _arg_reduction("argmax", "greatest")
 argmin = _arg_reduction("argmin", "least")
-_register("variance", FLOATS, ("data", "mean"), unbiased=kinds.flag(False))
+_register("variance", FLOATS, ("data", "mean"), unbiased=kinds.flag(False), wide=_WIDE)
 
 
 def variance(
@@ -159,9 +166,10 @@ def variance(
     with_mean: Expr | None = None,
 ) -> Call:
     """The mean square distance from the mean, or from `with_mean`, which has the shape that `keepdims` gives."""
-    centre = mean(data, axis, True, exclude) if with_mean is None else with_mean
-    attrs = {"axis": as_list(axis), "keepdims": keepdims, "exclude": exclude, "unbiased": unbiased}
-    return Call("variance", [data, centre], attrs)
+    attrs = {"axis": as_list(axis), "keepdims": True, "exclude": exclude}
+    # Rounded to the data's dtype, a large mean would add its own error to a small variance.
+    centre = Call("mean", [data], {**attrs, "wide": True}) if with_mean is None else with_mean
+    return Call("variance", [data, centre], {**attrs, "keepdims": keepdims, "unbiased": unbiased})
 
 
 def mean_variance(
@@ -169,20 +177,23 @@ def mean_variance(
 ) -> TupleWrapper:
     """Both `mean` and `variance`."""
     spread = variance(data, axis, keepdims, exclude, unbiased)
-    return TupleWrapper(Tuple([Call("reshape_like", [spread.args[1], spread]), spread]), 2)
+    centre = Call("cast_like", [spread.args[1], data])
+    return TupleWrapper(Tuple([Call("reshape_like", [centre, spread]), spread]), 2)
 
 
 def std(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False, unbiased: bool = False) -> Call:
-    """The square root of `variance`."""
-    return Call("sqrt", [variance(data, axis, keepdims, exclude, unbiased)])
+    """The square root of `variance`, which need not fit the dtype itself."""
+    spread = variance(data, axis, keepdims, exclude, unbiased)
+    return Call("cast_like", [Call("sqrt", [Call("variance", spread.args, {**spread.attrs, "wide": True})]), data])
 
 
 def logsumexp(data: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """`log(sum(exp(data)))`, without overflow."""
     peak = reduce_max(data, axis, True)
     peak = Call("where", [Call("isfinite", [peak]), peak, Call("zeros_like", [peak])])
-    total = Call("log", [reduce_sum(Call("exp", [data - peak]), axis, keepdims)])
-    return total + Call("reshape_like", [peak, total])
+    total = Call("sum", [Call("exp", [data - peak])], {"axis": as_list(axis), "keepdims": keepdims, "wide": True})
+    result = Call("log", [total]) + Call("reshape_like", [peak, total]).astype("float64")
+    return Call("cast_like", [result, data])
 
 
 def _scan_relation(call: CallSite, *, function: str) -> TensorType:

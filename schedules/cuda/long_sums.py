@@ -19,7 +19,7 @@ from relay_ops.topi.arithmetic import Expr, constant, convert, equal, product, s
 _KNOBS: Knobs = {"threads": (256, 128, 512), "terms": (32, 16, 128)}  # the terms of each thread
 # Plain loops give up to a block to each sum.
 _LEAST_TERMS = 2048
-# Loads that are in flight together, and are added in float32 before they join the total.
+# Loads that are in flight together, and are added in float32, unless more is asked for, before they join the total.
 _CHAIN = 8
 
 
@@ -29,10 +29,14 @@ def _sum_columns(
     source: Pointer,
     sizes: tuple[Expr, Expr, Expr],
     each: int | None,
+    chained: str,
     term: Callable[[Thread, Expr, Expr], Expr],
     store: Pointer | Callable[[Thread, Expr, Expr], None],
 ) -> None:
-    """Threads sum `each` terms, or all that there are. Both functions are given the flat place of a sum."""
+    """Threads sum `each` terms, or all that there are, a few at a time as `chained`.
+
+    Both functions are given the flat place of a sum.
+    """
     outer, rows, columns = sizes
     tiles, width, height = _tiling(builder, threads, columns)
     segment = builder.let(height * each if each else rows)
@@ -44,7 +48,7 @@ def _sum_columns(
         count = gpu.let(tirx.min(gpu.index(segment), gpu.index(rows) - top))
         total, works = builder.cell(constant(0, "float64")), gpu.let(tirx.all(member < members, column < pitch))
         with builder.when(works), gpu.loop(gpu.on_host(ceil_divide(segment, height * _CHAIN)), rolled=True) as turn:
-            terms = builder.cell(constant(0, "float64" if source.dtype == "float64" else "float32"))
+            terms = builder.cell(constant(0, chained))
             with gpu.unrolled(_CHAIN) as i:
                 row = gpu.let((turn * _CHAIN + i) * members + member)
                 value = source[(matrix * gpu.index(rows) + top + tirx.min(row, count - 1)) * pitch + column]
@@ -84,6 +88,7 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
     axes = options["axes"]
     outer, columns = builder.let(product(data.shape[: axes[0]])), builder.let(data.stride(axes[-1]))
     rows = builder.let(product(data.shape[axis] for axis in axes))
+    chained = "float64" if any(array.dtype == "float64" for array in (work.output, *means)) else "float32"
 
     def term(gpu: Thread, at: Expr, value: Expr) -> Expr:
         if not means:
@@ -102,8 +107,10 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
             continue
         segments = builder.let(ceil_divide(rows, _tiling(builder, threads, columns)[2] * config["terms"]))
         parts = builder.scratch("float64", outer * segments * columns)
-        _sum_columns(builder, threads, data.pointer, (outer, rows, columns), config["terms"], term, parts)
-        _sum_columns(builder, threads, parts, (outer, segments, columns), None, lambda gpu, at, value: value, store)
+        _sum_columns(builder, threads, data.pointer, (outer, rows, columns), config["terms"], chained, term, parts)
+        _sum_columns(
+            builder, threads, parts, (outer, segments, columns), None, "float64", lambda gpu, at, value: value, store
+        )
 
 
 REDUCE = Template("reduce", _knobs, _emit)

@@ -16,6 +16,7 @@ from relay_ops.schedules.x86 import long_sums
 from relay_ops.schedules.x86.vectors import broadcast, item_bytes, pieces, rolled
 from relay_ops.topi.arithmetic import Expr, convert, equal, fill_value, index, lanes_of, product, static
 from relay_ops.topi.pooling import average
+from relay_ops.topi.products import MAX_FLOAT32_TERMS
 
 _MAX_UNROLLED_TAPS = 25
 # Up to here, a float32 sum of bytes is exact, and so is the whole part of its quotient.
@@ -46,7 +47,8 @@ def _knobs(work: Work) -> Knobs | None:
     height, width = (static(length) or _TYPICAL_WINDOW for length in options["window"])
     known = all(static(length) for length in options["window"])
     exact = options["kind"] == "max" or (known and max(height * width, options["divisor"] or 0) <= _MAX_EXACT_TAPS)
-    if data.dtype != "float32" and not (data.dtype.endswith("int8") and exact):
+    short = options["kind"] == "max" or height * width <= MAX_FLOAT32_TERMS
+    if not ((data.dtype == "float32" and short) or (data.dtype.endswith("int8") and exact)):
         return None
     # Joining the rows first pays where windows overlap by much.
     by_rows = height * width > 1.5 * (height * options["strides"][1] + width)

@@ -22,13 +22,19 @@ def _wide(data):
 
 
 def _mean(rows):
-    total, count = np.asarray(_wide(rows).sum(-1)), rows.shape[-1]
-    return total / count if rows.dtype.kind == "f" else (total - np.fmod(total, count)) // count
+    if rows.dtype.kind == "f":
+        return _wide(rows).sum(-1) / rows.shape[-1]
+    total = np.asarray(rows.astype(object).sum(-1, keepdims=True))
+    return (np.sign(total) * (np.abs(total) // max(rows.shape[-1], 1)))[..., 0]
+
+
+def _result_dtype(attrs, data):
+    return "float64" if attrs.get("wide") and data.dtype.kind == "f" else data.dtype
 
 
 def _variance(attrs, data, mean):
     rows = as_rows(attrs, _wide(data) - mean)
-    return ((rows * rows).sum(-1) / max(rows.shape[-1] - attrs.unbiased, 0)).astype(data.dtype)
+    return ((rows * rows).sum(-1) / max(rows.shape[-1] - attrs.unbiased, 0)).astype(_result_dtype(attrs, data))
 
 
 def _extreme(function, start):
@@ -88,7 +94,7 @@ _OF_ROWS = {
 
 OPERATORS = {
     **{
-        name: lambda attrs, data, f=function: np.asarray(f(as_rows(attrs, data))).astype(data.dtype)
+        name: lambda attrs, data, f=function: np.asarray(f(as_rows(attrs, data))).astype(_result_dtype(attrs, data))
         for name, function in _OF_ROWS.items()
     },
     "variance": _variance,
