@@ -35,7 +35,7 @@ def extremes(data: te.Tensor, *, count: int, columns: bool, nonzero: bool) -> te
 
     k = te.reduce_axis((index(0), tirx.min(length, _PIECE)))
     if static(length <= _PIECE):
-        peaks = te.compute(shape, lambda *at: reducer("max")(term(*at, k.var), axis=k), name="peaks", tag="inline")
+        peaks = te.compute(shape, lambda i, j: reducer("max")(term(i, j, k.var), axis=k), name="peaks", tag="inline")
     else:
 
         def piece(line: Expr, end: Expr, number: Expr) -> Expr:

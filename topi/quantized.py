@@ -122,10 +122,9 @@ def _rescaled(x: Expr, reach: int, ratio: Expr, rounding: str) -> Expr:
         total = index(x) * multiplier
         if rounding == "TONEAREST":
             total += index(x) >> index(63)  # Less 1 for a negative, whose ties then go down.
-        if reach <= 2**31:
-            x = (total + (index(1) << (shift - 1))) >> shift
-        else:  # The product leaves no room to add the half.
-            x = ((total >> (shift - 1)) + 1) >> index(1)
+        if reach > 2**31:  # The product leaves no room to add the half, so it drops the bits below that first.
+            total, shift = total >> (shift - 1), index(1)
+        x = (total + (index(1) << (shift - 1))) >> shift
     return convert(x, "int32" if fits else "int64")
 
 

@@ -204,14 +204,19 @@ class _Writer:
             number = builder.stack("int8", _NUMBER_BYTES)
             text[0] = 0
             for piece in pieces:
-                if isinstance(piece, _Text):
-                    spelled = piece.address
-                else:
-                    digits = tirx.const(15 if element_dtype(piece).endswith("64") else 7, "int32")
-                    spelled = tirx.call_extern(text_type, "gcvt", convert(piece, "float64"), digits, number.address())
+                spelled = piece.address if isinstance(piece, _Text) else self._spell(piece, number)
                 builder.emit(tirx.call_extern(text_type, "strcat", text.address(), spelled))
             builder.emit(tirx.call_extern("void", "TVMFFIErrorSetRaisedFromCStr", ERROR_KIND, text.address()))
             builder.emit(tirx.tvm_throw_last_error())
+
+    def _spell(self, value: Expr, text: Pointer) -> Expr:
+        """Write a number to `text`, an integer with all of its digits."""
+        if "float" in (dtype := element_dtype(value)):
+            digits = tirx.const(15 if dtype == "float64" else 7, "int32")
+            return tirx.call_extern(pointer_type("int8"), "gcvt", convert(value, "float64"), digits, text.address())
+        arguments = text.address(), index(_NUMBER_BYTES), "%lld", index(value)
+        self.builder.emit(tirx.call_extern("int32", "snprintf", *arguments))
+        return text.address()
 
     def value(self, root: Value) -> Expr:
         if not isinstance(root, Scalar):

@@ -73,7 +73,9 @@ def test_integers_and_halves_at_their_edges_keep_the_cpu_s_bits():
         names = ["add", "multiply", "divide", "floor_divide", "mod", "maximum", "minimum"]
         names += [] if "float" in dtype else ["left_shift", "right_shift", "floor_mod"]
         casts = [x.astype(other).astype(dtype) for other in ("bool", "uint8", "int32", "float16")]
-        results.append(relay.concatenate([*(relay.Call(name, [x, y]) for name in names), *casts], 0))
+        divisor = y if "float" in dtype else relay.where(y, y, relay.const(3, dtype))
+        calls = [relay.Call(name, [x, divisor if "divide" in name or "mod" in name else y]) for name in names]
+        results.append(relay.concatenate([*calls, *casts], 0))
         inputs += [a, b]
     emulator.check(relay.Tuple(results), [inputs])
 

@@ -40,9 +40,11 @@ def checked_calls():
     wrong[0, 4500], wrong[1, -1] = 4, -1
     refused = (wrong[0], "an index is 4; on axis 0 it must be from 0 to 3"), (wrong[1], "an index is -1;")
     add("fast", "take", [x, given("fast", long, "int32", [ANY])], {"axis": 0, "mode": "fast"}, *refused)
-    refused = (-13, "an index is -13; on axis 0 it must be from -12 to 11"), (LEAST, "an index is -9.22")
+    refused = (-13, "an index is -13; on axis 0 it must be from -12 to 11"), (LEAST, f"an index is {LEAST};")
     add("signed", "take", [x, given("signed", -12)], {"mode": "signed"}, *refused)
-    add("huge", "gather", [x, given("huge", [[2]], "uint64")], {"axis": 1}, ([[2**64 - 1]], "an index is 9.22"))
+    add(
+        "huge", "gather", [x, given("huge", [[2]], "uint64")], {"axis": 1}, ([[2**64 - 1]], f"an index is {2**63 - 1};")
+    )
     refused = ([[3], [3]], "an index is 3; on axis 1 it must be from -3 to 2"), ([[-5], [0]], "an index is -5;")
     add("nd", "gather_nd", [x, given("nd", [[3], [-3]])], {}, *refused)
     add("adv", "adv_index", [relay.Tuple([x, given("adv", [-4, 3])])], {}, ([0, 4], "an index on axis 0 is 4;"))
@@ -78,9 +80,27 @@ def test_bad_data_is_refused_in_both_tiers():
     assert model.stats.hits
 
 
+def test_bad_data_is_refused_by_an_exported_folder(tmp_path):
+    module, good, bad = checked_calls()
+    relay.compile(module, specialize=False).export(tmp_path / "folder")
+    assert_refuses_and_recovers(relay.runtime.load(tmp_path / "folder"), module, good, bad)
+
+
 def test_bad_data_is_refused_on_a_gpu():
     module, good, bad = checked_calls()
     assert_refuses_and_recovers(emulator.compile_with(module, "cuda", lambda *_: {}), module, good, bad)
+
+
+def test_no_pass_drops_a_check():
+    def messages(module):
+        checks = make_plan(bound_module("a test", module, None)).checks
+        return {check.parts for check in checks if check.condition.stage}
+
+    (module, good, _), passes = checked_calls(), relay.transform
+    wanted = messages(module)
+    assert all(any(f"(the {name})" in parts[0] for parts in wanted) for name in good.keys() - {"x", "image"})
+    for step in (passes.FoldConstant(), passes.SimplifyExpr(), passes.FuseOps(), passes.EliminateCommonSubexpr()):
+        assert messages(module := step(module)) == wanted
 
 
 def test_checked_inputs_do_not_pick_the_specialised_module():
