@@ -14,24 +14,25 @@ from relay_ops.graph.nodes import Tensor
 
 # Up to so many kernels of a family keep their own numbers, and so their speed.
 _MAX_KERNELS = 16
-# The keywords of each compute that may be known only at run time, as the dims of its tensors may.
-_VARIABLE = {
-    "relay_ops.topi.transform:strided_slice": ("starts", "shape"),
-    "relay_ops.topi.transform:concatenate": ("shape",),
-    "relay_ops.topi.elementwise:elementwise": ("shape",),
-}
+_SLICE, _CONCATENATE = "relay_ops.topi.transform:strided_slice", "relay_ops.topi.transform:concatenate"
+# The computes whose only sizes are their tensors' dims and a keyword `shape`.
+_RESIZABLE = (_SLICE, _CONCATENATE, "relay_ops.topi.elementwise:elementwise")
 
 
 def _map_numbers(function: Callable[[int], Any], kernel: Kernel) -> Kernel:
+    """Over the numbers that could as well come at run time: where slices start, and in a simple kernel every dim."""
+    resizable = all(operation.op.compute in _RESIZABLE for operation in kernel.operations)
+
     def each(values: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(value if isinstance(value, Parameter) else function(value) for value in values)
 
     def slot(old: Slot) -> Slot:
-        return Slot(each(old.shape), old.dtype)
+        return Slot(each(old.shape), old.dtype) if resizable else old
 
     operations = []
     for old in kernel.operations:
-        variable = {name: each(old.parameters[name]) for name in _VARIABLE[str(old.op.compute)]}
+        names = ["starts"] * (old.op.compute == _SLICE) + ["shape"] * resizable
+        variable = {name: each(old.parameters[name]) for name in names}
         operations.append(replace(old, parameters={**old.parameters, **variable}, result=slot(old.result)))
     return Kernel(tuple(map(slot, kernel.inputs)), tuple(operations), kernel.scalars)
 
@@ -43,13 +44,13 @@ def _numbers(kernel: Kernel) -> tuple[int, ...]:
 
 
 def _family(kernel: Kernel, inputs: Sequence[Tensor]) -> Hashable:
-    """The slices of one tensor are a family, as are the full groups of concatenations. None for other kernels."""
-    if any(operation.op.compute not in _VARIABLE for operation in kernel.operations):
+    """Kernels that slice the same tensors are a family, as are the full groups of concatenations. Else None."""
+    if not all(operation.op.built_in for operation in kernel.operations):
         return None
-    if "starts" not in kernel.operations[0].parameters and len(inputs) < FAN_IN:
-        return None
-    source = inputs[0] if "starts" in kernel.operations[0].parameters else None
-    return source, repr(_map_numbers(lambda number: 0, kernel))
+    read = [operation.inputs[0] for operation in kernel.operations if operation.op.compute == _SLICE]
+    sliced = tuple(inputs[number] for number in read if number < len(inputs))
+    is_group = kernel.operations[-1].op.compute == _CONCATENATE and len(kernel.operations[-1].inputs[0]) == FAN_IN
+    return (sliced, repr(_map_numbers(lambda number: 0, kernel))) if sliced or is_group else None
 
 
 def shared_kernels(calls: Sequence[tuple[Kernel, Sequence[Tensor]]]) -> dict[int, tuple[Kernel, list[int]]]:
@@ -58,7 +59,7 @@ def shared_kernels(calls: Sequence[tuple[Kernel, Sequence[Tensor]]]) -> dict[int
     for place, (kernel, inputs) in enumerate(calls):
         if (family := _family(kernel, inputs)) is not None:
             families[family][place] = _numbers(kernel)
-    shared = {}
+    shared: dict[int, tuple[Kernel, list[int]]] = {}
     for members in families.values():
         if len(set(members.values())) > _MAX_KERNELS:
             columns = list(zip(*members.values(), strict=True))

@@ -175,7 +175,7 @@ def _split(call: CallSite, data: Expr) -> Expr:
         return Tuple(strided_slice(data, a, b, axes=[axis]) for a, b in itertools.pairwise(marks))
     size = dim_of(data, axis) / const(given, "int64")
     if given > _MAX_SLICED_SECTIONS and len(shape) < MAX_RANK:
-        dims = [dim_of(data, other) for other in range(len(shape))]
+        dims: list[Expr] = [dim_of(data, other) for other in range(len(shape))]
         dims[axis : axis + 1] = const([given], "int64"), size
         stacked = reshape(data, Call("concatenate", [Tuple(dims)]), allowzero=True)
         return Tuple(Call("take", [stacked, const(number)], {"axis": axis}) for number in range(given))

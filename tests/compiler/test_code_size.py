@@ -47,6 +47,7 @@ GROWING = {
     "blocks": lambda n: nn.depth_to_space(var(1, n * n, 8, 8), n),
     "one_hot": lambda n: relay.one_hot(var(9), relay.const(1.0), relay.const(0.0), n, -1, "float32"),
     "split": lambda n: relay.split(var(4 * n, 5), [4 * i + i % 3 for i in range(1, n)]).astuple(),
+    "steps": lambda n: relay.Tuple(relay.max(part, 1) for part in relay.split(var(2 * n, 5), n)),
     "free split": lambda n: relay.split(var(relay.Any(), 5), n).astuple(),
     "sum": lambda n: sum(many(2 * n, lambda _: [5]), var(5)),
 }
@@ -86,9 +87,13 @@ def test_wide_calls_give_the_right_values():
     parts = many(600, lambda n: [1 + n * n % 37 % 3, 2])
     joined, free = relay.concatenate(parts, 0), var(2, relay.Any(), name="free")
     pieces = [*relay.split(joined, [9 * i + i % 4 for i in range(1, 40)]), *relay.split(free, 20, 1)]
+    pieces += [relay.max(part, 1) for part in relay.split(var(40, 5, name="rows"), 20)]
+    terms = relay.split(var(20, 2, name="terms"), 20)
+    pieces += [nn.softmax(parts[37 * (n % 16)] * relay.const(0.0)) + part for n, part in enumerate(terms)]
     module = relay.IRModule.from_expr(relay.Tuple([joined, *(-piece for piece in pieces)]))
     random = np.random.default_rng(0)
     inputs = {part.name_hint: random.random(part.type_annotation.shape, "float32") for part in parts}
-    inputs["free"] = random.random((2, 60), "float32")
+    for name, shape in {"free": (2, 60), "rows": (40, 5), "terms": (20, 2)}.items():
+        inputs[name] = random.random(shape, "float32")
     for results in both_tiers(module, inputs):
         np.testing.assert_equal(results, reference.run(module, inputs))
