@@ -5,11 +5,11 @@ import pytest
 from tvm import te
 
 import relay_ops as relay
-from benchmarks.models import check
 from benchmarks.runtimes import source_runtime
 from relay_ops.ir import operator
 from relay_ops.ir.expr import substitute
 from tests import emulator, reference
+from tests.models.agreement import TRAINED, assert_floats_agree
 from tests.models.samples import SAMPLES
 from tests.random_graphs import tolerance
 from tests.random_graphs.generator import Case, generate, one_call
@@ -106,5 +106,5 @@ def test_espcn_matches_onnx_runtime_in_both_tiers(shared, gpu):
     inputs = [dict.fromkeys(model.inputs, photo[:, 20 : 20 + h, 40 : 40 + w].copy()) for h, w in [(13, 18), (3, 37)]]
     model.specialize(inputs[0])
     for each in inputs:
-        check(model.run(each), peer.run(each), False)
+        assert_floats_agree(model.run(each), peer.run(each), TRAINED)
     assert (model.stats.hits, model.stats.misses) == (1, 1)

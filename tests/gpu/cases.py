@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from benchmarks.models import bar
 from benchmarks.runtimes import source_runtime
 from relay_ops.compiler.choices import Choices
 from relay_ops.compiler.lower import offered_knobs
@@ -29,6 +28,7 @@ from tests.cuda.templates import var, whole_numbers
 from tests.cuda.test_network_templates import SAME
 from tests.cuda.test_resize_template import interpolate, sizes
 from tests.gpu.checks import run_tests
+from tests.models.agreement import TRAINED
 from tests.models.samples import SAMPLES
 from tests.random_graphs import tolerance
 from tests.random_graphs.signatures import SIGNATURES
@@ -118,9 +118,11 @@ def _operators(part, writer, name):
 def _sample(sample, writer, name):
     path = SHARED / "models" / sample.file
     module, peer, calls = _optimised(relay.load(path)), source_runtime(path, threads=1), []
+    # Integers must equal the CPU's to the bit, and other tests hold those to LiteRT's layer by layer.
+    oracle, share = (relay.compile(relay.load(path)), 0) if peer.is_quantised() else (peer, TRAINED)
     for image in itertools.islice(sample.images(SHARED), min(len(sample.sizes), 2)):
-        outputs = peer.run(inputs := {module["main"].params[0].name_hint: image})
-        calls.append((inputs, outputs, [bar(output, peer.is_quantised()) for output in outputs]))
+        outputs = oracle.run(inputs := {module["main"].params[0].name_hint: image})
+        calls.append((inputs, outputs, [(share * float(np.ptp(output)), 1) for output in outputs]))
     _add(writer, name, module, calls, check="values")
 
 

@@ -15,7 +15,6 @@ from benchmarks import gpu as benchmark
 from benchmarks import gpu_host
 from benchmarks.cases import CASES, Case
 from benchmarks.gpu_report import report
-from benchmarks.models import check
 from benchmarks.runtimes import source_runtime
 from benchmarks.torch_networks import Unsupported, network
 from relay_ops.packs import writing
@@ -23,6 +22,7 @@ from relay_ops.packs.host import Pack
 from relay_ops.packs.results import read_results
 from relay_ops.runtime.manifest import read_manifest
 from tests.gpu import cases, checks
+from tests.models.agreement import TRAINED, assert_floats_agree
 from tests.models.samples import SAMPLES
 
 HERE = Path(__file__).resolve().parent
@@ -125,7 +125,7 @@ def test_the_samples_in_pytorch_match_onnx_runtime(file, shared):
     read = {name for node in nodes for name in node["inputs"]} - {node["output"] for node in nodes}
     inputs = dict.fromkeys(read - {"", *constants}, next(sample.images(shared)))
     results = network(json.loads(json.dumps(nodes)), outputs, constants | inputs, "cpu")()
-    check([result.numpy() for result in results], source_runtime(path, threads=1).run(inputs), False)
+    assert_floats_agree([result.numpy() for result in results], source_runtime(path, threads=1).run(inputs), TRAINED)
 
 
 def test_pytorch_s_side_refuses_what_it_would_get_wrong():
