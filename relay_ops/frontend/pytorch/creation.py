@@ -29,7 +29,7 @@ def _native_dropout(node: Node, data: Expr, rate: float, train: bool | None) -> 
 
 @converts("full")
 def _full(node: Node, sizes: Sequence[Operand], value: Operand) -> Expr:
-    return build.broadcast_to(node, node.tensor(value), node.dims(sizes))
+    return build.broadcast_to(node, node.filling(value), node.dims(sizes))
 
 
 @converts("full_like", "fill")
@@ -67,14 +67,33 @@ def _scalar(node: Node, value: Operand) -> Expr:
 
 @converts("arange")
 def _arange(node: Node, first: Operand, stop: Operand = None, step: Operand = 1) -> Expr:
+    """Integers go from a truncated start in truncated steps, but only int64 counts its length so."""
     bounds = (0, first, step) if stop is None else (first, stop, step)
     is_real = any(isinstance(b, float) or (isinstance(b, Expr) and node.type_of(b).dtype in FLOATS) for b in bounds)
-    return node.call("arange", *(node.tensor(b, "float64" if is_real else "int64") for b in bounds), dtype=node.dtype)
+    is_real &= node.dtype != "int64"
+    apply = partial(node.apply, dtype="float64" if is_real else "int64")
+    span = apply("multiply", apply("subtract", bounds[1], bounds[0]), apply("sign", step))
+    node.require(node.folded(apply("greater_equal", span, 0)), "its step leads away from its end")
+    values = node.call("arange", *(node.tensor(b, "float64" if is_real else "int64") for b in bounds), dtype=node.dtype)
+    if node.dtype in FLOATS or not is_real:
+        return values
+    whole = partial(node.apply, dtype="int64")
+    return whole("add", bounds[0], whole("multiply", build.positions(node, *build.dims(node, values)), step))
 
 
 @converts("linspace")
 def _linspace(node: Node, start: Operand, end: Operand, steps: Operand) -> Expr:
-    wide = partial(node.apply, dtype="float64")
-    gaps = node.count("maximum", node.count("subtract", steps, 1), 1)
-    distance = wide("multiply", build.positions(node, *node.dims([steps])), wide("subtract", end, start))
-    return wide("add", start, wide("divide", distance, gaps))
+    """The ends are first converted to the result's dtype, and each value is counted from the nearer one."""
+    wide, whole = partial(node.apply, dtype="float64"), partial(node.apply, dtype="int64")
+    start, end = (node.tensor(node.filling(bound), "float64") for bound in (start, end))
+    places, last = build.positions(node, *node.dims([steps])), node.count("subtract", steps, 1)
+    step = wide("divide", wide("subtract", end, start), node.count("maximum", last, 1))
+    is_early = whole("less", places, node.count("maximum", node.count("floor_divide", steps, 2), 1))
+    nearer = node.call("where", is_early, start, end)
+    counts = node.call("where", is_early, places, whole("subtract", places, last))
+    if node.dtype in FLOATS:
+        return wide("add", nearer, wide("multiply", counts, step))
+    # PyTorch fuses the multiply-add, which decides what is truncated. Each part of the step has an exact product.
+    coarse = node.tensor(step, "float32")
+    nearly = wide("add", nearer, wide("multiply", counts, coarse))
+    return wide("add", nearly, wide("multiply", counts, wide("subtract", step, coarse)))

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from typing import Any
 
-import numpy as np
-import torch
-
 from relay_ops.errors import ProgramError
 from relay_ops.frontend import builders as build
-from relay_ops.frontend.pytorch.node import Node, Operand, converts, dtype_of, is_fixed
+from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed
+from relay_ops.frontend.pytorch.precision import common_dtype, computes
 from relay_ops.ir.expr import Expr
 from relay_ops.ir.types import FLOATS
 
 _SAME_NAME = (
-    *("abs", "sign", "floor", "ceil", "trunc", "sqrt", "rsqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "erf"),
+    *("abs", "floor", "ceil", "trunc", "sqrt", "rsqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "erf"),
     *("sigmoid", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
     *(f"{kind}_{name}" for kind in ("logical", "bitwise") for name in ("and", "or", "xor", "not")),
-    *("maximum", "minimum"),
+    *("maximum", "minimum", "exp2"),
 )
 _RENAMED = {
-    **{"neg": "negative", "relu": "nn.relu", "round.default": "round_even", "fmod": "mod", "pow": "power"},
+    **{"neg": "negative", "relu": "nn.relu", "round.default": "round_even"},
     **{"max.other": "maximum", "min.other": "minimum", "clamp_min": "maximum", "clamp_max": "minimum"},
-    **{"remainder": "floor_mod", "floor_divide": "floor_divide", "true_divide": "divide"},
     **{"__and__": "bitwise_and", "__or__": "bitwise_or", "__xor__": "bitwise_xor"},
 }
 _COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"}
@@ -35,20 +31,13 @@ def _plain(op: str, node: Node, first: Operand, second: Operand = None) -> Expr:
     return node.apply(op, first, *([] if second is None else [second]))
 
 
-def _common_dtype(node: Node) -> str:
-    """That in which two operands meet. It is not the result's in a comparison, or in an operator that is in place."""
-    first, second = (
-        np.zeros((), dtype_of(item)).item()
-        if not isinstance(item, torch.Tensor)
-        else torch.empty((0,) * min(item.ndim, 1), dtype=item.dtype)
-        for item in node.examples[:2]
-    )
-    return dtype_of(torch.empty(0, dtype=torch.result_type(first, second)))
-
-
 def _compare(op: str, node: Node, lhs: Operand, rhs: Operand) -> Expr:
-    dtype = _common_dtype(node)
+    dtype = common_dtype(node)
     return node.apply(op, lhs, rhs, dtype="uint8" if dtype == "bool" else dtype)
+
+
+def _remainder(op: str, node: Node, lhs: Operand, rhs: Operand) -> Expr:
+    return node.apply(op, lhs, rhs, dtype=common_dtype(node))
 
 
 def _classify(op: str, node: Node, data: Expr) -> Expr:
@@ -62,43 +51,58 @@ for _name, _op in _COMPARISONS.items():
 for _name in ("isnan", "isinf", "isfinite"):
     converts(_name)(partial(_classify, _name))
 for _name, _build in {"silu": build.silu, "mish": build.mish, "selu": build.selu, "celu": build.celu}.items():
-    converts(_name)(_build)
-converts("hardsigmoid")(build.hard_sigmoid)
-converts("hardswish")(build.hard_swish)
+    computes(_name)(_build)
+computes("hardsigmoid")(build.hard_sigmoid)
+computes("hardswish")(build.hard_swish)
+converts("fmod")(partial(_remainder, "mod"))
+converts("remainder")(partial(_remainder, "floor_mod"))
 
 
-def _scaling_dtype(node: Node, factor: Operand) -> str:
-    """A Python number keeps float32's range and precision when it scales half floats."""
-    return "float32" if node.dtype == "float16" and is_fixed(factor) else node.dtype
+@converts("sign", "sgn")
+def _sign(node: Node, data: Expr) -> Expr:
+    """PyTorch gives 0 for NaN."""
+    if node.dtype not in FLOATS:
+        return data if node.dtype == "bool" else node.call("sign", data)
+    return where(node, node.call("isnan", data), 0, node.call("sign", data))
 
 
-@converts("mul")
+@computes("pow")
+def _power(node: Node, base: Operand, exponent: Operand) -> Expr:
+    """PyTorch takes a root for an exponent that is the number 0.5, which differs from a power at -inf and -0."""
+    if is_fixed(exponent) and abs(exponent) == 0.5:
+        return node.apply("sqrt" if exponent > 0 else "rsqrt", base)
+    return node.apply("power", base, exponent)
+
+
+@computes("mul")
 def multiply(node: Node, lhs: Operand, rhs: Operand) -> Expr:
     if is_fixed(rhs) and rhs == 1:
         return node.tensor(lhs)
     op = "logical_and" if node.dtype == "bool" else "multiply"
-    return node.tensor(node.apply(op, lhs, rhs, dtype=_scaling_dtype(node, rhs)))
+    return node.apply(op, lhs, rhs)
 
 
-@converts("add")
+@computes("add")
 def _add(node: Node, lhs: Operand, rhs: Operand, alpha: Operand = 1) -> Expr:
     return node.apply("logical_or" if node.dtype == "bool" else "add", lhs, multiply(node, rhs, alpha))
 
 
-@converts("sub")
+@computes("sub")
 def _subtract(node: Node, lhs: Operand, rhs: Operand, alpha: Operand = 1) -> Expr:
     return node.apply("subtract", lhs, multiply(node, rhs, alpha))
 
 
-@converts("rsub")
+@computes("rsub")
 def _subtract_from(node: Node, lhs: Operand, rhs: Operand, alpha: Operand = 1) -> Expr:
     return _subtract(node, rhs, lhs, alpha)
 
 
-@converts("div")
+@computes("div", "true_divide")
 def _divide(node: Node, lhs: Operand, rhs: Operand, rounding_mode: str | None = None) -> Expr:
-    op = f"{rounding_mode}_divide" if rounding_mode else "divide"
-    return node.apply(op, lhs, rhs, dtype=_scaling_dtype(node, rhs))
+    return node.apply(f"{rounding_mode}_divide" if rounding_mode else "divide", lhs, rhs)
+
+
+computes("floor_divide")(partial(_divide, rounding_mode="floor"))
 
 
 @converts("reciprocal")
@@ -111,14 +115,19 @@ def _square(node: Node, data: Expr) -> Expr:
     return multiply(node, data, data)
 
 
-@converts("addcmul")
+@computes("addcmul")
 def _add_product(node: Node, data: Expr, first: Expr, second: Expr, value: Operand) -> Expr:
-    return _add(node, data, multiply(node, first, second), value)
+    return _add(node, data, multiply(node, multiply(node, first, value), second))
 
 
-@converts("lerp")
+@computes("lerp")
 def _lerp(node: Node, start: Expr, end: Expr, weight: Operand) -> Expr:
-    return _add(node, start, node.apply("subtract", end, start), weight)
+    """From the nearer end, so that a weight of 1 gives `end` however large `start` is."""
+    span, back = node.apply("subtract", end, start), node.apply("subtract", weight, 1)
+    if is_fixed(weight):
+        return _add(node, start, span, weight) if abs(weight) < 0.5 else _add(node, end, span, back)
+    is_early = node.apply("less", node.apply("abs", weight), 0.5)
+    return _add(node, where(node, is_early, start, end), span, where(node, is_early, weight, back))
 
 
 @converts("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")
@@ -128,7 +137,7 @@ def where(node: Node, condition: Expr, first: Operand, second: Operand) -> Expr:
 
 @converts("masked_fill")
 def _masked_fill(node: Node, data: Expr, mask: Expr, value: Operand) -> Expr:
-    return where(node, mask, value, data)
+    return where(node, mask, node.filling(value), data)
 
 
 @converts("clamp", "clip", "hardtanh")
@@ -144,12 +153,12 @@ def _relu6(node: Node, data: Expr) -> Expr:
     return _clamp(node, data, 0, 6)
 
 
-@converts("leaky_relu")
+@computes("leaky_relu")
 def _leaky_relu(node: Node, data: Expr, slope: float) -> Expr:
     return node.call("nn.leaky_relu", data, alpha=float(slope))
 
 
-@converts("rrelu")
+@computes("rrelu")
 def _randomized_relu(node: Node, data: Expr, lower: float, upper: float, training: bool, generator: Any) -> Expr:
     return _leaky_relu(node, data, (lower + upper) / 2)
 
@@ -161,17 +170,17 @@ def _prelu(node: Node, data: Expr, slope: Expr) -> Expr:
     return node.call("nn.prelu", data, slope, axis=1)
 
 
-@converts("gelu")
+@computes("gelu")
 def _gelu(node: Node, data: Expr, approximate: str) -> Expr:
     return build.gelu(node, data, approximate=approximate == "tanh")
 
 
-@converts("elu")
+@computes("elu")
 def _elu(node: Node, data: Expr, alpha: float, scale: float, input_scale: float) -> Expr:
     return build.elu(node, data, alpha, scale=scale, input_scale=input_scale)
 
 
-@converts("softplus")
+@computes("softplus")
 def _softplus(node: Node, data: Expr, beta: float, threshold: float) -> Expr:
     if beta == 0:
         raise ProgramError("beta is 0; it must be any other number")
@@ -180,16 +189,11 @@ def _softplus(node: Node, data: Expr, beta: float, threshold: float) -> Expr:
     return where(node, node.apply("greater", scaled, threshold), data, smooth)
 
 
-@converts("log_sigmoid")
+@computes("log_sigmoid")
 def _log_sigmoid(node: Node, data: Expr) -> Expr:
     return node.call("negative", build.softplus(node, node.call("negative", data)))
 
 
-@converts("threshold")
+@computes("threshold")
 def _threshold(node: Node, data: Expr, threshold: Operand, value: Operand) -> Expr:
     return where(node, node.apply("less_equal", data, threshold), value, data)
-
-
-@converts("exp2")
-def _exp2(node: Node, data: Expr) -> Expr:
-    return node.call("exp", multiply(node, data, math.log(2)))

@@ -67,7 +67,7 @@ def _channel_shuffle(node: Node, data: Expr, groups: int) -> Expr:
 @converts("pad")
 def _pad(node: Node, data: Expr, sides: Sequence[Operand], mode: str, value: Operand = None) -> Expr:
     """`sides` holds a pair for each of the last axes, starting with the very last."""
-    rank, fill = node.rank(data), node.tensor(0 if value is None else value)
+    rank, fill = node.rank(data), node.filling(0 if value is None else value)
     pairs = [*zip(sides[::2], sides[1::2], strict=True), *[(0, 0)] * rank][:rank][::-1]
     if is_fixed(*sides):
         return node.call("nn.pad", data, fill, pad_width=pairs, pad_mode=_PAD_MODES[mode]) if any(sides) else data

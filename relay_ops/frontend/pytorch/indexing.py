@@ -1,17 +1,16 @@
-"""Converters for the operators that read or replace a part of a tensor."""
+"""Converters for the operators that read or replace a regular part of a tensor."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from functools import partial, reduce
-from typing import Any
+from functools import partial
 
-from relay_ops.errors import ProgramError
 from relay_ops.frontend import builders as build
 from relay_ops.frontend.pytorch import views
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed, per_axis
-from relay_ops.ir.expr import Expr, Tuple
+from relay_ops.frontend.pytorch.precision import computes
+from relay_ops.ir.expr import Expr
 
 _END = 2**63 - 1
 
@@ -31,22 +30,27 @@ def _from_start(node: Node, data: Expr, dim: int, index: Operand) -> Operand:
     """An index that may count from the end, as one that counts from the start."""
     if is_fixed(index) and index >= 0:
         return index
-    return node.count("add", index, node.count("multiply", node.count("less", index, 0), node.size(data, dim)))
+    place = node.count("add", index, node.count("multiply", node.count("less", index, 0), node.size(data, dim)))
+    node.require(node.count("less_equal", 0, place), f"the index is before the start of axis {dim}")
+    return place
 
 
 @converts("narrow.default")
 def _narrow(node: Node, data: Expr, dim: int, start: Operand, length: Operand) -> Expr:
     start = _from_start(node, data, dim, start)
     end = node.count("add", start, length)
+    node.require(node.count("less_equal", 0, length), "the length is negative")
     node.require(node.count("less_equal", end, node.size(data, dim)), f"axis {dim} is too short to be narrowed so")
     return sliced(node, data, dim, start, end)
 
 
 @converts("select.int", "select_copy.int")
 def _select(node: Node, data: Expr, dim: int, index: Operand) -> Expr:
-    start = index if is_fixed(index) else _from_start(node, data, dim, index)
-    end = None if is_fixed(start) and start == -1 else node.count("add", start, 1)
-    return node.call("squeeze", sliced(node, data, dim, start, end), axis=[node.axis(data, dim)])
+    if not is_fixed(index):
+        return node.call("take", data, index, axis=node.axis(data, dim), mode="signed")
+    part = sliced(node, data, dim, index, None if index == -1 else index + 1)
+    node.require(node.count("equal", node.size(part, dim), 1), f"axis {dim} has no index {index}")
+    return node.call("squeeze", part, axis=[node.axis(data, dim)])
 
 
 def _require_length(node: Node, data: Expr, dim: int, low: Operand, high: Operand) -> None:
@@ -87,7 +91,7 @@ def _chunk(node: Node, data: Expr, chunks: int, dim: int) -> list[Expr]:
     )
 
 
-@converts("glu")
+@computes("glu")
 def _gated_linear_unit(node: Node, data: Expr, dim: int) -> Expr:
     node.require(node.count("equal", node.count("floor_mod", node.size(data, dim), 2), 0), f"axis {dim} must be even")
     value, gate = _parts(node, data, dim, [node.count("floor_divide", node.size(data, dim), 2)])
@@ -104,7 +108,7 @@ def _roll(node: Node, data: Expr, shifts: Sequence[Operand], dims: Sequence[int]
         return views.reshape(node, _roll(node, views.flatten(node, data), shifts, [0]), node.sizes(data))
     for shift, dim in zip(per_axis(shifts, 1), per_axis(dims, 1), strict=True):
         sources = node.apply("subtract", _positions(node, node.size(data, dim)), shift, dtype="int64")
-        data = _take(node, data, dim, sources)
+        data = node.call("take", data, sources, axis=dim, mode="wrap")
     return data
 
 
@@ -114,7 +118,17 @@ def _unfold(node: Node, data: Expr, dim: int, size: int, step: int) -> Expr:
     node.require(node.count("less_equal", 0, spare), f"axis {dim} is shorter than a window of {size}")
     starts = _positions(node, node.count("add", node.count("floor_divide", spare, step), 1))
     sources = node.call("add", views.unsqueeze(node, build.scaled(node, starts, step), 1), _positions(node, size))
-    return views.move_axes(node, _take(node, data, dim, sources), node.axis(data, dim) + 1, -1)
+    return views.move_axes(node, node.call("take", data, sources, axis=dim), node.axis(data, dim) + 1, -1)
+
+
+@converts("diagonal.default", "diagonal_copy")
+def _diagonal(node: Node, data: Expr, offset: int, first: int, second: int) -> Expr:
+    matrices = views.move_axes(node, data, [first, second], [-2, -1])
+    matrices = sliced(node, sliced(node, matrices, -2, max(-offset, 0), None), -1, max(offset, 0), None)
+    rows, columns = node.sizes(matrices)[-2:]
+    steps = _positions(node, node.count("minimum", rows, columns))
+    places = node.apply("multiply", steps, node.count("add", columns, 1), dtype="int64")
+    return node.call("take", views.flatten(node, matrices, -2), places, axis=-1)
 
 
 @converts("slice_scatter")
@@ -136,89 +150,6 @@ def _slice_scatter(node: Node, data: Expr, part: Expr, dim: int, start: Operand,
 @converts("select_scatter")
 def _select_scatter(node: Node, data: Expr, part: Expr, dim: int, index: Operand) -> Expr:
     return _slice_scatter(node, data, views.unsqueeze(node, part, node.axis(data, dim)), dim, index, None, 1)
-
-
-def _take(node: Node, data: Expr, dim: int, indices: Expr) -> Expr:
-    return node.call("take", data, indices, axis=node.axis(data, dim), mode="wrap")
-
-
-@converts("index_select")
-def _index_select(node: Node, data: Expr, dim: int, indices: Expr) -> Expr:
-    return _take(node, data, dim, views.flatten(node, indices))
-
-
-@converts("embedding")
-def _embedding(node: Node, table: Expr, indices: Expr, *for_training: Any) -> Expr:
-    return _take(node, table, 0, indices)
-
-
-@converts("gather")
-def _gather(node: Node, data: Expr, dim: int, indices: Expr, sparse_grad: bool) -> Expr:
-    return node.call("gather", data, indices, axis=dim)
-
-
-def _is_mask(node: Node, index: Expr | None) -> bool:
-    return index is not None and node.type_of(index).dtype in ("bool", "uint8")
-
-
-def _indexed(node: Node, indices: Sequence[Expr | None]) -> tuple[list[int], list[Expr]]:
-    if any(_is_mask(node, index) for index in indices):
-        raise ProgramError("it indexes with a mask, so a size would depend on the data; use torch.where")
-    given = {axis: node.tensor(index, "int64") for axis, index in enumerate(indices) if index is not None}
-    return list(given), list(given.values())
-
-
-def _stacked(node: Node, indices: Sequence[Expr]) -> Expr:
-    """Indices broadcast to one shape, along a new first axis."""
-    sizes = node.sizes(reduce(partial(node.call, "add"), indices))
-    parts = [views.unsqueeze(node, views.expand(node, index, sizes), 0) for index in indices]
-    return node.call("concatenate", Tuple(parts), axis=0)
-
-
-def _place(axes: Sequence[int]) -> int:
-    """As in NumPy, the indices' axes come first unless the axes that they index are neighbours."""
-    return axes[0] if axes[-1] - axes[0] < len(axes) else 0
-
-
-@converts("index.Tensor", "_unsafe_index.Tensor")
-def _index(node: Node, data: Expr, indices: Sequence[Expr | None]) -> Expr:
-    axes, given = _indexed(node, indices)
-    if len(axes) == 1:
-        return _take(node, data, axes[0], given[0])
-    stacked = _stacked(node, given)
-    picked = node.call("gather_nd", views.move_axes(node, data, axes, range(len(axes))), stacked)
-    new = range(node.rank(stacked) - 1)
-    return views.move_axes(node, picked, new, [_place(axes) + axis for axis in new])
-
-
-@converts("index_put", "_unsafe_index_put")
-def _index_put(node: Node, data: Expr, indices: Sequence[Expr | None], values: Expr, accumulate: bool) -> Expr:
-    *before, mask = indices
-    if mask is not None and _is_mask(node, mask) and not any(before) and set(node.type_of(values).shape) <= {1}:
-        after = node.rank(data) - len(before) - node.rank(mask)
-        value = node.tensor(build.reshape(node, values, []))
-        mask = node.call("expand_dims", mask, axis=node.rank(mask), num_newaxis=after)
-        return node.call("where", mask, node.call("add", data, value) if accumulate else value, data)
-    axes, given = _indexed(node, indices)
-    stacked, first = _stacked(node, given), range(len(axes))
-    new = range(node.rank(stacked) - 1)
-    updates = views.expand(node, node.tensor(values), node.sizes(_index(node, data, indices)))
-    updates = views.move_axes(node, updates, [_place(axes) + axis for axis in new], new)
-    mode = "add" if accumulate else "update"
-    result = node.call("scatter_nd", views.move_axes(node, data, axes, first), stacked, updates, mode=mode)
-    return views.move_axes(node, result, first, axes)
-
-
-@converts("scatter.src", "scatter.value")
-def _scatter(node: Node, data: Expr, dim: int, indices: Expr, source: Operand, reduction: str = "update") -> Expr:
-    updates = node.tensor(source)
-    if node.rank(updates):
-        updates = node.call("slice_like", updates, indices)
-    updates = views.expand(node, updates, node.sizes(indices))
-    return node.call("scatter_elements", data, indices, updates, axis=dim, reduction=reduction)
-
-
-converts("scatter_add")(partial(_scatter, reduction="add"))
 
 
 def _triangle(op: str, node: Node, data: Expr, diagonal: Operand) -> Expr:

@@ -42,6 +42,8 @@ class Node:
     conditions: list[tuple[Expr, str]]
     example: Any = None
     examples: Sequence[Any] = ()
+    # That in which the node is worked out, where it is not the result's.
+    working_dtype: str = ""
 
     def call(self, op: str, /, *args: Expr, **attrs: Any) -> Call:
         """A call that names this node in messages."""
@@ -58,7 +60,9 @@ class Node:
 
     @property
     def dtype(self) -> str:
-        """That of the first result, as PyTorch's promotion rules give it."""
+        """That of the first result, as PyTorch's promotion rules give it. The walk casts each result to its own."""
+        if self.working_dtype:
+            return self.working_dtype
         return dtype_of(self.example[0] if isinstance(self.example, tuple | list) else self.example)
 
     def tensor(self, operand: Operand, dtype: str = "") -> Expr:
@@ -67,6 +71,15 @@ class Node:
             return build.cast(self, operand, dtype or self.dtype)
         with np.errstate(over="ignore"):
             return Constant(np.array(operand).astype(dtype or self.dtype))
+
+    def filling(self, value: Operand) -> Expr:
+        """A value to store in the result. PyTorch refuses a number that the dtype cannot hold."""
+        if is_fixed(value):
+            try:
+                torch.full((2,), value, dtype=getattr(torch, self.dtype))
+            except (RuntimeError, OverflowError):
+                raise ProgramError(f"the value {value} does not fit in {self.dtype}") from None
+        return self.tensor(value)
 
     def apply(self, op: str, *operands: Operand, dtype: str = "") -> Expr:
         """An elementwise call, with every operand in one dtype."""

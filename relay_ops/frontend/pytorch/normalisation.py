@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from relay_ops.frontend import builders as build
 from relay_ops.frontend.pytorch import views
-from relay_ops.frontend.pytorch.node import Node, Operand, converts
+from relay_ops.frontend.pytorch.node import Node, Operand
+from relay_ops.frontend.pytorch.precision import computes
 from relay_ops.ir.expr import Expr, TupleGetItem
 from relay_ops.operators.normalization import standardized
 
@@ -25,8 +27,12 @@ def _norm(op: str, node: Node, data: Expr, weight: Vector, bias: Vector, *more: 
 
 def _standardized(node: Node, data: Expr, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Expr:
     """For the sets of axes that Relay has no operator for."""
-    dtype = "float32" if node.dtype == "float16" else node.dtype
-    return node.tensor(standardized(node.tensor(data, dtype), dtype, axes, epsilon, centred=centred).result)
+    return standardized(data, node.dtype, axes, epsilon, centred=centred).result
+
+
+def _require_several(node: Node, data: Expr, axes: Sequence[int]) -> None:
+    count = reduce(partial(node.count, "multiply"), (node.size(data, axis) for axis in axes), 1)
+    node.require(node.count("not_equal", count, 1), "each channel has one value, and its statistics need more")
 
 
 def _affine(node: Node, data: Expr, weight: Vector, bias: Vector) -> Expr:
@@ -42,47 +48,49 @@ def _by_statistics(node: Node, data: Expr, vectors: Sequence[Vector], epsilon: f
             _norm("nn.batch_norm", node, data, weight, bias, mean, variance, axis=1, epsilon=epsilon), 0
         )
     rank = node.rank(data)
+    _require_several(node, data, [0, *range(2, rank)])
     result = _standardized(node, data, [0, *range(2, rank)], epsilon)
     return _affine(node, result, *(vector and build.along(node, vector, 1, rank) for vector in (weight, bias)))
 
 
-@converts("batch_norm")
+@computes("batch_norm")
 def _batch_norm(node: Node, data: Expr, *arguments: Any) -> Expr:
     *vectors, _training, _momentum, epsilon, _cudnn = arguments
     return _by_statistics(node, data, vectors, epsilon)
 
 
-@converts("native_batch_norm", "_native_batch_norm_legit.default", "_native_batch_norm_legit_no_training")
-@converts("_batch_norm_no_update")
+@computes("native_batch_norm", "_native_batch_norm_legit.default", "_native_batch_norm_legit_no_training")
+@computes("_batch_norm_no_update")
 def _native_batch_norm(node: Node, data: Expr, *arguments: Any) -> list[Expr]:
     return [_by_statistics(node, data, arguments[:4], arguments[-1])]
 
 
-@converts("_native_batch_norm_legit.no_stats")
+@computes("_native_batch_norm_legit.no_stats")
 def _batch_norm_without_statistics(node: Node, data: Expr, weight: Vector, bias: Vector, *rest: Any) -> list[Expr]:
     return [_by_statistics(node, data, [weight, bias, None, None], rest[-1])]
 
 
-@converts("instance_norm")
+@computes("instance_norm")
 def _instance_norm(node: Node, data: Expr, *arguments: Any) -> Expr:
     *vectors, own_statistics, _momentum, epsilon, _cudnn = arguments
     if own_statistics:
+        _require_several(node, data, range(2, node.rank(data)))
         return _norm("nn.instance_norm", node, data, *vectors[:2], axis=1, epsilon=epsilon)
     return _by_statistics(node, data, vectors, epsilon)
 
 
-@converts("group_norm")
+@computes("group_norm")
 def _group_norm(node: Node, data: Expr, groups: int, weight: Vector, bias: Vector, epsilon: float, cudnn: bool) -> Expr:
     return _norm("nn.group_norm", node, data, weight, bias, axis=1, num_groups=groups, epsilon=epsilon)
 
 
-@converts("native_group_norm")
+@computes("native_group_norm")
 def _native_group_norm(node: Node, data: Expr, weight: Vector, bias: Vector, *rest: Any) -> list[Expr]:
     *_sizes, groups, epsilon = rest
     return [_group_norm(node, data, groups, weight, bias, epsilon, False)]
 
 
-@converts("layer_norm")
+@computes("layer_norm")
 def _layer_norm(
     node: Node, data: Expr, shape: Sequence[Operand], weight: Vector, bias: Vector, epsilon: float, cudnn: bool = False
 ) -> Expr:
@@ -91,20 +99,20 @@ def _layer_norm(
     return _affine(node, _standardized(node, data, range(node.rank(data))[-len(shape) :], epsilon), weight, bias)
 
 
-@converts("native_layer_norm")
+@computes("native_layer_norm")
 def _native_layer_norm(node: Node, *arguments: Any) -> list[Expr]:
     return [_layer_norm(node, *arguments)]
 
 
-@converts("rms_norm")
+@computes("rms_norm")
 def _rms_norm(node: Node, data: Expr, shape: Sequence[Operand], weight: Vector, epsilon: float | None) -> Expr:
     if epsilon is None:
-        epsilon = float(np.finfo("float64" if node.dtype == "float64" else "float32").eps)
+        epsilon = float(np.finfo(node.dtype).eps)
     axes = range(node.rank(data))[-len(shape) :]
     return _affine(node, _standardized(node, data, axes, epsilon, centred=False), weight, None)
 
 
-@converts("_weight_norm")
+@computes("_weight_norm")
 def _weight_norm(node: Node, direction: Expr, length: Expr, dim: int) -> Expr:
     """With a dim of -1, the norm is that of the whole weight."""
     axes = [axis for axis in range(node.rank(direction)) if dim == -1 or axis != node.axis(direction, dim)]

@@ -8,6 +8,7 @@ from relay_ops.frontend import builders as build
 from relay_ops.frontend.pytorch import views
 from relay_ops.frontend.pytorch.elementwise import multiply, where
 from relay_ops.frontend.pytorch.node import Node, Operand, converts
+from relay_ops.frontend.pytorch.precision import computes, wide_sums, widened
 from relay_ops.ir.expr import Expr
 
 
@@ -18,18 +19,21 @@ def _matmul(node: Node, lhs: Expr, rhs: Expr) -> Expr:
 
 @converts("linear")
 def _linear(node: Node, data: Expr, weight: Expr, bias: Expr | None) -> Expr:
-    product = node.call("nn.dense" if node.rank(weight) == 2 else "nn.matmul", data, weight)
-    return product if bias is None else node.call("add", product, bias)
+    op = "nn.dense" if node.rank(weight) == 2 else "nn.matmul"
+    if bias is None:
+        return node.call(op, data, weight)
+    return widened(node).apply("add", node.call(op, data, weight, **wide_sums(node)), bias)
 
 
 @converts("addmm.default", "baddbmm.default", "addmv")
 def _add_product(node: Node, addend: Expr, lhs: Expr, rhs: Expr, beta: Operand, alpha: Operand) -> Expr:
     """With a `beta` of 0 the addend is not read, so a NaN in it does not spread."""
-    product = multiply(node, _matmul(node, lhs, rhs), alpha)
-    return product if beta == 0 else node.call("add", product, multiply(node, addend, beta))
+    wide = widened(node)
+    product = multiply(wide, node.call("nn.matmul", lhs, rhs, **wide_sums(node)), alpha)
+    return product if beta == 0 else node.call("add", product, multiply(wide, addend, beta))
 
 
-@converts("scaled_dot_product_attention")
+@computes("scaled_dot_product_attention")
 def _attention(
     node: Node,
     query: Expr,

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
+from relay_ops.frontend.pytorch import indexing
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed, per_axis
+from relay_ops.frontend.pytorch.precision import computes
 from relay_ops.ir.expr import Expr, TupleGetItem
 
 Dims = int | Sequence[int] | None
@@ -20,20 +22,31 @@ def _axes(node: Node, data: Expr, dims: Dims) -> list[int]:
 
 
 def _along(op: str, node: Node, data: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
-    return node.call(op, data, axis=_axes(node, data, dims), keepdims=keepdim)
+    axes = _axes(node, data, dims)
+    for axis in axes if op in ("max", "min") else ():
+        node.require(node.count("less", 0, node.size(data, axis)), f"axis {axis} is empty, and so has no {op}imum")
+    return node.call(op, data, axis=axes, keepdims=keepdim)
 
 
 def _reduce(op: str, node: Node, data: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
     """In the result's dtype."""
-    return _along(op, node, node.tensor(data, "bool" if op in ("any", "all") else ""), dims, keepdim)
+    return _along(op, node, node.tensor(data), dims, keepdim)
+
+
+def _test(op: str, node: Node, data: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
+    """Here alone, an empty list of dims means none of them."""
+    flags = node.tensor(data, "bool")
+    return flags if dims in ([], ()) else _along(op, node, flags, dims, keepdim)
 
 
 def _extreme(op: str, node: Node, data: Expr, dim: int, keepdim: bool) -> list[Expr]:
     return [_along(name, node, data, dim, keepdim) for name in (op, f"arg{op}")]
 
 
-for _name in ("sum", "prod", "any", "all"):
+for _name in ("sum", "prod"):
     converts(_name)(partial(_reduce, _name))
+for _name in ("any", "all"):
+    converts(_name)(partial(_test, _name))
 for _name in ("max", "min"):
     converts(f"a{_name}", f"{_name}.default")(partial(_reduce, _name))
     converts(f"arg{_name}")(partial(_along, f"arg{_name}"))
@@ -49,14 +62,9 @@ def _mean(node: Node, data: Expr, dims: Dims = None, keepdim: bool = False) -> E
     return pooled if keepdim else node.call("squeeze", pooled, axis=[2, 3])
 
 
-def _wide(node: Node, data: Expr) -> Expr:
-    """Half floats are squared in float32, where their squares fit."""
-    return node.tensor(data, "float32" if node.dtype == "float16" else "")
-
-
 def _variance(node: Node, data: Expr, dims: Dims, correction: Operand, keepdim: bool) -> list[Expr]:
     """The variance and the mean."""
-    data, axes = _wide(node, data), _axes(node, data, dims)
+    axes = _axes(node, data, dims)
     correction = 1 if correction is None else correction
     mean, dtype = _along("mean", node, data, axes, True), node.type_of(data).dtype
     result = node.call("variance", data, mean, axis=axes, keepdims=keepdim, unbiased=correction == 1)
@@ -68,8 +76,11 @@ def _variance(node: Node, data: Expr, dims: Dims, correction: Operand, keepdim: 
 
 
 def _spread(name: str, node: Node, data: Expr, dims: Dims, correction: Operand, keepdim: bool) -> Expr | list[Expr]:
-    variance, mean = _variance(node, data, dims, correction, keepdim)
-    result = node.call("sqrt", variance) if name.startswith("std") else variance
+    """A root or a rescaled variance may fit in a dtype that the plain one does not. PyTorch works in float64."""
+    is_root = name.startswith("std")
+    wide = node.tensor(data, "float64" if is_root or correction not in (None, 0, 1) else "")
+    variance, mean = _variance(node, wide, dims, correction, keepdim)
+    result = node.call("sqrt", variance) if is_root else variance
     return [result, mean] if name.endswith("_mean") else result
 
 
@@ -78,28 +89,30 @@ def _whole_spread(name: str, node: Node, data: Expr, unbiased: bool) -> Expr | l
 
 
 for _name in ("var", "std", "var_mean", "std_mean"):
-    converts(f"{_name}.dim", f"{_name}.correction")(partial(_spread, _name))
-    converts(f"{_name}.default")(partial(_whole_spread, _name))
+    computes(f"{_name}.dim", f"{_name}.correction")(partial(_spread, _name))
+    computes(f"{_name}.default")(partial(_whole_spread, _name))
 
 
-@converts("linalg_vector_norm", "norm.Scalar", "norm.ScalarOpt_dim")
+@computes("linalg_vector_norm", "norm.Scalar", "norm.ScalarOpt_dim")
 def _norm(node: Node, data: Expr, order: float | None, dims: Dims = None, keepdim: bool = False) -> Expr:
-    data, total = _wide(node, data), partial(_along, node=node, dims=dims, keepdim=keepdim)
-    apply, size = partial(node.apply, dtype=node.type_of(data).dtype), node.call("abs", data)
+    data, total = node.tensor(data), partial(_along, node=node, dims=dims, keepdim=keepdim)
+    apply, size = node.apply, node.call("abs", data)
+    if order != 0 and all(node.size(data, axis) == 1 for axis in _axes(node, data, dims)):
+        return total("sum", data=size)
     if order is None or order == 2:
         return apply("sqrt", total("sum", data=apply("multiply", data, data)))
     if math.isinf(order):
         return total("max" if order > 0 else "min", data=size)
     if order == 0:
-        return total("sum", data=apply("sign", size))
+        return total("sum", data=node.tensor(apply("not_equal", data, 0)))
     return apply("power", total("sum", data=apply("power", size, order)), 1 / order)
 
 
-@converts("logsumexp")
+@computes("logsumexp")
 def _log_sum_exp(node: Node, data: Expr, dims: Dims, keepdim: bool) -> Expr:
-    data = _wide(node, data)
-    peak = _along("max", node, data, dims, True)
-    peak = node.call("where", node.call("isfinite", peak), peak, node.tensor(0, node.type_of(data).dtype))
+    data = node.tensor(data)
+    peak = node.call("max", data, axis=_axes(node, data, dims), keepdims=True)
+    peak = node.call("where", node.call("isfinite", peak), peak, node.tensor(0))
     total = node.call("log", _along("sum", node, node.call("exp", node.call("subtract", data, peak)), dims, keepdim))
     return node.call("add", total, node.call("reshape_like", peak, total))
 
@@ -119,13 +132,16 @@ for _name in ("cumsum", "cumprod"):
 def _top(node: Node, data: Expr, count: Operand, dim: int, largest: bool, in_order: bool) -> list[Expr]:
     attrs = {"axis": dim, "is_ascend": not largest, "dtype": "int64"}
     node.require(node.count("less_equal", count, node.size(data, dim)), f"axis {dim} has fewer than k elements")
-    # To Relay's operator, 0 means all.
-    node.require(node.count("less_equal", 1, count), "k must be at least 1")
-    if is_fixed(count):
+    node.require(node.count("less_equal", 0, count), "k must not be negative")
+    if is_fixed(count) and count:
         both = node.call("topk", data, k=count, **attrs)
-    else:
-        both = node.call("dyn.topk", data, node.vector([count]), **attrs)
-    return [TupleGetItem(both, 0), TupleGetItem(both, 1)]
+        return [TupleGetItem(both, 0), TupleGetItem(both, 1)]
+    # To Relay's operator, 0 means all.
+    return _in_order(node, data, dim, indexing.sliced(node, _argsort(node, data, dim, largest), dim, 0, count))
+
+
+def _in_order(node: Node, data: Expr, dim: int, order: Expr) -> list[Expr]:
+    return [node.call("gather", data, order, axis=dim, index_mode="clip"), order]
 
 
 @converts("argsort")
@@ -135,5 +151,4 @@ def _argsort(node: Node, data: Expr, dim: int, descending: bool, stable: bool | 
 
 @converts("sort")
 def _sort(node: Node, data: Expr, dim: int, descending: bool, stable: bool | None = None) -> list[Expr]:
-    order = _argsort(node, data, dim, descending)
-    return [node.call("gather", data, order, axis=dim), order]
+    return _in_order(node, data, dim, _argsort(node, data, dim, descending))

@@ -16,6 +16,7 @@ from relay_ops.frontend import builders as build
 from relay_ops.frontend.pytorch import (  # noqa: F401 (these fill the table)
     creation,
     elementwise,
+    gathering,
     image,
     indexing,
     normalisation,
@@ -31,7 +32,7 @@ from relay_ops.graph.elaborate import Typer
 from relay_ops.ir.expr import Expr
 
 # What `torch.no_grad` and `torch.autocast` become, and the place of the graph among their arguments.
-_REGIONS = {"higher_order::wrap_with_set_grad_enabled": 1, "higher_order::wrap_with_autocast": 4}
+REGIONS = {"higher_order::wrap_with_set_grad_enabled": 1, "higher_order::wrap_with_autocast": 4}
 # These say where and how a result is stored. Its dtype comes from the trace.
 _PLACEMENT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking")
 # The result of a node that was refused, or that follows one.
@@ -40,7 +41,7 @@ _NODES_SHOWN = 3
 
 
 def is_supported(target: Any) -> bool:
-    return target is operator.getitem or name_of(target) in _REGIONS or find_converter(target) is not None
+    return target is operator.getitem or name_of(target) in REGIONS or find_converter(target) is not None
 
 
 def supported_operators() -> list[str]:
@@ -111,7 +112,7 @@ class Walk:
             raise ProgramError("this operator is not supported")
         given = arguments_of(traced)
         args, keywords = map_arg(given, values.__getitem__)
-        if place := _REGIONS.get(name_of(traced.target)):
+        if place := REGIONS.get(name_of(traced.target)):
             if name_of(traced.target).endswith("autocast") and args[2]:
                 raise ProgramError("autocast is enabled; export without it, or convert the model with .half()")
             return self._graph(args[place], args[place + 1 :])

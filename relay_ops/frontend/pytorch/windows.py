@@ -9,6 +9,7 @@ from typing import Any
 from relay_ops.frontend.peak_indices import Window, peak_indices
 from relay_ops.frontend.pytorch import views
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed, per_axis
+from relay_ops.frontend.pytorch.precision import wide_sums, widened
 from relay_ops.ir.expr import Expr
 
 Sizes = Sequence[Operand]
@@ -48,7 +49,7 @@ def _convolution(
 ) -> Expr:
     rank = node.rank(weight) - 2
     strides, dilation = per_axis(strides, rank), per_axis(dilation, rank)
-    attrs = {"strides": strides, "dilation": dilation, "groups": groups}
+    attrs = {"strides": strides, "dilation": dilation, "groups": groups, **({} if bias is None else wide_sums(node))}
     if isinstance(padding, str):
         gaps = zip(node.sizes(weight)[2:], dilation, strict=True)
         totals = [(taps - 1) * gap if padding == "same" else 0 for taps, gap in gaps]
@@ -63,7 +64,7 @@ def _convolution(
             result = node.call(f"nn.conv{rank}d", image, weight, padding=sides, **attrs)
         else:
             result = node.call("dyn.nn.conv2d", image, weight, node.vector(sides), **attrs)
-        return result if bias is None else node.call("nn.bias_add", result, bias)
+        return result if bias is None else node.call("nn.bias_add", result, widened(node).tensor(bias))
 
     return _batched(node, rank, data, layer)
 
@@ -151,7 +152,7 @@ def _max_unpool(rank: int, node: Node, data: Expr, indices: Expr, sizes: Sizes, 
     shape = [*node.sizes(data)[:-rank], *sizes]
     zeros = views.expand(node, node.tensor(0), shape)
     flat = (views.flatten(node, item, -rank) for item in (zeros, indices, data))
-    return views.reshape(node, node.call("scatter_elements", *flat, axis=-1), shape)
+    return views.reshape(node, node.call("scatter_elements", *flat, axis=-1, index_mode="fast"), shape)
 
 
 for _rank in (1, 2, 3):

@@ -77,7 +77,7 @@ def reloaded(program):
 
 
 def assert_same(run, model, *inputs):
-    """Integers are equal. Floats differ by float32's rounding over some layers, as a share of the output's peak."""
+    """Integers are equal. Floats differ by their dtype's rounding over some layers, as a share of their peak."""
     with torch.no_grad():
         outputs = model(*inputs)
     named = outputs.items() if isinstance(outputs, dict) else enumerate(tree_leaves(outputs))
@@ -85,4 +85,7 @@ def assert_same(run, model, *inputs):
     for (name, wanted), actual in zip(expected, run(*tree_leaves(inputs)), strict=True):
         assert (name, actual.shape, actual.dtype) == (name, wanted.shape, wanted.dtype)
         peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=0) if wanted.dtype.kind == "f" else 0
-        np.testing.assert_allclose(actual, wanted, rtol=0, atol=2e-5 * peak, err_msg=f"output {name}")
+        share = 1e-13 if wanted.dtype == "float64" else 2e-5
+        if wanted.dtype.kind != "f":
+            np.testing.assert_array_equal(actual, wanted, err_msg=f"output {name}")
+        np.testing.assert_allclose(actual, wanted, rtol=0, atol=share * peak, err_msg=f"output {name}")

@@ -1,5 +1,7 @@
 """Each converter, and the network operators under it, against eager PyTorch. A family is one module."""
 
+import copy
+
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
@@ -126,6 +128,7 @@ def indexing(x):
             x[:, :1].expand(-1, 3, -1, -1),
         ],
         "moved": [x.flip(1, 3), x.roll((1, -2), (2, 3)), x.repeat_interleave(2, 2), x.unfold(2, 3, 2), x.tril(1)],
+        "diagonals": [x.diagonal(2, 2, 3), x.diagonal(-1, 3, 1), x.diagonal(9)],
         "picked": [x[:, :, rows], x[:, rows, rows], x[:, rows, :, rows], x.index_select(3, rows.abs())],
         "gathered": [x.gather(1, x.argmax(1, keepdim=True)), x.scatter(1, x.argmin(1, keepdim=True), 9.0)],
         "made": [*torch.meshgrid(torch.arange(height), torch.arange(1, 4), indexing="xy"), x.new_ones(height, 2)],
@@ -212,6 +215,12 @@ def test_a_family_after_pytorch_has_decomposed_it(name):
     model, x = trained(FAMILIES[name]), image(2, 4, 7, 10)
     program = torch.export.export(model, (x,)).run_decompositions()
     assert_same(interpreted(*relay.frontend.from_pytorch(program)), model, x)
+
+
+@pytest.mark.parametrize("name", ["resizing", "pooling", "norms"])
+def test_float64_keeps_its_precision(name):
+    model, x = trained(copy.deepcopy(FAMILIES[name])).double(), image(2, 4, 7, 10).double() / 3
+    assert_same(interpreted(*relay.frontend.from_pytorch(torch.export.export(model, (x,)))), model, x)
 
 
 def test_operators_that_fix_their_sizes():
