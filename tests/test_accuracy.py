@@ -168,3 +168,12 @@ def test_a_nan_reaches_no_output_that_it_does_not_reach_in_pytorch(shape):
         data = _with(noise(1, 8, 23, 43), (0, place % 8, 2 * place, 42 - 3 * place), np.nan)
         for name, found, expected in zip(WINDOWS, model(data), Windows()(torch.from_numpy(data)), strict=True):
             assert not (np.isnan(found) & ~np.isnan(expected.numpy())).any(), name
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_flow_that_is_not_finite_samples_nan(mode):
+    data, grid = noise(1, 2, 5, 6), noise(1, 3, 4, 2)
+    grid[0, 0, :3, 0] = grid[0, 1, :3, 1] = np.nan, np.inf, -np.inf
+    found = run(lambda x: relay.image.grid_sample(x, relay.const(grid.transpose(0, 3, 1, 2)), mode), data)
+    expected = F.grid_sample(torch.from_numpy(data), torch.from_numpy(grid), mode, align_corners=True)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)

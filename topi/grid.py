@@ -103,9 +103,11 @@ def grid_sample(
             pixels = {name: taps[name][0](tap, *point) for name, tap in zip(spatial, corner, strict=True)}
             source = at | {name: tirx.max(pixel, 0) for name, pixel in pixels.items()}
             value = convert(data(*(source[name] for name in layout)), dtype)
+            # The zero outside is weighted too, so that a coordinate which is not finite gives NaN, as in PyTorch.
+            value = tirx.Select(tirx.all(*(pixel >= 0 for pixel in pixels.values())), value, constant(0, dtype))
             if method != "nearest":
                 value *= reduce(operator.mul, (taps[n][1](tap, *point) for n, tap in zip(spatial, corner, strict=True)))
-            terms.append(tirx.Select(tirx.all(*(p >= 0 for p in pixels.values())), value, constant(0, dtype)))
+            terms.append(value)
         return convert(reduce(operator.add, terms), str(data.dtype))
 
     return te.compute(list(map(index, shape)), element, name="grid_sample")
