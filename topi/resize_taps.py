@@ -95,7 +95,9 @@ def taps(resize: Resize, axis: Axis, length: Expr, i: Expr, dtype: str, bind: Bi
         elif convention.method is Method.LINEAR and axis.stretch is None:
             found = _linear(convention.neighbours, x, length, bind)
         else:
-            found = _filtered(convention, axis, x, length, bind)
+            # The position is the framework's, but float64 data gets weights that are as precise as it is.
+            is_precise = dtype == "float64" and not resize.is_exact
+            found = _filtered(convention, axis, convert(x, dtype) if is_precise else x, length, bind)
 
     def source(k: Expr) -> Expr:
         return _unless(axis.copied, i, clamp(found.source(k), 0, length - 1))

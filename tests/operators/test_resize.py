@@ -7,8 +7,8 @@ import relay_ops as relay
 from tests import reference
 from tests.support import assert_matches, both_tiers, free_like, random_data
 
-# Float32 sums of up to 64 terms of data below 100.
-TOLERANCE = {"float16": 0.07, "float32": 2e-4, "float64": 2e-4}
+# Sums of up to 64 terms of data below 100, in float32 or float64.
+TOLERANCE = {"float16": 0.07, "float32": 2e-4, "float64": 1e-12}
 
 
 def check(expr, inputs, exact=False):
@@ -36,9 +36,10 @@ def test_nearest_keeps_every_bit(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
-def test_interpolation_in_other_floats(dtype):
+@pytest.mark.parametrize("method", ["linear", "cubic"])
+def test_interpolation_in_other_floats(method, dtype):
     data = random_data((1, 2, 6, 37), dtype)
-    check(relay.image.resize2d(free_like(data), (9, 50), method="cubic"), {"x": data})
+    check(relay.image.resize2d(free_like(data), (9, 50), method=method), {"x": data})
 
 
 def test_wide_integers_do_not_pass_through_float32():

@@ -117,6 +117,7 @@ def _resize(plan, data, error, result):
         return math.inf if error else 0
     gain, roundings = 1, 0
     for taps in plan.axes.values():
+        precision = taps.precision if is_integer else result.dtype
         gain *= max(np.abs(taps.weights).sum(1).max(), 1)
-        roundings += (taps.weights.shape[1] + (0 if taps.fixed else _WEIGHT_ROUNDINGS)) * epsilon(taps.precision)
+        roundings += (taps.weights.shape[1] + (0 if taps.fixed else _WEIGHT_ROUNDINGS)) * epsilon(precision)
     return stored(gain * (error + roundings * peak(data)), result)
