@@ -14,7 +14,7 @@ from relay_ops.schedules.evaluator import Evaluator, identity
 from relay_ops.schedules.machine import Machine
 from relay_ops.schedules.stages import Stage
 from relay_ops.schedules.vector_evaluator import NotVector, VectorEvaluator
-from relay_ops.topi.arithmetic import Expr, convert, index, lanes_of, static
+from relay_ops.topi.arithmetic import Expr, convert, element_dtype, index, lanes_of, static
 
 
 class PartialRows(Exception):
@@ -142,7 +142,10 @@ class Epilogue:
         # Each gets a variable of its own, by which the evaluator tells the axes apart.
         at = [index(0) if static(dim) == 1 else builder.cell(i).get() for i, dim in zip(at, shape, strict=True)]
         run = [(i, dim) for i, dim in zip(at, shape, strict=True) if static(dim) != 1]
-        held = {identity(self._source): builder.let(value)}
+        value = builder.let(value)
+        if self._output.dtype == "bool" and element_dtype(value) != "bool":  # A template moves its bytes.
+            value = tirx.NE(value, value - value)
+        held = {identity(self._source): value}
         context = (builder, self._arrays, run, builder.let(self.offset(given)), held)
         if lanes_of(value) == 1:
             return Evaluator(*context).define(self._tensor, at)

@@ -129,3 +129,12 @@ def test_the_limit_on_a_row_counts_channels_that_are_copied_at_run_time():
     data = np.zeros((1, 1, 2**30, 3), "uint8")  # Its pages are never touched.
     with pytest.raises(relay.Error, match="hold 3221225472 elements"):
         relay.compile(onnx_by_scales(data))(data, [1, 2, 2**-28, 1])
+
+
+def test_logic_joins_the_kernels_that_move_bools():
+    mask = random_data((1, 4, 6, 38)) > 0
+    x = free_like(mask)
+    empty, doubled = relay.const(np.zeros(0, "float32")), relay.const(np.float32([1, 1, 2, 2]))
+    enlarged = relay.Call("image.onnx_resize", [x, empty, doubled, relay.const(np.zeros(0, "int64"))])
+    for moved in (enlarged, relay.nn.depth_to_space(x, 2), relay.transpose(x, (0, 2, 3, 1))):
+        check(relay.where(relay.logical_not(moved), relay.const(1.0), relay.const(2.0)), {"x": mask}, exact=True)
