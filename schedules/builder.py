@@ -6,6 +6,7 @@ choice of form at run time, and skipping their passes makes a kernel several tim
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -147,6 +148,17 @@ class Cell:
         self.builder.emit(tirx.BufferStore(self.buffer, value, [index(0)]))
 
 
+@dataclass(frozen=True)
+class _Tasks:
+    """Those whose body is being written."""
+
+    count: Expr
+    # How many of the open blocks are their caller's.
+    outer_blocks: int
+    # A flag that one sets if it has no room. TVM's pool would turn its error into one of another kind.
+    refused: Pointer
+
+
 class Builder:
     """Collects the statements of one function, and the private functions that it calls."""
 
@@ -154,7 +166,8 @@ class Builder:
         self.threads = tirx.Var("threads", "int64")
         # The bytes that scratch may take in all, and the kind and message of the error past them.
         self.room, self.no_room = tirx.Var("room", "int64"), ("MemoryError", "a kernel has no room for its scratch")
-        self._left, self._tasks = self.room, index(1)
+        self._left = self.room
+        self._tasks: _Tasks | None = None
         self.functions: dict[Any, Any] = {}
         self._blocks: list[list[Any]] = []
         self._cleanups: list[list[Any]] = []
@@ -290,19 +303,30 @@ class Builder:
         """Count bytes against `room`, for each task that takes them, to the end of the current block."""
         is_small = size <= _UNCOUNTED_BYTES
         if not static(is_small):
-            self._left = self.let(self._left - tirx.Select(is_small, index(0), size * self._tasks))
-            self.require(self._left >= 0, *self.no_room)
+            in_all = size * self._tasks.count if self._tasks else size
+            self._left = self.let(self._left - tirx.Select(is_small, index(0), in_all))
+            self._refuse_when(self._left < 0)
+
+    def _refuse_when(self, has_no_room: Expr) -> None:
+        with self.when(has_no_room):
+            for cleanup in itertools.chain(*self._cleanups[self._tasks.outer_blocks if self._tasks else 0 :]):
+                self.emit(cleanup)
+            if self._tasks:
+                self._tasks.refused[0] = 1
+                self.emit(tirx.Return(tirx.const(0, "int32")))
+            else:
+                self.require(tirx.Not(has_no_room), *self.no_room)
 
     def require(self, condition: Expr, kind: str, message: str) -> None:
         self.emit(tirx.AssertStmt(condition, ir.StringImm(kind), [ir.StringImm(message)]))
 
-    def call(self, function: Any, *arguments: Expr) -> None:
+    def _call(self, function: Any, *arguments: Expr) -> None:
         """Call a private function, and pass on its failure."""
         status = self.let(ir.Call(function, list(arguments), ret_ty="int32"))
         with self.when(tirx.Not(equal(status, 0))):
             self.emit(tirx.tvm_throw_last_error())
 
-    def outline(self, body: Any, leading: Sequence[Expr]) -> tuple[Any, list[Expr]]:
+    def _outline(self, body: Any, leading: Sequence[Expr]) -> tuple[Any, list[Expr]]:
         """Make `body` a private function of `leading` and of what else it uses; return it and the latter."""
         free = list(tirx.analysis.undefined_vars(body, list(leading)))
         buffers = [variable for variable in free if variable in self._addresses]
@@ -323,15 +347,20 @@ class Builder:
         """
         items, bounds = self.let(index(items)), (tirx.Var("start", "int64"), tirx.Var("stop", "int64"))
         tasks = self.let(tirx.min(tirx.min(tirx.truncdiv(index(cost), index(grain)), items), self.threads))
-        self._tasks = tirx.max(tasks, 1)
-        with self.block() as body:
-            yield bounds
-        self._tasks = index(1)
-        function, arguments = self.outline(body[0], bounds)
+        refused = self.pointer(self.stack("int32", 1).address(), "int32")
+        refused[0] = 0
+        self._tasks = _Tasks(tirx.max(tasks, 1), len(self._blocks), refused)
+        try:
+            with self.block() as body:
+                yield bounds
+        finally:
+            self._tasks = None
+        function, arguments = self._outline(body[0], bounds)
         for threaded in self.choose((tasks > 1, True), (items > 0, False)):
             if threaded:
                 with self.loop(tasks, kind=tirx.ForKind.PARALLEL) as task:
                     start, stop = (tirx.truncdiv(items * (task + end), tasks) for end in (0, 1))
-                    self.call(function, start, stop, *arguments)
+                    self._call(function, start, stop, *arguments)
             else:
-                self.call(function, index(0), items, *arguments)
+                self._call(function, index(0), items, *arguments)
+        self._refuse_when(self.let(refused[0]) > 0)

@@ -14,7 +14,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -50,40 +49,45 @@ struct Options {
   int device = 0;            // the number of the GPU
 };
 
-// TVM's pool keeps every buffer that is freed. This empties it when the model goes, and when a call has left much in
-// it, unless the slow call before had the same shapes: a steady stream then keeps its pages.
+// TVM's pool keeps every buffer that is freed. This empties it when the model goes, and after a large call, unless the
+// call before had the same shapes: a steady stream then keeps its pages.
 class PoolBound {
  public:
-  ~PoolBound() { Empty(); }
+  ~PoolBound() { empty_(); }
 
-  void AfterSlowCall(const std::vector<ffi::Tensor>& inputs, int64_t memory_limit) {
+  // `call` takes a memory limit. A call that is large says so by refusing a small one.
+  template <typename Call>
+  std::vector<ffi::Tensor> Run(Call call, const std::vector<ffi::Tensor>& inputs, int64_t memory_limit) {
     std::vector<int64_t> dims;
     for (const ffi::Tensor& input : inputs) dims.insert(dims.end(), input.shape().begin(), input.shape().end());
-    std::lock_guard<std::mutex> guard(lock_);
-    int64_t resident = Resident();
-    least_ = std::min(least_, resident);
-    if (dims != last_dims_ && resident - least_ > std::min(kMostIdle, memory_limit)) Empty();
-    last_dims_ = dims;
+    try {
+      std::vector<ffi::Tensor> outputs = call(std::min(kLargeBytes, memory_limit / 2));
+      if (Exchange(std::nullopt)) empty_();
+      return outputs;
+    } catch (const ffi::Error& error) {
+      if (error.message().find("RELAY_OPS_MEMORY_LIMIT") == std::string::npos) throw;
+    }
+    if (Exchange(dims) == dims) return call(memory_limit);
+    empty_();
+    std::vector<ffi::Tensor> outputs = call(memory_limit);
+    empty_();
+    return outputs;
   }
 
  private:
-  static constexpr int64_t kMostIdle = 256 << 20;
+  using Dims = std::optional<std::vector<int64_t>>;
+  static constexpr int64_t kLargeBytes = 128 << 20;
 
-  static int64_t Resident() {
-    int64_t mapped = 0, resident = 0, of_files = 0;
-    std::ifstream("/proc/self/statm") >> mapped >> resident >> of_files;
-    return (resident - of_files) * sysconf(_SC_PAGESIZE);
+  // The dims of the last call, if it was large.
+  Dims Exchange(Dims dims) {
+    std::lock_guard<std::mutex> guard(lock_);
+    std::swap(dims, last_large_);
+    return dims;
   }
 
-  void Empty() {
-    clear_();
-    least_ = Resident();
-  }
-
-  ffi::Function clear_ = ffi::Function::GetGlobalRequired("vm.builtin.memory_manager.clear");
+  ffi::Function empty_ = ffi::Function::GetGlobalRequired("vm.builtin.memory_manager.clear");
   std::mutex lock_;
-  std::vector<int64_t> last_dims_;
-  int64_t least_ = Resident();
+  Dims last_large_;
 };
 
 // Safe to call from many threads. Everything is read at once, so the folder may change afterwards.
@@ -129,7 +133,7 @@ class Model {
     }
     if (gpu_) {
       OnStream scope(*this, stream);
-      std::vector<ffi::Tensor> outputs = Call(inputs);
+      std::vector<ffi::Tensor> outputs = Call(inputs, options_.memory_limit);
       auto is_on_host = [](const ffi::Tensor& tensor) { return tensor.device().device_type == kDLCPU; };
       if (std::all_of(inputs.begin(), inputs.end(), is_on_host)) {
         for (ffi::Tensor& output : outputs) output = Gpu("on_host")(output).cast<ffi::Tensor>();
@@ -141,13 +145,7 @@ class Model {
       pool_size = options_.threads;
       ffi::Function::GetGlobalRequired("runtime.config_threadpool")(kShareAllCores, pool_size, AllowedCores(pool_size));
     }
-    auto start = std::chrono::steady_clock::now();
-    std::vector<ffi::Tensor> outputs = Call(inputs);
-    // A quicker call cannot have touched much memory.
-    if (std::chrono::steady_clock::now() - start > std::chrono::milliseconds(5)) {
-      pool_->AfterSlowCall(inputs, options_.memory_limit);
-    }
-    return outputs;
+    return pool_->Run([&](int64_t limit) { return Call(inputs, limit); }, inputs, options_.memory_limit);
   }
 
  private:
@@ -164,11 +162,11 @@ class Model {
 
   ffi::Function Gpu(const std::string& name) const { return (*gpu_)->GetFunction("cuda_" + name).value(); }
 
-  std::vector<ffi::Tensor> Call(const std::vector<ffi::Tensor>& inputs) const {
+  std::vector<ffi::Tensor> Call(const std::vector<ffi::Tensor>& inputs, int64_t memory_limit) const {
     // A VM serves one thread at a time, and takes microseconds to make.
     ffi::Module machine = new_machine_().cast<ffi::Module>();
     machine->GetFunction("vm_initialization").value()(static_cast<int>(kDLCPU), 0, kPooledAllocator);
-    std::vector<ffi::AnyView> arguments{weights_, options_.threads, options_.memory_limit};
+    std::vector<ffi::AnyView> arguments{weights_, options_.threads, memory_limit};
     arguments.insert(arguments.end(), inputs.begin(), inputs.end());
     ffi::Any result;
     machine->GetFunction("main").value().CallPacked(arguments.data(), static_cast<int>(arguments.size()), &result);

@@ -1,7 +1,7 @@
 """Bounds on TVM's pool of buffers, which keeps every freed one and can only drop all that are idle.
 
 Those that are still needed come back with the next call, on fresh pages, which costs a large call about a seventh of
-its time. So a large workspace stays while calls of one size follow each other, and at no other time.
+its time. So a large call's buffers stay while calls of its size follow each other, and at no other time.
 """
 
 from __future__ import annotations
@@ -13,71 +13,69 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Hashable
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from relay_ops.runtime.library import ffi
+from relay_ops.runtime.library import ffi, refusal
 from relay_ops.runtime.threads import this_caller
 
-# A quicker call cannot have touched much memory.
-SLOW_SECONDS = 0.005
 _MAX_SECONDS = 30
 _MAX_PAUSE_SECONDS = 2
 _MAX_IDLE_BYTES = 256 * 2**20
+# The buffers of smaller calls, which are powers of two, add up to no more than that.
+_LARGE_BYTES = _MAX_IDLE_BYTES // 2
 _LEAST_COUNTED_BYTES = 2**20
+# Compiled code names it in each refusal for want of memory.
+_LIMIT_NAME = "RELAY_OPS_MEMORY_LIMIT"
 
-
-def _resident_bytes() -> int:
-    _, resident, of_files = map(int, Path("/proc/self/statm").read_bytes().split()[:3])
-    return (resident - of_files) * mmap.PAGESIZE
-
+# A model's identity, and the sizes of a call.
+Kind: TypeAlias = tuple[int, Hashable]
 
 _emptied = time.monotonic()
-# The least that the process has held since then. TVM does not tell what its pool holds, so growth stands for it.
-_least_resident = _resident_bytes()
 # The sizes of the results that callers have let go of, by the power of two that their buffers hold.
 _idle: dict[int, list[int]] = {}
 # Those that callers still hold, with their addresses.
 # `weakref.finalize` would add a twentieth to the time of a small resize.
 _handed_over: dict[int, tuple[weakref.ref[np.ndarray], int, int]] = {}
-# The kind of the last slow call, and whether the one before it had the same.
-_last_slow: Hashable = None
-_is_steady = False
-# If the pool is over its bound, the time at which the sweeper empties it.
+_last_large: Kind = 0, None
+# If a large call's buffers are kept, the time at which the sweeper drops them.
 _kept_until = 0.0
 _sweeper = threading.Thread()
 
 
 def empty() -> None:
-    global _emptied, _kept_until, _least_resident
+    global _emptied, _kept_until
     _emptied, _kept_until = time.monotonic(), 0
     _idle.clear()
     # This takes the pool's lock and frees only idle buffers, so other threads may be running.
     with this_caller().no_fork:
         ffi().get_global_func("vm.builtin.memory_manager.clear")()
-    _least_resident = _resident_bytes()
 
 
-def before_call(kind: Hashable) -> float:
-    """The time. `kind` stands for the model and the sizes: a call of another must not add to a kept workspace."""
-    now = time.monotonic()
-    if now - _emptied > _MAX_SECONDS or (_kept_until and kind != _last_slow):
+def bounded(call: Callable[[int], Any], kind: Kind, memory_limit: int) -> Any:
+    """The result of `call`, which takes a memory limit.
+
+    TVM does not tell what its pool holds. But a call that is large says so, as a rule before any kernel runs, by
+    refusing a small limit.
+    """
+    global _last_large
+    is_repeat = kind == _last_large
+    if time.monotonic() - _emptied > _MAX_SECONDS or (_kept_until and not is_repeat and kind[0] == _last_large[0]):
         empty()
-    return now
-
-
-def after_slow_call(kind: Hashable, memory_limit: int) -> None:
-    global _last_slow, _is_steady, _least_resident
-    resident = _resident_bytes()
-    _last_slow, _is_steady, _least_resident = kind, kind == _last_slow, min(_least_resident, resident)
-    if resident - _least_resident > min(_MAX_IDLE_BYTES, memory_limit):
-        if _is_steady:
-            _keep_for_now()
-        else:
-            empty()
+    if not is_repeat:
+        try:
+            return call(min(_LARGE_BYTES, memory_limit // 2))
+        except Exception as error:
+            if _LIMIT_NAME not in str(refusal(error)):
+                raise
+        _last_large = kind
+        empty()
+    try:
+        return call(memory_limit)
+    finally:
+        (_keep_for_now if is_repeat else empty)()
 
 
 def _keep_for_now() -> None:
@@ -103,8 +101,6 @@ def hand_over(tensor: Any) -> np.ndarray:
         del _idle.get((size - 1).bit_length(), [])[-1:]
         watcher = weakref.ref(array, _take_back)
         _handed_over[id(watcher)] = watcher, size, tensor.data_ptr()
-        if size > _MAX_IDLE_BYTES and _is_steady:
-            _keep_for_now()
     return array
 
 
@@ -113,12 +109,13 @@ def _take_back(watcher: weakref.ref[np.ndarray]) -> None:
     _, size, address = _handed_over.pop(id(watcher))
     if sys.is_finalizing():
         return
-    if size > _MAX_IDLE_BYTES and not _kept_until:
-        return _drop_pages(address, size)
     idle = sum(map(sum, list(_idle.values())))
     if idle and idle + size > _MAX_IDLE_BYTES:
         empty()
-    _idle.setdefault((size - 1).bit_length(), []).append(size)
+    if size > _LARGE_BYTES and not _kept_until:
+        _drop_pages(address, size)
+    else:
+        _idle.setdefault((size - 1).bit_length(), []).append(size)
 
 
 def _drop_pages(address: int, size: int) -> None:

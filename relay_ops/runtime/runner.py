@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -145,21 +144,27 @@ class Runner:
         ]
 
     def _call(self, library: Library, entry: str, tensors: Sequence[Any], signature: Signature) -> Any:
-        caller, kind = this_caller(), (id(self), signature)
+        caller = this_caller()
         threads = caller.threads or (1 if self._gpu else thread_count(self._ffi))
+
+        def call(memory_limit: int) -> Any:
+            machine = library.machine()
+            result = machine[entry](self._weights, threads, memory_limit, *tensors)
+            machine["release"]()
+            return result
+
         try:
             with caller.no_fork:
-                start, machine = pool.before_call(kind), library.machine()
-                try:
-                    return machine[entry](self._weights, threads, self._memory_limit, *tensors)
-                finally:
-                    machine["release"]()
-                    if time.monotonic() - start > pool.SLOW_SECONDS:
-                        pool.after_slow_call(kind, self._memory_limit)
+                if self._gpu:  # It has a pool of its own.
+                    return call(self._memory_limit)
+                return pool.bounded(call, (id(self), signature), self._memory_limit)
         except Exception as error:
             if not (ours := refusal(error)):
                 raise
-        raise ours  # Out here it holds no native frames.
+        try:
+            raise ours  # Out here it holds no native frames.
+        finally:
+            del ours  # Nor is it in a cycle with this one, which would keep the inputs alive.
 
 
 def _nest(result: Type, arrays: Iterator[np.ndarray]) -> Any:

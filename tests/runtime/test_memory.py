@@ -145,3 +145,30 @@ def test_a_large_result_that_outlives_its_model_gives_its_memory_back():
         print(megabytes() - before)
     """
     assert int(measure(code)) < 30
+
+
+def test_large_results_of_a_steady_stream_leave_nothing_behind():
+    code = """
+        before = megabytes()
+        results = [model(source.reshape(1, 1, 1024, 1024), 9) for _ in range(3)]
+        del results
+        print(megabytes() - before)
+    """
+    assert int(measure(code)) < 30
+
+
+def test_a_kernel_that_has_no_room_frees_its_scratch_on_every_thread():
+    code = """
+        order = relay.compile(relay.argsort(relay.var("x", shape=(relay.Any(), relay.Any()))), specialize=False)
+        sizes = []
+        for rows in (1, 2) * 6:
+            try:
+                order(np.zeros((rows, 10**7 // rows), "float32"))
+            except relay.Error as error:
+                assert "argsort: its scratch would take this call over the memory limit" in str(error)
+                sizes.append(megabytes(mapped=True))
+        print(len(sizes), sizes[-1] - sizes[3])
+    """
+    printed = run(_SETUP + textwrap.dedent(code), RELAY_OPS_MEMORY_LIMIT=200 * 2**20, TVM_NUM_THREADS=2)
+    refusals, growth = printed.split()
+    assert int(refusals) == 12 and int(growth) < 70
