@@ -42,7 +42,8 @@ def destination(folder: str | os.PathLike[str]) -> Path:
                 raise BuildError(
                     f"{folder} holds {found}, which relay-ops did not export; choose a new or empty folder"
                 )
-    if earlier and (os.path.ismount(path) or Path.cwd().is_relative_to(path)):
+        is_held = earlier and (os.path.ismount(path) or Path.cwd().is_relative_to(path))
+    if is_held:
         raise BuildError(f"{folder} is a mount point or the current folder, so it cannot be replaced; empty it first")
     changed = [path, path.parent] if earlier else [next(filter(os.path.exists, [path, *path.parents]))]
     for place in changed:

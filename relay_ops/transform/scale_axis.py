@@ -30,8 +30,8 @@ class _Affine:
         return self.axis is None or axis is None or self.axis == axis
 
     def after(self, inner: _Affine) -> _Affine:
-        axis = inner.axis if self.axis is None else self.axis
-        return _Affine(inner.data, axis, inner.scale * self.scale, inner.shift * self.scale + self.shift)
+        """Of two scales."""
+        return _Affine(inner.data, inner.axis if self.axis is None else self.axis, inner.scale * self.scale, _ZERO)
 
 
 def _affine(flow: Flow, expr: Expr) -> _Affine | None:
