@@ -14,11 +14,12 @@ import numpy as np
 
 from relay_ops.errors import ProgramError
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple
-from relay_ops.ir.types import TensorType
+from relay_ops.ir.types import FLOATS, TensorType
 
 # One dim: a number where it is known, else an int64 tensor of shape (1,).
 Dim: TypeAlias = int | Expr
 _Activation: TypeAlias = Callable[..., Expr]
+_CAST_THROUGH = {**dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32"), "uint32": "int64"}
 
 
 class Node(Protocol):
@@ -41,6 +42,13 @@ def apply(node: Node, op: str, *operands: Expr | float) -> Call:
 
 def cast(node: Node, data: Expr, dtype: str) -> Expr:
     return data if node.type_of(data).dtype == dtype else node.call("cast", data, dtype=dtype)
+
+
+def wrapping_cast(node: Node, data: Expr, dtype: str) -> Expr:
+    """As in PyTorch and ONNX Runtime, a float that a narrow integer cannot hold wraps, where `cast` saturates."""
+    if node.type_of(data).dtype in FLOATS and dtype in _CAST_THROUGH:
+        data = cast(node, data, _CAST_THROUGH[dtype])
+    return cast(node, data, dtype)
 
 
 def scaled(node: Node, data: Expr, factor: float) -> Expr:

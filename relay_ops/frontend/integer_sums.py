@@ -14,11 +14,19 @@ _LIMIT, _WIDEST_STEP = 2**31 - 1, 255
 
 
 def sums_fit(
-    node: Node, weight: Expr, filters_axis: int, zero_point: np.ndarray | None, bias: np.ndarray | int
+    node: Node,
+    weight: Expr,
+    filters_axis: int,
+    zero_point: np.ndarray | None,
+    bias: np.ndarray | int,
+    summed: tuple[int, ...] = (),
 ) -> bool:
-    """Whether no data can take a sum, with its bias, out of range. `zero_point` is the weight's, if that is known."""
+    """Whether no data can take a sum, with its bias, out of range. `zero_point` is the weight's, if that is known.
+
+    `summed` are the weight's axes that a sum runs over. By default they are all but that of the filters.
+    """
     shape = node.type_of(weight).shape
-    others = tuple(axis for axis in range(len(shape)) if axis != filters_axis % len(shape))
+    others = summed or tuple(axis for axis in range(len(shape)) if axis != filters_axis % len(shape))
     room = (_LIMIT - int(np.abs(np.asarray(bias, "int64")).max(initial=0))) // _WIDEST_STEP
     if not all(isinstance(shape[axis], int) for axis in others):
         return False

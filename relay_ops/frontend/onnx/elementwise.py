@@ -102,12 +102,12 @@ def _dropout(node: Node, data: Expr, ratio: Expr | None = None, training_mode: E
 
 @converts("Cast", to=kinds.integer(), **_CAST)
 def _cast(node: Node, data: Expr) -> Expr:
-    return build.cast(node, data, read_dtype(node.attrs.to, "attribute to"))
+    return build.wrapping_cast(node, data, read_dtype(node.attrs.to, "attribute to"))
 
 
 @converts("CastLike", **_CAST)
 def _cast_like(node: Node, data: Expr, target: Expr) -> Expr:
-    return build.cast(node, data, node.type_of(target).dtype)
+    return build.wrapping_cast(node, data, node.type_of(target).dtype)
 
 
 @converts("Where")

@@ -9,6 +9,7 @@ from relay_ops.frontend import builders as build
 from relay_ops.frontend.onnx.node import Node, converts
 from relay_ops.frontend.onnx.quantization import in_integers
 from relay_ops.ir import attributes as kinds
+from relay_ops.ir import scalar
 from relay_ops.ir.expr import Expr, Tuple
 from relay_ops.ir.types import FLOATS
 
@@ -18,7 +19,8 @@ GEMM = {"alpha": kinds.real(1.0), "transA": kinds.flag(False), "transB": kinds.f
 @converts("MatMul")
 def _matmul(node: Node, lhs: Expr, rhs: Expr) -> Expr:
     product = partial(node.call, "qnn.batch_matmul", transpose_b=False)
-    return in_integers(node, product, lhs, rhs, None, (-1, -1)) or node.call("nn.matmul", lhs, rhs)
+    depth = max(node.type_of(rhs).rank - 2, 0)
+    return in_integers(node, product, lhs, rhs, None, (-1, -1), (depth,)) or node.call("nn.matmul", lhs, rhs)
 
 
 @converts("Gemm", 7, **GEMM, beta=kinds.real(1.0))
@@ -36,7 +38,14 @@ def _gemm(node: Node, lhs: Expr, rhs: Expr, addend: Expr | None = None) -> Expr:
         if exact := in_integers(node, product, lhs, rhs, addend, (filters, -1)):
             return exact
     result = build.scaled(node, node.call("nn.matmul", lhs, rhs, **sides), attrs.alpha)
-    return node.call("add", result, build.scaled(node, addend, attrs.beta)) if addend and attrs.beta else result
+    if not addend or not attrs.beta:
+        return result
+    total = node.call("add", result, build.scaled(node, addend, attrs.beta))
+    # C may not enlarge the product.
+    for axis in range(-min(node.type_of(addend).rank, node.type_of(result).rank), 0):
+        if not scalar.same(*(node.typer.evaluate(item).type.shape[axis] for item in (total, result))):
+            total = node.call("ensure_dim", total, result, axis=axis, like_axis=axis)
+    return total
 
 
 @converts("Einsum", equation=kinds.text())

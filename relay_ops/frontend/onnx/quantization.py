@@ -46,11 +46,17 @@ def per_element(node: Node, parameter: Expr, data: Expr, axis: int, block_size: 
     rank = node.type_of(data).rank
     axis = node.axis(axis, rank)
     if block_size:
-        blocks = build.apply(node, "floor_divide", build.positions(node, build.dims(node, data)[axis]), block_size)
-        return node.call("take", parameter, blocks, axis=axis)
+        return _from_blocks(node, parameter, build.dims(node, data)[axis], axis, block_size)
     if node.type_of(parameter).rank != 1:
         raise ProgramError(f"a scale or zero point is {node.type_of(parameter)}; it must be a scalar or a vector")
     return build.along(node, node.call("ensure_dim", parameter, data, axis=0, like_axis=axis), axis, rank)
+
+
+def _from_blocks(node: Node, parameter: Expr, length: build.Dim, axis: int, block_size: int) -> Expr:
+    apply = partial(build.apply, node)
+    count = apply("floor_divide", apply("add", build.shape_tensor(node, [length]), block_size - 1), block_size)
+    parameter = node.call("ensure_dim", parameter, build.positions(node, count), axis=axis, like_axis=0)
+    return node.call("take", parameter, apply("floor_divide", build.positions(node, length), block_size), axis=axis)
 
 
 def _known_scale(node: Node, scale: Expr) -> np.ndarray | None:
@@ -187,11 +193,18 @@ def picked(node: Node, pick: Callable[[Expr], Expr], data: Expr) -> Expr:
 
 
 def in_integers(
-    node: Node, product: Callable[..., Expr], data: Expr, weight: Expr, bias: Expr | None, axes: tuple[int, int]
+    node: Node,
+    product: Callable[..., Expr],
+    data: Expr,
+    weight: Expr,
+    bias: Expr | None,
+    axes: tuple[int, int],
+    summed: tuple[int, ...] = (),
 ) -> Expr | None:
     """A layer of a QDQ model, whose operands were just dequantised, from its stored values. Else None.
 
     `product` takes the arguments of a `qnn` operator. `axes` are those of the filters in the weight and in the result.
+    `summed` is as for `sums_fit`.
     """
     lhs, rhs, addend = _stored(data), _stored(weight), _stored(bias)
     if not lhs or not rhs or lhs.scale.ndim or rhs.zero_point.ndim:
@@ -203,9 +216,8 @@ def in_integers(
         return None
     with np.errstate(all="ignore"):
         scale = np.asarray(lhs.scale * rhs.scale)
-    fits = partial(sums_fit, node, rhs.data, axes[0], rhs.zero_point)
-    # The sums of a product of two activations, whose depth may be free, are in int32 in ONNX Runtime too.
-    if not _is_usable(scale) or (isinstance(rhs.data, Constant) and found.rank > 1 and not fits(0)):
+    fits = partial(sums_fit, node, rhs.data, axes[0], rhs.zero_point, summed=summed)
+    if not _is_usable(scale) or not fits(0):
         return None
     sums = product(lhs.data, rhs.data, *map(Constant, (lhs.zero_point, rhs.zero_point, lhs.scale, rhs.scale)))
     steps = node.typer.value_of(addend.data) if addend and _has_scale(node, addend, scale) else None

@@ -16,10 +16,7 @@ from relay_ops.ir.types import FLOATS
 @converts("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "resolve_conj", "resolve_neg")
 def _converted(node: Node, data: Expr, *placement: Any) -> Expr:
     """The same elements, in the result's dtype. Dropout that drops was refused before the walk."""
-    if node.type_of(data).dtype in FLOATS and node.dtype in ("int8", "uint8", "int16"):
-        # PyTorch wraps a float that is out of range, where `cast` saturates.
-        data = node.tensor(data, "int32")
-    return node.tensor(data)
+    return build.wrapping_cast(node, data, node.dtype)
 
 
 @converts("native_dropout")

@@ -60,6 +60,10 @@ def others():
     crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": -1.0, "antialias": 1}
     window, scales = f32([0, 0, 0.4, 0, 1, 1, 1.3, 1]), f32([1, 1, 1.1, 0.5])
     yield node("Resize", IMAGE.reshape(1, 5, 4, 8), fixed=[window, scales], free=False, mode="linear", **crop)
+    for dtype in ("int8", "uint8", "int16", "uint16", "uint32"):
+        yield node(
+            "Cast", f32([-1.5, 200, 300, -40000, 70000]), to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        )
     yield node("Clip", ROW, f32(np.nan), f32(2))
     yield node("OneHot", i64([5, -5, -1]), i64(3), f32([0, 1]))
     yield node("NonMaxSuppression", BOXES, f32([[[np.nan, 1, 3]]]), i64([5]), f32([0.5]))
@@ -107,6 +111,12 @@ def refused():
     yield rois, {"x1": f32([[0, 0, np.nan, 1]])}, "an edge of a box is .*nan"
     suppression = node("NonMaxSuppression", BOXES, f32([[[1, 2, 3]]]), i64([5]), f32([1]))
     yield suppression, {"x3": f32([1.5])}, r"iou_threshold is 1\.5"
+    blocks = node("DequantizeLinear", u8([[1, 2, 3]]), f32([[1, 2]]), axis=1, block_size=2, opset=21)
+    yield from (
+        (blocks, {"x0": np.ones((1, 2 * count), u8)}, f"has 2 elements, but must have {count}") for count in (1, 3)
+    )
+    square = ROW.reshape(2, 2)
+    yield node("Gemm", square, square, square), {"x0": square[:1]}, "has 2 elements, but must have 1"
     enlarged = node("ConvTranspose", f32([[[1, 2, 3]]]), fixed=[f32([[[2]]])], strides=[3], output_shape=[7])
     yield enlarged, {"x0": LINE}, "axis 2 has 2 pixels; to give the 7 of output_shape it needs at least 3"
 
@@ -128,6 +138,27 @@ def test_a_squeeze_that_would_change_its_rank_says_what_to_do():
     with pytest.raises(relay.Error, match=r"\(it\): the free axis 0 has 1 element.*" + re.escape("shapes=")):
         compiled(model)(ROW.reshape(1, 1, 4))
     assert relay.transform.InferType()(imported(model, shape={"x": [1, 1, 4]}))["main"].ret_type.shape == (4,)
+
+
+def test_deep_sums_of_two_quantised_inputs():
+    """The oracle is arithmetic on the real numbers."""
+
+    def product(op_type, *shapes, free=False):
+        nodes = [make_node("DequantizeLinear", [name, "scale"], [f"{name}2"]) for name in "xw"]
+        inputs = {
+            name: ("uint8", [None] * len(dims) if free else dims) for name, dims in zip("xw", shapes, strict=True)
+        }
+        model = make_model([*nodes, make_node(op_type, ["x2", "w2"], ["y"])], inputs, {"scale": f32(2**-8)})
+        return model, [np.full(dims, 255, u8) for dims in shapes]
+
+    models, inputs = zip(
+        product("MatMul", (1, 2**16), (2**16,)),
+        product("MatMul", (1, 2**16), (2**16, 1), free=True),
+        product("Conv", (1, 1, 256, 256), (1, 1, 256, 256)),
+        strict=True,
+    )
+    for [found] in compiled_together(models)(inputs):
+        np.testing.assert_allclose(found, 255**2, rtol=1e-3)  # 2**16 equal terms, summed in float32
 
 
 def test_sums_that_leave_int32():
