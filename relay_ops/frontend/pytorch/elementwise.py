@@ -20,7 +20,7 @@ _SAME_NAME = (
 )
 _RENAMED = {
     **{"neg": "negative", "relu": "nn.relu", "round.default": "round_even"},
-    **{"max.other": "maximum", "min.other": "minimum", "clamp_min": "maximum", "clamp_max": "minimum"},
+    **{"max.other": "maximum", "min.other": "minimum"},
     **{"__and__": "bitwise_and", "__or__": "bitwise_or", "__xor__": "bitwise_xor"},
 }
 _COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"}
@@ -71,7 +71,9 @@ def _power(node: Node, base: Operand, exponent: Operand) -> Expr:
     """PyTorch takes a root for an exponent that is the number 0.5, which differs from a power at -inf and -0."""
     if is_fixed(exponent) and abs(exponent) == 0.5:
         return node.apply("sqrt" if exponent > 0 else "rsqrt", base)
-    return node.apply("power", base, exponent)
+    if is_fixed(exponent) and exponent < 0 and node.dtype not in FLOATS:
+        raise ProgramError(f"the exponent is {exponent}; for integers it must not be negative")
+    return node.apply("power", base, node.unwrapped(exponent))
 
 
 @computes("mul")
@@ -82,14 +84,18 @@ def multiply(node: Node, lhs: Operand, rhs: Operand) -> Expr:
     return node.apply(op, lhs, rhs)
 
 
+def _weighted(node: Node, term: Operand, weight: Operand) -> Expr:
+    return multiply(node, term, node.unwrapped(weight))
+
+
 @computes("add")
 def _add(node: Node, lhs: Operand, rhs: Operand, alpha: Operand = 1) -> Expr:
-    return node.apply("logical_or" if node.dtype == "bool" else "add", lhs, multiply(node, rhs, alpha))
+    return node.apply("logical_or" if node.dtype == "bool" else "add", lhs, _weighted(node, rhs, alpha))
 
 
 @computes("sub")
 def _subtract(node: Node, lhs: Operand, rhs: Operand, alpha: Operand = 1) -> Expr:
-    return node.apply("subtract", lhs, multiply(node, rhs, alpha))
+    return node.apply("subtract", lhs, _weighted(node, rhs, alpha))
 
 
 @computes("rsub")
@@ -117,7 +123,7 @@ def _square(node: Node, data: Expr) -> Expr:
 
 @computes("addcmul")
 def _add_product(node: Node, data: Expr, first: Expr, second: Expr, value: Operand) -> Expr:
-    return _add(node, data, multiply(node, multiply(node, first, value), second))
+    return _add(node, data, multiply(node, _weighted(node, first, value), second))
 
 
 @computes("lerp")
@@ -132,7 +138,7 @@ def _lerp(node: Node, start: Expr, end: Expr, weight: Operand) -> Expr:
 
 @converts("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")
 def where(node: Node, condition: Expr, first: Operand, second: Operand) -> Expr:
-    return node.call("where", condition, node.tensor(first), node.tensor(second))
+    return node.call("where", condition, *(node.tensor(node.unwrapped(value)) for value in (first, second)))
 
 
 @converts("masked_fill")
@@ -144,8 +150,16 @@ def _masked_fill(node: Node, data: Expr, mask: Expr, value: Operand) -> Expr:
 def _clamp(node: Node, data: Expr, low: Operand, high: Operand) -> Expr:
     if low is not None and high is not None and is_fixed(low, high) and low <= high and node.dtype in FLOATS:
         return node.call("clip", node.tensor(data), a_min=float(low), a_max=float(high))
-    raised = data if low is None else node.apply("maximum", data, low)
-    return raised if high is None else node.apply("minimum", raised, high)
+    raised = data if low is None else node.apply("maximum", data, node.unwrapped(low))
+    return raised if high is None else node.apply("minimum", raised, node.unwrapped(high))
+
+
+converts("clamp_min")(partial(_clamp, high=None))
+
+
+@converts("clamp_max")
+def _clamp_above(node: Node, data: Expr, high: Operand) -> Expr:
+    return _clamp(node, data, None, high)
 
 
 @converts("relu6")
@@ -196,4 +210,4 @@ def _log_sigmoid(node: Node, data: Expr) -> Expr:
 
 @computes("threshold")
 def _threshold(node: Node, data: Expr, threshold: Operand, value: Operand) -> Expr:
-    return where(node, node.apply("less_equal", data, threshold), value, data)
+    return where(node, node.apply("less_equal", data, node.unwrapped(threshold)), value, data)

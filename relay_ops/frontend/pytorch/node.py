@@ -15,7 +15,7 @@ from relay_ops.frontend import builders as build
 from relay_ops.graph.elaborate import Typer
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Constant, Expr
-from relay_ops.ir.types import TensorType, dtype_name
+from relay_ops.ir.types import INTEGERS, TensorType, dtype_name
 
 # A Python number, or an expression. A size that is known only at run time is an int64 tensor of rank 0.
 Operand: TypeAlias = Any
@@ -80,6 +80,12 @@ class Node:
             except (RuntimeError, OverflowError):
                 raise ProgramError(f"the value {value} does not fit in {self.dtype}") from None
         return self.tensor(value)
+
+    def unwrapped(self, setting: Operand) -> Operand:
+        """A bound, a factor or an exponent. Like a fill, it is refused if the result's integers cannot hold it."""
+        if is_fixed(setting) and self.dtype in INTEGERS:
+            self.filling(setting)
+        return setting
 
     def apply(self, op: str, *operands: Operand, dtype: str = "") -> Expr:
         """An elementwise call, with every operand in one dtype."""

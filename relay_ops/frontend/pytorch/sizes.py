@@ -10,7 +10,7 @@ from relay_ops.frontend.pytorch.node import Node, Operand, converts, dtype_of
 from relay_ops.ir.expr import Expr
 
 _ARITHMETIC = {
-    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "neg": "negative", "abs": "abs"},
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "neg": "negative", "abs": "abs"},
     **{"floordiv": "floor_divide", "mod": "floor_mod", "sym_max": "maximum", "sym_min": "minimum", "pos": "copy"},
     **{"max": "maximum", "min": "minimum", "sym_float": "copy", "lshift": "left_shift", "rshift": "right_shift"},
     **{"and_": "logical_and", "or_": "logical_or", "sym_not": "logical_not", "not_": "logical_not"},
@@ -28,8 +28,8 @@ def _arithmetic(op: str, node: Node, *operands: Operand) -> Operand:
 
 
 def _of_operands(op: str, node: Node, first: Operand, second: Operand = None) -> Operand:
-    dtype = max(map(dtype_of, node.examples), key=("bool", "int64", "float64").index)
     operands = [first] if second is None else [first, second]
+    dtype = max(map(dtype_of, node.examples[: len(operands)]), key=("bool", "int64", "float64").index)
     return node.folded(node.tensor(node.apply(op, *operands, dtype=dtype)))
 
 
@@ -37,6 +37,12 @@ for _name, _op in _ARITHMETIC.items():
     converts(f"python::{_name}")(partial(_arithmetic, _op))
 for _name, _op in _OF_OPERANDS.items():
     converts(f"python::{_name}")(partial(_of_operands, _op))
+
+
+@converts("python::truediv")
+def _divide(node: Node, dividend: Operand, divisor: Operand) -> Operand:
+    node.require(node.folded(node.apply("not_equal", divisor, 0)), "a size is divided by zero")
+    return _arithmetic("divide", node, dividend, divisor)
 
 
 @converts("python::pow")

@@ -77,3 +77,43 @@ def test_a_fill_that_its_dtype_cannot_hold(function):
         function(image(3).half())
     with pytest.raises(relay.Error, match=r"-1000000000\.0 does not fit in float16"):
         relay.frontend.from_pytorch(Lambda(function), [("x", ((3,), "float16"))])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, n: x.clamp(0, n),
+        lambda x, n: x.clamp_min(n),
+        lambda x, n: x.clamp_max(n),
+        lambda x, n: F.hardtanh(x, 0, n),
+        lambda x, n: F.threshold(x, n, 1),
+        lambda x, n: F.threshold(x, 1, n),
+        lambda x, n: torch.where(x > 0, x, n),
+        lambda x, n: x.add(x, alpha=n),
+        lambda x, n: x.addcmul(x, x, value=n),
+        lambda x, n: x**n,
+    ],
+)
+def test_a_number_that_the_integers_cannot_hold(use):
+    x, fitting = torch.tensor([-128, -1, 0, 3, 127], dtype=torch.int8), Lambda(lambda x: use(x, 127))
+    assert_same(checked(*relay.frontend.from_pytorch(torch.export.export(fitting, (x,)))), fitting, x)
+    with pytest.raises(RuntimeError, match="overflow"):
+        use(x, 255)
+    with pytest.raises(relay.Error, match="255 does not fit in int8"):
+        relay.frontend.from_pytorch(Lambda(lambda x: use(x, 255)), [("x", ((5,), "int8"))])
+
+
+def test_a_negative_power_of_integers():
+    with pytest.raises(RuntimeError, match="negative"):
+        torch.tensor([2]) ** -1
+    with pytest.raises(relay.Error, match="the exponent is -1"):
+        relay.frontend.from_pytorch(Lambda(lambda x: x**-1), [("x", ((1,), "int64"))])
+
+
+def test_a_rounded_quotient_of_sizes():
+    model = Lambda(lambda x: x * round(x.shape[0] / (x.shape[1] - 3)))
+    run = compiled(*relay.frontend.from_pytorch(model, [("x", (None, None))]))
+    for rows in (5, 7, 8):
+        assert_same(run, model, image(rows, 5))
+    with pytest.raises(relay.Error, match="divided by zero"):
+        run(image(5, 3))
