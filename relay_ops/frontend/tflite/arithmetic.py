@@ -42,16 +42,40 @@ def binary(node: Node, operator: str) -> Expr:
     return node.call(name, node.operand(0), node.operand(1), *parameters, rounding=rounding)
 
 
+def _dividing(node: Node, divisor: Expr) -> Expr:
+    """`divisor`, which must hold no zero though it is of floats."""
+    known = node.context.typer.value_of(divisor)
+    if known is not None and known.all():
+        return divisor
+    divides, zero = (
+        node.call("all", builders.apply(node, "not_equal", divisor, 0)),
+        builders.number(node, 0, like=divisor),
+    )
+    return checks.provided(node, divisor, divides, "a divisor is {}; it must be any other number", zero)
+
+
+def divide(node: Node) -> Expr:
+    """LiteRT refuses a quantised divisor that stands for zero."""
+    lhs, rhs = _reals(node, NUMBERS)
+    return node.call("divide", lhs, _dividing(node, rhs) if quantization.is_quantised(node.tensor(1)) else rhs)
+
+
+def reciprocal_root(node: Node) -> Expr:
+    """LiteRT refuses quantised data that stands for a negative number, as it cannot store NaN."""
+    data = real(node, 0)
+    if quantization.is_quantised(node.tensor(0)):
+        least = node.call("min", data)
+        is_valid = builders.apply(node, "greater_equal", least, 0)
+        data = checks.provided(node, data, is_valid, "an element is {}; it must not be negative", least)
+    return node.call("rsqrt", data)
+
+
 def floor_divide(node: Node) -> Expr:
     """LiteRT rounds down a float64 quotient, and refuses a zero divisor of floats too."""
     lhs, rhs = _reals(node, NUMBERS)
     if (dtype := node.type_of(lhs).dtype) not in FLOATS or node.type_of(rhs).dtype != dtype:
         return node.call("floor_divide", lhs, rhs)
-    known = node.context.typer.value_of(rhs)
-    if known is None or not known.all():
-        divides, zero = node.call("all", builders.apply(node, "not_equal", rhs, 0)), builders.number(node, 0, like=rhs)
-        rhs = checks.provided(node, rhs, divides, "a divisor is {}; it must be any other number", zero)
-    quotient = node.call("divide", *(builders.cast(node, item, "float64") for item in (lhs, rhs)))
+    quotient = node.call("divide", *(builders.cast(node, item, "float64") for item in (lhs, _dividing(node, rhs))))
     return builders.cast(node, node.call("floor", quotient), dtype)
 
 

@@ -44,7 +44,7 @@ _TWO_AND_BIAS, _THREE_AND_BIAS = (2, 3), (3, 4)
 
 # Operators that are one of ours, by the dtypes that they take when they are not quantised.
 _ON_FLOATS = {
-    **{name.upper(): name for name in ("floor", "ceil", "tanh", "exp", "log", "sqrt", "rsqrt", "sin", "cos")},
+    **{name.upper(): name for name in ("floor", "ceil", "tanh", "exp", "log", "sqrt", "sin", "cos")},
     "ROUND": "round_even",
     "LOGISTIC": "sigmoid",
     "LOG_SOFTMAX": "nn.log_softmax",
@@ -88,12 +88,13 @@ CONVERTERS = {
     "ADD": Converter(_fused(arithmetic.binary, operator="add"), _TWO, "AddOptions"),
     "SUB": Converter(_fused(arithmetic.binary, operator="subtract"), _TWO, "SubOptions"),
     "MUL": Converter(_fused(arithmetic.binary, operator="multiply"), _TWO, "MulOptions"),
-    "DIV": Converter(_fused(elementwise, operator="divide"), _TWO, "DivOptions"),
+    "DIV": Converter(_fused(arithmetic.divide), _TWO, "DivOptions"),
     "MAXIMUM": Converter(partial(arithmetic.extreme, operator="maximum"), _TWO),
     "MINIMUM": Converter(partial(arithmetic.extreme, operator="minimum"), _TWO),
     "FLOOR_DIV": Converter(_real(arithmetic.floor_divide), _TWO),
     "FLOOR_MOD": Converter(_real(elementwise, operator="floor_mod"), _TWO),
     "POW": Converter(_real(arithmetic.power), _TWO),
+    "RSQRT": Converter(_real(arithmetic.reciprocal_root), _ONE),
     "ADD_N": Converter(_real(arithmetic.add_n), _MANY),
     "SQUARE": Converter(_real(arithmetic.square), _ONE),
     "SQUARED_DIFFERENCE": Converter(_real(arithmetic.square), _TWO),

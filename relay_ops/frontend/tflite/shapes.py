@@ -91,11 +91,14 @@ def tile(node: Node) -> Expr:
     return node.call("dyn.tile", data, node.operand(1))
 
 
-def _padded(node: Node, value: Expr, mode: str) -> Expr:
-    data, known = node.operand(0), node.known(1)
-    found, wanted = node.type_of(node.operand(1)), (node.type_of(data).rank, 2)
+def _check_shape_of_paddings(node: Node) -> None:
+    found, wanted = node.type_of(node.operand(1)), (node.type_of(node.operand(0)).rank, 2)
     if found.shape != wanted:
         node.refuse(f"paddings is {found}; its shape must be {wanted}")
+
+
+def _padded(node: Node, value: Expr, mode: str) -> Expr:
+    data, known = node.operand(0), node.known(1)
     if known is None:
         return node.call("dyn.nn.pad", data, checks.within(node, node.operand(1), "a padding", 0), value, pad_mode=mode)
     if (known < 0).any():
@@ -104,6 +107,7 @@ def _padded(node: Node, value: Expr, mode: str) -> Expr:
 
 
 def pad(node: Node) -> Expr:
+    _check_shape_of_paddings(node)
     if node.has(2):
         return _padded(node, builders.reshape(node, quantization.like_output(node, 2), []), "constant")
     zero = quantization.zero_of(node, node.outputs[0])
@@ -112,4 +116,13 @@ def pad(node: Node) -> Expr:
 
 def mirror_pad(node: Node) -> Expr:
     mode = node.choice("mode", "MirrorPadMode", ("REFLECT", "SYMMETRIC"))
-    return _padded(node, builders.number(node, 0, like=node.operand(0)), mode.lower())
+    _check_shape_of_paddings(node)
+    # LiteRT mirrors once, where `nn.pad` would go back and forth. The fill has the check, so the data still fuses.
+    lengths = builders.shape_tensor(node, builders.dims(node, node.operand(0)))
+    room = builders.apply(node, "maximum", builders.apply(node, "subtract", lengths, int(mode == "REFLECT")), 0)
+    widest = node.call("max", builders.cast(node, node.operand(1), "int64"), axis=[1])
+    excess = node.call("max", node.call("subtract", widest, room))
+    fits = builders.apply(node, "less_equal", excess, 0)
+    zero = builders.number(node, 0, like=node.operand(0))
+    fill = checks.provided(node, zero, fits, "a padding is {} more than its axis can mirror", excess)
+    return _padded(node, fill, mode.lower())

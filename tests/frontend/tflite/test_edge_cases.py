@@ -11,7 +11,7 @@ from tests.support import assert_matches
 SHAPE = (3, 2, 2, 6)
 REDUCER = {"table": "ReducerOptions", "keepDims": True}
 POOL = {"table": "Pool2DOptions", "filterHeight": 2, "filterWidth": 2, "strideH": 1, "strideW": 1}
-f32, i32 = np.float32, np.int32
+f32, i32, i8 = np.float32, np.int32, np.int8
 
 
 def arithmetic(dtype):
@@ -71,13 +71,13 @@ def test_the_length_of_a_float_range():
 
 
 def test_refusals_name_the_node_and_the_value():
-    w, valid, cases = Writer(), [], []
+    w, valid, cases, steps = Writer(), [], [], (0.5, 3)
 
-    def given(value, spoilt=None, message=None):
+    def given(value, spoilt=None, message=None, quantization=None):
         """An input, with a value that it cannot have."""
         cases.extend([(len(valid), np.asarray(spoilt, value.dtype), message)] * bool(message))
         valid.append(value)
-        return w.input(f"x{len(valid)}", value.shape, value.dtype.name)
+        return w.input(f"x{len(valid)}", value.shape, value.dtype.name, quantization)
 
     table, numbers, zero = given(np.arange(8, dtype=f32).reshape(4, 2)), w.constant([7, -8]), w.constant(0)
     outputs = [
@@ -96,6 +96,10 @@ def test_refusals_name_the_node_and_the_value():
             for name in ("DIV", "FLOOR_DIV", "FLOOR_MOD")
         ),
         w.node("FLOOR_DIV", [table, given(f32([2, 3]), [2, 0], "0")], "floats", []),
+        w.node("MIRROR_PAD", [table, given(i32([[3, 0], [0, 1]]), [[3, 0], [0, 2]], "is 1 more")], "back", [], mode=0),
+        w.node("MIRROR_PAD", [table, given(i32([[4, 0], [0, 2]]), [[7, 0], [0, 2]], "is 3 more")], "twin", [], mode=1),
+        w.node("DIV", [given(i8([5]), [3], "a divisor is 0", steps)] * 2, "ratio", [], "int8", steps),
+        w.node("RSQRT", [given(i8([5]), [1], "an element is -1", steps)], "root", [], "int8", steps),
         w.node("TOPK_V2", [table, given(i32(1), -1, "k is -1")], "best", []),
     ]
     w.graph.operators[-1].outputs.append(w.tensor("places", [], "int32"))
