@@ -157,3 +157,11 @@ def test_the_memory_limit_counts_a_kernels_scratch(monkeypatch):
     with pytest.raises(relay.Error, match=r"argsort.*scratch would take this call over the memory limit"):
         model(np.zeros(10**6, "float32"))
     np.testing.assert_array_equal(model(np.zeros(10**5, "float32")), np.arange(10**5))
+
+
+def test_the_memory_limit_bounds_the_copy_of_a_strided_input(monkeypatch):
+    monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", str(2 * 10**6))
+    model, data = relay.compile(relay.max(relay.var("x", shape=(1000, 1000)))), np.ones((1000, 1000), "float32")
+    assert model(data) == 1
+    with pytest.raises(relay.Error, match="a copy of it takes 4000000 bytes, over the memory limit"):
+        model(data.T)

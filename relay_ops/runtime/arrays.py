@@ -9,8 +9,12 @@ import numpy as np
 
 from relay_ops.errors import InputError
 from relay_ops.ir.types import TensorType
+from relay_ops.limits import memory_limit
 from relay_ops.runtime.gpu import Stream
 from relay_ops.runtime.gpu_arrays import GpuTensor, adopt, gpu_number
+
+# Smaller copies are not worth reading the limit for.
+_SMALL_COPY_BYTES = 2**20
 
 
 def as_numpy(value: Any, name: str) -> np.ndarray:
@@ -64,6 +68,11 @@ class Input:
                 raise self._mismatch(value)
         elif (flags := value.flags).c_contiguous and flags.aligned:
             return value
+        if value.nbytes > _SMALL_COPY_BYTES and value.nbytes > (limit := memory_limit()):
+            raise InputError(
+                f"{self._name} is strided, misaligned or byte-swapped, and a copy of it takes {value.nbytes} bytes, "
+                f"over the memory limit of {limit} (RELAY_OPS_MEMORY_LIMIT)"
+            )
         return np.array(value, self._dtype, order="C")
 
     def prepare_for(self, stream: Stream, value: Any) -> np.ndarray | GpuTensor:
