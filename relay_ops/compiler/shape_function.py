@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ from relay_ops.topi.arithmetic import (
     floor_divide_integers,
     index,
     rounded_product,
+    wrapping,
 )
 
 MIN_CAPACITY = 64
@@ -221,8 +222,7 @@ class _Writer:
     def value(self, root: Value) -> Expr:
         if not isinstance(root, Scalar):
             # Normal forms may hold a coefficient past 64 bits, in a size that its own check then refuses.
-            wrapped = (root + 2**63) % 2**64 - 2**63 if isinstance(root, int) else root
-            return constant(wrapped, scalar.dtype_of(root))
+            return constant(scalar.wrapped(root, 64) if isinstance(root, int) else root, scalar.dtype_of(root))
         pending = [root]
         while pending:
             missing = [x for x in pending[-1].operands if isinstance(x, Scalar) and x not in self._values]
@@ -239,12 +239,24 @@ class _Writer:
             return self.dims(node.operands[0])[node.operands[1]]
         if node.op == "element":
             return self._element(node.operands[0], node.operands[1], node.dtype)
+        if node.op == "wrapped":
+            return index(convert(self._modulo_64_bits(node.operands[0]), f"int{node.operands[1]}"))
         operands = [self.value(operand) for operand in node.operands]
         if node.op == "cast":
             return _cast(operands[0], node.dtype)
         if node.op == "divide" and isinstance(operands[1], tirx.FloatImm):
             return tirx.Div(*operands)  # TIR's `/` refuses a constant zero.
         return _OPERATIONS[node.op](*operands)
+
+    def _modulo_64_bits(self, value: Value) -> Expr:
+        """LLVM takes the sums and products of sizes never to overflow. Those of data may."""
+        if not isinstance(value, Scalar) or value.op not in ("sum", "product"):
+            return self.value(value)
+        plus, times = (partial(wrapping, operation) for operation in (operator.add, operator.mul))
+        first, *rest = map(self._modulo_64_bits, value.operands)
+        if value.op == "product":
+            return reduce(times, rest, first)
+        return reduce(plus, map(times, rest[::2], rest[1::2]), first)
 
     def _element(self, tensor: Tensor, position: int, dtype: str) -> Expr:
         """A tensor in a branch that was not taken is absent, and its value is then never used."""

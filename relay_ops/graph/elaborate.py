@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import ChainMap, UserDict
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ from relay_ops.limits import MAX_TENSOR_BYTES, memory_limit
 
 MAX_EXPRESSIONS = 1_000_000  # once function calls are inlined
 MAX_NESTING = 64  # of function calls, and of tuples
+# The operators with a value rule whose integers can overflow.
+_WRAPPING = ("add", "subtract", "multiply", "negative", "abs", "cast", "sum", "prod")
 
 Environment = MutableMapping[Expr, Nested]
 
@@ -316,10 +319,7 @@ class Elaborator:
         node = Node(op, site._inputs, site._parameters, label, guard, site._template or op.template)
         tensor = self._computed(result, node)
         if op.value_rule and tensor.is_small and all(item.is_small for item in flatten(site._inputs)):
-            values = op.value_rule(site)
-            if values is not None:
-                items = np.broadcast_to(values, result.shape).flat
-                tensor.derived_values = value_array((scalar.cast(v, result.dtype) for v in items), result.shape)
+            _derive_values(tensor, op, site, flatten(tuple(arguments)))
         return tensor
 
     def _check_elements(self, site: CallSite, requirement: Requirement, guard: Value) -> None:
@@ -373,6 +373,19 @@ class Elaborator:
         site.require(scalar.all_of(*fixed), "its shape is {}, but {} is declared", value.type.shape, str(declared))
 
 
+def _derive_values(tensor: Tensor, op: Operator, site: CallSite, operands: Sequence[Tensor]) -> None:
+    values = op.value_rule(site) if op.value_rule else None
+    if values is None:
+        return
+    dtype, shape = tensor.type.dtype, tensor.type.shape
+    items = [scalar.cast(value, dtype) for value in np.broadcast_to(values, shape).flat]
+    tensor.follows_dims = op.name == "shape_of" or not op.built_in or any(item.follows_dims for item in operands)
+    on_integers = dtype in ("int32", "int64") and all("int" in item.type.dtype for item in operands)
+    if op.name in _WRAPPING and on_integers and not tensor.follows_dims:
+        items = [scalar.wrapped(item, 8 * np.dtype(dtype).itemsize) for item in items]
+    tensor.derived_values = value_array(items, shape)
+
+
 def _with_span(root: Expr, arguments: Sequence[Expr], span: str) -> Expr:
     """An expansion whose calls name, in messages, the call that they stand for."""
     # An expansion may take a tuple apart. Copying its fields would copy the whole program before them.
@@ -413,5 +426,6 @@ class Typer:
         """The data of a constant, or of a small tensor that can be worked out now; else None."""
         tensor = self.evaluate(expr)
         if tensor.data is None and tensor.is_small and scalar.known(*tensor.values().flat):
-            return tensor.values().astype(tensor.type.dtype)
+            with contextlib.suppress(OverflowError):  # Arithmetic on dims may pass the range of its dtype.
+                return tensor.values().astype(tensor.type.dtype)
         return tensor.data

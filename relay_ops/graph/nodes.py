@@ -45,6 +45,8 @@ class Tensor:
     node: Node | None = None
     position: int = 0
     derived_values: np.ndarray | None = None
+    # Whether those come from some tensor's dims. Arithmetic on them does not wrap, as that on data does.
+    follows_dims: bool = False
 
     @property
     def is_small(self) -> bool:

@@ -420,6 +420,16 @@ def maximum(a: Value, b: Value) -> Value:
     return select(less(a, b), b, a)
 
 
+def wrapped(value: Value, bits: int) -> Value:
+    """An integer as a signed one of so many bits holds it. The normal form cannot see into the result."""
+    half = 2 ** (bits - 1)
+    if known(value):
+        return (value + half) % (2 * half) - half
+    low, high = value.bounds
+    may_overflow = bits < 64 or value.op in ("sum", "product")
+    return _node("wrapped", "int64", value, bits) if may_overflow and not -half <= low <= high < half else value
+
+
 def _is_whole(value: Value) -> bool:
     return _is_integer(value) or _scaled_size(value) is not None
 

@@ -145,3 +145,20 @@ def test_slices_pads_and_concatenations_of_channels_join_a_convolution():
     module, data = relay.IRModule.from_expr(y), random_data((1, 3, 5, 20)).round()
     for (result,) in both_tiers(module, {"x": data}):
         assert_matches(result, reference.run(module, {"x": data})[0])
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [("int32", 1103515245), ("int64", 6364136223846793005)])
+def test_a_branch_or_a_size_sees_data_wrap_as_a_kernel_does(dtype, factor):
+    x, zero, k = relay.var("x", shape=(), dtype=dtype), relay.const(0, dtype), relay.const(factor, dtype)
+    tests = [relay.less(value, zero) for value in (x * k, x * k * x, (x * k).astype("int32").astype(dtype), k * k * x)]
+    tests.append(relay.equal(relay.floor_divide(x * k, k), x))
+    branches = [relay.If(test, relay.const(True), relay.const(False)) for test in tests]
+    steps = relay.arange(zero, relay.floor_mod(x * k, relay.const(7, dtype)), relay.const(1, dtype), dtype)
+    model = relay.compile(relay.Tuple([*branches, *tests, steps]), specialize=False)
+    for value in np.arange(1, 9, dtype=dtype):
+        if value == 2:
+            model.specialize([value])
+        *flags, found = model(value)
+        product = np.array([value]) * np.array([factor], dtype)
+        assert flags[0] == (product < 0) and len(found) == product % 7
+        assert flags[: len(tests)] == flags[len(tests) :]
