@@ -40,7 +40,9 @@ def size_of(body, target):
 
 GROWING = {
     "adaptive pool": lambda n: nn.adaptive_max_pool3d(var(1, 16, n, n, n), 1),
-    "pool": lambda n: nn.avg_pool2d(var(1, 300, 300, 16), n, layout="NHWC"),
+    # Windows past 64x64 are summed in float64, which is other code.
+    "pool": lambda n: nn.avg_pool2d(var(1, 300, 300, 16), n + 1, layout="NHWC"),
+    "max pool": lambda n: nn.max_pool2d(var(1, 300, 300, 16), n, layout="NHWC"),
     "depthwise": lambda n: nn.conv2d(var(1, 300, 300, 16), var(n, n, 1, 16, name="w"), groups=16, **LAST),
     "transposed": lambda n: nn.conv2d_transpose(var(1, 9, 9, 4), var(n, n, 4, 4, name="w"), (n // 2, n // 2), **LAST),
     "lrn": lambda n: nn.lrn(var(1, 300, 8, 8), n),

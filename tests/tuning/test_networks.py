@@ -76,7 +76,7 @@ def test_a_record_serves_its_layer_at_other_sizes_and_no_other_layer(tmp_path, l
 def test_winograd_is_not_taken_for_a_wrong_result(tmp_path):
     module = module_of(relay.tanh(convolution(image(80, 64), 16, channels=64)))
     [task] = extract_tasks(module, [{"x": np.zeros((1, 80, 80, 64), "float32")}])
-    libraries = [build_kernel(task.kernel, MACHINE, {"winograd": side}, tmp_path) for side in (0, 6)]
+    libraries = [build_kernel(task.kernel, MACHINE, {"winograd": side}, tmp_path) for side in (0, 4)]
     assert hold_here(task.contest(libraries, 0)).shape == (2, 1, 0)
 
 
