@@ -100,8 +100,8 @@ def _group_norm(call: CallSite, data: Expr, gamma: Expr, beta: Expr) -> Expr:
     """Statistics of whole channels are joined by group, so the data itself is never reshaped."""
     channels, groups = _Channels(call, gamma=gamma, beta=beta), call.attrs.num_groups
     axis, rank = channels.axis, channels.data.rank
-    count = channels.data.shape[axis]
-    if axis == 0 or not scalar.known(count) or count == 0 or count % groups:
+    count = next(filter(scalar.known, (channels.data.shape[axis], *call.type("gamma").shape)), None)
+    if axis == 0 or count is None or count == 0 or count % groups:
         call.refuse(f"data is {channels.data}; axis {axis} must follow the batch and hold {groups} equal, fixed groups")
     spatial = {"axis": [other for other in range(1, rank) if other != axis], "keepdims": True}
 

@@ -1,12 +1,14 @@
 """The builders of `relay.nn`, called by position as in Relay, and their references, against PyTorch."""
 
 import numpy as np
+import pytest
 import torch
 from torch.nn import functional as F
 
 import relay_ops as relay
 from relay_ops import nn
 from tests import reference
+from tests.support import assert_matches, free_like, random_data
 
 
 def cases(x, data):
@@ -54,3 +56,12 @@ def test_builders_and_references_match_pytorch_at_any_size():
                 # Sums of under a hundred float32 terms.
                 tolerance = 1e-5 * wanted.abs().max().item()
                 np.testing.assert_allclose(actual, wanted.numpy(), 0, tolerance, err_msg=f"case {number}", strict=True)
+
+
+def test_group_norm_takes_its_channels_from_gamma_where_the_data_leaves_them_free():
+    data, gamma, beta = random_data((2, 6, 5)), *random_data((2, 6)) / 100
+    model = relay.compile(nn.group_norm(free_like(data), relay.const(gamma), relay.const(beta), 3), specialize=False)
+    expected = F.group_norm(torch.tensor(data), 3, torch.tensor(gamma), torch.tensor(beta))
+    assert_matches(model(data), expected.numpy(), 1e-5)
+    with pytest.raises(relay.Error, match="gamma has 6 elements, but axis 1 of the data has 3"):
+        model(data[:, :3])
