@@ -90,14 +90,14 @@ def taps(resize: Resize, axis: Axis, length: Expr, i: Expr, dtype: str, bind: Bi
         found = _fixed_point(bind(position(convention, axis, i)), length, bind)
     else:
         x = bind(clamp(position(convention, axis, i), -_FAR, _FAR))
+        # The position is the framework's, but float64 data gets weights that are as precise as it is.
+        precision = dtype if dtype == "float64" and not resize.is_exact else element_dtype(x)
         if convention.method is Method.NEAREST:
             found = _nearest(convention, axis, x, bind)
         elif convention.method is Method.LINEAR and axis.stretch is None:
-            found = _linear(convention.neighbours, x, length, bind)
+            found = _linear(convention.neighbours, x, length, precision, bind)
         else:
-            # The position is the framework's, but float64 data gets weights that are as precise as it is.
-            is_precise = dtype == "float64" and not resize.is_exact
-            found = _filtered(convention, axis, convert(x, dtype) if is_precise else x, length, bind)
+            found = _filtered(convention, axis, convert(x, precision), length, bind)
 
     def source(k: Expr) -> Expr:
         return _unless(axis.copied, i, clamp(found.source(k), 0, length - 1))
@@ -148,9 +148,9 @@ def _nearest(convention: Convention, axis: Axis, x: Expr, bind: Bind) -> Taps:
     return Taps(lambda k: pick, lambda k: constant(1, dtype))
 
 
-def _linear(neighbours: Neighbours, x: Expr, length: Expr, bind: Bind) -> Taps:
+def _linear(neighbours: Neighbours, x: Expr, length: Expr, precision: str, bind: Bind) -> Taps:
     dtype = element_dtype(x)
-    one, last = constant(1, dtype), convert(length - 1, dtype)
+    one, last = constant(1, precision), convert(length - 1, dtype)
     if neighbours is Neighbours.CLAMP_POSITION:
         x = bind(clamp(x, 0, last))
     below = tirx.floor(x)
@@ -160,7 +160,7 @@ def _linear(neighbours: Neighbours, x: Expr, length: Expr, bind: Bind) -> Taps:
     fraction = x - below
     if neighbours is Neighbours.CLAMP_POSITION:
         fraction = tirx.Select(x < last, fraction, constant(0.5, dtype))
-    fraction = bind(fraction)
+    fraction = bind(convert(fraction, precision))
     return Taps(lambda k: _by_tap(k, low, high), lambda k: _by_tap(k, one - fraction, fraction))
 
 

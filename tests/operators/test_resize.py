@@ -138,3 +138,9 @@ def test_logic_joins_the_kernels_that_move_bools():
     enlarged = relay.Call("image.onnx_resize", [x, empty, doubled, relay.const(np.zeros(0, "int64"))])
     for moved in (enlarged, relay.nn.depth_to_space(x, 2), relay.transpose(x, (0, 2, 3, 1))):
         check(relay.where(relay.logical_not(moved), relay.const(1.0), relay.const(2.0)), {"x": mask}, exact=True)
+
+
+def test_a_flat_float64_image_stays_flat():
+    data = np.full((1, 1, 4, 14), 1 / 3)
+    resized = relay.compile(relay.image.resize2d(free_like(data), (12, 42)), specialize=False)(data)
+    np.testing.assert_allclose(resized, 1 / 3, rtol=1e-15)

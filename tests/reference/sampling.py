@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,13 @@ class Taps:
     precision: np.dtype | str = "float32"
     # Which outputs lie outside the image.
     outside: np.ndarray | None = None
+
+    def summing_to_one(self):
+        """A linear filter's first weight, with no rounding to the precision of its position."""
+        if not self.fixed or self.weights is None:
+            return self
+        fraction = self.weights[:, 1].astype("float64")
+        return replace(self, weights=np.stack([1 - fraction, fraction], 1))
 
     def term(self, image, axis, tap):
         """The pixels that one tap reads, and its weights in a shape that broadcasts to them."""
@@ -119,7 +126,7 @@ class Resampling:
             for axis, taps in axes.items():
                 data = np.take(data, taps.sources[:, 0], axis)
         elif np.dtype(self.dtype).kind == "f":
-            data = in_passes(data.astype("float64"), axes)
+            data = in_passes(data.astype("float64"), {axis: taps.summing_to_one() for axis, taps in axes.items()})
         else:
             data = self.integer_sum(data, axes)
         result = cast(data, self.dtype)
