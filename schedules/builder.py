@@ -58,6 +58,10 @@ def first_lanes(count: Expr, lanes: int) -> Expr:
     return numbers < tirx.Broadcast(convert(count, "int32"), lanes)
 
 
+def any_lane(flags: Expr) -> Expr:
+    return tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", flags) if lanes_of(flags) > 1 else flags
+
+
 @dataclass(frozen=True)
 class Pointer:
     """A position in flat memory. Two pointers of different origin must never overlap."""

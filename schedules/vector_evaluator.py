@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import ir, te, tirx
 
-from relay_ops.schedules.builder import Array, Cell, Pointer, first_lanes
+from relay_ops.schedules.builder import Array, Cell, Pointer, any_lane, first_lanes
 from relay_ops.schedules.evaluator import Evaluator, call_name
 from relay_ops.schedules.stretches import Values
 from relay_ops.topi.arithmetic import (
@@ -127,7 +127,7 @@ class VectorEvaluator(Evaluator):
         outer, condition = self._mask, self._keep(condition)
         for side, own in zip(sides, (condition, tirx.Not(condition)), strict=True):
             mask = self._mask = self._keep(own if outer is None else tirx.And(outer, own))
-            with self._builder.when(tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", mask)):
+            with self._builder.when(any_lane(mask)):
                 result.set(tirx.Select(mask, self._side(side, values), result.get()))
         self._mask = outer
 

@@ -20,7 +20,7 @@ from functools import reduce
 
 from tvm import tirx
 
-from relay_ops.schedules.builder import Builder
+from relay_ops.schedules.builder import Builder, any_lane
 from relay_ops.schedules.x86.vectors import broadcast
 from relay_ops.topi.arithmetic import Expr, constant, lanes_of
 
@@ -90,10 +90,6 @@ def fails(builder: Builder, energy: Expr, floor: Expr) -> Expr:
     """Whether any lane does, as it will with an infinity or a NaN."""
     margin = builder.bind(floor * floor - energy)
     return seldom(any_lane(tirx.Not(tirx.GE(margin, _like(0, margin)))))
-
-
-def any_lane(flags: Expr) -> Expr:
-    return tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", flags) if lanes_of(flags) > 1 else flags
 
 
 def seldom(condition: Expr) -> Expr:

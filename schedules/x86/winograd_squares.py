@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tvm import tirx
 
-from relay_ops.schedules.builder import Builder, Pointer, ceil_divide, unravel
+from relay_ops.schedules.builder import Builder, Pointer, any_lane, ceil_divide, unravel
 from relay_ops.schedules.x86 import winograd_guard as guard
 from relay_ops.schedules.x86 import winograd_transforms as transforms
 from relay_ops.schedules.x86.convolution import Convolution, within_groups
@@ -195,7 +195,7 @@ class Squares:
                 source = image.pointer + (self._input_offset(batch, top, left, block) + at)
                 value = self._pixel(builder, source, (top, left), lanes, count, row, column)
                 window.store((pixel * image.blocks + block) * image.channels + at, value, count)
-                is_set = guard.any_lane(tirx.Not(tirx.EQ(value, _zeros(lanes))))
+                is_set = any_lane(tirx.Not(tirx.EQ(value, _zeros(lanes))))
                 found.set(found.get() | convert(is_set, "int32"))
         return found.get() > 0
 
