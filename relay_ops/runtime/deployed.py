@@ -69,9 +69,9 @@ class DeployedModel(Runner):
         self._layouts: dict[str, list[str]] = {record["name"]: record["layouts"] for record in manifest["inputs"]}
 
     def _execute(self, entry: str, arrays: list[np.ndarray]) -> Any:
-        tensors, signature = self._tensors(arrays), self._interface.signature(arrays)
-        result = self._call(self._library, entry, tensors, signature)
-        if self._has_variants and self._call(self._library, "variant", tensors, signature):
+        tensors = self._tensors(arrays)
+        result = self._call(self._library, entry, tensors, self._interface.signature(arrays))
+        if self._has_variants and self._call(self._library, "variant", tensors, None):
             self.stats.hits += 1
         else:
             self.stats.misses += 1

@@ -143,7 +143,8 @@ class Runner:
             for array in arrays
         ]
 
-    def _call(self, library: Library, entry: str, tensors: Sequence[Any], signature: Signature) -> Any:
+    def _call(self, library: Library, entry: str, tensors: Sequence[Any], signature: Signature | None) -> Any:
+        """An entry that takes no buffers from the pool needs no `signature`."""
         caller = this_caller()
         threads = caller.threads or (1 if self._gpu else thread_count(self._ffi))
 
@@ -155,7 +156,7 @@ class Runner:
 
         try:
             with caller.no_fork:
-                if self._gpu:  # It has a pool of its own.
+                if self._gpu or signature is None:  # A GPU has a pool of its own.
                     return call(self._memory_limit)
                 return pool.bounded(call, (id(self), signature), self._memory_limit)
         except Exception as error:
