@@ -47,6 +47,10 @@ def both_tiers(module, inputs, **options):
     return generic, model.run(inputs)
 
 
+def plan_of(body):
+    return make_plan(bound_module("a test", relay.IRModule.from_expr(body), None))
+
+
 def _generic(module, inputs, params=None):
     return relay.compile(module, params=params, specialize=False).run(inputs)
 

@@ -10,12 +10,10 @@ import relay_ops as relay
 from relay_ops import nn
 from relay_ops.compiler.bytecode import assemble
 from relay_ops.compiler.lower import lower
-from relay_ops.compiler.plan import make_plan
 from relay_ops.compiler.target import machine_for
 from relay_ops.schedules.x86.codegen import generate
-from relay_ops.transform.bind import bound_module
 from tests import reference
-from tests.support import both_tiers
+from tests.support import both_tiers, plan_of
 
 LAST = {"data_layout": "NHWC", "kernel_layout": "HWIO"}
 
@@ -26,10 +24,6 @@ def var(*shape, name="x"):
 
 def many(count, shape_of):
     return [var(*shape_of(n), name=f"x{n}") for n in range(count)]
-
-
-def plan_of(body):
-    return make_plan(bound_module("a test", relay.IRModule.from_expr(body), None))
 
 
 def size_of(body, target):

@@ -9,13 +9,10 @@ from relay_ops.compiler.plan import make_plan
 from relay_ops.graph.elaborate import Typer
 from relay_ops.transform.bind import bound_module
 from tests import emulator, reference
+from tests.support import plan_of
 
 ANY = relay.Any()
 LEAST = -(2**63)
-
-
-def plan_of(body):
-    return make_plan(bound_module("a test", relay.IRModule.from_expr(body), None))
 
 
 def kernels_of(body):
