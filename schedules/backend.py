@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from relay_ops.schedules import registry
 from relay_ops.schedules.builder import Array, Builder
 from relay_ops.schedules.cuda.builder import CudaBuilder
 from relay_ops.schedules.cuda.stages import write_on_device
 from relay_ops.schedules.machine import Machine
 from relay_ops.schedules.stages import write_stages
-from relay_ops.schedules.template import Template, templates_in
+from relay_ops.schedules.template import Template
 from relay_ops.schedules.x86.memory import prefer_huge_pages
 
 
@@ -20,19 +21,21 @@ from relay_ops.schedules.x86.memory import prefer_huge_pages
 class Backend:
     builder: Callable[[], Builder]
     # The template for a built-in name or for a user's own, or None for plain loops.
-    template: Callable[[Any], Template | None]
+    template: Callable[[str | Template], Template | None]
     # Plain loops: computes a TE tensor into an array, given the operations that are already in memory.
     write_stages: Callable[[Builder, Any, Array, Mapping[Any, Array]], None]
     prepare_output: Callable[[Builder, Array], None]
 
 
-def _cpu_template(template: Any) -> Template | None:
-    return template if isinstance(template, Template) else templates_in("relay_ops.schedules.x86").get(template)
+def _cpu_template(template: str | Template) -> Template | None:
+    if isinstance(template, Template):
+        return template
+    return registry.CPU[template].load() if template in registry.CPU else None
 
 
-def _cuda_template(template: Any) -> Template | None:
+def _cuda_template(template: str | Template) -> Template | None:
     """A user's own template is written for a CPU."""
-    return templates_in("relay_ops.schedules.cuda").get(template) if isinstance(template, str) else None
+    return registry.CUDA[template].load() if isinstance(template, str) and template in registry.CUDA else None
 
 
 def backend_for(machine: Machine) -> Backend:

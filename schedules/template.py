@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -49,11 +46,3 @@ class Template:
     emit: Callable[[Builder, Work, Config], None]
     # Whether TE cannot state the compute, which then has no plain loops.
     is_definition: bool = False
-
-
-@functools.cache
-def templates_in(package: str) -> Mapping[str, Template]:
-    """By name, every template that a module of `package` declares."""
-    names = [module.name for module in pkgutil.iter_modules(importlib.import_module(package).__path__)]
-    values = [value for name in names for value in vars(importlib.import_module(f"{package}.{name}")).values()]
-    return {value.name: value for value in values if isinstance(value, Template)}

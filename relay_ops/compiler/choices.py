@@ -103,16 +103,9 @@ class Choices:
         alike = (entry for entry in self._entries() if entry[0].workload.kind == workload.kind)
         return sorted((entry for entry in alike if rank(entry)[1] < math.inf), key=rank)
 
-    def _workload(self, kernel: Kernel) -> Workload | None:
-        """None too if no record is for its built-in template, whose version takes a while to find."""
-        template = kernel.anchor and kernel.anchor.template
-        if isinstance(template, str) and all(record.workload.template != template for record, _ in self._entries()):
-            return None
-        return workload_of(kernel, self.machine)
-
     def match(self, kernel: Kernel) -> Match | None:
         """The nearest record whose knobs the template offers here. Asking the template imports TVM."""
-        workload = self._workload(kernel)
+        workload = workload_of(kernel, self.machine)
         if workload is None or not (ranked := self._ranked(workload)):
             return None
         from relay_ops.compiler.lower import offered_knobs
@@ -141,7 +134,7 @@ class Choices:
 
     def digest(self, generic_kernels: Sequence[Kernel]) -> str:
         """Changes whenever `config` could, for these kernels at any shape."""
-        workloads = [w for w in dict.fromkeys(map(self._workload, generic_kernels)) if w]
+        workloads = {workload for kernel in generic_kernels if (workload := workload_of(kernel, self.machine))}
         fixed = {workload.kind for workload in workloads}
         families = {(w.template, w.version, w.family) for w in workloads if w.generic}
         records = [

@@ -1,37 +1,29 @@
-"""A template's version is a hash of its code, so that no record outlives the code that it measured."""
+"""The version under which a template's records are kept. A user's is a hash of its code, so no record outlives that."""
 
 from __future__ import annotations
 
-import ast
 import functools
 import hashlib
 import sys
 import sysconfig
 import types
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from relay_ops.schedules.machine import PORTABLE, Machine
+from relay_ops.schedules.registry import templates_for
 from relay_ops.schedules.template import Template
 
-_SCHEDULES = Path(__file__).resolve().parents[1]
-_IGNORED_FIELDS = ("annotation", "returns", "kind", "ctx")
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-
-# After an edit that leaves the generated code as fast as it was, map the new hash to the version that
-# records hold. Users' logs and the shipped ones then go on applying.
-_SAME_AS: dict[str, str] = {}
 
 
 def version_of(template: str | Template, machine: Machine = PORTABLE) -> str:
     """Of a built-in template for this kind of machine, by its name, or of a user's."""
     if isinstance(template, str):
-        kind = "cuda" if machine.cuda_arch else "x86"
-        found = _built_in_hash(template, _SCHEDULES / kind, f"relay_ops.schedules.{kind}")
-        return _SAME_AS.get(found, found)
+        entry = templates_for(machine).get(template)
+        return entry.version if entry else ""
     return code_version(template.knobs, template.emit)
 
 
@@ -42,53 +34,6 @@ def code_version(*functions: Any) -> str:
 
 def _hash(parts: Iterator[str]) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:12]
-
-
-@functools.cache
-def _built_in_hash(name: str, folder: Path, package: str = "relay_ops.schedules.x86") -> str:
-    """Of the module that defines the template, and of those beside it that it imports."""
-    sources = {path.stem: path.read_text("utf-8") for path in folder.glob("*.py")}
-    pending = [stem for stem, text in sources.items() if f'Template("{name}"' in "".join(text.split())]
-    trees: dict[str, ast.Module] = {}
-    while pending:
-        stem = pending.pop()
-        if stem in sources and stem not in trees:
-            trees[stem] = _parsed(sources[stem])
-            for node in trees[stem].body:
-                if isinstance(node, ast.ImportFrom) and node.module == package:
-                    pending += [alias.name for alias in node.names]
-                elif isinstance(node, ast.ImportFrom) and node.module:
-                    pending.append(node.module.removeprefix(f"{package}."))
-    return _hash(_spelled(trees[stem]) for stem in sorted(trees))
-
-
-# Templates share most of their modules, and a model that loads from the cache hashes them all.
-_parsed = functools.cache(ast.parse)
-
-
-@functools.cache
-def _spelled(tree: ast.Module) -> str:
-    return "\0".join(_syntax(tree))
-
-
-def _syntax(node: Any) -> Iterator[str]:
-    """Not `ast.dump`, which differs between Python versions. Docstrings, imports and annotations are left out."""
-    if isinstance(node, list):
-        for item in node:
-            yield from _syntax(item)
-    elif not isinstance(node, ast.AST):
-        yield repr(node)
-    elif isinstance(node, ast.JoinedStr):
-        yield from _syntax([part for part in node.values if getattr(part, "value", None) != ""])
-    elif not isinstance(node, ast.Import | ast.ImportFrom) and not (
-        isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    ):
-        yield type(node).__name__
-        for field, value in ast.iter_fields(node):
-            if field not in _IGNORED_FIELDS and value is not None and value != []:
-                yield field
-                yield from _syntax(value)
-        yield ")"
 
 
 class _CodeWalk:

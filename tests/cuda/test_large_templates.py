@@ -7,9 +7,9 @@ import tvm_ffi
 import relay_ops as relay
 from relay_ops.compiler.choices import Choices, this_device, workload_of
 from relay_ops.compiler.plan import make_plan
+from relay_ops.schedules import registry
 from relay_ops.schedules.cuda import launch
 from relay_ops.schedules.machine import cuda_machine
-from relay_ops.schedules.template import templates_in
 from relay_ops.schedules.tuning.records import Record, to_line
 from relay_ops.schedules.tuning.versions import version_of
 from tests.cuda.libraries import Foreign
@@ -55,7 +55,7 @@ def test_more_than_two_billion_results(gpu, name):
 
 
 def test_each_template_has_a_version_of_its_own_on_a_gpu():
-    sm_90, names = cuda_machine(90), templates_in("relay_ops.schedules.cuda")
+    sm_90, names = cuda_machine(90), registry.CUDA
     on_a_gpu = {version_of(name, sm_90) for name in names}
     assert version_of("no such template", sm_90) not in on_a_gpu
     assert not on_a_gpu & set(map(version_of, names))

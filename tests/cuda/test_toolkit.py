@@ -18,9 +18,9 @@ from relay_ops.compiler.lower import lower, offered_knobs
 from relay_ops.compiler.plan import make_plan
 from relay_ops.compiler.target import machine_for
 from relay_ops.graph.elaborate import Example
+from relay_ops.schedules import registry
 from relay_ops.schedules.backend import backend_for
 from relay_ops.schedules.cuda.builder import split_functions
-from relay_ops.schedules.template import templates_in
 from relay_ops.store.cache import Cache
 from relay_ops.transform.bind import bound_module
 from tests import emulator
@@ -73,7 +73,7 @@ def template_of(kernel):
 def kernels(tier):
     """Those of the usual programs, and one for each template that they leave out."""
     found = [kernel for pair in (*operator_cases(), network()) for kernel in kernels_of(*pair, tier)]
-    missing = set(templates_in("relay_ops.schedules.cuda").values()) - set(map(template_of, found))
+    missing = {entry.load() for entry in registry.CUDA.values()} - set(map(template_of, found))
     for pair in one_calls():
         for kernel in kernels_of(*pair, tier):
             if kernel.anchor and backend_for(SM_90).template(kernel.anchor.template) in missing and template_of(kernel):

@@ -108,7 +108,7 @@ def test_a_missing_log_is_an_error():
 
 @pytest.mark.parametrize("target", ["x86-avx512", "x86-avx2", pytest.param("cuda-sm_90", marks=pytest.mark.gpu)])
 def test_the_shipped_records_are_for_todays_templates(target):
-    """If this fails, run benchmarks.make_records; or, after a harmless edit, see `_SAME_AS` in versions.py."""
+    """If this fails, run benchmarks.make_records."""
     records = logs.shipped_records(target)
     if not records:
         pytest.skip(f"no records ship for {target}")

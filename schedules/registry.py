@@ -1,0 +1,63 @@
+"""Every built-in template, under the name that operators ask for it by. Reading the tables needs no TVM."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.template import Template
+
+
+@dataclass(frozen=True)
+class Entry:
+    # Any text. A tuning record applies only to the version that it measured, so give a template a new one when a
+    # change may move its best knobs.
+    version: str
+    # As "module:name".
+    source: str
+
+    def load(self) -> Template:
+        """Imports TVM."""
+        return pkgutil.resolve_name(self.source)
+
+
+CPU = {
+    "argsort": Entry("b0b3aed4338c", "relay_ops.schedules.x86.argsort:ARGSORT"),
+    "conv2d": Entry("7383feacbe82", "relay_ops.schedules.x86.conv2d:CONV2D"),
+    "conv2d_transpose": Entry("c3e2be6378df", "relay_ops.schedules.x86.conv2d_transpose:TRANSPOSE"),
+    "conv3d": Entry("7383feacbe82", "relay_ops.schedules.x86.conv2d:CONV3D"),
+    "depthwise": Entry("25d1530c7ebf", "relay_ops.schedules.x86.depthwise:DEPTHWISE"),
+    "from_stack": Entry("661ab5076f15", "relay_ops.schedules.x86.blocks:FROM_STACK"),
+    "matmul": Entry("95d20485628b", "relay_ops.schedules.x86.matmul:MATMUL"),
+    "pick_boxes": Entry("7e3027b7a129", "relay_ops.schedules.x86.picking:PICK_BOXES"),
+    "pool": Entry("3626bfa5b3bf", "relay_ops.schedules.x86.pool:POOL"),
+    "reduce": Entry("a3b9fd556d02", "relay_ops.schedules.x86.long_sums:REDUCE"),
+    "resize": Entry("f69eae5d8ba9", "relay_ops.schedules.x86.resize:RESIZE"),
+    "scatter": Entry("32873cdf13bd", "relay_ops.schedules.x86.scatter:SCATTER"),
+    "softmax": Entry("4fa8e71a3019", "relay_ops.schedules.x86.softmax:SOFTMAX"),
+    "to_stack": Entry("661ab5076f15", "relay_ops.schedules.x86.blocks:TO_STACK"),
+    "transpose": Entry("13b653c23361", "relay_ops.schedules.x86.transpose:TRANSPOSE"),
+}
+
+CUDA = {
+    "argsort": Entry("7e55b7f79e76", "relay_ops.schedules.cuda.argsort:ARGSORT"),
+    "conv2d": Entry("ac81c76cc03a", "relay_ops.schedules.cuda.conv2d:CONV2D"),
+    "conv2d_transpose": Entry("ac81c76cc03a", "relay_ops.schedules.cuda.conv2d:TRANSPOSE"),
+    "depthwise": Entry("02440c75e9f2", "relay_ops.schedules.cuda.windows:DEPTHWISE"),
+    "from_stack": Entry("9a716ec33ee7", "relay_ops.schedules.cuda.blocks:FROM_STACK"),
+    "matmul": Entry("57cb953c98e8", "relay_ops.schedules.cuda.matmul:MATMUL"),
+    "pick_boxes": Entry("a5f71b60426f", "relay_ops.schedules.cuda.picking:PICK_BOXES"),
+    "pool": Entry("02440c75e9f2", "relay_ops.schedules.cuda.windows:POOL"),
+    "reduce": Entry("e55fee097baf", "relay_ops.schedules.cuda.long_sums:REDUCE"),
+    "resize": Entry("5a15232487e2", "relay_ops.schedules.cuda.resize:RESIZE"),
+    "scatter": Entry("579af82fa9d6", "relay_ops.schedules.cuda.scatter:SCATTER"),
+    "softmax": Entry("3a7b4265817a", "relay_ops.schedules.cuda.softmax:SOFTMAX"),
+    "to_stack": Entry("9a716ec33ee7", "relay_ops.schedules.cuda.blocks:TO_STACK"),
+    "transpose": Entry("85aaa621a94b", "relay_ops.schedules.cuda.transpose:TRANSPOSE"),
+}
+
+
+def templates_for(machine: Machine) -> Mapping[str, Entry]:
+    return CUDA if machine.cuda_arch else CPU
