@@ -22,7 +22,7 @@ from benchmarks.gpu_report import report
 from benchmarks.model_inputs import Feeder
 from benchmarks.models import bar
 from benchmarks.runtimes import source_runtime
-from relay_ops.compiler.choices import Choices
+from relay_ops.codegen.choices import Choices
 from relay_ops.export.publish import destination
 from relay_ops.packs.results import read_results
 from relay_ops.packs.writing import Writer

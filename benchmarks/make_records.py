@@ -17,7 +17,7 @@ import relay_ops as relay
 from benchmarks import ours
 from benchmarks.cases import Case
 from relay_ops import tune_logs
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen.target import machine_for
 from relay_ops.packs.batches import next_batch
 from relay_ops.runtime.cpu import supported_targets
 from relay_ops.schedules.machine import PORTABLE, Machine

@@ -15,11 +15,11 @@ import relay_ops as relay
 from benchmarks import timing
 from benchmarks.model_inputs import Feeder
 from benchmarks.runtimes import source_runtime
-from relay_ops.compiler.choices import Choices, workload_of
-from relay_ops.compiler.kernel import Kernel, Slot
-from relay_ops.compiler.plan import make_plan
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen.choices import Choices, workload_of
+from relay_ops.codegen.target import machine_for
 from relay_ops.limits import MAX_TENSOR_BYTES
+from relay_ops.plan.kernel import Kernel, Slot
+from relay_ops.plan.steps import make_plan
 from relay_ops.transform.bind import bound_module
 from relay_ops.tuning.building import SYMBOL, build_kernel
 from relay_ops.tuning.calls import Run

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from relay_ops.compiler.choices import cpu_model
+from relay_ops.codegen.choices import cpu_model
 from relay_ops.limits import thread_limit
 
 _TURN_SECONDS = 0.03

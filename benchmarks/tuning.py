@@ -15,9 +15,9 @@ from pathlib import Path
 
 from benchmarks import ours, timing, tuning_replay
 from benchmarks.cases import CASES, Case
-from relay_ops.compiler.choices import Choices, this_device
-from relay_ops.compiler.target import machine_for
-from relay_ops.model import Model
+from relay_ops.codegen.choices import Choices, this_device
+from relay_ops.codegen.target import machine_for
+from relay_ops.compiler.model import Model
 from relay_ops.schedules.tuning.versions import version_of
 
 _SESSION_CASES = ["decoder", "pyramid", "odd", "cubic", "shrink", "video"]

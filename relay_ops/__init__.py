@@ -5,11 +5,14 @@ import typing
 from relay_ops import _interrupts  # noqa: F401
 
 # isort: split
-from relay_ops import executorch, frontend, image, nn, nnapi, op, qnn, runtime, transform
+from relay_ops import frontend, image, nn, op, qnn, runtime, transform
+from relay_ops.compiler.model import compile
+from relay_ops.eager import executorch, nnapi
+from relay_ops.eager.pytorch import interpolate
 from relay_ops.errors import Error
 from relay_ops.frontend.files import load
-from relay_ops.frontend.relay_params import load_param_dict, save_param_dict
-from relay_ops.frontend.relay_text import parse
+from relay_ops.frontend.relay.params import load_param_dict, save_param_dict
+from relay_ops.frontend.relay.text import parse
 from relay_ops.ir.expr import (
     Call,
     Constant,
@@ -27,9 +30,9 @@ from relay_ops.ir.expr import (
 )
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any, TensorType, TupleType
-from relay_ops.model import compile
-from relay_ops.operators.coordinates import adv_index, argwhere, meshgrid, reverse_sequence, trilu
-from relay_ops.operators.creation import (
+from relay_ops.operators.nn.einsum import einsum
+from relay_ops.operators.tensor.coordinates import adv_index, argwhere, meshgrid, reverse_sequence, trilu
+from relay_ops.operators.tensor.creation import (
     arange,
     broadcast_to,
     broadcast_to_like,
@@ -41,9 +44,8 @@ from relay_ops.operators.creation import (
     zeros,
     zeros_like,
 )
-from relay_ops.operators.einsum import einsum
-from relay_ops.operators.elementwise import absolute as abs
-from relay_ops.operators.elementwise import (
+from relay_ops.operators.tensor.elementwise import absolute as abs
+from relay_ops.operators.tensor.elementwise import (
     acos,
     acosh,
     add,
@@ -110,11 +112,11 @@ from relay_ops.operators.elementwise import (
     trunc_mod,
     where,
 )
-from relay_ops.operators.elementwise import round_away as round
-from relay_ops.operators.gathering import gather, gather_nd, take
-from relay_ops.operators.indexing import concatenate, repeat, stack, tile, transpose
-from relay_ops.operators.layouts import layout_transform
-from relay_ops.operators.reduction import (
+from relay_ops.operators.tensor.elementwise import round_away as round
+from relay_ops.operators.tensor.gather import gather, gather_nd, take
+from relay_ops.operators.tensor.indexing import concatenate, repeat, stack, tile, transpose
+from relay_ops.operators.tensor.layouts import layout_transform
+from relay_ops.operators.tensor.reduction import (
     argmax,
     argmin,
     cumprod,
@@ -126,16 +128,15 @@ from relay_ops.operators.reduction import (
     std,
     variance,
 )
-from relay_ops.operators.reduction import reduce_all as all
-from relay_ops.operators.reduction import reduce_any as any
-from relay_ops.operators.reduction import reduce_max as max
-from relay_ops.operators.reduction import reduce_min as min
-from relay_ops.operators.reduction import reduce_sum as sum
-from relay_ops.operators.reshape import expand_dims, ndarray_size, reshape, reshape_like, shape_of, squeeze
-from relay_ops.operators.scattering import scatter_elements, scatter_nd
-from relay_ops.operators.slicing import reverse, slice_like, split, strided_slice
-from relay_ops.operators.sorting import argsort, sort, topk
-from relay_ops.pytorch import interpolate
+from relay_ops.operators.tensor.reduction import reduce_all as all
+from relay_ops.operators.tensor.reduction import reduce_any as any
+from relay_ops.operators.tensor.reduction import reduce_max as max
+from relay_ops.operators.tensor.reduction import reduce_min as min
+from relay_ops.operators.tensor.reduction import reduce_sum as sum
+from relay_ops.operators.tensor.reshape import expand_dims, ndarray_size, reshape, reshape_like, shape_of, squeeze
+from relay_ops.operators.tensor.scatter import scatter_elements, scatter_nd
+from relay_ops.operators.tensor.slicing import reverse, slice_like, split, strided_slice
+from relay_ops.operators.tensor.sort import argsort, sort, topk
 from relay_ops.retired import build, create_executor, vm
 from relay_ops.transform import Sequential
 from relay_ops.transform.bind import bind_params_by_name

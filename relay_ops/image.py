@@ -1,6 +1,6 @@
 """Image operators, under Relay's names."""
 
-from relay_ops.operators.grid import affine_grid, grid_sample
-from relay_ops.operators.relay_resize import resize1d, resize2d, resize3d
+from relay_ops.operators.image.grid import affine_grid, grid_sample
+from relay_ops.operators.image.relay_resize import resize1d, resize2d, resize3d
 
 __all__ = ["affine_grid", "grid_sample", "resize1d", "resize2d", "resize3d"]

@@ -1,7 +1,8 @@
 """Neural network operators, under Relay's names."""
 
-from relay_ops.operators.blocks import batch_to_space_nd, depth_to_space, space_to_batch_nd, space_to_depth
-from relay_ops.operators.convolution_builders import (
+from relay_ops.operators.image.upsampling import upsampling, upsampling3d
+from relay_ops.operators.nn.blocks import batch_to_space_nd, depth_to_space, space_to_batch_nd, space_to_depth
+from relay_ops.operators.nn.convolution_builders import (
     conv1d,
     conv1d_transpose,
     conv2d,
@@ -9,9 +10,8 @@ from relay_ops.operators.convolution_builders import (
     conv3d,
     conv3d_transpose,
 )
-from relay_ops.operators.elementwise import bias_add, leaky_relu, relu
-from relay_ops.operators.matmul import batch_matmul, dense, matmul
-from relay_ops.operators.normalization import (
+from relay_ops.operators.nn.matmul import batch_matmul, dense, matmul
+from relay_ops.operators.nn.normalization import (
     batch_norm,
     dropout,
     dropout_raw,
@@ -22,8 +22,8 @@ from relay_ops.operators.normalization import (
     lrn,
     prelu,
 )
-from relay_ops.operators.padding import mirror_pad, pad
-from relay_ops.operators.pooling import (
+from relay_ops.operators.nn.padding import mirror_pad, pad
+from relay_ops.operators.nn.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
@@ -43,9 +43,9 @@ from relay_ops.operators.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from relay_ops.operators.reshape import batch_flatten
-from relay_ops.operators.softmax import log_softmax, softmax
-from relay_ops.operators.upsampling import upsampling, upsampling3d
+from relay_ops.operators.nn.softmax import log_softmax, softmax
+from relay_ops.operators.tensor.elementwise import bias_add, leaky_relu, relu
+from relay_ops.operators.tensor.reshape import batch_flatten
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from relay_ops.schedules import registry
-from relay_ops.schedules.builder import Array, Builder
+from relay_ops.schedules.cpu.memory import prefer_huge_pages
 from relay_ops.schedules.cuda.builder import CudaBuilder
 from relay_ops.schedules.cuda.stages import write_on_device
+from relay_ops.schedules.loops.builder import Array, Builder
+from relay_ops.schedules.loops.stages import write_stages
 from relay_ops.schedules.machine import Machine
-from relay_ops.schedules.stages import write_stages
 from relay_ops.schedules.template import Template
-from relay_ops.schedules.x86.memory import prefer_huge_pages
 
 
 @dataclass(frozen=True)

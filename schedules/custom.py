@@ -12,7 +12,7 @@ import numpy as np
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 
 if TYPE_CHECKING:
-    from relay_ops.schedules.builder import Array, Builder
+    from relay_ops.schedules.loops.builder import Array, Builder
 
 
 class Memory:

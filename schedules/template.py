@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from relay_ops.schedules.machine import Machine
 
 if TYPE_CHECKING:  # These import TVM, which declaring a template or reading its records must not.
-    from relay_ops.schedules.builder import Array, Builder
-    from relay_ops.schedules.epilogue import Epilogue
+    from relay_ops.schedules.loops.builder import Array, Builder
+    from relay_ops.schedules.loops.epilogue import Epilogue
     from relay_ops.topi.arithmetic import Expr
 
 Config: TypeAlias = Mapping[str, Any]

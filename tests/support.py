@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.interface import examples_of, interface_of
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.target import machine_for
 from relay_ops.compiler.job import Job
-from relay_ops.compiler.plan import make_plan, weights_of
-from relay_ops.compiler.target import machine_for
+from relay_ops.plan.interface import examples_of, interface_of
+from relay_ops.plan.steps import make_plan, weights_of
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Runner, Stats
 from relay_ops.transform.bind import bound_module

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 
 import relay_ops as relay
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.lower import offered_knobs
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.lower import offered_knobs
 
 ANY = relay.Any()
 CHANNELS, FILTERS = 16, 20

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops import model as models
 from relay_ops.compiler import background
+from relay_ops.compiler import model as models
 from relay_ops.compiler.job import Job
 from relay_ops.errors import BuildError
 from relay_ops.runtime.library import Library

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops import nnapi
-from relay_ops.nnapi import Quantized, execute
+from relay_ops.eager import nnapi
+from relay_ops.eager.nnapi import Quantized, execute
 from tests.frontend.tflite.litert import RESIZES, one_operator, pixels, run_litert
 from tests.support import assert_matches, recorded_array, recorded_cases
 

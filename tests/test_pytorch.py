@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import relay_ops as relay
-from relay_ops import _interpolation
+from relay_ops.eager import interpolation as _interpolation
 from tests import reference
 from tests.support import assert_matches, recorded_array, recorded_cases
 

@@ -39,10 +39,10 @@ def _bench_folder(model: DeployedModel, options: argparse.Namespace) -> None:
 
 
 def _bench_file(options: argparse.Namespace) -> None:
-    from relay_ops.compiler.choices import Choices
-    from relay_ops.compiler.plan import make_plan
-    from relay_ops.compiler.target import machine_for
-    from relay_ops.model import Model
+    from relay_ops.codegen.choices import Choices
+    from relay_ops.codegen.target import machine_for
+    from relay_ops.compiler.model import Model
+    from relay_ops.plan.steps import make_plan
     from relay_ops.tuning.calls import Run
     from relay_ops.tuning.profile import time_kernels, time_model
     from relay_ops.tuning.report import table

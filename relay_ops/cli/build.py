@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from relay_ops.cli.destinations import Destinations
 from relay_ops.cli.inputs import typed_value
 from relay_ops.cli.model_options import add_model_arguments, load_model, parse_dims
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.interface import interface_of
-from relay_ops.compiler.plan import make_plan
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.target import machine_for
 from relay_ops.errors import InputError, ProgramError
 from relay_ops.graph.elaborate import Example, elaborate
 from relay_ops.ir.types import Any, TensorType
+from relay_ops.plan.interface import interface_of
+from relay_ops.plan.steps import make_plan
 from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.runner import Interface
 from relay_ops.transform.pipeline import optimized

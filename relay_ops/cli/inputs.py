@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from relay_ops.cli.pixels import Pixels
-from relay_ops.compiler.interface import input_layouts
 from relay_ops.errors import InputError
 from relay_ops.ir.expr import Function
 from relay_ops.ir.types import TensorType, Type
+from relay_ops.plan.interface import input_layouts
 
 _MAX_LISTED = 8
 

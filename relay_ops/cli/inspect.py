@@ -13,10 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    from relay_ops.compiler.choices import Choices
-    from relay_ops.compiler.describe import describe_plan
-    from relay_ops.compiler.plan import make_plan
-    from relay_ops.compiler.target import machine_for
+    from relay_ops.codegen.choices import Choices
+    from relay_ops.codegen.describe import describe_plan
+    from relay_ops.codegen.target import machine_for
+    from relay_ops.plan.steps import make_plan
     from relay_ops.tuning.calls import Run
 
     module = load_model(options)

@@ -7,7 +7,7 @@ import os
 import re
 
 from relay_ops import runtime
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen.target import machine_for
 from relay_ops.errors import InputError
 from relay_ops.frontend.files import load
 from relay_ops.ir.module import IRModule

@@ -8,10 +8,10 @@ from relay_ops.cli.inputs import input_sources, read_typed_inputs
 from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model, result_types, tensor_types
 from relay_ops.cli.outputs import plan_outputs, write_outputs
 from relay_ops.cli.pixels import Pixels, add_pixel_arguments
-from relay_ops.compiler.interface import input_layouts
+from relay_ops.compiler.model import compile
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TensorType, Type
-from relay_ops.model import compile
+from relay_ops.plan.interface import input_layouts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -77,7 +77,7 @@ def _tune(options: argparse.Namespace, log: str) -> list[TaskResult]:
 
 
 def _pack(options: argparse.Namespace, log: str) -> list[TaskResult]:
-    from relay_ops.compiler.target import machine_for
+    from relay_ops.codegen.target import machine_for
     from relay_ops.packs.batches import next_batch
     from relay_ops.transform.pipeline import optimized
     from relay_ops.tuning.api import check_settings

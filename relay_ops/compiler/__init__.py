@@ -1,1 +1,1 @@
-"""From a module to a shared library. Only the modules that generate code import TVM."""
+"""`relay.compile` and its model, which builds specialised modules in the background."""

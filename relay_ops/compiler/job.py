@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, replace
 
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.plan import Plan, expressions_of, make_plan
-from relay_ops.compiler.toolkit import code_key
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.cuda.toolkit import code_key
 from relay_ops.graph.elaborate import Example
 from relay_ops.ir.expr import Call, Constant, Expr
 from relay_ops.ir.module import IRModule, digest
 from relay_ops.ir.operator import Operator
+from relay_ops.plan.steps import Plan, expressions_of, make_plan
 from relay_ops.schedules.tuning.versions import code_version
 from relay_ops.store.cache import Cache, make_key
 
@@ -35,7 +35,7 @@ class Job:
         program = [digest(module), hashlib.sha256(repr(uses).encode()).hexdigest(), choices.digest(plan.kernels)]
         operators = dict.fromkeys(e.op for e in order if isinstance(e, Call) and isinstance(e.op, Operator))
         if own := [op for op in operators if not op.built_in]:
-            from relay_ops.compiler.build import fingerprint
+            from relay_ops.codegen.build import fingerprint
 
             program += [code_version(op.relation, op.compute, op.value_rule, int(op.pattern)) for op in own]
             program += [fingerprint(kernel, choices.machine) for kernel in plan.kernels]
@@ -53,7 +53,7 @@ class Job:
         return self.cache.read(self.key)
 
     def build(self) -> bytes:
-        from relay_ops.compiler.build import build
+        from relay_ops.codegen.build import build
 
         library = build(make_plan(self.module, self.examples), self.choices, self.cache)
         inputs = ", ".join(str(e.shape if e.data is None else e.data.tolist()) for e in self.examples or ())

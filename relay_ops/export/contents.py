@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.interface import input_layouts, interface_of
-from relay_ops.compiler.plan import make_plan, weights_of
-from relay_ops.compiler.toolkit import support_library
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.cuda.toolkit import support_library
 from relay_ops.errors import BuildError
 from relay_ops.export.publish import destination, publish
 from relay_ops.graph.elaborate import Example
 from relay_ops.ir.module import IRModule
+from relay_ops.plan.interface import input_layouts, interface_of
+from relay_ops.plan.steps import make_plan, weights_of
 from relay_ops.runtime import manifest
 from relay_ops.runtime.cpu import REQUIRED_FLAGS
 from relay_ops.schedules.machine import cuda_machine
@@ -48,8 +48,8 @@ def export(
     if len(shapes) > _MAX_SHAPES:
         raise BuildError(f"{len(shapes)} shapes were named, and one folder holds at most {_MAX_SHAPES}")
     plan, plans = make_plan(module), [make_plan(module, examples) for examples in shapes]
-    from relay_ops.compiler.build import build
-    from relay_ops.compiler.bytecode import Variant
+    from relay_ops.codegen.build import build
+    from relay_ops.codegen.bytecode import Variant
 
     interface, variants = interface_of(plan), list(map(Variant, shapes, plans))
     layouts = input_layouts(module["main"])

@@ -10,8 +10,8 @@ from typing import Any
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.freed_dims import refuse_baked_sizes
-from relay_ops.frontend.relay_params import load_param_dict
-from relay_ops.frontend.relay_text import read
+from relay_ops.frontend.relay.params import load_param_dict
+from relay_ops.frontend.relay.text import read
 from relay_ops.ir.expr import Expr, Function, Var, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim

@@ -18,7 +18,7 @@ from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Pattern
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.ir.types import Any
-from relay_ops.topi.resize_spec import Resize
+from relay_ops.topi.image.resize_spec import Resize
 
 Shape = Sequence[Value]
 Declared = Mapping[str, Shape | None]

@@ -17,7 +17,7 @@ from relay_ops.ir.types import TensorType
 # Tensors up to this size can be read as values. The paddings of a tensor of the highest rank fit.
 MAX_VALUE_ELEMENTS = 32
 # The result of an operator with this compute is a view of its argument, and needs no kernel.
-RESHAPE = "relay_ops.topi.transform:reshape"
+RESHAPE = "relay_ops.topi.tensor.transform:reshape"
 # The caller gives the limit with each call, so that a compiled module suits any machine.
 MEMORY_LIMIT = scalar.leaf("memory_limit", "int64", None, 0)
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.compiler.choices import gpu_device
-from relay_ops.compiler.kernel import Kernel, Slot
+from relay_ops.codegen.choices import gpu_device
 from relay_ops.errors import BuildError
 from relay_ops.packs.host import Pack
+from relay_ops.plan.kernel import Kernel, Slot
 from relay_ops.schedules.template import Config
 from relay_ops.schedules.tuning.records import from_line
 from relay_ops.schedules.tuning.space import Space

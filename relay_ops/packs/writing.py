@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.interface import interface_of
-from relay_ops.compiler.plan import make_plan, weights_of
-from relay_ops.compiler.target import machine_for
-from relay_ops.compiler.toolkit import support_library
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.cuda.toolkit import support_library
+from relay_ops.codegen.target import machine_for
 from relay_ops.errors import BuildError
 from relay_ops.export.contents import runtime_files
 from relay_ops.export.publish import destination, publish
 from relay_ops.ir.module import IRModule
 from relay_ops.packs import host
+from relay_ops.plan.interface import interface_of
+from relay_ops.plan.steps import make_plan, weights_of
 from relay_ops.runtime import manifest
 from relay_ops.store.cache import Cache
 from relay_ops.tuning.calls import Run
@@ -93,7 +93,7 @@ class Writer:
 
     def add_model(self, module: IRModule, choices: Choices, example: Mapping[str, Any]) -> dict[str, Any]:
         """For `Pack.model`: an optimised module's generic code and, unless it is static, its code for `example`."""
-        from relay_ops.compiler.build import build
+        from relay_ops.codegen.build import build
 
         generic = make_plan(module)
         interface, plans = interface_of(generic), {"specialised": generic}

@@ -1,12 +1,11 @@
 """Quantised operators, under Relay's names. Scales are float32 and zero points int32."""
 
-from relay_ops.operators.convolution_builders import quantized_conv2d as conv2d
-from relay_ops.operators.convolution_builders import quantized_conv2d_transpose as conv2d_transpose
-from relay_ops.operators.matmul import quantized_batch_matmul as batch_matmul
-from relay_ops.operators.matmul import quantized_dense as dense
-from relay_ops.operators.quantized import add, dequantize, mul, quantize, requantize, subtract
-from relay_ops.operators.quantized_composites import absolute as abs
-from relay_ops.operators.quantized_composites import (
+from relay_ops.operators.nn.convolution_builders import quantized_conv2d as conv2d
+from relay_ops.operators.nn.convolution_builders import quantized_conv2d_transpose as conv2d_transpose
+from relay_ops.operators.nn.matmul import quantized_batch_matmul as batch_matmul
+from relay_ops.operators.nn.matmul import quantized_dense as dense
+from relay_ops.operators.qnn.composites import absolute as abs
+from relay_ops.operators.qnn.composites import (
     avg_pool2d,
     concatenate,
     erf,
@@ -20,6 +19,7 @@ from relay_ops.operators.quantized_composites import (
     sqrt,
     tanh,
 )
+from relay_ops.operators.qnn.elementwise import add, dequantize, mul, quantize, requantize, subtract
 
 __all__ = [
     "abs",

@@ -69,7 +69,7 @@ def best_arch(archs: Sequence[int], card: Card) -> int:
 
 
 class Support(NamedTuple):
-    """The library that `compiler/cuda_support.c` becomes. Modules for a GPU link to it by its name."""
+    """The library that `codegen/cuda/cuda_support.c` becomes. Modules for a GPU link to it by its name."""
 
     name: str
     code: bytes

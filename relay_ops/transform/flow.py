@@ -17,7 +17,7 @@ from relay_ops.ir.expr import Call, Constant, Expr, Function, If, Let, Tuple, Tu
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Operator
 from relay_ops.ir.scalar import Value
-from relay_ops.operators.ensure_sizes import ensure_sizes
+from relay_ops.operators.control.ensure_sizes import ensure_sizes
 
 # Takes a call whose arguments are already rewritten, and gives an expression of the same value, or None.
 Rule: TypeAlias = Callable[["Flow", Call], Expr | None]

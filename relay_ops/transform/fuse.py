@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relay_ops.graph.elaborate import public_type
-from relay_ops.graph.fusion import fuse
 from relay_ops.graph.nodes import Tensor, flatten
 from relay_ops.ir.expr import Call, Constant, Expr, Function, Tuple, Var, post_order
+from relay_ops.plan.fusion import fuse
 from relay_ops.transform.flow import Flow, name_of
 
 

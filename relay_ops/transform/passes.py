@@ -9,18 +9,18 @@ from relay_ops.ir import operator
 from relay_ops.ir.expr import Expr, Function, GlobalVar, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Attrs, Operator
-from relay_ops.transform.convert_layout import convert_layout, layout_attribute
-from relay_ops.transform.duplicates import without_dead_code, without_duplicates
+from relay_ops.transform.cse import without_dead_code, without_duplicates
 from relay_ops.transform.flow import Flow, checked_module, name_of
-from relay_ops.transform.folding import fold_constant
 from relay_ops.transform.fuse import fused
 from relay_ops.transform.infer_type import InferType
-from relay_ops.transform.layouts import parsed
-from relay_ops.transform.scale_axis import fold_into_earlier, fold_into_later
-from relay_ops.transform.simplify import simplify
-from relay_ops.transform.static import to_static
-from relay_ops.transform.strides import Chains
-from relay_ops.transform.windows import dilate, fold_padding, regular_weights
+from relay_ops.transform.layout.arrays import parsed
+from relay_ops.transform.layout.convert import convert_layout, layout_attribute
+from relay_ops.transform.rules.folding import fold_constant
+from relay_ops.transform.rules.scale_axis import fold_into_earlier, fold_into_later
+from relay_ops.transform.rules.simplify import simplify
+from relay_ops.transform.rules.static import to_static
+from relay_ops.transform.rules.strides import Chains
+from relay_ops.transform.rules.windows import dilate, fold_padding, regular_weights
 
 _TRAINING = ("nn.batch_norm", "nn.dropout", "nn.layer_norm", "nn.group_norm", "nn.instance_norm", "nn.l2_normalize")
 

@@ -6,19 +6,19 @@ from collections import Counter
 
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.module import IRModule
-from relay_ops.transform.convert_layout import convert_layout
-from relay_ops.transform.duplicates import without_duplicates
+from relay_ops.transform.cse import without_duplicates
 from relay_ops.transform.expand import expand_composites
-from relay_ops.transform.fan_in import concatenate_in_groups
 from relay_ops.transform.flow import Flow, data_order, name_of, operator_of
-from relay_ops.transform.folding import fold_constant
-from relay_ops.transform.pointwise import move_pointwise
-from relay_ops.transform.scale_axis import Regrouping, fold_into_earlier, fold_into_later
-from relay_ops.transform.simplify import before_reshape, simplify
-from relay_ops.transform.static import to_static
-from relay_ops.transform.statistics import as_variance
-from relay_ops.transform.strides import Chains
-from relay_ops.transform.windows import dense_as_matmul, dilate, fold_padding, regular_weights, split_transposed
+from relay_ops.transform.layout.convert import convert_layout
+from relay_ops.transform.rules.fan_in import concatenate_in_groups
+from relay_ops.transform.rules.folding import fold_constant
+from relay_ops.transform.rules.pointwise import move_pointwise
+from relay_ops.transform.rules.scale_axis import Regrouping, fold_into_earlier, fold_into_later
+from relay_ops.transform.rules.simplify import before_reshape, simplify
+from relay_ops.transform.rules.static import to_static
+from relay_ops.transform.rules.statistics import as_variance
+from relay_ops.transform.rules.strides import Chains
+from relay_ops.transform.rules.windows import dense_as_matmul, dilate, fold_padding, regular_weights, split_transposed
 
 _CHANNELS_LAST = {
     f"{prefix}nn.conv{rank}d{suffix}": (f"N{spatial}C", f"{spatial}IO")

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from relay_ops.compiler.kernel import Kernel
-from relay_ops.compiler.linker import link
-from relay_ops.compiler.toolkit import device_object, support_library
+from relay_ops.codegen.cuda.toolkit import device_object, support_library
+from relay_ops.codegen.linker import link
+from relay_ops.plan.kernel import Kernel
 from relay_ops.schedules.machine import Machine
 from relay_ops.schedules.template import Config, Knobs
 from relay_ops.store.cache import Cache
@@ -17,13 +17,13 @@ from relay_ops.tuning.timing import SYMBOL
 
 
 def knobs_of(kernel: Kernel, machine: Machine) -> Knobs | None:
-    from relay_ops.compiler.lower import offered_knobs
+    from relay_ops.codegen.lower import offered_knobs
 
     return offered_knobs(kernel, machine)
 
 
 def build_kernel(kernel: Kernel, machine: Machine, config: Config, folder: Path) -> Path:
-    from relay_ops.compiler.lower import lower
+    from relay_ops.codegen.lower import lower
 
     return build_functions(lower(kernel, machine, SYMBOL, config).functions, machine, folder)
 
@@ -33,8 +33,8 @@ def build_functions(functions: Mapping[Any, Any], machine: Machine, folder: Path
     import tvm
     import tvm_ffi
 
+    from relay_ops.schedules.cpu.codegen import generate
     from relay_ops.schedules.cuda.builder import split_functions
-    from relay_ops.schedules.x86.codegen import generate
 
     code = tvm_ffi.structural_hash(tvm.IRModule(dict(functions)), map_free_vars=True)
     library = folder / f"{machine.name}-{code % 2**64:016x}.so"

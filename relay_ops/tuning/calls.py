@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.interface import examples_of, interface_of
-from relay_ops.compiler.kernel import Kernel, map_leaves
-from relay_ops.compiler.plan import Plan, make_plan, weights_of
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.target import machine_for
 from relay_ops.errors import InputError, ProgramError
 from relay_ops.graph.nodes import Tensor
 from relay_ops.graph.substitute import numbers_of
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.scalar import Scalar, Value, post_order
+from relay_ops.plan.interface import examples_of, interface_of
+from relay_ops.plan.kernel import Kernel, map_leaves
+from relay_ops.plan.steps import Plan, make_plan, weights_of
 from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Runner, Stats
@@ -69,7 +69,7 @@ class Run:
 
     def _compute(self, plan: Plan, tensors: Sequence[Tensor]) -> dict[Tensor, np.ndarray]:
         """Sizes that depend on what kernels compute are known only once the model has run."""
-        from relay_ops.compiler.build import build
+        from relay_ops.codegen.build import build
 
         ordered = tuple(sorted(tensors, key=lambda tensor: tensor.position))
         partial = dataclasses.replace(plan, result=ordered)

@@ -14,11 +14,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from relay_ops.compiler.choices import gpu_device, this_device
-from relay_ops.compiler.kernel import Kernel
-from relay_ops.compiler.target import machine_for
-from relay_ops.compiler.toolkit import support_library
+from relay_ops.codegen.choices import gpu_device, this_device
+from relay_ops.codegen.cuda.toolkit import support_library
+from relay_ops.codegen.target import machine_for
 from relay_ops.errors import BuildError, Error
+from relay_ops.plan.kernel import Kernel
 from relay_ops.runtime.cpu import check_runs_here, supported_targets
 from relay_ops.runtime.gpu import best_arch, find_card
 from relay_ops.schedules.machine import MACHINES, Machine, cuda_machine

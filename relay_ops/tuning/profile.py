@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.kernel import Kernel
-from relay_ops.compiler.toolkit import support_library
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.cuda.toolkit import support_library
+from relay_ops.plan.kernel import Kernel
 from relay_ops.runtime.gpu_arrays import GpuTensor
 from relay_ops.runtime.runner import Runner
 from relay_ops.store.cache import Cache

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.compiler.choices import cpu_model, gpu_device
-from relay_ops.compiler.toolkit import support_library
+from relay_ops.codegen.choices import cpu_model, gpu_device
+from relay_ops.codegen.cuda.toolkit import support_library
 from relay_ops.errors import BuildError, InputError
 from relay_ops.runtime.cpu import REQUIRED_FLAGS
 from relay_ops.runtime.gpu import DEFAULT_STREAM, Card
@@ -78,8 +78,8 @@ def _probe(folder: Path) -> Path:
     """A library for any CPU that reads the start of /proc/cpuinfo. The RPC protocol has no call that says as much."""
     from tvm import ir, tirx
 
-    from relay_ops.compiler.dltensor import data_of
-    from relay_ops.schedules.builder import Builder, pointer_type
+    from relay_ops.codegen.dltensor import data_of
+    from relay_ops.schedules.loops.builder import Builder, pointer_type
     from relay_ops.topi.arithmetic import index
 
     builder, tensor = Builder(), tirx.Var("tensor", "handle")

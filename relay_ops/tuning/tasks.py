@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from relay_ops.compiler.choices import workload_of
-from relay_ops.compiler.kernel import Kernel
-from relay_ops.compiler.plan import make_plan
+from relay_ops.codegen.choices import workload_of
 from relay_ops.ir.module import IRModule
+from relay_ops.plan.kernel import Kernel
+from relay_ops.plan.steps import make_plan
 from relay_ops.schedules.machine import PORTABLE, Machine
 from relay_ops.schedules.tuning.workload import Workload
 from relay_ops.tuning.calls import Run

@@ -16,7 +16,7 @@ from relay_ops.runtime.library import ffi
 from relay_ops.runtime.threads import thread_count
 
 if TYPE_CHECKING:
-    from relay_ops.compiler.kernel import Slot
+    from relay_ops.plan.kernel import Slot
 
 SYMBOL = "kernel"
 TRIAL_SECONDS = 10

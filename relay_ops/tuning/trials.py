@@ -11,8 +11,8 @@ from typing import Protocol
 
 import numpy as np
 
-from relay_ops.compiler.kernel import Kernel
 from relay_ops.errors import BuildError
+from relay_ops.plan.kernel import Kernel
 from relay_ops.schedules.template import Config
 from relay_ops.schedules.tuning import verdict
 from relay_ops.schedules.tuning.records import Device, Record, verdicts

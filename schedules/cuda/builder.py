@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from tvm import ir, tirx
 
-from relay_ops.schedules.builder import Builder, Pointer, pointer_type, storage_dtype
 from relay_ops.schedules.cuda.codegen import device_source
+from relay_ops.schedules.loops.builder import Builder, Pointer, pointer_type, storage_dtype
 from relay_ops.topi.arithmetic import Expr, convert, element_dtype, equal, index
 
 # Every tensor, scratch, shared and register array starts at a multiple of this.

@@ -16,7 +16,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
-from relay_ops.schedules.stages import UnsupportedCompute
+from relay_ops.schedules.loops.stages import UnsupportedCompute
 from relay_ops.topi.arithmetic import FENCE, Expr, constant, convert, element_dtype
 
 _DEVICE_KERNEL_LAUNCH = 2

@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from relay_ops.schedules.builder import Array, Builder, Pointer, storage_dtype
 from relay_ops.schedules.cuda.builder import VECTOR_BYTES, CudaBuilder
+from relay_ops.schedules.loops.builder import Array, Builder, Pointer, storage_dtype
 from relay_ops.schedules.template import Work
 from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, equal, index, product, static
 

@@ -10,11 +10,11 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, te, tirx
 
-from relay_ops.schedules.builder import Array, Builder, ceil_divide
 from relay_ops.schedules.cuda.launch import WARP, Thread, launch, proven_narrow
-from relay_ops.schedules.evaluator import Evaluator
+from relay_ops.schedules.loops.builder import Array, Builder, ceil_divide
+from relay_ops.schedules.loops.evaluator import Evaluator
+from relay_ops.schedules.loops.stages import stages_under, write_stages
 from relay_ops.schedules.machine import Machine
-from relay_ops.schedules.stages import stages_under, write_stages
 from relay_ops.topi.arithmetic import Expr, convert, equal, index, product, static
 
 _THREAD_BITS = 8

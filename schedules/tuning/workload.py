@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from relay_ops.topi.blocks_spec import Blocks
-from relay_ops.topi.resize_spec import Method, Resize
+from relay_ops.topi.image.resize_spec import Method, Resize
+from relay_ops.topi.nn.blocks_spec import Blocks
 
 # None is a dim that is known only at run time.
 Shape: TypeAlias = tuple[int | None, ...]

@@ -18,12 +18,15 @@ import pytest
 import tvm
 from tvm import tirx
 
-from relay_ops.compiler import build, lower  # noqa: F401  `build` must import its names before they are patched.
+from relay_ops.codegen import (
+    build,  # noqa: F401  `build` must import its names before they are patched.
+    lower,
+)
 from relay_ops.schedules import backend
-from relay_ops.schedules.builder import Builder, Pointer
-from relay_ops.schedules.x86 import codegen
-from relay_ops.schedules.x86.codegen import llvm_target
-from relay_ops.schedules.x86.vectors import broadcast, extreme
+from relay_ops.schedules.cpu import codegen
+from relay_ops.schedules.cpu.codegen import llvm_target
+from relay_ops.schedules.cpu.vectors import broadcast, extreme
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.store import cache
 from relay_ops.topi.arithmetic import index, lanes_of
 

@@ -5,8 +5,8 @@ import pytest
 from tvm import te
 
 import relay_ops as relay
+from relay_ops.schedules.cpu.lines import copy
 from relay_ops.schedules.template import Template
-from relay_ops.schedules.x86.lines import copy
 from tests import bounds
 
 LENGTH = 24

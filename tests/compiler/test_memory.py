@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler.memory import bytes_of, lifetimes, plan_memory
-from relay_ops.compiler.plan import make_plan
 from relay_ops.graph.substitute import numbers_of
+from relay_ops.plan.memory import bytes_of, lifetimes, plan_memory
+from relay_ops.plan.steps import make_plan
 from tests.support import assert_matches, both_tiers, random_data
 
 X = relay.var("x", shape=(1, 2, relay.Any(), relay.Any()))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler.plan import make_plan
+from relay_ops.plan.steps import make_plan
 from tests import reference
 from tests.support import assert_matches, both_tiers, random_data
 

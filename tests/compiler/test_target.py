@@ -1,7 +1,7 @@
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen.target import machine_for
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import pytest
 
 import relay_ops as relay
 from relay_ops.cli import main
-from relay_ops.compiler import toolkit
+from relay_ops.codegen.cuda import toolkit
 from tests import emulator
 from tests.cuda.libraries import Foreign
 from tests.runtime.faults import flip

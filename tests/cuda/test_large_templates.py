@@ -5,8 +5,8 @@ import pytest
 import tvm_ffi
 
 import relay_ops as relay
-from relay_ops.compiler.choices import Choices, this_device, workload_of
-from relay_ops.compiler.plan import make_plan
+from relay_ops.codegen.choices import Choices, this_device, workload_of
+from relay_ops.plan.steps import make_plan
 from relay_ops.schedules import registry
 from relay_ops.schedules.cuda import launch
 from relay_ops.schedules.machine import cuda_machine

@@ -12,12 +12,12 @@ import pytest
 import relay_ops as relay
 from benchmarks.cases import CASES
 from benchmarks.ours import program
-from relay_ops.compiler import toolkit
-from relay_ops.compiler.interface import examples_of, interface_of
-from relay_ops.compiler.lower import lower, offered_knobs
-from relay_ops.compiler.plan import make_plan
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen.cuda import toolkit
+from relay_ops.codegen.lower import lower, offered_knobs
+from relay_ops.codegen.target import machine_for
 from relay_ops.graph.elaborate import Example
+from relay_ops.plan.interface import examples_of, interface_of
+from relay_ops.plan.steps import make_plan
 from relay_ops.schedules import registry
 from relay_ops.schedules.backend import backend_for
 from relay_ops.schedules.cuda.builder import split_functions

@@ -19,11 +19,11 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler import bytecode
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.lower import offered_knobs
-from relay_ops.compiler.memory import Arena
-from relay_ops.compiler.toolkit import find_nvcc
+from relay_ops.codegen import bytecode
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.cuda.toolkit import find_nvcc
+from relay_ops.codegen.lower import offered_knobs
+from relay_ops.plan.memory import Arena
 from tests.support import assert_matches
 
 _HERE = Path(__file__).resolve().parent

@@ -3,8 +3,8 @@
 import numpy as np
 
 import relay_ops as relay
-from relay_ops.compiler.plan import make_plan
 from relay_ops.ir.expr import post_order
+from relay_ops.plan.steps import make_plan
 from relay_ops.transform.pipeline import optimized
 from tests.support import assert_matches, random_data
 

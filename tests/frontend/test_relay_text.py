@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import relay_ops as relay
-from relay_ops.frontend.relay_text.lexer import MAX_NESTING
+from relay_ops.frontend.relay.lexer import MAX_NESTING
 from relay_ops.ir.expr import post_order
 from tests.support import assert_matches
 

@@ -14,11 +14,11 @@ import pytest
 
 import relay_ops as relay
 from benchmarks.runtimes import source_runtime
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.lower import offered_knobs
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.lower import offered_knobs
+from relay_ops.codegen.target import machine_for
+from relay_ops.compiler.model import Model
 from relay_ops.export.publish import destination
-from relay_ops.model import Model
 from relay_ops.packs.writing import Writer
 from relay_ops.progress import progress
 from relay_ops.transform.bind import bound_module

@@ -8,9 +8,9 @@ import pytest
 
 import relay_ops as relay
 from relay_ops.cli import main
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.plan import make_plan
+from relay_ops.codegen.choices import Choices
 from relay_ops.packs import batches
+from relay_ops.plan.steps import make_plan
 from relay_ops.schedules.machine import cuda_machine
 from relay_ops.schedules.tuning import search
 from relay_ops.schedules.tuning.records import Device, verdicts

@@ -8,7 +8,7 @@ import pytest
 import relay_ops as relay
 from benchmarks.runtimes import source_runtime
 from relay_ops import runtime
-from relay_ops.compiler.plan import make_plan
+from relay_ops.plan.steps import make_plan
 from relay_ops.transform.pipeline import optimized
 from tests.models.agreement import TRAINED, assert_floats_agree
 from tests.models.samples import SAMPLES

@@ -5,7 +5,7 @@ import pytest
 
 import relay_ops as relay
 from relay_ops import nn
-from relay_ops.frontend import builders
+from relay_ops.frontend.common import builders
 from relay_ops.graph.elaborate import Typer
 from relay_ops.qnn import op as qnn
 from tests import reference

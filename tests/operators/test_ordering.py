@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler.plan import make_plan
 from relay_ops.ir.operator import get
+from relay_ops.plan.steps import make_plan
 from tests.operators.test_tensors import check, free, integers
 from tests.support import random_data
 

@@ -5,7 +5,7 @@ import pytest
 
 import relay_ops as relay
 from relay_ops.ir.expr import free_vars
-from relay_ops.operators.padding import mirror_pad, pad
+from relay_ops.operators.nn.padding import mirror_pad, pad
 from tests import reference
 from tests.support import free_like, random_data
 

@@ -94,7 +94,7 @@ def test_a_kernel_that_is_wrong_in_one_element_of_one_tier_is_caught(shuffle, mo
             result.flat[-1] ^= bool(self._specialised)
             return [result]
 
-    monkeypatch.setattr("relay_ops.model.Model", Faulty)
+    monkeypatch.setattr("relay_ops.compiler.model.Model", Faulty)
     problem = runner.problem_with(shuffle)
     assert "the specialised module gives" in problem
     assert "1 of 48 elements" in problem

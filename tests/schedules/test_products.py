@@ -13,10 +13,10 @@ import tvm
 import tvm_ffi
 
 import relay_ops as relay
-from relay_ops.compiler.lower import offered_knobs
-from relay_ops.compiler.plan import make_plan
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen.lower import offered_knobs
+from relay_ops.codegen.target import machine_for
 from relay_ops.limits import MAX_TENSOR_BYTES
+from relay_ops.plan.steps import make_plan
 from relay_ops.runtime.cpu import supported_targets
 from relay_ops.tuning.building import SYMBOL, build_kernel
 from relay_ops.tuning.calls import Run

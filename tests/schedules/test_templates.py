@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops import model
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.lower import lower, offered_knobs
-from relay_ops.compiler.plan import make_plan
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.lower import lower, offered_knobs
+from relay_ops.compiler import model
+from relay_ops.plan.steps import make_plan
 from relay_ops.runtime.cpu import supported_targets
+from relay_ops.schedules.cpu import shuffles
+from relay_ops.schedules.cpu.codegen import generate
 from relay_ops.schedules.machine import AVX2, AVX512
-from relay_ops.schedules.x86 import shuffles
-from relay_ops.schedules.x86.codegen import generate
 from relay_ops.topi.arithmetic import lanes_of
 from tests.support import assert_matches, random_data
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler import build, lower
+from relay_ops.codegen import build, lower
 from relay_ops.runtime.cpu import supported_targets
 from relay_ops.schedules.machine import AVX2
 from tests.schedules import test_templates

@@ -8,9 +8,9 @@ import warnings
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler.choices import Choices
+from relay_ops.codegen.choices import Choices
 from relay_ops.compiler.job import Job
-from relay_ops.compiler.plan import make_plan
+from relay_ops.plan.steps import make_plan
 from relay_ops.schedules.machine import MACHINES
 from relay_ops.store import cache as store
 from relay_ops.store.cache import Cache, make_key

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler.plan import make_plan
 from relay_ops.ir.expr import post_order
+from relay_ops.plan.steps import make_plan
 from relay_ops.transform import FuseOps
 from relay_ops.transform.flow import name_of
 from tests import reference

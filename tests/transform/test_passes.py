@@ -3,11 +3,11 @@ import pytest
 
 import relay_ops as relay
 from relay_ops import transform
-from relay_ops.compiler.interface import input_layouts
-from relay_ops.compiler.plan import make_plan
 from relay_ops.graph.elaborate import Example, elaborate
 from relay_ops.ir.expr import post_order
 from relay_ops.ir.module import digest
+from relay_ops.plan.interface import input_layouts
+from relay_ops.plan.steps import make_plan
 from relay_ops.transform.pipeline import optimized
 from tests import reference
 from tests.random_graphs.generator import generate

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 
 import relay_ops as relay
-from relay_ops.compiler.choices import this_device, workload_of
-from relay_ops.compiler.plan import make_plan
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen.choices import this_device, workload_of
+from relay_ops.codegen.target import machine_for
+from relay_ops.plan.steps import make_plan
 from relay_ops.schedules.tuning.records import Record
 
 MACHINE = machine_for("cpu")

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler import choices as choices_module
-from relay_ops.compiler.choices import Choices, workload_of
-from relay_ops.compiler.describe import describe_plan
-from relay_ops.compiler.lower import offered_knobs
-from relay_ops.compiler.plan import make_plan
-from relay_ops.compiler.target import machine_for
+from relay_ops.codegen import choices as choices_module
+from relay_ops.codegen.choices import Choices, workload_of
+from relay_ops.codegen.describe import describe_plan
+from relay_ops.codegen.lower import offered_knobs
+from relay_ops.codegen.target import machine_for
+from relay_ops.plan.steps import make_plan
 from relay_ops.schedules.machine import MACHINES
 from relay_ops.schedules.tuning.space import Space
 from relay_ops.schedules.tuning.versions import version_of

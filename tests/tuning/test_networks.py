@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler.choices import Choices
-from relay_ops.compiler.lower import offered_knobs
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.lower import offered_knobs
 from relay_ops.store import logs
 from relay_ops.tuning.building import build_kernel
 from relay_ops.tuning.tasks import extract_tasks

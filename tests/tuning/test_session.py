@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler.choices import Choices
+from relay_ops.codegen.choices import Choices
 from relay_ops.store import logs
 from relay_ops.tuning import timing
 from relay_ops.tuning.lab import Lab

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_ops.errors import ProgramError
-from relay_ops.frontend import builders as build
+from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx.node import Integers, Node
 from relay_ops.ir.expr import Constant, Expr
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relay_ops.frontend import builders as build
+from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx.node import Converter, Node
 from relay_ops.graph.nodes import flatten
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple, post_order

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from relay_ops.errors import ProgramError
-from relay_ops.frontend import builders as build
-from relay_ops.frontend.integer_sums import sums_fit
+from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common.integer_sums import sums_fit
 from relay_ops.frontend.onnx.node import Node
 from relay_ops.ir.expr import Call, Constant, Expr
 from relay_ops.ir.operator import get_built_in
-from relay_ops.operators.quantization import EIGHT_BITS, QUANTIZED
+from relay_ops.operators.qnn.quantization import EIGHT_BITS, QUANTIZED
 
 _STORED = ("int8", "uint8", "int16", "uint16")
 _ONE, _ZERO = np.ones((), "float32"), np.zeros((), "int32")

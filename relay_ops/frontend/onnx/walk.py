@@ -13,21 +13,23 @@ import numpy as np
 import onnx
 
 from relay_ops.errors import ProgramError
-from relay_ops.frontend import builders as build
-from relay_ops.frontend.onnx import (  # noqa: F401 (these fill the table)
-    detection,
-    elementwise,
+from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.onnx import (
     half_floats,
-    image,
-    indexing,
-    integer_operators,
-    normalisation,
     opsets,
-    products,
     reading,
-    reductions,
-    tensors,
-    windows,
+)
+from relay_ops.frontend.onnx.converters import (
+    detection,  # noqa: F401 (these fill the table)
+    elementwise,  # noqa: F401 (these fill the table)
+    image,  # noqa: F401 (these fill the table)
+    indexing,  # noqa: F401 (these fill the table)
+    integer_operators,  # noqa: F401 (these fill the table)
+    matmul,  # noqa: F401 (these fill the table)
+    normalization,  # noqa: F401 (these fill the table)
+    reductions,  # noqa: F401 (these fill the table)
+    tensors,  # noqa: F401 (these fill the table)
+    windows,  # noqa: F401 (these fill the table)
 )
 from relay_ops.frontend.onnx.node import CONVERTERS, Node, find_converter
 from relay_ops.frontend.onnx.opsets import STANDARD_DOMAINS

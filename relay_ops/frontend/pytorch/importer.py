@@ -25,7 +25,7 @@ from relay_ops.ir.expr import Call, Constant, Expr, Function, Let, Tuple, Var, p
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import FLOATS, TensorType
 from relay_ops.ir.types import Any as AnyDim
-from relay_ops.operators.ensure_sizes import ensure_sizes
+from relay_ops.operators.control.ensure_sizes import ensure_sizes
 
 # By input name, the dims and perhaps the dtype.
 Infos = Mapping[str, tuple[Sequence[Any], str | None]]

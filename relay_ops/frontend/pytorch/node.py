@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from relay_ops.errors import ProgramError
-from relay_ops.frontend import builders as build
+from relay_ops.frontend.common import builders as build
 from relay_ops.graph.elaborate import Typer
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Constant, Expr

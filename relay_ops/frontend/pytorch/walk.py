@@ -12,20 +12,20 @@ import torch
 from torch.fx.node import map_arg
 
 from relay_ops.errors import ProgramError
-from relay_ops.frontend import builders as build
-from relay_ops.frontend.pytorch import (  # noqa: F401 (these fill the table)
-    creation,
-    elementwise,
-    gathering,
-    image,
-    indexing,
-    normalisation,
-    products,
-    quantised,
-    reductions,
-    sizes,
-    views,
-    windows,
+from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.pytorch.converters import (
+    creation,  # noqa: F401 (these fill the table)
+    elementwise,  # noqa: F401 (these fill the table)
+    gather,  # noqa: F401 (these fill the table)
+    image,  # noqa: F401 (these fill the table)
+    indexing,  # noqa: F401 (these fill the table)
+    matmul,  # noqa: F401 (these fill the table)
+    normalization,  # noqa: F401 (these fill the table)
+    quantized,  # noqa: F401 (these fill the table)
+    reductions,  # noqa: F401 (these fill the table)
+    sizes,  # noqa: F401 (these fill the table)
+    views,  # noqa: F401 (these fill the table)
+    windows,  # noqa: F401 (these fill the table)
 )
 from relay_ops.frontend.pytorch.node import CONVERTERS, Node, dtype_of, find_converter, name_of
 from relay_ops.graph.elaborate import Typer

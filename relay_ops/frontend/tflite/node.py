@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from relay_ops.errors import ProgramError
-from relay_ops.frontend import builders
+from relay_ops.frontend.common import builders
 from relay_ops.frontend.tflite.reader import default_options, enum_name
 from relay_ops.frontend.tflite.records import Operator, Tensor
 from relay_ops.graph.elaborate import Typer

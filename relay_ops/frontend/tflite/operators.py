@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from relay_ops.frontend import builders
-from relay_ops.frontend.tflite import arithmetic, detection, indexing, layers, quantization, shapes, spatial
-from relay_ops.frontend.tflite.arithmetic import elementwise
+from relay_ops.frontend.common import builders
+from relay_ops.frontend.tflite import quantization
+from relay_ops.frontend.tflite.converters import arithmetic, detection, indexing, layers, shapes, spatial
+from relay_ops.frontend.tflite.converters.arithmetic import elementwise
 from relay_ops.frontend.tflite.node import Node
 from relay_ops.frontend.tflite.quantization import real
 from relay_ops.ir.expr import Expr

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler.plan import make_plan
+from relay_ops.plan.steps import make_plan
 from tests.frontend.tflite.litert import Writer, assert_same_outputs, pixels
 
 REDUCER = {"table": "ReducerOptions"}

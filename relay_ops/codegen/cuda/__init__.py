@@ -1,0 +1,1 @@
+"""What a library for a GPU needs beyond its kernels."""

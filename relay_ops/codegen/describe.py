@@ -1,0 +1,36 @@
+"""Saying how a module's kernels will be scheduled."""
+
+from __future__ import annotations
+
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.lower import offered_knobs
+from relay_ops.plan.kernel import Kernel
+from relay_ops.plan.steps import Plan
+
+
+def describe_plan(plan: Plan, choices: Choices) -> list[str]:
+    """A line for each kernel, in the order in which they run."""
+    return [
+        f"{step.kernel.name} -> {step.output.type}: {choices.machine.name}, {_schedule(step.kernel, choices)}"
+        for step in plan.steps
+        if step.kernel
+    ]
+
+
+def _schedule(kernel: Kernel, choices: Choices) -> str:
+    knobs = offered_knobs(kernel, choices.machine)
+    if knobs is None or kernel.anchor is None:
+        return "plain loops"
+    template = kernel.anchor.template
+    match = choices.match(kernel)
+    config = {**{name: values[0] for name, values in knobs.items()}, **(match.config if match else {})}
+    settings = ", ".join(f"{name}={value}" for name, value in config.items())
+    if match is None:
+        origin = "default"
+    elif match.exact:
+        origin = f"exact record ({match.source})"
+    else:
+        origin = f"nearby record ({match.source}: {match.record.workload})"
+    if not (match and match.exact) and (stale := choices.unusable(kernel)):
+        origin += f"; {stale} of your records are for an earlier version of the template"
+    return f"template {getattr(template, 'name', template)} ({settings}), {origin}"

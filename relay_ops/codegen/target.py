@@ -1,0 +1,82 @@
+"""Reading the name of a target."""
+
+from __future__ import annotations
+
+import platform
+import re
+
+from relay_ops.codegen.cuda.toolkit import find_nvcc
+from relay_ops.errors import BuildError
+from relay_ops.runtime.cpu import supported_targets
+from relay_ops.runtime.gpu import find_card
+from relay_ops.schedules.machine import AVX2, AVX512, MACHINES, PORTABLE, Machine, cuda_machine
+
+# LLVM's names for the CPUs that have each instruction set. Any other gets the portable build.
+_LLVM_CPUS = {
+    AVX512: "x86-64-v4 skylake-avx512 skx cascadelake cooperlake cannonlake icelake-client icelake-server tigerlake "
+    "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+    AVX2: "x86-64-v3 core-avx2 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake lunarlake "
+    "sierraforest znver1 znver2 znver3",
+}
+_ACCEPTED = "cpu, x86-avx2, x86-avx512, portable, llvm with -mcpu=NAME, cuda, or one such as cuda-sm_90"
+# For the product of four bytes.
+_LEAST_CUDA_ARCH = 61
+# Relay's ways to describe a GPU and to pick libraries. Neither changes a result.
+_IDLE_CUDA_OPTION = re.compile(r"keys|libs|model|max_\w+|registers_per_block|thread_warp_size|l2_cache_size_bytes")
+
+
+def machine_for(target: str, device: int = 0) -> Machine:
+    """A bare `cuda` is the kind of GPU that `device` is."""
+    if not isinstance(target, str):
+        raise BuildError(f"the target is {target!r}; it must be a string: {_ACCEPTED}")
+    kind, *options = target.split() or [""]
+    if kind == "cuda" or kind.startswith("cuda-"):
+        return _cuda_machine(target, [f"-arch={kind[5:]}", *options] if kind != "cuda" else options, device)
+    if kind == "llvm":
+        kind = _llvm_machine(target, options).name
+    elif options or kind not in ("cpu", *MACHINES):
+        raise BuildError(f"target {target!r} is not supported: it is unknown; use {_ACCEPTED}")
+    if kind.startswith("x86") and platform.machine() != "x86_64":
+        raise BuildError(f"target {target!r} must be built on an x86-64 machine, and this is {platform.machine()}")
+    return MACHINES[supported_targets()[0] if kind == "cpu" else kind]
+
+
+def _cuda_machine(target: str, options: list[str], device: int) -> Machine:
+    archs = set()
+    for option in options:
+        name, _, value = option.lstrip("-").partition("=")
+        if name == "arch":
+            found = re.fullmatch(r"sm_([0-9]{2,3})[af]?", value)
+            if not found or int(found[1]) < _LEAST_CUDA_ARCH:
+                raise BuildError(
+                    f"target {target!r} is not supported: name sm_{_LEAST_CUDA_ARCH} or later, as in cuda-sm_90"
+                )
+            archs.add(int(found[1]))
+        elif not _IDLE_CUDA_OPTION.fullmatch(name):
+            raise BuildError(f"target {target!r}: the option {option} is not supported; use {_ACCEPTED}")
+    if len(archs) > 1:
+        raise BuildError(f"target {target!r} names {len(archs)} kinds of GPU; it must name one")
+    if archs:
+        return cuda_machine(*archs)
+    try:
+        return cuda_machine(find_card(device).arch)
+    except BuildError as error:
+        missing = str(error)
+    try:
+        find_nvcc()
+    except BuildError as error:
+        raise BuildError(f"{missing}; and {error}") from None
+    raise BuildError(f"{missing}; to build for a GPU elsewhere, name its kind, as in cuda-sm_90")
+
+
+def _llvm_machine(target: str, options: list[str]) -> Machine:
+    machine = PORTABLE
+    for option in options:
+        name, _, value = option.lstrip("-").partition("=")
+        if name == "mcpu" and value == "native":
+            machine = MACHINES[supported_targets()[0]]
+        elif name == "mcpu":
+            machine = next((found for found, cpus in _LLVM_CPUS.items() if value in cpus.split()), PORTABLE)
+        elif name != "num-cores" and not (name == "mtriple" and value.startswith(platform.machine())):
+            raise BuildError(f"target {target!r}: the option {option} is not supported; use {_ACCEPTED}")
+    return machine

@@ -1,0 +1,226 @@
+"""Compiling a module, and the model that results."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import warnings
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.cuda.toolkit import support_library
+from relay_ops.codegen.target import machine_for
+from relay_ops.compiler import background
+from relay_ops.compiler.job import Job
+from relay_ops.errors import BuildError, InputError, ProgramError
+from relay_ops.graph.elaborate import elaborate
+from relay_ops.graph.nodes import flatten
+from relay_ops.ir.module import Defaults, IRModule
+from relay_ops.ir.types import TensorType
+from relay_ops.plan.interface import examples_of, interface_of
+from relay_ops.plan.steps import make_plan, weights_of
+from relay_ops.runtime.cpu import check_runs_here
+from relay_ops.runtime.gpu import Gpu, best_arch
+from relay_ops.runtime.library import Library
+from relay_ops.runtime.runner import Interface, Runner, Signature, Stats, checked_device
+from relay_ops.runtime.threads import this_caller
+from relay_ops.transform.bind import with_params
+from relay_ops.transform.pipeline import optimized
+
+_CALLS_BEFORE_SPECIALISING = 3
+_MAX_COUNTED_SIGNATURES = 1024
+_MAX_SPECIALISED = 64
+_MAX_OVERRIDDEN = 8
+
+
+def compile(
+    module: IRModule,
+    target: str = "cpu",
+    *,
+    params: Mapping[str, Any] | None = None,
+    tune_logs: Iterable[str | os.PathLike[str]] = (),
+    specialize: bool = True,
+    device: int = 0,
+) -> Model:
+    """Compile `module` once for inputs of every size that its types allow.
+
+    `params` gives weights by input name. Unless `specialize` is False, inputs whose shapes and scales
+    keep coming back get a module of their own, which is built in the background.
+
+    `device` is the number of the GPU; a CPU is 0. A target that names a kind of GPU, such as `cuda-sm_90`, compiles
+    and exports where there is none.
+
+    >>> import numpy as np, relay_ops as relay
+    >>> x, s = relay.var("x", shape=(1, 1, relay.Any(), relay.Any())), relay.var("s", shape=())
+    >>> model = relay.compile(relay.IRModule.from_expr(relay.nn.upsampling(x, s, s)))
+    >>> model(np.zeros((1, 1, 4, 6), "float32"), 1.5).shape
+    (1, 1, 6, 9)
+    """
+    module = with_params("relay.compile", module, params)
+    machine = machine_for(target, device := checked_device(device))
+    checked_device(device, on_cpu=not machine.cuda_arch)
+    return Model(optimized(module), Choices(machine, tune_logs, device), specialize, device, module.defaults)
+
+
+class Model(Runner):
+    """A compiled module, which can build more specialised ones as it runs.
+
+    Its tables change only by single dictionary operations, so calls take no lock that a fork could leave held.
+    """
+
+    def __init__(
+        self, module: IRModule, choices: Choices, specialize: bool, device: int = 0, defaults: Defaults | None = None
+    ) -> None:
+        if not choices.machine.cuda_arch:
+            check_runs_here(choices.machine.name)
+        with this_caller().no_fork:
+            plan = make_plan(module)
+            self._job = Job.generic(module, plan, choices)
+            gpu = Gpu(device, support_library(self._job.cache)) if choices.machine.cuda_arch else None
+        interface, self.stats = interface_of(plan), Stats()
+        super().__init__(interface, weights_of(module), self._obtain(self._job), self.stats, gpu)
+        self._cannot_run = ""
+        if gpu:
+            try:
+                best_arch([choices.machine.cuda_arch], gpu.card)
+            except BuildError as error:  # It can still be exported.
+                self._cannot_run = str(error)
+            else:
+                self._move_to(gpu)
+        self._builds_in_background = specialize and not interface.is_static
+        self._specialised: dict[Signature, _Specialised] = {}
+        self._misses: OrderedDict[Signature, int] = OrderedDict()
+        self._named: dict[Signature, None] = {}
+        self._clock = itertools.count()
+        infer = functools.partial(_infer_result_types, module, interface)
+        self._result_types_for = functools.lru_cache(_MAX_COUNTED_SIGNATURES)(infer)
+        self._defaults = defaults.names if defaults else frozenset()
+        if defaults:
+            overriding = functools.partial(_overriding, defaults, choices, specialize, device)
+            self._overriding = functools.lru_cache(_MAX_OVERRIDDEN)(overriding)
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """All outputs, in a flat list. The first call that overrides some defaults compiles a model that takes them."""
+        if self._defaults and (names := self._overridden(inputs)):
+            return self._overriding(names).run(inputs)
+        return super().run(inputs)
+
+    def _overridden(self, inputs: object) -> frozenset[str]:
+        return self._defaults.intersection(inputs if isinstance(inputs, Mapping) else ())
+
+    def specialize(self, inputs: Mapping[str, Any] | Sequence[Any]) -> None:
+        """Build, or load from the cache, the module for these inputs now, so that later calls use it."""
+        if names := self._overridden(inputs):
+            return self._overriding(names).specialize(inputs)
+        arrays = self._prepare(inputs if isinstance(inputs, list | tuple) else self._in_order(inputs))  # type: ignore[arg-type]
+        signature = self._interface.signature(arrays)
+        self._result_types_for(signature)
+        if not self._interface.is_static:
+            loaded = self._specialised.get(signature)
+            job = self._job.specialised(examples_of(self._interface, signature))
+            self._install(signature, loaded.library if loaded else self._obtain(job))
+            self._named[signature] = None
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that `relay_ops.runtime.load`, or C++, runs with no compiler.
+
+        It holds this model's target, and a specialised module for all that `specialize` was called with.
+        """
+        from relay_ops.export import export
+
+        shapes = [examples_of(self._interface, signature) for signature in list(self._named)]
+        with this_caller().no_fork:
+            export(folder, self._job.module, [self._job.choices], shapes)
+
+    def _result_types(self, *inputs: Any) -> list[TensorType]:
+        """The types of the outputs for these inputs, which are checked but not run."""
+        return self._result_types_for(self._interface.signature(self._prepare(inputs)))
+
+    def _run_into(self, out: np.ndarray, *inputs: Any) -> None:
+        """The caller vouches that `out` is contiguous, of the result's type, and apart from the inputs."""
+        self._execute("main_into", self._prepare(inputs), out)
+
+    def _run_on_gpu(self, gpu: Gpu, inputs: Sequence[Any]) -> list[Any]:
+        if self._cannot_run:
+            raise BuildError(self._cannot_run)
+        return super()._run_on_gpu(gpu, inputs)
+
+    def _execute(self, entry: str, arrays: list[np.ndarray], *outputs: np.ndarray) -> Any:
+        signature = self._interface.signature(arrays)
+        specialised = self._specialised.get(signature)
+        library = specialised.library if specialised else self._library
+        result = self._call(library, entry, self._tensors([*arrays, *outputs]), signature)
+        if specialised:
+            self.stats.hits += 1
+            specialised.last_used = next(self._clock)
+        else:
+            self.stats.misses += 1
+            if self._builds_in_background:
+                self._count_miss(signature)
+        return result
+
+    def _count_miss(self, signature: Signature) -> None:
+        count = self._misses[signature] = self._misses.pop(signature, 0) + 1
+        if len(self._misses) > _MAX_COUNTED_SIGNATURES:
+            self._misses.popitem(last=False)
+        if count >= _CALLS_BEFORE_SPECIALISING:
+            background.request(self, signature)
+
+    def _job_for(self, signature: Signature) -> Job | None:
+        if self._builds_in_background and signature not in self._specialised:
+            return self._job.specialised(examples_of(self._interface, signature))
+        return None
+
+    def _deliver(self, signature: Signature, result: bytes | Exception, built: bool) -> None:
+        try:
+            if isinstance(result, bytes):
+                return self._install(signature, self._load(result, built))
+        except BuildError as error:
+            result = error
+        self._builds_in_background = False
+        warnings.warn(f"a background build failed, so the generic module serves on: {result}", stacklevel=1)
+
+    def _obtain(self, job: Job) -> Library:
+        with this_caller().no_fork:
+            cached = job.cached()
+            return self._load(cached or job.build(), built=cached is None)
+
+    def _load(self, content: bytes, built: bool) -> Library:
+        library = Library.shared(content)
+        self.stats.builds += built
+        self.stats.loads += not built
+        return library
+
+    def _install(self, signature: Signature, library: Library) -> None:
+        self._specialised[signature] = _Specialised(library, next(self._clock))
+        self._misses.pop(signature, None)
+        loaded = self._specialised.copy()
+        for stale in sorted(loaded, key=lambda other: loaded[other].last_used)[:-_MAX_SPECIALISED]:
+            self._specialised.pop(stale, None)
+
+
+@dataclass(slots=True)
+class _Specialised:
+    library: Library
+    last_used: int
+
+
+def _overriding(defaults: Defaults, choices: Choices, specialize: bool, device: int, names: frozenset[str]) -> Model:
+    try:
+        return Model(optimized(defaults.opened(names)), choices, specialize, device)
+    except ProgramError as error:
+        raise InputError(f"{', '.join(map(repr, sorted(names)))} cannot be overridden in a call: {error}") from None
+
+
+def _infer_result_types(module: IRModule, interface: Interface, signature: Signature) -> list[TensorType]:
+    try:
+        with this_caller().no_fork:
+            return [tensor.type for tensor in flatten(elaborate(module, examples_of(interface, signature)).result)]
+    except ProgramError as error:
+        raise InputError(*error.args) from None

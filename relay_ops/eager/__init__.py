@@ -1,0 +1,1 @@
+"""The frameworks' own functions, run at once on arrays."""

@@ -1,0 +1,19 @@
+"""Refusing what a source runtime refuses: on import if the values are known, and otherwise in a call."""
+
+from __future__ import annotations
+
+from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common.builders import Dim, Node
+from relay_ops.ir.expr import Expr
+
+NO_LIMIT = 2**63 - 1
+
+
+def within(node: Node, data: Expr, what: str, low: Dim, high: Dim = NO_LIMIT) -> Expr:
+    """`data`, whose integers must lie from `low` to `high`."""
+    return node.call("ensure_range", data, *(build.shape_tensor(node, [end]) for end in (low, high)), what=what)
+
+
+def provided(node: Node, data: Expr, condition: Expr, message: str, value: Expr) -> Expr:
+    """`data`, if `condition` holds. The refusal has `value` in place of the `{}` of `message`."""
+    return node.call("ensure_that", data, condition, value, message=message)

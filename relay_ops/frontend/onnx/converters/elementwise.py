@@ -1,0 +1,214 @@
+"""Converters for the operators that work on each element alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from relay_ops.errors import ProgramError
+from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, Node, converts
+from relay_ops.frontend.onnx.reading import read_dtype
+from relay_ops.ir import attributes as kinds
+from relay_ops.ir.expr import Constant, Expr
+from relay_ops.ir.types import FLOATS
+
+_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Sigmoid Sign Sin"
+_UNARY = {
+    **{op_type: op_type.lower() for op_type in (*_SAME_NAME.split(), "Sinh", "Sqrt", "Tan", "Tanh")},
+    "BitwiseNot": "bitwise_not",
+    "Neg": "negative",
+    "Not": "logical_not",
+    "Relu": "nn.relu",
+    "Round": "round_even",
+}
+_BINARY = {
+    "Add": "add",
+    "And": "logical_and",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
+    "Div": "divide",
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Mul": "multiply",
+    "Or": "logical_or",
+    "Sub": "subtract",
+    "Xor": "logical_xor",
+}
+_VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
+# Each builder takes the attributes as its keywords.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
+    "Celu": (build.celu, {"alpha": 1.0}),
+    "Elu": (build.elu, {"alpha": 1.0}),
+    "HardSigmoid": (build.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "HardSwish": (build.hard_swish, {}),
+    "Mish": (build.mish, {}),
+    "Selu": (build.selu, {"alpha": 1.67326319217681884765625, "gamma": 1.05070102214813232421875}),
+    "Softplus": (build.softplus, {}),
+    "Softsign": (build.softsign, {}),
+    "Swish": (build.silu, {"alpha": 1.0}),
+    "com.microsoft.Gelu": (build.gelu, {}),
+    "com.microsoft.QuickGelu": (build.silu, {"alpha": 1.702}),
+}
+_FLOAT32_MAX = float(np.finfo("float32").max)
+# These two only concern 8-bit floats, which are refused as types.
+_CAST = {"saturate": kinds.flag(True), "round_mode": kinds.choice("up", "down", "nearest")("up")}
+
+
+def _unary(op: str, node: Node, data: Expr) -> Expr:
+    return node.call(op, data)
+
+
+def _binary(op: str, node: Node, lhs: Expr, rhs: Expr) -> Expr:
+    return node.call(op, lhs, rhs)
+
+
+def _variadic(op: str, node: Node, data: Expr, *others: Expr) -> Expr:
+    return reduce(partial(node.call, op), others, data)
+
+
+def _activation(builder: Callable[..., Expr], node: Node, data: Expr) -> Expr:
+    if (dtype := node.type_of(data).dtype) not in FLOATS:
+        raise ProgramError(f"data has dtype {dtype}; it must be {' or '.join(FLOATS)}")
+    return builder(node, data, **node.attrs)
+
+
+for _table, _build in ((_UNARY, _unary), (_BINARY, _binary), (_VARIADIC, _variadic)):
+    for _op_type, _op in _table.items():
+        converts(_op_type)(partial(_build, _op))
+for _op_type, (_builder, _defaults) in _ACTIVATIONS.items():
+    _attributes = {name: kinds.real(default) for name, default in _defaults.items()}
+    converts(_op_type, **_attributes)(partial(_activation, _builder))
+
+
+@converts("Identity")
+def _identity(node: Node, data: Expr) -> Expr:
+    return data
+
+
+@converts("Dropout", 7, ratio=kinds.real(0.5), seed=OPTIONAL_INTEGER)
+def _dropout(node: Node, data: Expr, ratio: Expr | None = None, training_mode: Expr | None = None) -> list[Expr]:
+    if training_mode is not None and node.scalar(training_mode) is not False:
+        raise ProgramError("training mode is not supported: training_mode must be a constant False")
+    return [data, build.broadcast_to(node, Constant(np.array(True)), build.dims(node, data))]
+
+
+@converts("Cast", to=kinds.integer(), **_CAST)
+def _cast(node: Node, data: Expr) -> Expr:
+    return build.wrapping_cast(node, data, read_dtype(node.attrs.to, "attribute to"))
+
+
+@converts("CastLike", **_CAST)
+def _cast_like(node: Node, data: Expr, target: Expr) -> Expr:
+    return build.wrapping_cast(node, data, node.type_of(target).dtype)
+
+
+@converts("Where")
+def _where(node: Node, condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
+    return node.call("where", condition, if_true, if_false)
+
+
+@converts("Mean")
+def _mean(node: Node, data: Expr, *others: Expr) -> Expr:
+    return build.apply(node, "divide", _variadic("add", node, data, *others), 1 + len(others))
+
+
+@converts("Mod", fmod=kinds.flag(False))
+def _mod(node: Node, lhs: Expr, rhs: Expr) -> Expr:
+    return node.call("mod" if node.attrs.fmod else "floor_mod", lhs, rhs)
+
+
+@converts("Pow", 7)
+def _pow(node: Node, base: Expr, exponent: Expr) -> Expr:
+    found, given, power = node.type_of(base), node.type_of(exponent), node.scalar(exponent)
+    if given.rank <= found.rank and power in (1, 2, 3):
+        return _variadic("multiply", node, *[base] * int(power))
+    # The exponent must keep its value: the last bit of a large one decides a sign.
+    if given.dtype == found.dtype or (found.dtype in FLOATS and _holds(node, base, power, given.dtype)):
+        dtype = found.dtype
+    else:
+        dtype = "float64" if {found.dtype, given.dtype} & set(FLOATS) else "int64"
+    return build.cast(node, node.call("power", *(build.cast(node, x, dtype) for x in (base, exponent))), found.dtype)
+
+
+def _holds(node: Node, like: Expr, value: float | None, dtype: str) -> bool:
+    """Whether the dtype of `like` holds `value`, or every value of `dtype` if that is not known."""
+    if value is None:
+        return np.can_cast(dtype, node.type_of(like).dtype)
+    return build.number(node, value, like=like).data.item() == value
+
+
+@converts("BitShift", direction=kinds.choice("LEFT", "RIGHT")())
+def _bit_shift(node: Node, data: Expr, count: Expr) -> Expr:
+    return node.call(f"{node.attrs.direction.lower()}_shift", data, count)
+
+
+@converts("IsInf", detect_negative=kinds.flag(True), detect_positive=kinds.flag(True))
+def _is_inf(node: Node, data: Expr) -> Expr:
+    if node.attrs.detect_negative and node.attrs.detect_positive:
+        return node.call("isinf", data)
+    wanted = math.inf if node.attrs.detect_positive else -math.inf if node.attrs.detect_negative else math.nan
+    return build.apply(node, "equal", data, wanted)
+
+
+@converts("Reciprocal")
+def _reciprocal(node: Node, data: Expr) -> Expr:
+    return build.apply(node, "divide", 1, data)
+
+
+@converts("LeakyRelu", alpha=kinds.real(0.01))
+def _leaky_relu(node: Node, data: Expr) -> Expr:
+    return node.call("nn.leaky_relu", data, alpha=node.attrs.alpha)
+
+
+@converts("PRelu", 7)
+def _prelu(node: Node, data: Expr, slope: Expr) -> Expr:
+    return build.prelu(node, data, slope)
+
+
+@converts("Gelu", approximate=kinds.choice("none", "tanh")("none"))
+def _gelu(node: Node, data: Expr) -> Expr:
+    return build.gelu(node, data, approximate=node.attrs.approximate == "tanh")
+
+
+@converts("ThresholdedRelu", alpha=kinds.real(1.0))
+def _thresholded_relu(node: Node, data: Expr) -> Expr:
+    return build.apply(node, "where", build.apply(node, "greater", data, node.attrs.alpha), data, 0)
+
+
+@converts("Shrink", bias=kinds.real(0.0), lambd=kinds.real(0.5))
+def _shrink(node: Node, data: Expr) -> Expr:
+    apply, bias, limit = partial(build.apply, node), node.attrs.bias, node.attrs.lambd
+    wide = data if node.type_of(data).dtype in FLOATS else build.cast(node, data, "float64")
+    above = apply("where", apply("greater", wide, limit), apply("subtract", wide, bias), 0)
+    result = apply("where", apply("less", wide, -limit), apply("add", wide, bias), above)
+    return build.cast(node, result, node.type_of(data).dtype)
+
+
+@converts("Clip", min=kinds.real(-_FLOAT32_MAX), max=kinds.real(_FLOAT32_MAX))
+def _clip_by_attributes(node: Node, data: Expr) -> Expr:
+    return node.call("clip", data, a_min=node.attrs.min, a_max=node.attrs.max)
+
+
+@converts("Clip", 11)
+def _clip(node: Node, data: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
+    found = node.type_of(data)
+    if found.dtype not in FLOATS:
+        data = data if low is None else node.call("maximum", data, low)
+        return data if high is None else node.call("minimum", data, high)
+    widest = float(np.finfo(found.dtype).max)
+    low, high = low or build.number(node, -widest, like=data), high or build.number(node, widest, like=data)
+    a_min, a_max = node.scalar(low), node.scalar(high)
+    # Shape arithmetic follows `where`. On an image, one `clip` is the cheaper.
+    if found.rank > 1 and a_min is not None and a_max is not None and a_min <= a_max:
+        return node.call("clip", data, a_min=a_min, a_max=a_max)
+    # As in ONNX Runtime, NaN in the data stays, and a bound of NaN holds nothing back.
+    data = node.call("where", node.call("less", data, low), low, data)
+    return node.call("where", node.call("less", high, data), high, data)

@@ -1,0 +1,154 @@
+"""Converters for reductions, running sums, sorting and softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+from relay_ops.frontend.pytorch.converters import indexing
+from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed, per_axis
+from relay_ops.frontend.pytorch.precision import computes
+from relay_ops.ir.expr import Expr, TupleGetItem
+
+Dims = int | Sequence[int] | None
+
+
+def _axes(node: Node, data: Expr, dims: Dims) -> list[int]:
+    """No dims mean all of them."""
+    listed = [] if dims is None or not node.rank(data) else per_axis(dims, 1)
+    return sorted(node.axis(data, dim) for dim in listed) or list(range(node.rank(data)))
+
+
+def _along(op: str, node: Node, data: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
+    axes = _axes(node, data, dims)
+    for axis in axes if op in ("max", "min") else ():
+        node.require(node.count("less", 0, node.size(data, axis)), f"axis {axis} is empty, and so has no {op}imum")
+    return node.call(op, data, axis=axes, keepdims=keepdim)
+
+
+def _reduce(op: str, node: Node, data: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
+    """In the result's dtype."""
+    return _along(op, node, node.tensor(data), dims, keepdim)
+
+
+def _test(op: str, node: Node, data: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
+    """Here alone, an empty list of dims means none of them."""
+    flags = node.tensor(data, "bool")
+    return flags if dims in ([], ()) else _along(op, node, flags, dims, keepdim)
+
+
+def _extreme(op: str, node: Node, data: Expr, dim: int, keepdim: bool) -> list[Expr]:
+    return [_along(name, node, data, dim, keepdim) for name in (op, f"arg{op}")]
+
+
+for _name in ("sum", "prod"):
+    converts(_name)(partial(_reduce, _name))
+for _name in ("any", "all"):
+    converts(_name)(partial(_test, _name))
+for _name in ("max", "min"):
+    converts(f"a{_name}", f"{_name}.default")(partial(_reduce, _name))
+    converts(f"arg{_name}")(partial(_along, f"arg{_name}"))
+    converts(f"{_name}.dim")(partial(_extreme, _name))
+
+
+@converts("mean")
+def _mean(node: Node, data: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
+    if node.rank(data) != 4 or _axes(node, data, dims) != [2, 3]:
+        return _reduce("mean", node, data, dims, keepdim)
+    # As a pooling, it follows the layout of the convolutions around it.
+    pooled = node.call("nn.global_avg_pool2d", node.tensor(data))
+    return pooled if keepdim else node.call("squeeze", pooled, axis=[2, 3])
+
+
+def _variance(node: Node, data: Expr, dims: Dims, correction: Operand, keepdim: bool) -> list[Expr]:
+    """The variance and the mean."""
+    axes = _axes(node, data, dims)
+    correction = 1 if correction is None else correction
+    mean, dtype = _along("mean", node, data, axes, True), node.type_of(data).dtype
+    result = node.call("variance", data, mean, axis=axes, keepdims=keepdim, unbiased=correction == 1)
+    if correction not in (0, 1):
+        count, apply = reduce(partial(node.count, "multiply"), (node.size(data, n) for n in axes), 1), node.apply
+        freedom = apply("maximum", apply("subtract", count, correction, dtype=dtype), 0, dtype=dtype)
+        result = node.call("multiply", result, apply("divide", count, freedom, dtype=dtype))
+    return [result, mean if keepdim else node.call("squeeze", mean, axis=axes)]
+
+
+def _spread(name: str, node: Node, data: Expr, dims: Dims, correction: Operand, keepdim: bool) -> Expr | list[Expr]:
+    """A root or a rescaled variance may fit in a dtype that the plain one does not. PyTorch works in float64."""
+    is_root = name.startswith("std")
+    wide = node.tensor(data, "float64" if is_root or correction not in (None, 0, 1) else "")
+    variance, mean = _variance(node, wide, dims, correction, keepdim)
+    result = node.call("sqrt", variance) if is_root else variance
+    return [result, mean] if name.endswith("_mean") else result
+
+
+def _whole_spread(name: str, node: Node, data: Expr, unbiased: bool) -> Expr | list[Expr]:
+    return _spread(name, node, data, None, unbiased, False)
+
+
+for _name in ("var", "std", "var_mean", "std_mean"):
+    computes(f"{_name}.dim", f"{_name}.correction")(partial(_spread, _name))
+    computes(f"{_name}.default")(partial(_whole_spread, _name))
+
+
+@computes("linalg_vector_norm", "norm.Scalar", "norm.ScalarOpt_dim")
+def _norm(node: Node, data: Expr, order: float | None, dims: Dims = None, keepdim: bool = False) -> Expr:
+    data, total = node.tensor(data), partial(_along, node=node, dims=dims, keepdim=keepdim)
+    apply, size = node.apply, node.call("abs", data)
+    if order != 0 and all(node.size(data, axis) == 1 for axis in _axes(node, data, dims)):
+        return total("sum", data=size)
+    if order is None or order == 2:
+        return apply("sqrt", total("sum", data=apply("multiply", data, data)))
+    if math.isinf(order):
+        return total("max" if order > 0 else "min", data=size)
+    if order == 0:
+        return total("sum", data=node.tensor(apply("not_equal", data, 0)))
+    return apply("power", total("sum", data=apply("power", size, order)), 1 / order)
+
+
+@computes("logsumexp")
+def _log_sum_exp(node: Node, data: Expr, dims: Dims, keepdim: bool) -> Expr:
+    data = node.tensor(data)
+    peak = node.call("max", data, axis=_axes(node, data, dims), keepdims=True)
+    peak = node.call("where", node.call("isfinite", peak), peak, node.tensor(0))
+    total = node.call("log", _along("sum", node, node.call("exp", node.call("subtract", data, peak)), dims, keepdim))
+    return node.call("add", total, node.call("reshape_like", peak, total))
+
+
+def _on_axis(op: str, node: Node, data: Expr, dim: int, conversion: Any = None) -> Expr:
+    """`conversion` asks for the result's dtype, in one of two ways."""
+    return node.call(op, node.tensor(data), axis=dim)
+
+
+for _name in ("softmax", "log_softmax"):
+    converts(f"{_name}.int", f"_{_name}")(partial(_on_axis, f"nn.{_name}"))
+for _name in ("cumsum", "cumprod"):
+    converts(_name)(partial(_on_axis, _name))
+
+
+@converts("topk")
+def _top(node: Node, data: Expr, count: Operand, dim: int, largest: bool, in_order: bool) -> list[Expr]:
+    attrs = {"axis": dim, "is_ascend": not largest, "dtype": "int64"}
+    node.require(node.count("less_equal", count, node.size(data, dim)), f"axis {dim} has fewer than k elements")
+    node.require(node.count("less_equal", 0, count), "k must not be negative")
+    if is_fixed(count) and count:
+        both = node.call("topk", data, k=count, **attrs)
+        return [TupleGetItem(both, 0), TupleGetItem(both, 1)]
+    # To Relay's operator, 0 means all.
+    return _in_order(node, data, dim, indexing.sliced(node, _argsort(node, data, dim, largest), dim, 0, count))
+
+
+def _in_order(node: Node, data: Expr, dim: int, order: Expr) -> list[Expr]:
+    return [node.call("gather", data, order, axis=dim, index_mode="clip"), order]
+
+
+@converts("argsort")
+def _argsort(node: Node, data: Expr, dim: int, descending: bool, stable: bool | None = None) -> Expr:
+    return node.call("argsort", data, axis=dim, is_ascend=not descending, dtype="int64")
+
+
+@converts("sort")
+def _sort(node: Node, data: Expr, dim: int, descending: bool, stable: bool | None = None) -> list[Expr]:
+    return _in_order(node, data, dim, _argsort(node, data, dim, descending))

@@ -1,0 +1,1 @@
+"""Relay's own files: text, JSON and parameters."""

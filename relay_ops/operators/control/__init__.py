@@ -1,0 +1,1 @@
+"""Operators that stop a call whose sizes or data are wrong."""

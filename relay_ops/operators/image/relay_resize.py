@@ -1,0 +1,156 @@
+"""Relay's `image.resize1d`, `resize2d` and `resize3d`, with constant or run-time sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from relay_ops.graph.site import CallSite
+from relay_ops.ir import attributes as kinds
+from relay_ops.ir import scalar
+from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import FLOATS, TensorType, dtype_name
+from relay_ops.operators.common import NUMBERS, as_expr, checked_layout, follows_layout
+from relay_ops.operators.image import resizing
+from relay_ops.topi.image.resize_spec import Axis, Convention, Method, Position, Rounding
+
+SPATIAL_AXES = {1: "W", 2: "HW", 3: "DHW"}
+COORDINATE_MODES = ("half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn")
+_CROP = "tf_crop_and_resize"
+_METHODS = {"nearest_neighbor": Method.NEAREST, "linear": Method.LINEAR, "cubic": Method.CUBIC}
+_ROUNDINGS = {
+    "floor": (Rounding.FLOOR, 1e-5),
+    "ceil": (Rounding.CEIL, 1e-5),
+    "round": (Rounding.HALF_UP, 0.0),
+    "round_prefer_floor": (Rounding.HALF_DOWN, 0.0),
+    # Relay's floor(x + 0.5) also rounds up the float just below a half.
+    "round_prefer_ceil": (Rounding.HALF_UP, 2.0**-25),
+}
+
+
+def relay_convention(method: Method, mode: str, rounding_method: str = "", **rest: Any) -> Convention:
+    if method is not Method.NEAREST:
+        return Convention(method, **rest)
+    rounding, tolerance = _ROUNDINGS[rounding_method or ("round" if mode == "align_corners" else "floor")]
+    return Convention(method, rounding=rounding, tolerance=tolerance, extrapolation=rest.get("extrapolation"))
+
+
+def relay_position(mode: str, length: Value, size: Value) -> Position:
+    if mode == "align_corners":
+        return Position("float32", factors=(resizing.corner_ratio(length, size),))
+    step = resizing.ratio(length, size)
+    if mode == "pytorch_half_pixel":
+        step = scalar.select(size > 1, step, 1)  # which puts a single output at 0
+    before = 0 if mode == "asymmetric" else 0.5
+    return Position("float32", before, (step,), after=0.5 if mode.endswith("half_pixel") else 0)
+
+
+def _relation(call: CallSite, *, rank: int, dynamic: bool) -> TensorType:
+    attrs, names = call.attrs, SPATIAL_AXES[rank]
+    layout = checked_layout(call, "NC" + names, whole=names)
+    data = call.type("data", dtypes=NUMBERS)
+    sizes: Sequence[Value] = attrs.size
+    roi: Sequence[Value] = attrs.roi
+    if dynamic:
+        # Relay's importers multiply a shape by float scales, and leave it to the resize to truncate the product.
+        sizes = [scalar.cast(size, "int64") for size in call.value("size", shape=(rank,), dtypes=NUMBERS)]
+        roi = list(call.value("roi", shape=(2 * rank,), dtypes=FLOATS))
+    mode, axes = attrs.coordinate_transformation_mode, []
+    for number, (name, index) in enumerate(zip(names, layout.positions(names), strict=True)):
+        length = data.shape[index]
+        size = resizing.checked_size(call, name, length, sizes[number])
+        if mode == _CROP:
+            position = resizing.crop_position(call, length, size, roi[number], roi[rank + number])
+        else:
+            position = relay_position(mode, length, size)
+        axes.append(Axis(index, size, position))
+    convention = relay_convention(
+        _METHODS[attrs.method],
+        mode,
+        attrs.rounding_method,
+        cubic_alpha=attrs.cubic_alpha,
+        exclude_outside=bool(attrs.cubic_exclude),
+        extrapolation=attrs.extrapolation_value if mode == _CROP else None,
+    )
+    return resizing.resized(call, axes, convention, out_dtype=attrs.out_dtype, dynamic=dynamic)
+
+
+def _register(rank: int, *, dynamic: bool) -> None:
+    names = SPATIAL_AXES[rank]
+    # Relay prints the dynamic forms with these two attributes empty.
+    size = kinds.empty(()) if dynamic else kinds.list_of(kinds.integer, rank)()
+    roi = kinds.empty(()) if dynamic else kinds.list_of(kinds.real, 2 * rank)((0.0,) * 2 * rank)
+    resizing.register_resize(
+        f"{'dyn.' if dynamic else ''}image.resize{rank}d",
+        partial(_relation, rank=rank, dynamic=dynamic),
+        ("data", "size", "roi") if dynamic else ("data",),
+        {
+            "size": size,
+            "roi": roi,
+            "layout": kinds.text("NC" + names),
+            "method": kinds.choice(*_METHODS)("linear"),
+            "coordinate_transformation_mode": kinds.choice(*COORDINATE_MODES, _CROP)("half_pixel"),
+            "rounding_method": kinds.choice("", *_ROUNDINGS)("round"),
+            "cubic_alpha": kinds.finite(-0.5),
+            "cubic_exclude": kinds.integer(0),
+            "extrapolation_value": kinds.real(0.0),
+            "out_dtype": kinds.choice("", *NUMBERS)(""),
+        },
+        support_level=5,
+        layout_rule=follows_layout("NC" + names, whole=names),
+    )
+
+
+for _rank in SPATIAL_AXES:
+    _register(_rank, dynamic=False)
+    _register(_rank, dynamic=True)
+
+
+def _builder(rank: int) -> Any:
+    def resize(
+        data: Expr,
+        size: Any,
+        roi: Any = None,
+        layout: str = "NC" + SPATIAL_AXES[rank],
+        method: str = "linear",
+        coordinate_transformation_mode: str = "half_pixel",
+        rounding_method: str = "",
+        cubic_alpha: float = -0.5,
+        cubic_exclude: int = 0,
+        extrapolation_value: float = 0.0,
+        out_dtype: str | None = None,
+    ) -> Call:
+        """Resize the spatial axes of `data` to `size`: a list of integers, or an integer tensor.
+
+        `roi` (all starts, then all ends, as fractions) and `extrapolation_value` serve the mode
+        `tf_crop_and_resize`. An expression for `size` or `roi` gives the `dyn.` form of the operator.
+
+        >>> import relay_ops as relay
+        >>> x = relay.var("x", shape=(1, 3, relay.Any(), relay.Any()))
+        >>> relay.image.resize2d(x, (224, 224), method="cubic").op
+        Op(image.resize2d)
+        """
+        attrs = {
+            "layout": layout,
+            "method": method,
+            "coordinate_transformation_mode": coordinate_transformation_mode,
+            "rounding_method": rounding_method,
+            "cubic_alpha": cubic_alpha,
+            "cubic_exclude": cubic_exclude,
+            "extrapolation_value": extrapolation_value,
+            "out_dtype": dtype_name(out_dtype) if out_dtype else "",
+        }
+        roi = (0.0,) * 2 * rank if roi is None else roi
+        if not isinstance(size, Expr):
+            size = kinds.checked(f"image.resize{rank}d", "size", kinds.list_of(kinds.integer, rank), size)
+        if isinstance(size, Expr) or isinstance(roi, Expr):
+            return Call(f"dyn.image.resize{rank}d", [data, as_expr(size, "int64"), as_expr(roi, "float32")], attrs)
+        return Call(f"image.resize{rank}d", [data], {"size": size, "roi": roi, **attrs})
+
+    resize.__name__ = resize.__qualname__ = f"resize{rank}d"
+    return resize
+
+
+resize1d, resize2d, resize3d = map(_builder, SPATIAL_AXES)

@@ -1,0 +1,212 @@
+"""Convolution and transposed convolution, of floats and of quantised data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from relay_ops.graph.site import CallSite
+from relay_ops.ir import attributes as kinds
+from relay_ops.ir import scalar
+from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.layout import Layout
+from relay_ops.ir.operator import Pattern, register, register_composite
+from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import INTEGERS, TensorType
+from relay_ops.operators.common import checked_layout
+from relay_ops.operators.nn import windows
+from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, checked_operands
+from relay_ops.operators.nn.windows import spatial_axes
+
+_FLOAT = ("data", "weight")
+_QUANTIZED = (*_FLOAT, "input_zero_point", "kernel_zero_point", "input_scale", "kernel_scale")
+_SAMPLED = 32  # filters, and channels of each
+
+
+@dataclass(frozen=True)
+class _Filters:
+    """A weight as the compute reads it."""
+
+    layout: str
+    channels: int
+    count: int
+    window: tuple[int, ...]
+
+
+def _lengths(layout: Layout, shape: Sequence[Value]) -> dict[str, Value]:
+    """The length of each axis, with the parts of a split one joined."""
+    dims = dict(zip(layout.axes, shape, strict=True))
+    return {name: dim * layout.factors.get(name.lower(), 1) for name, dim in dims.items() if name.isupper()}
+
+
+def _filters(call: CallSite, spatial: str, transposed: bool) -> _Filters:
+    attrs, weight = call.attrs, call.type("weight")
+    layout = checked_layout(call, "OI" + spatial, whole=spatial, argument="weight", attribute="kernel_layout")
+    if not scalar.known(*weight.shape) or 0 in weight.shape:
+        call.refuse(f"weight is {weight}; its shape must be fixed and not empty")
+    kernel, groups = _lengths(layout, weight.shape), attrs.groups
+    inputs, outputs, window = kernel["I"], kernel["O"], tuple(kernel[name] for name in spatial)
+    if transposed:
+        call.require(inputs % groups == 0, "{} groups do not divide {} channels", groups, inputs)
+        filters = _Filters(layout.name, inputs, outputs * groups, window)
+    elif 1 < groups == outputs < outputs * inputs == attrs.channels and not layout.factors:
+        # Relay stores a depthwise weight as [channels, multiplier]: axis O in two parts, and no axis I.
+        filters = _Filters(layout.name.replace("I", f"{inputs}o"), groups, outputs * inputs, window)
+    else:
+        call.require(outputs % groups == 0, "{} groups do not divide {} filters", groups, outputs)
+        filters = _Filters(layout.name, inputs * groups, outputs, window)
+    if attrs.channels not in (None, filters.count) or attrs.kernel_size not in (None, window):
+        call.refuse(f"weight is {weight}, but channels is {attrs.channels} and kernel_size {attrs.kernel_size}")
+    return filters
+
+
+def _result_layout(call: CallSite, data: Layout, spatial: str, channels: int) -> Layout:
+    name = call.attrs.out_layout or data.name
+    try:
+        layout = Layout.parse(name, "NC" + spatial, whole="N" + spatial)
+    except ValueError as reason:
+        call.refuse(f"out_layout {name!r} is not supported: {reason}")
+    block = layout.factors.get("c", 1)
+    call.require(channels % block == 0, "{} filters do not fill the blocks of layout {}", channels, name)
+    return layout
+
+
+def _slid(call: CallSite, sizes: Sequence[Value], window: Sequence[int], dynamic: bool) -> list[tuple[Value, Value]]:
+    """For each spatial axis, the result's length and the padding before it."""
+    padding = list(call.value("padding", shape=(2 * len(sizes),), dtypes=INTEGERS)) if dynamic else None
+    if padding:
+        valid = scalar.all_of(*(scalar.all_of(side >= 0, side <= 2**20) for side in padding))
+        call.require(valid, "padding is {}; each must be from 0 to {}", padding, 2**20)
+    return [(slide.length, slide.before) for slide in windows.slides(call, sizes, window, padding)]
+
+
+def _spread(call: CallSite, sizes: Sequence[Value], window: Sequence[int], dynamic: bool) -> list[tuple[Value, Value]]:
+    """The same for a transposed convolution, whose padding is cut off the result."""
+    attrs, result = call.attrs, []
+    if dynamic and attrs.output_size is not None:
+        call.refuse("it has both a size argument and output_size; give one")
+    asked = list(call.value("size", shape=(len(sizes),), dtypes=INTEGERS)) if dynamic else attrs.output_size
+    for number, (before, after) in enumerate(windows.padding_pairs(call)):
+        size, stride = sizes[number], attrs.strides[number]
+        full = (size - 1) * stride + (window[number] - 1) * attrs.dilation[number] + 1 + attrs.output_padding[number]
+        length = asked[number] if asked else size * stride if attrs.auto_pad else full - before - after
+        if attrs.auto_pad:
+            before, _ = windows.split_padding(full - length, attrs.auto_pad)
+        message = "axis {} has {} pixels and would give {}; both must be at least 1"
+        call.require(scalar.all_of(size >= 1, length >= 1), message, spatial_axes(len(sizes))[number], size, length)
+        result.append((length, before))
+    return result
+
+
+def _has_irregular_filters(call: CallSite, filters: _Filters) -> bool:
+    """Whether most 3x3 kernels are whole numbers or hold a zero, so that Winograd's squares would fail their check."""
+    weight, layout = call.constant("weight"), filters.layout
+    if weight is None or weight.dtype != "float32" or filters.window != (3, 3) or not layout.isalpha():
+        return False
+    kernels = weight.transpose([layout.index(axis) for axis in "OIHW"])[:_SAMPLED, :_SAMPLED].reshape(-1, 9)
+    regular = kernels.all(1) & (kernels != np.rint(kernels)).any(1)
+    return bool(regular.sum() < kernels.any(1).sum() / 4)
+
+
+def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool, dynamic: bool) -> TensorType:
+    attrs = call.attrs
+    spatial = spatial_axes(len(attrs.strides))
+    layout = checked_layout(call, "NC" + spatial, whole="N" + spatial, attribute="data_layout")
+    image, filters = _lengths(layout, call.type("data").shape), _filters(call, spatial, transposed)
+    operands = checked_operands(call, arguments, filters.count)
+    message = "the data has {} channels, but the weight and groups need {}"
+    call.require(scalar.equal(image["C"], filters.channels), message, image["C"], filters.channels)
+
+    axes = (_spread if transposed else _slid)(call, [image[name] for name in spatial], filters.window, dynamic)
+    out_layout = _result_layout(call, layout, spatial, filters.count)
+    block = out_layout.factors.get("c", 1)
+    result = {"N": image["N"], "C": filters.count // block, "c": block}
+    result |= {name: call.dynamic(n) if dynamic else n for name, (n, _) in zip(spatial, axes, strict=True)}
+    shape = tuple(result[name] for name in out_layout.axes)
+    relaid = {} if out_layout.name == layout.name else {"out_layout": out_layout.name}
+    call.compute_with(
+        *operands.tensors,
+        shape=shape,
+        before=tuple(before for _, before in axes),
+        out_dtype=operands.out_dtype,
+        **{name: attrs[name] for name in ("strides", "dilation", "groups", "data_layout")},
+        kernel_layout=filters.layout,
+        **operands.keywords,
+        **relaid,
+        irregular=_has_irregular_filters(call, filters),
+    )
+    if operands.suit_templates and not relaid and filters.layout == attrs.kernel_layout:
+        depthwise = 1 < attrs.groups == filters.channels == filters.count
+        if len(spatial) == 2:
+            call.use_template("conv2d_transpose" if transposed else "depthwise" if depthwise else "conv2d")
+        elif not (transposed or depthwise):
+            call.use_template("conv3d")
+    return TensorType(shape, operands.out_dtype)
+
+
+def _attributes(rank: int, transposed: bool, quantized: bool = False) -> dict[str, kinds.Attribute]:
+    shared = {
+        **windows.window_attributes(rank),
+        "groups": windows.POSITIVE(1),
+        "channels": kinds.optional(kinds.integer)(None),
+        "kernel_size": kinds.optional(kinds.list_of(kinds.integer, rank))(None),
+        "data_layout": kinds.text("NC" + spatial_axes(rank)),
+        "kernel_layout": kinds.text(("IO" if transposed else "OI") + spatial_axes(rank)),
+        "out_dtype": INTEGER_RESULT if quantized else FLOAT_RESULT,
+    }
+    sizes = {
+        "output_padding": kinds.list_of(windows.NOT_NEGATIVE, rank)((0,) * rank),
+        # Not in Relay. ONNX and TFLite may give the result's size, and leave the padding to `auto_pad`.
+        "output_size": kinds.optional(kinds.list_of(kinds.integer, rank))(None),
+    }
+    return shared | sizes if transposed else shared
+
+
+def _register(name: str, rank: int, arguments: tuple[str, ...]) -> None:
+    transposed, dynamic = name.endswith("_transpose"), name.startswith("dyn.")
+    register(
+        name,
+        arguments=(*arguments, "size" if transposed else "padding") if dynamic else arguments,
+        attributes=_attributes(rank, transposed, arguments is _QUANTIZED),
+        relation=partial(_relation, arguments=arguments, transposed=transposed, dynamic=dynamic),
+        compute="relay_ops.topi.nn.convolution:convolve_transposed"
+        if transposed
+        else "relay_ops.topi.nn.convolution:convolve",
+        pattern=Pattern.OUT_ELEMWISE_FUSABLE,
+        support_level=2,
+        layout_rule=windows.window_layout_rule(rank, "data_layout"),
+    )
+
+
+def _as_one_row(call: CallSite, data: Expr, weight: Expr, *, name: str) -> Expr:
+    """A convolution along one axis is that of an image of one row, and so has the same templates."""
+    attrs = dict(call.attrs)
+    layout = checked_layout(call, "NCW", whole="NW", attribute="data_layout")
+    kernel = checked_layout(call, "OIW", whole="W", argument="weight", attribute="kernel_layout")
+    result = _result_layout(call, layout, "W", channels=0)
+    for key in ("strides", "dilation", "kernel_size", "output_size", "output_padding"):
+        if attrs.get(key):
+            attrs[key] = (0 if key == "output_padding" else 1, *attrs[key])
+    attrs |= {key: attrs[key].replace("W", "HW") for key in ("data_layout", "kernel_layout", "out_layout")}
+    attrs["padding"] = (0, attrs["padding"][0], 0, attrs["padding"][-1])
+    rows = [Call("expand_dims", [x], {"axis": of.axes.index("W")}) for x, of in ((data, layout), (weight, kernel))]
+    return Call("squeeze", [Call(name, rows, attrs)], {"axis": [result.axes.index("W")]})
+
+
+for _suffix in ("", "_transpose"):
+    register_composite(
+        f"nn.conv1d{_suffix}",
+        arguments=_FLOAT,
+        attributes=_attributes(1, bool(_suffix)),
+        expansion=partial(_as_one_row, name=f"nn.conv2d{_suffix}"),
+        support_level=2,
+        layout_rule=windows.window_layout_rule(1, "data_layout"),
+    )
+    _register(f"nn.conv2d{_suffix}", 2, _FLOAT)
+    _register(f"dyn.nn.conv2d{_suffix}", 2, _FLOAT)
+    _register(f"nn.conv3d{_suffix}", 3, _FLOAT)
+    _register(f"qnn.conv2d{_suffix}", 2, _QUANTIZED)
+_register("dyn.qnn.conv2d_transpose", 2, _QUANTIZED)

@@ -1,0 +1,128 @@
+"""Matrix products, of floats and of quantised data. All are NumPy's `matmul`, with operands transposed or not."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from relay_ops.graph.site import CallSite
+from relay_ops.ir import attributes as kinds
+from relay_ops.ir import scalar
+from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.operator import Pattern, register
+from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import TensorType
+from relay_ops.operators.common import broadcast_shape
+from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, checked_operands
+
+
+def _sides(operand: TensorType, depth_is_last: bool) -> tuple[Value, tuple[Value, ...]]:
+    """The length that is summed over, and the one that remains, which a vector lacks."""
+    matrix = operand.shape[-2:] if depth_is_last else operand.shape[-2:][::-1]
+    return matrix[-1], matrix[:-1]
+
+
+def _relation(call: CallSite, *, arguments: tuple[str, ...]) -> TensorType:
+    attrs = call.attrs
+    is_dense = "transpose_b" not in attrs
+    a, b = call.type(arguments[0]), call.type(arguments[1], rank=2 if is_dense else None)
+    if not (a.rank and b.rank):
+        call.refuse(f"its arguments are {a} and {b}; each must have a rank of at least 1")
+    transpose_a, transpose_b = attrs.get("transpose_a", False), attrs.get("transpose_b", True)
+    (depth, rows), (other_depth, columns) = _sides(a, not transpose_a), _sides(b, transpose_b)
+    message = "shapes {} and {} cannot be multiplied: {} meets {}"
+    call.require(scalar.equal(depth, other_depth), message, a.shape, b.shape, depth, other_depth)
+    units = scalar.product(columns)
+    if attrs.get("units") is not None:
+        call.require(scalar.equal(units, attrs.units), "units is {}, but the weight has {}", attrs.units, units)
+    operands = checked_operands(call, arguments, units)
+    shape = (*broadcast_shape(call, a.shape[:-2], b.shape[:-2]), *rows, *columns)
+    call.compute_with(
+        *operands.tensors,
+        shape=shape,
+        transpose_a=transpose_a and a.rank > 1,
+        transpose_b=transpose_b and b.rank > 1,
+        out_dtype=operands.out_dtype,
+        **operands.keywords,
+    )
+    if operands.suit_templates:
+        call.use_template("matmul")
+    return TensorType(shape, operands.out_dtype)
+
+
+def _register(name: str, arguments: tuple[str, ...], **attributes: kinds.Attribute) -> None:
+    register(
+        name,
+        arguments=arguments,
+        attributes={**attributes, "out_dtype": INTEGER_RESULT if name.startswith("qnn.") else FLOAT_RESULT},
+        relation=partial(_relation, arguments=arguments),
+        compute="relay_ops.topi.nn.matmul:matmul",
+        pattern=Pattern.OUT_ELEMWISE_FUSABLE,
+        support_level=1,
+    )
+
+
+# Relay's text leaves out a `transpose_b` that is False, though its builders default to True.
+_UNITS, _NO = kinds.optional(kinds.integer)(None), kinds.flag(False)
+_register("nn.dense", ("data", "weight"), units=_UNITS)
+_register("nn.matmul", ("tensor_a", "tensor_b"), units=_UNITS, transpose_a=_NO, transpose_b=_NO)
+_register("nn.batch_matmul", ("tensor_a", "tensor_b"), transpose_a=_NO, transpose_b=_NO)
+_register(
+    "qnn.dense",
+    ("data", "weight", "input_zero_point", "kernel_zero_point", "input_scale", "kernel_scale"),
+    units=_UNITS,
+)
+_register(
+    "qnn.batch_matmul",
+    ("x", "y", "x_zero_point", "y_zero_point", "x_scale", "y_scale"),
+    transpose_a=_NO,
+    transpose_b=_NO,
+)
+
+
+def dense(data: Expr, weight: Expr, units: int | None = None, out_dtype: str = "") -> Call:
+    """Data [..., K] times the transpose of a weight [units, K]."""
+    return Call("nn.dense", [data, weight], {"units": units, "out_dtype": out_dtype})
+
+
+def matmul(
+    tensor_a: Expr,
+    tensor_b: Expr,
+    units: int | None = None,
+    out_dtype: str = "",
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Call:
+    """NumPy's `matmul`: leading axes broadcast, and either operand may be a vector."""
+    attrs = {"units": units, "out_dtype": out_dtype, "transpose_a": transpose_a, "transpose_b": transpose_b}
+    return Call("nn.matmul", [tensor_a, tensor_b], attrs)
+
+
+def batch_matmul(
+    tensor_a: Expr, tensor_b: Expr, out_dtype: str = "", transpose_a: bool = False, transpose_b: bool = True
+) -> Call:
+    """[B, M, K] times [B, N, K], by default. A batch of 1 broadcasts."""
+    attrs = {"out_dtype": out_dtype, "transpose_a": transpose_a, "transpose_b": transpose_b}
+    return Call("nn.batch_matmul", [tensor_a, tensor_b], attrs)
+
+
+def quantized_dense(
+    data: Expr,
+    weight: Expr,
+    input_zero_point: Expr,
+    kernel_zero_point: Expr,
+    input_scale: Expr,
+    kernel_scale: Expr,
+    units: int | None,
+    out_dtype: str = "int32",
+) -> Call:
+    """`nn.dense` of 8-bit data, less the zero points, to int32. The weight may have a zero point for each unit."""
+    arguments = [data, weight, input_zero_point, kernel_zero_point, input_scale, kernel_scale]
+    return Call("qnn.dense", arguments, {"units": units, "out_dtype": out_dtype})
+
+
+def quantized_batch_matmul(
+    x: Expr, y: Expr, x_zero_point: Expr, y_zero_point: Expr, x_scale: Expr, y_scale: Expr, out_dtype: str = "int32"
+) -> Call:
+    """`nn.batch_matmul` of 8-bit data, less the zero points, to int32."""
+    attrs = {"out_dtype": out_dtype, "transpose_b": True}
+    return Call("qnn.batch_matmul", [x, y, x_zero_point, y_zero_point, x_scale, y_scale], attrs)

@@ -1,0 +1,111 @@
+"""Padding and cropping."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from relay_ops.graph.nodes import value_array
+from relay_ops.graph.site import CallSite
+from relay_ops.ir import attributes as kinds
+from relay_ops.ir import scalar
+from relay_ops.ir.expr import Call, Expr, const
+from relay_ops.ir.operator import Pattern, register, register_composite
+from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import INTEGERS, TensorType
+from relay_ops.limits import MAX_TENSOR_BYTES
+from relay_ops.operators.axis_rules import reorders
+from relay_ops.operators.common import (
+    require_one_element,
+    require_sizes,
+)
+
+MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+_WIDTHS = kinds.list_of(kinds.list_of(kinds.integer, 2))
+
+
+def _widths(call: CallSite, dynamic: bool) -> tuple[tuple[Value, Value], ...]:
+    data = call.type("data")
+    if dynamic:
+        return tuple(map(tuple, call.value("pad_width", shape=(data.rank, 2), dtypes=INTEGERS)))
+    if len(call.attrs.pad_width) != data.rank:
+        call.refuse(f"pad_width has {len(call.attrs.pad_width)} pairs, but data is {data}; give one for each axis")
+    return call.attrs.pad_width
+
+
+def _relation(call: CallSite, *, dynamic: bool) -> TensorType:
+    data, widths, mode = call.type("data"), _widths(call, dynamic), call.attrs.pad_mode
+    require_one_element(call, "pad_value")
+    shape = []
+    for axis, (length, (before, after)) in enumerate(zip(data.shape, widths, strict=True)):
+        require_sizes(call, "pad_width", (before, after), least=-MAX_TENSOR_BYTES)
+        shape.append(length + before + after)
+        message = "axis {} has {} elements, too few to pad by {} and {} in mode {}"
+        enough = shape[-1] >= 0
+        if mode != "constant":
+            left = length + scalar.minimum(before, 0) + scalar.minimum(after, 0) if mode == "wrap" else length
+            enough = scalar.all_of(enough, scalar.any_of(left >= 1, scalar.all_of(before <= 0, after <= 0)))
+        call.require(enough, message, axis, length, before, after, mode)
+    call.compute_with("data", *["pad_value"] * (mode == "constant"), widths=widths, mode=mode, shape=tuple(shape))
+    return TensorType(shape, data.dtype)
+
+
+def _values(call: CallSite, *, dynamic: bool) -> np.ndarray | None:
+    widths, same_dtype = _widths(call, dynamic), call.type("pad_value").dtype == call.type("data").dtype
+    if call.attrs.pad_mode != "constant" or not all(scalar.known(w) and w >= 0 for w in itertools.chain(*widths)):
+        return None
+    data, value = call.value("data"), call.value("pad_value").flat[0]
+    if not same_dtype and not (scalar.known(value) and kinds.fits(float(value), call.type("data").dtype)):
+        return None
+    shape = tuple(length + sum(pair) for length, pair in zip(data.shape, widths, strict=True))
+    result = value_array([value] * math.prod(shape), shape)
+    inside: Any = (*(slice(before, before + n) for n, (before, _) in zip(data.shape, widths, strict=True)), ...)
+    result[inside] = data
+    return result
+
+
+def _register(name: str, *, dynamic: bool, **record: Any) -> None:
+    register(
+        name,
+        attributes={
+            "pad_width": kinds.empty(()) if dynamic else _WIDTHS(),
+            "pad_mode": kinds.choice(*MODES)("constant"),
+        },
+        relation=partial(_relation, dynamic=dynamic),
+        compute="relay_ops.topi.nn.padding:pad",
+        value_rule=partial(_values, dynamic=dynamic),
+        pattern=Pattern.INJECTIVE,
+        support_level=2,
+        **record,
+    )
+
+
+_register("nn.pad", dynamic=False, arguments=("data", "pad_value"), axis_rule=reorders("pad_width", neutral=(0, 0)))
+_register("dyn.nn.pad", dynamic=True, arguments=("data", "pad_width", "pad_value"))
+register_composite(
+    "nn.mirror_pad",
+    attributes={"mode": kinds.choice("SYMMETRIC", "REFLECT")("SYMMETRIC"), "pad_width": _WIDTHS()},
+    expansion=lambda call, data: pad(data, call.attrs.pad_width, pad_mode=call.attrs.mode.lower()),
+    support_level=2,
+)
+
+
+def pad(data: Expr, pad_width: Sequence[Sequence[int]] | Expr, pad_value: Any = 0, pad_mode: str = "constant") -> Call:
+    """Add elements before and after each axis, or with a negative width drop them.
+
+    The modes are NumPy's `constant`, `edge`, `reflect`, `symmetric` and `wrap`. `pad_value` takes the data's dtype.
+    """
+    value = pad_value if isinstance(pad_value, Expr) else const(pad_value)
+    if isinstance(pad_width, Expr):
+        return Call("dyn.nn.pad", [data, pad_width, value], {"pad_mode": pad_mode})
+    return Call("nn.pad", [data, value], {"pad_width": pad_width, "pad_mode": pad_mode})
+
+
+def mirror_pad(data: Expr, pad_width: Sequence[Sequence[int]], mode: str = "SYMMETRIC") -> Call:
+    """Pad with a mirror image, which with `SYMMETRIC` repeats the edge and with `REFLECT` does not."""
+    return Call("nn.mirror_pad", [data], {"pad_width": pad_width, "mode": mode})

@@ -1,0 +1,240 @@
+"""Pooling: by a sliding window, over the whole image, or to a given size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from relay_ops.graph.site import CallSite
+from relay_ops.ir import attributes as kinds
+from relay_ops.ir import scalar
+from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.operator import Pattern, register, register_composite
+from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import FLOATS, INTEGERS, TensorType
+from relay_ops.operators.common import NUMBERS, checked_layout
+from relay_ops.operators.nn import windows
+from relay_ops.operators.nn.windows import Sizes, Slide, call_of, documented, spatial_axes
+
+# Sums of integers are taken in 64 bits, which holds those of these dtypes.
+_AVERAGED = (*FLOATS, *(dtype for dtype in INTEGERS if not dtype.endswith("64")))
+
+
+def _image(call: CallSite, kind: str, rank: int) -> tuple[TensorType, tuple[int, ...]]:
+    """The data's type, and the positions of its spatial axes."""
+    spatial = spatial_axes(rank)
+    layout = checked_layout(call, "NC" + spatial, whole=spatial)
+    if call.attrs.out_layout not in ("", layout.name):
+        call.refuse(f"out_layout is {call.attrs.out_layout!r}; it must be empty or the data's layout, {layout.name}")
+    return call.type("data", dtypes=NUMBERS if kind == "max" else _AVERAGED), layout.positions(spatial)
+
+
+def _resized(data: TensorType, axes: Sequence[int], lengths: Sequence[Value]) -> tuple[Value, ...]:
+    new = dict(zip(axes, lengths, strict=True))
+    return tuple(new.get(axis, dim) for axis, dim in enumerate(data.shape))
+
+
+def _slide(
+    call: CallSite,
+    kind: str,
+    axes: tuple[int, ...],
+    window: Sequence[Value],
+    strides: Sequence[int],
+    slides: Sequence[Slide],
+) -> TensorType:
+    attrs, data = call.attrs, call.type("data")
+    shape = _resized(data, axes, [slide.length for slide in slides])
+    dilation, ordered = attrs.get("dilation", (1,) * len(axes)), tuple(sorted(axes))
+    is_whole = all(
+        scalar.same(taps, data.shape[axis]) and gap == 1 and slide == Slide(1, 0, 0)
+        for axis, taps, gap, slide in zip(axes, window, dilation, slides, strict=True)
+    )
+    is_mean = kind == "avg" and data.dtype in FLOATS and not attrs.get("divisor")
+    if is_whole and is_mean and ordered[-1] - ordered[0] < len(axes):
+        call.compute_with("data", function="mean", axes=ordered, keepdims=True)
+        call.use_template("reduce")
+        return TensorType(shape, data.dtype)
+    call.compute_with(
+        "data",
+        kind=kind,
+        shape=shape,
+        axes=axes,
+        window=tuple(window),
+        strides=tuple(strides),
+        dilation=dilation,
+        before=tuple(slide.before for slide in slides),
+        after=tuple(slide.after for slide in slides),
+        count_include_pad=attrs.get("count_include_pad", False),
+        divisor=attrs.get("divisor"),
+    )
+    call.use_template("pool")
+    return TensorType(shape, data.dtype)
+
+
+def _relation(call: CallSite, *, kind: str, rank: int) -> TensorType:
+    attrs, (data, axes) = call.attrs, _image(call, kind, rank)
+    if attrs.get("divisor") and data.dtype not in FLOATS:
+        call.refuse(f"data has dtype {data.dtype}; with a divisor it must be {' or '.join(FLOATS)}")
+    slides = windows.slides(call, [data.shape[axis] for axis in axes], attrs.pool_size)
+    return _slide(call, kind, axes, attrs.pool_size, attrs.strides, slides)
+
+
+def _adaptive_relation(call: CallSite, *, kind: str, rank: int, dynamic: bool) -> TensorType:
+    data, axes = _image(call, kind, rank)
+    sizes, given = [data.shape[axis] for axis in axes], call.attrs.get("output_size")
+    if dynamic:
+        lengths = list(map(call.dynamic, call.value("size", shape=(rank,), dtypes=INTEGERS)))
+    else:
+        lengths = list(given * (rank // len(given))) if given else sizes
+    valid = scalar.all_of(*(dim >= 1 for dim in (*sizes, *lengths)))
+    call.require(valid, "it pools {} pixels to {}; each must be at least 1", sizes, lengths)
+    pairs = list(zip(sizes, lengths, strict=True))
+    if all(scalar.same(length, 1) or (scalar.known(size, length) and size % length == 0) for size, length in pairs):
+        window = [size // length for size, length in pairs]
+        strides = [1 if length == 1 else taps for taps, length in zip(window, lengths, strict=True)]
+        return _slide(call, kind, axes, window, strides, [Slide(length, 0, 0) for length in lengths])
+    shape = _resized(data, axes, lengths)
+    call.compute_with("data", kind=kind, shape=shape, axes=axes)
+    return TensorType(shape, data.dtype)
+
+
+def _global(call: CallSite, data: Expr, *, kind: str) -> Expr:
+    return Call(f"nn.adaptive_{kind}_pool2d", [data], {**call.attrs, "output_size": (1, 1)})
+
+
+def _placement(rank: int) -> dict[str, kinds.Attribute]:
+    return {"layout": kinds.text("NC" + spatial_axes(rank)), "out_layout": kinds.text("")}
+
+
+def sliding_attributes(kind: str, rank: int) -> dict[str, kinds.Attribute]:
+    shared = {
+        "pool_size": kinds.list_of(windows.POSITIVE, rank)((1,) * rank),
+        **windows.window_attributes(rank),
+        **_placement(rank),
+        "ceil_mode": kinds.flag(False),
+        # Not in Relay. With ceil_mode, ONNX and PyTorch drop a last window that starts beyond the image.
+        "starts_inside": kinds.flag(False),
+        # Nor is this. As in ONNX Runtime, a window may be larger than the image: by under a stride it pools what it
+        # covers, and by under two the result is empty.
+        "overhangs": kinds.flag(False),
+    }
+    # Nor is the divisor, which is PyTorch's. With 1 the result is a sum.
+    averaging = {"count_include_pad": kinds.flag(False), "divisor": kinds.optional(kinds.integer_in(1, 2**60))(None)}
+    return shared | averaging if kind == "avg" else shared
+
+
+def _register(kind: str, rank: int) -> None:
+    shared = partial(
+        register,
+        compute="relay_ops.topi.nn.pooling:any_pool",
+        pattern=Pattern.OUT_ELEMWISE_FUSABLE,
+        layout_rule=windows.window_layout_rule(rank, "layout"),
+    )
+    shared(
+        f"nn.{kind}_pool{rank}d",
+        attributes=sliding_attributes(kind, rank),
+        relation=partial(_relation, kind=kind, rank=rank),
+        support_level=2,
+    )
+    shared(
+        f"nn.adaptive_{kind}_pool{rank}d",
+        attributes={"output_size": kinds.optional(kinds.list_of(kinds.integer, 0, 1, rank))(None), **_placement(rank)},
+        relation=partial(_adaptive_relation, kind=kind, rank=rank, dynamic=False),
+    )
+    if rank == 2:
+        shared(
+            f"dyn.nn.adaptive_{kind}_pool2d",
+            arguments=("data", "size"),
+            attributes=_placement(rank),
+            relation=partial(_adaptive_relation, kind=kind, rank=rank, dynamic=True),
+        )
+        register_composite(
+            f"nn.global_{kind}_pool2d",
+            attributes=_placement(rank),
+            expansion=partial(_global, kind=kind),
+            support_level=2,
+            layout_rule=windows.window_layout_rule(rank, "layout"),
+        )
+
+
+for _rank in (1, 2, 3):
+    _register("max", _rank)
+    _register("avg", _rank)
+
+
+def _max_pool(rank: int) -> Callable[..., Call]:
+    name = f"nn.max_pool{rank}d"
+
+    def build(
+        data: Expr,
+        pool_size: Sizes = 1,
+        strides: Sizes = 1,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        layout: str = "NC" + spatial_axes(rank),
+        out_layout: str = "",
+        ceil_mode: bool = False,
+    ) -> Call:
+        return call_of(name, rank, locals())
+
+    return documented(build, name, "The greatest pixel under each window, or NaN if one is.")
+
+
+def _avg_pool(rank: int) -> Callable[..., Call]:
+    name = f"nn.avg_pool{rank}d"
+
+    def build(
+        data: Expr,
+        pool_size: Sizes = 1,
+        strides: Sizes = 1,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        layout: str = "NC" + spatial_axes(rank),
+        out_layout: str = "",
+        ceil_mode: bool = False,
+        count_include_pad: bool = False,
+    ) -> Call:
+        return call_of(name, rank, locals())
+
+    summary = "The mean under each window. 8-bit data rounds half away from zero, and wider integers truncate."
+    return documented(build, name, summary)
+
+
+def _adaptive_pool(kind: str, rank: int) -> Callable[..., Call]:
+    name = f"nn.adaptive_{kind}_pool{rank}d"
+
+    def build(
+        data: Expr, output_size: Sizes | None = None, layout: str = "NC" + spatial_axes(rank), out_layout: str = ""
+    ) -> Call:
+        return call_of(name, rank, locals())
+
+    return documented(build, name, "Pool to `output_size`. Each result covers every pixel that its share touches.")
+
+
+max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(partial(_adaptive_pool, "max"), (1, 2, 3))
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(partial(_adaptive_pool, "avg"), (1, 2, 3))
+
+
+def global_max_pool2d(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Call:
+    """The greatest pixel of each channel, as an image of one pixel."""
+    return call_of("nn.global_max_pool2d", 2, locals())
+
+
+def global_avg_pool2d(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Call:
+    """The mean of each channel, as an image of one pixel."""
+    return call_of("nn.global_avg_pool2d", 2, locals())
+
+
+def _global_pool(kind: str, rank: int) -> Callable[..., Call]:
+    """As in Relay, only images have an operator of their own for this."""
+
+    def build(data: Expr, layout: str = "NC" + spatial_axes(rank), out_layout: str = "") -> Call:
+        return call_of(f"nn.adaptive_{kind}_pool{rank}d", rank, {**locals(), "output_size": 1})
+
+    return documented(build, f"nn.global_{kind}_pool{rank}d", "Pool each channel to one pixel.")
+
+
+global_max_pool1d, global_max_pool3d = map(partial(_global_pool, "max"), (1, 3))
+global_avg_pool1d, global_avg_pool3d = map(partial(_global_pool, "avg"), (1, 3))

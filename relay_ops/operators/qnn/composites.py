@@ -1,0 +1,210 @@
+"""Quantised operators that are stated through others. A function of 8 bits is a table, and so the same everywhere."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from relay_ops.graph.site import CallSite
+from relay_ops.ir import attributes as kinds
+from relay_ops.ir import scalar
+from relay_ops.ir.expr import Call, Expr, Tuple, TupleGetItem, const
+from relay_ops.ir.operator import register_composite
+from relay_ops.operators.axis_rules import renumbers
+from relay_ops.operators.common import checked_axis
+from relay_ops.operators.nn.pooling import sliding_attributes
+from relay_ops.operators.nn.windows import Sizes, call_of, documented, window_layout_rule
+from relay_ops.operators.qnn import quantization
+from relay_ops.operators.qnn.quantization import EIGHT_BITS, QUANTIZED
+from relay_ops.topi.qnn.spec import fixed_point
+
+_UNARY = ("x", "scale", "zero_point", "output_scale", "output_zero_point")
+_register = partial(register_composite, support_level=11)
+
+
+def _constants(call: CallSite) -> tuple[str, float, int, float, int]:
+    """The dtype of `x`, then its scale and zero point, then the result's."""
+    dtype, values = call.type("x", dtypes=EIGHT_BITS).dtype, []
+    for prefix in ("", "output_"):
+        values.append(quantization.scale(call, f"{prefix}scale"))
+        values.append(quantization.zero_point(call, f"{prefix}zero_point", dtype))
+    if not scalar.known(*values):
+        call.refuse("its scales and zero points are known only at run time; they must be constants")
+    return dtype, float(values[0]), values[1], float(values[2]), values[3]
+
+
+def _levels(dtype: str) -> np.ndarray:
+    """Every value of an 8-bit dtype, in the order of its bits."""
+    return np.arange(256, dtype="uint8").view(dtype).astype("int64")
+
+
+def _looked_up(x: Expr, table: np.ndarray, dtype: str) -> Expr:
+    entries = np.clip(np.nan_to_num(table), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    return Call("take", [const(entries), x.astype("uint8").astype("int32")], {"axis": 0})
+
+
+def _tabulated(call: CallSite, x: Expr, *_: Expr, function: Callable[[np.ndarray], np.ndarray]) -> Expr:
+    dtype, scale, zero, out_scale, out_zero = _constants(call)
+    with np.errstate(all="ignore"):
+        exact = function((_levels(dtype) - zero) * scale) / out_scale
+        return _looked_up(x, np.trunc(exact + np.copysign(0.5, exact)) + out_zero, dtype)
+
+
+def _unary(name: str, function: Callable[[np.ndarray], np.ndarray]) -> Callable[..., Call]:
+    _register(
+        name,
+        arguments=_UNARY,
+        expansion=partial(_tabulated, function=function),
+        axis_rule=lambda attrs, move: attrs,
+    )
+
+    def build(x: Expr, scale: Expr, zero_point: Expr, output_scale: Expr, output_zero_point: Expr) -> Call:
+        return Call(name, [x, scale, zero_point, output_scale, output_zero_point])
+
+    return documented(build, name, f"The {name.removeprefix('qnn.')} of 8-bit data, correctly rounded.")
+
+
+absolute = _unary("qnn.abs", np.abs)
+erf = _unary("qnn.erf", np.vectorize(math.erf))
+exp = _unary("qnn.exp", np.exp)
+hardswish = _unary("qnn.hardswish", lambda x: x * np.clip(x + 3, 0, 6) / 6)
+log = _unary("qnn.log", np.log)
+rsqrt = _unary("qnn.rsqrt", lambda x: 1 / np.sqrt(x))
+sigmoid = _unary("qnn.sigmoid", lambda x: 1 / (1 + np.exp(-x)))
+sqrt = _unary("qnn.sqrt", np.sqrt)
+tanh = _unary("qnn.tanh", np.tanh)
+
+
+def _leaky_relu(call: CallSite, x: Expr, *_: Expr) -> Expr:
+    """Relay's fixed point: below zero, `alpha` of the requantised value and `1 - alpha` of its zero point."""
+    (dtype, scale, zero, out_scale, out_zero), alpha = _constants(call), call.attrs.alpha
+
+    def times(value: int, ratio: float) -> int:
+        multiplier, shift = fixed_point(ratio)
+        return (value * multiplier + (1 << (shift - 1))) >> shift
+
+    def entry(level: int) -> float:
+        same = times(level - zero, scale / out_scale) + out_zero
+        return float(times(same, alpha) + times(out_zero, 1 - alpha) if level < zero else same)
+
+    return _looked_up(x, np.array(list(map(entry, _levels(dtype).tolist()))), dtype)
+
+
+def _softmax(call: CallSite, x: Expr, _scale: Expr, _zero_point: Expr, *output: Expr) -> Expr:
+    """Integer exponentials from a table add up exactly, in any order."""
+    dtype, scale, *_ = _constants(call)
+    along = {"axis": [checked_axis(call, call.attrs.axis, call.type("x").rank)], "keepdims": True}
+    table = np.rint(np.exp(-np.arange(256) * scale) * 2**24).astype("int64")
+    below_peak = Call("max", [x], along).astype("int32") - x.astype("int32")
+    powers = Call("take", [const(table), below_peak], {"axis": 0})
+    share = powers.astype("float32") / Call("sum", [powers], along).astype("float32")
+    return Call("qnn.quantize", [share, *output], {"out_dtype": dtype})
+
+
+def _concatenate(call: CallSite, data: Expr, scales: Expr, zero_points: Expr, *output: Expr) -> Expr:
+    types = call.field_types("data")
+    given = [call.field_values(name) for name in ("input_scales", "input_zero_points")]
+    if not types or any(len(values) != len(types) for values in given):
+        call.refuse(f"it has {len(types)} tensors, {len(given[0])} scales and {len(given[1])} zero points")
+    dtype = types[0].dtype
+    if dtype not in QUANTIZED or any(found.dtype != dtype for found in types):
+        call.refuse(f"the tensors are {types}; they must have one dtype, {' or '.join(QUANTIZED)}")
+    wanted = quantization.scale(call, "output_scale"), quantization.zero_point(call, "output_zero_point", dtype)
+    parts: list[Expr] = []
+    for number, pair in enumerate(zip(*given, strict=True)):
+        part, scale, zero_point = (TupleGetItem(fields, number) for fields in (data, scales, zero_points))
+        same = all(own.size == 1 and scalar.same(own.flat[0], new) for own, new in zip(pair, wanted, strict=True))
+        attrs = {"axis": call.attrs.axis, "out_dtype": dtype}
+        parts.append(part if same else Call("qnn.requantize", [part, scale, zero_point, *output], attrs))
+    return Call("concatenate", [Tuple(parts)], call.attrs)
+
+
+def _avg_pool2d(call: CallSite, data: Expr, *parameters: Expr) -> Expr:
+    """Relay's order: rescale each pixel, then take a truncated mean. Padding that is counted is the zero point."""
+    dtype, out_zero = call.type("data", dtypes=QUANTIZED).dtype, parameters[-1]
+    quantization.zero_point(call, "output_zero_point", dtype)
+    wide = Call("qnn.requantize", [data, *parameters], {"out_dtype": "int32"})
+    if call.attrs.count_include_pad:
+        mean = Call("nn.avg_pool2d", [wide - out_zero], call.attrs) + out_zero
+    else:
+        mean = Call("nn.avg_pool2d", [wide], call.attrs)
+    return Call("clip", [mean], {"a_min": np.iinfo(dtype).min, "a_max": np.iinfo(dtype).max}).astype(dtype)
+
+
+_register(
+    "qnn.leaky_relu",
+    arguments=_UNARY,
+    attributes={"alpha": kinds.finite(0.25)},
+    expansion=_leaky_relu,
+    axis_rule=lambda attrs, move: attrs,
+)
+_register(
+    "qnn.softmax",
+    arguments=_UNARY,
+    attributes={"axis": kinds.integer(-1)},
+    expansion=_softmax,
+    axis_rule=renumbers("axis"),
+)
+_register(
+    "qnn.concatenate",
+    arguments=("data", "input_scales", "input_zero_points", "output_scale", "output_zero_point"),
+    attributes={"axis": kinds.integer(0)},
+    expansion=_concatenate,
+    axis_rule=renumbers("axis"),
+)
+_register(
+    "qnn.avg_pool2d",
+    arguments=("data", "input_scale", "input_zero_point", "output_scale", "output_zero_point"),
+    attributes={name: kind for name, kind in sliding_attributes("avg", 2).items() if name != "divisor"},
+    expansion=_avg_pool2d,
+    layout_rule=window_layout_rule(2, "layout"),
+)
+
+
+def leaky_relu(
+    x: Expr, alpha: float, input_scale: Expr, input_zero_point: Expr, output_scale: Expr, output_zero_point: Expr
+) -> Call:
+    """`nn.leaky_relu` of 8-bit data."""
+    return Call("qnn.leaky_relu", [x, input_scale, input_zero_point, output_scale, output_zero_point], {"alpha": alpha})
+
+
+def softmax(
+    x: Expr, scale: Expr, zero_point: Expr, output_scale: Expr, output_zero_point: Expr, axis: int = -1
+) -> Call:
+    """`nn.softmax` of 8-bit data."""
+    return Call("qnn.softmax", [x, scale, zero_point, output_scale, output_zero_point], {"axis": axis})
+
+
+def concatenate(
+    data: Sequence[Expr] | Expr,
+    input_scales: Sequence[Expr] | Expr,
+    input_zero_points: Sequence[Expr] | Expr,
+    output_scale: Expr,
+    output_zero_point: Expr,
+    axis: int,
+) -> Call:
+    """Join quantised tensors, each with a scale and a zero point of its own."""
+    tuples = [items if isinstance(items, Expr) else Tuple(items) for items in (data, input_scales, input_zero_points)]
+    return Call("qnn.concatenate", [*tuples, output_scale, output_zero_point], {"axis": axis})
+
+
+def avg_pool2d(
+    data: Expr,
+    input_scale: Expr,
+    input_zero_point: Expr,
+    output_scale: Expr,
+    output_zero_point: Expr,
+    pool_size: Sizes,
+    strides: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    layout: str = "NHWC",
+    out_layout: str = "",
+) -> Call:
+    """`nn.avg_pool2d` of quantised data."""
+    return call_of("qnn.avg_pool2d", 2, locals())

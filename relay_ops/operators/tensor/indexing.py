@@ -1,0 +1,155 @@
+"""Operators that reorder, join and repeat elements."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_ops.graph.site import CallSite
+from relay_ops.ir import attributes as kinds
+from relay_ops.ir import scalar
+from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.operator import Pattern, register, register_composite
+from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import TensorType
+from relay_ops.operators.axis_rules import renumbers, reorders
+from relay_ops.operators.common import as_list, as_tuple, checked_axis, fields_of, integers_of, require_sizes
+from relay_ops.operators.tensor.reshape import expand_dims, reshape
+
+
+def _register(name: str, **record: Any) -> None:
+    compute = f"relay_ops.topi.tensor.transform:{name.removeprefix('dyn.')}"
+    register(name, compute=compute, pattern=Pattern.INJECTIVE, support_level=3, **record)
+
+
+def _permutation(call: CallSite) -> tuple[int, ...]:
+    rank, given = call.type("data").rank, call.attrs.axes
+    axes = tuple(checked_axis(call, axis, rank) for axis in given) if given else tuple(reversed(range(rank)))
+    if sorted(axes) != list(range(rank)):
+        call.refuse(f"axes is {list(given)}; it must name each of the {rank} axes once")
+    return axes
+
+
+def _transpose_relation(call: CallSite) -> TensorType:
+    data, axes = call.type("data"), _permutation(call)
+    call.compute_with("data", axes=axes)
+    # Plain loops suit one that keeps the innermost axis, and let it fuse with what comes before it.
+    order = [axis for axis in axes if not scalar.same(data.shape[axis], 1)]
+    if order and order[-1] != max(order):
+        call.use_template("transpose")
+    return TensorType([data.shape[axis] for axis in axes], data.dtype)
+
+
+_register(
+    "transpose",
+    attributes={"axes": kinds.optional(kinds.integers)(None)},
+    relation=_transpose_relation,
+    template="transpose",
+    value_rule=lambda call: call.value("data").transpose(_permutation(call)),
+)
+
+
+def _concatenate_relation(call: CallSite) -> TensorType:
+    parts = call.field_types("data")
+    if not parts:
+        call.refuse("it needs at least one tensor")
+    first = parts[0]
+    axis, shape = checked_axis(call, call.attrs.axis, first.rank), list(first.shape)
+    for part in parts[1:]:
+        if (part.rank, part.dtype) != (first.rank, first.dtype):
+            call.refuse(f"{first} and {part} must agree in rank and dtype")
+        for other, (a, b) in enumerate(zip(shape, part.shape, strict=True)):
+            if other != axis:
+                message = "shapes {} and {} must agree on axis {}, where {} meets {}"
+                call.require(scalar.equal(a, b), message, first.shape, part.shape, other, a, b)
+                shape[other] = b if scalar.known(b) else a
+        shape[axis] += part.shape[axis]
+    call.compute_with("data", axis=axis, shape=tuple(shape))
+    return TensorType(shape, first.dtype)
+
+
+_register(
+    "concatenate",
+    attributes={"axis": kinds.integer(0)},
+    relation=_concatenate_relation,
+    value_rule=lambda call: np.concatenate(call.field_values("data"), call.attrs.axis),
+    axis_rule=renumbers("axis", may_split=True),
+)
+
+
+def _stack(call: CallSite, data: Expr) -> Expr:
+    parts = fields_of(call, "data", data)
+    return concatenate([expand_dims(part, call.attrs.axis) for part in parts], call.attrs.axis)
+
+
+register_composite("stack", attributes={"axis": kinds.integer(0)}, expansion=_stack, support_level=3)
+
+
+def _scaled(call: CallSite, dim: Value, times: Value) -> Value:
+    fits = scalar.cast(dim, "float64") * scalar.cast(times, "float64") < 2.0**62
+    call.require(fits, "{} elements repeated {} times are too many", dim, times)
+    return dim * times
+
+
+def _tile_relation(call: CallSite) -> TensorType:
+    data, reps = call.type("data"), integers_of(call, "reps")
+    require_sizes(call, "reps", reps)
+    pairs = itertools.zip_longest(data.shape[::-1], reps[::-1], fillvalue=1)
+    shape = tuple(_scaled(call, dim, times) for dim, times in pairs)[::-1]
+    call.compute_with("data", shape=shape)
+    return TensorType(shape, data.dtype)
+
+
+def _tile_values(call: CallSite) -> np.ndarray | None:
+    reps = integers_of(call, "reps")
+    return np.tile(call.value("data"), reps) if scalar.known(*reps) and call.value("data").size and all(reps) else None
+
+
+_TILE: dict[str, Any] = {"relation": _tile_relation, "value_rule": _tile_values}
+_register("tile", attributes={"reps": kinds.integers()}, axis_rule=reorders("reps", neutral=1), **_TILE)
+_register("dyn.tile", arguments=("data", "reps"), attributes={"reps": kinds.empty(())}, **_TILE)
+
+
+def _repeat_relation(call: CallSite) -> TensorType:
+    data, repeats = call.type("data"), call.attrs.repeats
+    axis, shape = checked_axis(call, call.attrs.axis, data.rank), list(data.shape)
+    shape[axis] = _scaled(call, shape[axis], repeats)
+    call.compute_with("data", axis=axis, repeats=repeats, shape=tuple(shape))
+    return TensorType(shape, data.dtype)
+
+
+_register(
+    "repeat",
+    attributes={"repeats": kinds.integer_in(0, 2**31 - 1)(), "axis": kinds.integer(0)},
+    relation=_repeat_relation,
+    value_rule=lambda call: np.repeat(call.value("data"), call.attrs.repeats, call.attrs.axis),
+    axis_rule=renumbers("axis"),
+)
+
+
+def transpose(data: Expr, axes: Sequence[int] | None = None) -> Call:
+    """Reorder the axes, or reverse them."""
+    return Call("transpose", [data], {"axes": axes})
+
+
+def concatenate(data: Sequence[Expr] | Expr, axis: int) -> Call:
+    """Join tensors along `axis`."""
+    return Call("concatenate", [as_tuple(data)], {"axis": axis})
+
+
+def stack(data: Sequence[Expr] | Expr, axis: int) -> Call:
+    """Join tensors of one shape along a new axis."""
+    return Call("stack", [as_tuple(data)], {"axis": axis})
+
+
+def tile(data: Expr, reps: Sequence[int] | Expr) -> Call:
+    """Repeat the whole of `data` along its last axes, as `numpy.tile` does."""
+    return Call("dyn.tile", [data, reps]) if isinstance(reps, Expr) else Call("tile", [data], {"reps": as_list(reps)})
+
+
+def repeat(data: Expr, repeats: int, axis: int | None) -> Call:
+    """Repeat each element along `axis`, or with None each element of the flattened data."""
+    return Call("repeat", [reshape(data, [-1]) if axis is None else data], {"repeats": repeats, "axis": axis or 0})

@@ -1,0 +1,1 @@
+"""What detectors need."""

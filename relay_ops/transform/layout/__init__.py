@@ -1,0 +1,1 @@
+"""Changing the layouts that tensors are held in."""

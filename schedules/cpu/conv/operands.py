@@ -1,0 +1,81 @@
+"""The operands of a convolution or of its transpose, in any layout that the tiled templates take."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from relay_ops.schedules.cpu.gemm.microkernel import can_multiply
+from relay_ops.schedules.cpu.gemm.windows import Image
+from relay_ops.schedules.loops.builder import Builder
+from relay_ops.schedules.template import Work
+from relay_ops.topi.arithmetic import Expr, convert, index, product, static
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """The operands of a convolution or of its transpose."""
+
+    work: Work
+
+    @property
+    def applies(self) -> bool:
+        data, weight = self.work.inputs
+        known_layout = re.fullmatch(r"ND?HWC|NCHW(\d+c)?", self.work.parameters["data_layout"])
+        return known_layout is not None and can_multiply(data.dtype, weight.dtype, self.work.output.dtype)
+
+    @property
+    def channels_last(self) -> bool:
+        return bool(self.work.parameters["data_layout"].endswith("WC"))
+
+    @property
+    def output_size(self) -> Sequence[Expr]:
+        return self.work.output.shape[1:-1] if self.channels_last else self.work.output.shape[2:4]
+
+    @property
+    def output_block(self) -> int:
+        """As `Axis.together`, for the output's channels."""
+        shape = self.work.output.shape
+        return 0 if self.channels_last else int(shape[4]) if len(shape) == 5 else 1
+
+    @property
+    def one_channel(self) -> bool:
+        """Whether the output has a single channel, so that vectors of it must run along the width."""
+        shape = self.work.output.shape
+        return static(shape[-1] if self.channels_last else product([shape[1], *shape[4:]])) == 1
+
+    def image(self, channels: int) -> Image:
+        """`channels` come from the weights, as the data's may be known only at run time."""
+        data, zero_point = self.work.inputs[0], self.work.parameters.get("zero_points", (0, 0))[0]
+        block = self.output_block or channels
+        *slices, height, width = data.shape[1:-1] if self.channels_last else data.shape[2:4]
+        return Image(
+            data.pointer, slices[0] if slices else index(channels // block), height, width, index(block), zero_point
+        )
+
+    def indices(self, *at: Expr) -> list[Expr]:
+        """The output's, for a batch, a position and a channel."""
+        if self.channels_last:
+            return list(at)
+        (batch, y, x, channel), block = at, index(self.output_block)
+        indices = [batch, tirx.truncdiv(channel, block), y, x, tirx.truncmod(channel, block)]
+        return indices[: len(self.work.output.shape)]
+
+    def store_row(
+        self, builder: Builder, at: Sequence[Expr], start: Expr, stop: Expr, most: int, value: Callable[[Expr], Expr]
+    ) -> None:
+        """Store `value(x)` for up to `most` pixels of the row `at` of an output with one channel."""
+        output, epilogue = self.work.output, self.work.epilogue
+        buffer = None if output is epilogue.result else builder.stack(output.dtype, most)
+        outer = list(at) if self.channels_last else [at[0], index(0), at[1]]
+        with epilogue.part(buffer, outer, start, stop) as part, builder.loop(start, stop) as x:
+            part[x - start] = convert(value(x), output.dtype)
+
+
+def within_groups(together: int, filters: int) -> int:
+    """What is left of `Axis.together` for groups of `filters`."""
+    return together and math.gcd(together, filters)

@@ -1,0 +1,1 @@
+"""General matrix multiplication (GEMM) in register tiles, which convolutions run on too."""

@@ -1,0 +1,183 @@
+"""The register tile of every matrix product and convolution: a few pixels by a few vectors of filters.
+
+Each step broadcasts `depth` neighbouring channels of a pixel, and multiplies them by vectors in which each
+filter has `depth` lanes. So 24 filters fill three vectors of 16 at depth 2, and 4 fill one at depth 4.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tvm import tirx
+
+from relay_ops.schedules.cpu.vectors import broadcast, item_bytes, rolled
+from relay_ops.schedules.loops.builder import Builder, Pointer
+from relay_ops.schedules.machine import AVX2, AVX512, Machine
+from relay_ops.topi.arithmetic import Expr, constant, convert, lanes_of, static, vector_dtype
+
+# For each dtype of the inputs, those of the factors and of the sums. Bytes less their zero point fit 16 bits.
+_ARITHMETIC = {
+    "float16": ("float32", "float32"),
+    "float32": ("float32", "float32"),
+    "float64": ("float64", "float64"),
+    "int8": ("int16", "int32"),
+    "uint8": ("int16", "int32"),
+}
+_MULTIPLY_PAIRS = {AVX512: "llvm.x86.avx512.pmaddw.d.512", AVX2: "llvm.x86.avx2.pmadd.wd"}
+# More gain nothing, and take longer to compile.
+_MOST_PIXELS = 16
+# What a size that is known only at run time is taken for, in choosing a tile.
+_TYPICAL_SIZE = 100
+L1_BYTES, LINE_BYTES = 32 * 1024, 64
+# How far ahead rows of weights are asked for, where they lie too far apart for the hardware's prefetcher.
+PREFETCHED_STEPS = 8
+
+
+def can_multiply(data: str, weight: str, result: str) -> bool:
+    """Whether tiles sum these dtypes as `topi` does."""
+    found = _ARITHMETIC.get(data)
+    return found is not None and found == _ARITHMETIC.get(weight) and result in (found[1], *{data} & {"float16"})
+
+
+def typical(size: Expr) -> int:
+    known = static(size)
+    return _TYPICAL_SIZE if known is None else max(known, 1)
+
+
+@dataclass(frozen=True)
+class Tile:
+    machine: Machine
+    dtype: str  # of the data
+    pixels: int
+    vectors: int
+    depth: int
+
+    @property
+    def knob(self) -> tuple[int, int, int]:
+        return self.pixels, self.vectors, self.depth
+
+    @property
+    def factor_dtype(self) -> str:
+        return _ARITHMETIC[self.dtype][0]
+
+    @property
+    def sum_dtype(self) -> str:
+        return _ARITHMETIC[self.dtype][1]
+
+    @property
+    def lanes(self) -> int:
+        return self.machine.vector_bytes // item_bytes(self.sum_dtype)
+
+    @property
+    def filters(self) -> int:
+        return self.vectors * self.lanes // self.depth
+
+    @property
+    def pair(self) -> int:
+        """The products that one lane takes at once."""
+        return item_bytes(self.sum_dtype) // item_bytes(self.factor_dtype)
+
+    @property
+    def channels(self) -> int:
+        """Taken by one step."""
+        return self.depth * self.pair
+
+    @property
+    def step_size(self) -> int:
+        """The weights that one step reads."""
+        return self.filters * self.channels
+
+    def cycles(self, runs: int, length: int, pixel_bytes: int, *, near: bool) -> float:
+        """An estimate for `runs` of `length` channels. `near` says that the weights stay in the first cache."""
+        sums = self.pixels * self.vectors
+        # Two fused multiply-adds a cycle. Integers take a product and a sum, and their broadcasts take a port too.
+        arithmetic = sums / 2 if self.pair == 1 else 0.65 * sums + 0.8
+        # Two load ports, the latency of a sum, and the bandwidth of the second cache.
+        loads, weights = self.pixels + self.vectors + 1, 0 if near else self.machine.vector_bytes * self.vectors
+        step = max(arithmetic, loads / 1.85, 4, weights / 20)
+        # Pixels that lie a multiple of a page apart compete for one set of the cache.
+        if self.pixels > 7 * (4096 // math.gcd(4096, pixel_bytes)):
+            step *= 1.5
+        folding = 2.5 * sums * (1 - 1 / self.depth)
+        return runs * (math.ceil(length / self.channels) * step + 4) + folding + 10
+
+
+def tiles_for(machine: Machine, dtype: str, length: Expr, filters: Expr) -> Iterator[Tile]:
+    """Every tile that fits the registers, for runs of `length` channels."""
+    least = Tile(machine, dtype, 1, 1, 1)
+    for depth in (2**power for power in range(least.lanes.bit_length())):
+        # Floats may not read past a run, as an infinity there would survive a weight of zero.
+        if depth > 1 and (static(length) is None or typical(length) % (depth * least.pair)):
+            break
+        for vectors in range(1, min(math.ceil(typical(filters) * depth / least.lanes), machine.registers // 2 - 1) + 1):
+            fitting = (machine.registers - least.pair - vectors) // vectors
+            for pixels in range(1, min(fitting, _MOST_PIXELS) + 1):
+                yield Tile(machine, dtype, pixels, vectors, depth)
+
+
+class Run(NamedTuple):
+    """Channels that lie side by side in the first pixel, and their packed weights."""
+
+    data: Pointer
+    weights: Pointer
+    steps: Expr
+    # Memory to prefetch meanwhile, with the elements for each step. A burst of prefetches would stall.
+    streams: Sequence[tuple[Pointer, int]] = ()
+    # From one step to the next, for weights that are not packed.
+    weight_stride: Expr = None
+
+
+def multiply(builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Expr) -> list[Expr]:
+    """The vectors that hold `sums[pixel][filter]`. `runs` may be a generator that opens loops."""
+    zero = builder.let(broadcast(constant(0, tile.sum_dtype), tile.lanes))
+    cells = [builder.cell(zero) for _ in range(tile.pixels * tile.vectors)]
+    width = tile.lanes * tile.pair
+    for data, weights, steps, streams, stride in runs:
+        # Unrolled, LLVM would share broadcasts between steps and between tiles, and spill the sums to do so.
+        with rolled(builder, 0, steps) as step:
+            channels, row = data + step * tile.channels, weights + step * (tile.step_size if stride is None else stride)
+            for at in range(0, 0 if stride is None else tile.filters, LINE_BYTES // item_bytes(row.dtype)):
+                row.prefetch(PREFETCHED_STEPS * stride + at)
+            factors = [builder.bind(row.load(vector * width, width)) for vector in range(tile.vectors)]
+            for stream, advance in streams:
+                for line in range(min(math.ceil(advance * item_bytes(stream.dtype) / LINE_BYTES), tile.pixels)):
+                    stream.prefetch(step * advance + line * LINE_BYTES // item_bytes(stream.dtype))
+            for pixel in range(tile.pixels):
+                values = builder.bind(_repeat(builder, channels.load(pixel * pixel_stride, tile.channels), tile))
+                for cell, factor in zip(cells[pixel * tile.vectors :], factors, strict=False):
+                    cell.set(_products(values, factor, tile) + cell.get())
+    totals = [cell.get() for cell in cells]
+    for _ in range(tile.depth.bit_length() - 1):
+        totals = [builder.bind(_add_neighbours(totals[at : at + 2])) for at in range(0, len(totals), 2)]
+    return totals
+
+
+def _repeat(builder: Builder, channels: Expr, tile: Tile) -> Expr:
+    """A vector full of copies of `channels`."""
+    count, width = tile.channels, tile.lanes * tile.pair
+    bits = 8 * count * item_bytes(tile.factor_dtype)
+    if count in (1, width):
+        return broadcast(channels, width)
+    if bits > 64:
+        return tirx.Shuffle([builder.bind(channels)] * (width // count), list(range(width)))
+    word = tirx.reinterpret(f"{'int' if tile.pair > 1 else 'float'}{bits}", channels)
+    return tirx.reinterpret(vector_dtype(tile.factor_dtype, width), broadcast(word, width // count))
+
+
+def _products(a: Expr, b: Expr, tile: Tile) -> Expr:
+    return a * b if tile.pair == 1 else multiply_pairs(a, b, tile.machine)
+
+
+def multiply_pairs(a: Expr, b: Expr, machine: Machine) -> Expr:
+    """Of two int16 vectors: in each int32 lane, the sum of two neighbouring products."""
+    if machine in _MULTIPLY_PAIRS and lanes_of(a) * 2 == machine.vector_bytes:
+        return tirx.call_llvm_pure_intrin(vector_dtype("int32", lanes_of(a) // 2), _MULTIPLY_PAIRS[machine], a, b)
+    return _add_neighbours([convert(a, "int32") * convert(b, "int32")])
+
+
+def _add_neighbours(vectors: Sequence[Expr]) -> Expr:
+    count = sum(map(lanes_of, vectors))
+    return tirx.Shuffle(vectors, list(range(0, count, 2))) + tirx.Shuffle(vectors, list(range(1, count, 2)))

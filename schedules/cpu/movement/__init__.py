@@ -1,0 +1,1 @@
+"""Templates that only move elements."""

@@ -1,0 +1,87 @@
+"""Each source row that is needed is resized once, and waits in a ring for the outputs that blend it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from tvm import tirx
+
+from relay_ops.schedules.cpu import lines, shuffles
+from relay_ops.schedules.cpu.resize.bands import BandWalk
+from relay_ops.schedules.cpu.resize.ring import Ring
+from relay_ops.schedules.cpu.resize.tables import Groups
+from relay_ops.schedules.cpu.resize.walk import Planes
+from relay_ops.schedules.cpu.vectors import broadcast, item_bytes
+from relay_ops.schedules.loops.builder import Pointer
+from relay_ops.topi.arithmetic import Expr, index
+from relay_ops.topi.image.resize import sum_of_terms
+from relay_ops.topi.image.resize_spec import Method
+
+
+class HorizontalFirst(BandWalk):
+    def _shortening(self) -> Expr:
+        """Of bands, whose tiles grow to match.
+
+        Memory is idle during the horizontal pass but for what was asked for ahead, which covers only a short band.
+        """
+        return index(self.beyond_caches) + 1
+
+    def longest_tile(self) -> Expr:
+        return tirx.truncdiv(self.config["tile"] * self._shortening(), self.parts * self.inner)
+
+    def prepare_thread(self) -> None:
+        super().prepare_thread()
+        builder, pitch = self.builder, self.builder.let(self.pitch * self.parts)
+        assert self.vertical
+        self.source_dtype = self.dtype if self.blends_planes else self.data.pointer.dtype
+        band = tirx.truncdiv(index(self.config["band"]), self._shortening())
+        self.slots = builder.let(self.vertical.count + tirx.Select(self.few_channels, band - 1, index(0)))
+        memory = lines.cleared_scratch(builder, self.dtype, pitch * self.slots)
+        heights = self.data.shape[self.row_axis - 1], self.height
+        self.ring = Ring(builder, self.vertical, memory, slots=self.slots, pitch=pitch, heights=heights)
+        # Pairs save loads, which only cubic floats wait for. Fused operators would be compiled twice.
+        convention, is_plain = self.spec.convention, self.work.epilogue.is_empty and not self.spec.is_exact
+        pairs = is_plain and convention.method is Method.CUBIC and convention.extrapolation is None
+        self.groups = Groups(builder, self.vertical, self.height, pairs=pairs)
+
+    def prepare_tile(self) -> None:
+        super().prepare_tile()
+        if self.blends_planes:
+            self.staged = lines.cleared_scratch(self.builder, self.dtype, self.slots * self.staged_pitch)
+        if self.parts > 1:
+            self.weights = self.row.spread(self.row.length + self.step, self.dtype, self.across.weight)
+
+    def walk_plane(self, planes: Planes, top: Expr, bottom: Expr) -> None:
+        builder, ring, table = self.builder, self.ring, self.vertical
+        assert table
+        ring.start(top)
+        for y, rows in self.groups.between(top, bottom):
+            for first, count in ring.missing(y, bottom):
+                self._fill(planes, first, count)
+            taps = ring.taps(y)
+            for together in builder.choose((rows > 1, 2), (True, 1)):
+                weights = [table.held_weights(builder, y + r) for r in range(together)]
+                self.write_rows(y, together, partial(self._one_sums if self.parts > 1 else self._sums, taps, weights))
+
+    def _fill(self, planes: Planes, first: Expr, count: Expr) -> None:
+        ring = self.ring
+        self.row.resize(
+            self.source_band(planes, count, lambda r: ring.source_row(first + r), lambda r: ring.slot(first + r))
+        )
+
+    def _sums(self, rows: Sequence[Pointer], weights: Sequence[Sequence[Expr]], at: Expr) -> list[Expr]:
+        loaded = [self.builder.let(row.load(at, self.step)) for row in rows]
+        return [self.blend(loaded, own) for own in weights]
+
+    def _one_sums(self, rows: Sequence[Pointer], weights: Sequence[Sequence[Expr]], at: Expr) -> list[Expr]:
+        """A vector at a time, as the terms of a whole step would not fit in registers."""
+        lanes = min(self.machine.vector_bytes // item_bytes(self.dtype), self.step)
+
+        def vector(at: Expr, own: Sequence[Expr]) -> Expr:
+            down = [broadcast(weight, lanes) for weight in own]
+            across = [self.builder.let(self.weights(index(k)).load(at, lanes)) for k in range(self.parts)]
+            total = sum_of_terms(self.spec, lambda k: rows[k[0]].load(at + k[1] * self.pitch, lanes), [down, across])
+            return self.builder.let(total)
+
+        return [shuffles.joined(*(vector(at + first, own) for first in range(0, self.step, lanes))) for own in weights]

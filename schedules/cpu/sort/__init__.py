@@ -1,0 +1,1 @@
+"""Templates that order and select."""

@@ -1,0 +1,67 @@
+"""Operations on vectors that TIR has no operator for."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+
+from relay_ops.schedules.loops.builder import Builder, ceil_divide
+from relay_ops.topi.arithmetic import Expr, element_dtype, index, lanes_of, static
+
+
+def item_bytes(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+def broadcast(value: Expr, lanes: int) -> Expr:
+    return value if lanes_of(value) == lanes else tirx.Broadcast(value, lanes)
+
+
+def unseen(builder: Builder, count: Any) -> Expr:
+    """`count`, in a form whose value LLVM cannot know."""
+    return tirx.max(index(count), 0 - builder.threads)
+
+
+def rolled(builder: Builder, start: Any, stop: Any) -> AbstractContextManager[Expr]:
+    """A loop whose length LLVM cannot know. Unrolled, a large body would only take longer to compile."""
+    return builder.loop(start, stop if static(index(stop) - index(start)) == 1 else unseen(builder, stop))
+
+
+def pieces(builder: Builder, length: Expr, lanes: int, *, masks: bool = False) -> Iterator[tuple[Expr, int, Expr]]:
+    """For a Python `for`, as one loop: the start, the lanes and any count of vectors that cover `length` elements.
+
+    The last vector overlaps the one before it. A short run takes narrower vectors, or with `masks` one partial
+    vector. So does a run of unknown length.
+    """
+    known = static(length)
+    if known is None:
+        with builder.loop(ceil_divide(length, lanes)) as number:
+            yield builder.let(number * lanes), lanes, builder.let(length - number * lanes) if lanes > 1 else None
+    elif masks and known < lanes and known.bit_count() > 1:
+        yield index(0), 2 ** known.bit_length(), index(known)
+    elif known:
+        lanes = min(lanes, 2 ** (known.bit_length() - 1))
+        with builder.loop(ceil_divide(known, lanes)) as number:
+            start = tirx.min(number * lanes, known - lanes) if known % lanes else number * lanes
+            yield builder.let(index(start)), lanes, None
+
+
+def total(builder: Builder, count: Expr, term: Callable[[Expr], Expr], zero: Expr) -> Expr:
+    """`term(0) + term(1) + ...`, added in that order."""
+    if static(count) in range(1, 5):
+        return builder.let(reduce(operator.add, map(term, builder.each(count))))
+    running = builder.cell(zero)
+    with builder.loop(count) as k:
+        running.set(running.get() + term(k))
+    return running.get()
+
+
+def extreme(vector: Expr, which: str) -> Expr:
+    """The `min` or `max` of a vector of signed integers."""
+    return tirx.call_llvm_pure_intrin(element_dtype(vector), f"llvm.vector.reduce.s{which}", vector)

@@ -1,0 +1,1 @@
+"""General matrix multiplication (GEMM) in tiles, which convolutions run on too."""

@@ -1,0 +1,1 @@
+"""Templates that combine many elements into few."""

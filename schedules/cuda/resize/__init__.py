@@ -1,0 +1,1 @@
+"""The resize. `template.py` chooses among the forms beside it."""

@@ -1,0 +1,141 @@
+"""The taps of a resize on a GPU, in registers or in tables, and the arithmetic of its sums."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from tvm import tirx
+
+from relay_ops.schedules.cuda.launch import WARP, Thread, launch
+from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
+from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, static
+from relay_ops.topi.image import resize_taps
+from relay_ops.topi.image.resize import before_truncation, to_output, weighted
+from relay_ops.topi.image.resize_spec import Axis, Method, Resize, Summation
+
+_TABLE_WARPS = 4
+# Their product is 2^149, and neither takes a weight that matters out of the range of normal floats.
+_SCALES = (2.0**90, 2.0**59)
+
+
+class Sums:
+    """Sums over two axes, one after the other.
+
+    A GPU converts integers slowly, but multiplies subnormal floats at full speed. So a uint8 is read as the float
+    with its bits, which is 2^149 times too small, and the weights of the two axes make that up. Powers of two change
+    no rounding.
+    """
+
+    def __init__(self, spec: Resize, source_dtype: str) -> None:
+        self.spec, self.dtype = spec, spec.working_dtype(source_dtype)
+        joins_weights = spec.convention.summation is Summation.WEIGHTS_TIMES_PIXEL
+        self._scaled = (source_dtype, self.dtype) == ("uint8", "float32") and not joins_weights
+
+    def pixels(self, gpu: Thread, source: Pointer, row: Expr, step: Expr, count: int) -> Pointer:
+        """Registers that hold an aligned vector of the source, ready to be weighted."""
+        in_words = self._scaled and count >= 4
+        loaded, values = gpu.registers(source.dtype, count), gpu.registers(self.dtype, count)
+        gpu.gather(loaded, source, row, step, count)
+        if in_words:
+            gpu.move(words := gpu.registers("uint32", count // 4), loaded, count)
+        with gpu.unrolled(count) as i:
+            value = tirx.call_pure_extern("uint32", "byte_of", words[i >> 2], i & 3) if in_words else loaded[i]
+            values[i] = tirx.reinterpret("float32", convert(value, "uint32")) if self._scaled else value
+        return values
+
+    def weight(self, turn: int, value: Expr) -> Expr:
+        """For the axis that multiplies the pixel first (0) or second (1)."""
+        return value * constant(_SCALES[turn], self.dtype) if self._scaled else value
+
+    def total(self, values: Sequence[Expr], weights: Sequence[Expr]) -> Expr:
+        return reduce(operator.add, (weighted(self.spec, *term) for term in zip(values, weights, strict=True)))
+
+    def result(self, total: Expr) -> Expr:
+        if (self.dtype, self.spec.out_dtype) != ("float32", "uint8"):
+            return to_output(self.spec, total)
+        return tirx.call_pure_extern("uint8", "saturate_to_byte", before_truncation(self.spec, total))
+
+
+def narrow_count(spec: Resize, axis: Axis | None) -> int:
+    """The taps of an axis whose filter is not wide. One that is not resized has one."""
+    return int(resize_taps.tap_count(spec.convention, axis, index(1))) if axis else 1
+
+
+def narrow_taps(
+    gpu: Thread, spec: Resize, axis: Axis | None, length: Expr, i: Expr, dtype: str
+) -> tuple[list[Expr], list[Expr]]:
+    """The sources and the weights of output `i`."""
+    if axis is None:
+        return [i], [constant(1, dtype)]
+    taps = resize_taps.taps(spec, axis, length, gpu.let(index(i)), dtype, gpu.let)
+    numbers = [index(k) for k in range(narrow_count(spec, axis))]
+    weights = [gpu.let(taps.weight(k)) for k in numbers]
+    if resize_taps.needs_normalising(spec.convention, axis):
+        total = gpu.let(reduce(operator.add, weights))
+        weights = [gpu.let(resize_taps.normalised(weight, total)) for weight in weights]
+    return [gpu.let(gpu.index(taps.source(k))) for k in numbers], weights
+
+
+@dataclass(frozen=True)
+class Table:
+    """Entry `k * size + i` is tap `k` of output `i`, so that neighbouring threads read neighbouring entries."""
+
+    size: Expr
+    count: Expr
+    sources: Pointer
+    weights: Pointer
+
+    def entry(self, gpu: Thread, i: Expr, k: Expr) -> Expr:
+        return gpu.let(gpu.index(k) * gpu.index(self.size) + gpu.index(i))
+
+    def tap(self, gpu: Thread, i: Expr, k: Expr) -> tuple[Expr, Expr]:
+        entry = self.entry(gpu, i, k)
+        return gpu.let(gpu.index(self.sources[entry])), gpu.let(self.weights[entry])
+
+
+def table_entries(spec: Resize, shape: Sequence[Expr]) -> list[Expr]:
+    return [index(a.size) * resize_taps.tap_count(spec.convention, a, shape[a.index]) for a in spec.axes]
+
+
+def fill_tables(builder: Builder, spec: Resize, shape: Sequence[Expr], dtype: str) -> dict[int, Table]:
+    """The table of each axis, by its index. One launch fills them all, with a warp for each output."""
+    tables = {}
+    for axis in spec.axes:
+        size = builder.let(index(axis.size))
+        count = builder.let(resize_taps.tap_count(spec.convention, axis, shape[axis.index]))
+        tables[axis.index] = Table(size, count, *(builder.scratch(kind, size * count) for kind in ("int32", dtype)))
+    longest = reduce(tirx.max, (table.size for table in tables.values()))
+    with launch(builder, [ceil_divide(longest, _TABLE_WARPS), len(tables)], [_TABLE_WARPS, WARP], narrow=False) as gpu:
+        terms = gpu.shared(dtype, gpu.count) + gpu.thread[0] * WARP
+        for axis in builder.choose(*((equal(gpu.block[1], n), axis) for n, axis in enumerate(spec.axes))):
+            _fill(gpu, spec, axis, shape[axis.index], tables[axis.index], terms)
+    return tables
+
+
+def _fill(gpu: Thread, spec: Resize, axis: Axis, length: Expr, table: Table, terms: Pointer) -> None:
+    builder, dtype, lane = gpu.builder, table.weights.dtype, gpu.thread[1]
+    i = gpu.let(gpu.block[0] * _TABLE_WARPS + gpu.index(gpu.thread[0]))
+    taps = resize_taps.taps(spec, axis, length, i, dtype, gpu.let)
+    normalises = spec.convention.method is not Method.NEAREST and resize_taps.needs_normalising(spec.convention, axis)
+    total, turns = builder.cell(constant(0, dtype)), ceil_divide(table.count, WARP)
+    with gpu.loop(turns, rolled=True) as turn:
+        k = gpu.let(turn * WARP + gpu.index(lane))
+        weight = gpu.let(taps.weight(k))
+        with builder.when(tirx.all(i < table.size, k < table.count)):
+            entry = table.entry(gpu, i, k)
+            table.sources[entry], table.weights[entry] = taps.source(k), weight
+        if normalises:  # Integer results depend on the order of this sum.
+            terms[lane] = weight
+            gpu.barrier()
+            with gpu.loop(table.count if static(turns) == 1 else tirx.min(table.count - turn * WARP, WARP)) as term:
+                total.set(total.get() + terms[term])
+            gpu.barrier()
+    if normalises:
+        with gpu.loop(turns, rolled=True) as turn:
+            k = gpu.let(turn * WARP + gpu.index(lane))
+            with builder.when(tirx.all(i < table.size, k < table.count)):
+                entry = table.entry(gpu, i, k)
+                table.weights[entry] = resize_taps.normalised(table.weights[entry], total.get())

@@ -1,0 +1,191 @@
+"""Plain loops for any TE compute: the schedule of every operator that has no template.
+
+Stages are inlined into their readers, except reductions and those tagged `stage`. The innermost loop runs
+over as many trailing axes as it can. It is cut where its branches change sides, and written in vectors where it
+reads evenly spaced elements, since LLVM's own vectoriser leaves short rows of channels to scalar code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tvm import te, tirx
+
+from relay_ops.schedules.loops.builder import Array, Builder, ceil_divide, unravel
+from relay_ops.schedules.loops.evaluator import Evaluator, identity
+from relay_ops.schedules.loops.partition import Segment, segments
+from relay_ops.schedules.loops.vector_evaluator import NotVector, VectorEvaluator
+from relay_ops.schedules.machine import AVX512, PORTABLE, Machine
+from relay_ops.topi.arithmetic import Expr, convert, index, product, static
+
+# Rows shorter than this are left to LLVM, which unrolls them and may vectorise across them.
+_LEAST_LANES = 4
+
+
+class UnsupportedCompute(Exception):
+    """A TE operation that is not a plain `te.compute`."""
+
+
+class Stage:
+    """Writes `tensor`, or parts of it, to `destination`. `arrays` holds the tensors already in memory."""
+
+    def __init__(
+        self, builder: Builder, machine: Machine, tensor: te.Tensor, destination: Array, arrays: Mapping[Any, Array]
+    ) -> None:
+        self._builder, self._tensor, self._destination, self._arrays = builder, tensor, destination, arrays
+        shape = destination.shape
+        self._first_merged = next((axis for axis in range(len(shape) - 1) if self._merges(axis)), len(shape) - 1)
+        # Trailing axes of length 1 leave the innermost loop to the axis before them.
+        self._first_merged = min([self._first_merged, *[a for a, dim in enumerate(shape) if static(dim) != 1][-1:]])
+        self._lanes = 1 if machine is PORTABLE else machine.vector_bytes // np.dtype(destination.dtype).itemsize
+        sizes = [np.dtype(array.dtype).itemsize for array in (destination, *arrays.values())]
+        self._masks = machine.llvm_cpu == AVX512.llvm_cpu or min(sizes) >= 4
+        self._in_place = any(array.pointer.buffer.same_as(destination.pointer.buffer) for array in arrays.values())
+        self._cuts = self._find_cuts() if shape else []
+
+    def _merges(self, first: int) -> bool:
+        """Whether one loop can walk all the axes from `first` on, with no use for their separate indices."""
+        outer = [tirx.Var("outer", "int64") for _ in range(first)]
+        with self._builder.block() as trial:
+            variables = self._write(outer, tirx.Var("flat", "int64"))
+        used = set(tirx.analysis.undefined_vars(trial[0]))
+        return not any(variable in used for variable in variables)
+
+    def _find_cuts(self) -> list[Expr]:
+        outer = [tirx.Var("outer", "int64") for _ in range(self._first_merged)]
+        segment = Segment(tirx.Var("start", "int64"))
+        with self._builder.block():
+            self._write(outer, tirx.Var("flat", "int64"), segment)
+        return segment.found
+
+    def _write(
+        self, outer: Sequence[Expr], flat: Expr, segment: Segment | None = None, lanes: int = 1, count: Expr = None
+    ) -> list[Expr]:
+        """Write from element `flat` of the axes after `outer`. Returns the variables that stood for those axes."""
+        destination = self._destination
+        extents = destination.shape[len(outer) :]
+        single = sum(static(extent) != 1 for extent in extents) == 1
+        # A variable of its own, by which the evaluator tells it from the other indices.
+        flat = self._builder.cell(flat).get()
+        inner = [index(0) if static(e) == 1 else flat if single else tirx.Var("merged", "int64") for e in extents]
+        run = [(v, extent) for v, extent in zip(inner, extents, strict=True) if static(extent) != 1]
+        indices = [*(self._builder.let(index(i)) for i in outer), *inner]
+        context = (self._builder, self._arrays, run, flat, None, segment)
+        if lanes == 1:
+            value = Evaluator(*context).define(self._tensor, indices)
+        else:
+            evaluator = VectorEvaluator(*context, varying=[v for v, _ in run], lanes=lanes, count=count)
+            value = evaluator.vector(self._tensor, indices)
+        offset = Evaluator(*context).offset(destination, indices)
+        destination.pointer.store(offset, convert(value, destination.pointer.dtype), count)
+        return [] if single else [variable for variable, _ in run]
+
+    def _write_run(self, outer: Sequence[Expr], start: Expr, stop: Expr) -> None:
+        builder = self._builder
+        for segment, first, last in segments(builder, self._cuts, builder.let(index(start)), builder.let(index(stop))):
+            reached = self._write_vectors(outer, segment, first, last)
+            if not reached.same_as(last):
+                with builder.loop(reached, last) as flat:
+                    self._write(outer, flat, segment)
+
+    def _write_vectors(self, outer: Sequence[Expr], segment: Segment, start: Expr, stop: Expr) -> Expr:
+        """As much as vectors can. Returns where the rest starts."""
+        builder, lanes = self._builder, self._lanes
+        length = builder.let(tirx.max(stop - start, 0))
+        known = static(length)
+        if lanes == 1 or (known is not None and known < _LEAST_LANES):
+            return start
+        lanes = min(lanes, 1 << (known.bit_length() - 1)) if known else lanes
+        # The last vector may overlap the one before it, as masked stores are slow on AMD's cores.
+        overlaps = not self._in_place and not (known and known % lanes == 0)
+        vectors = tirx.truncdiv(length, index(lanes))
+        vectors = builder.let(tirx.min(vectors, 1) * ceil_divide(length, lanes) if overlaps else vectors)
+        try:
+            with builder.block() as whole, builder.loop(vectors) as number:
+                at = tirx.min(number * lanes, length - lanes) if overlaps else number * lanes
+                self._write(outer, start + at, segment, lanes)
+        except NotVector:
+            return start
+        builder.emit(whole[0])
+        if known and (overlaps or known % lanes == 0):
+            return stop
+        reached = builder.let(start + tirx.min(vectors * lanes, length))
+        if not self._masks:
+            return reached
+        try:
+            with builder.block() as rest, builder.when(reached < stop):
+                self._write(outer, reached, segment, lanes, builder.let(stop - reached))
+        except NotVector:
+            return reached
+        builder.emit(rest[0])
+        return stop
+
+    def write_part(self, outer: Sequence[Expr], start: Expr, stop: Expr) -> None:
+        """Write the elements at `outer` whose next index is from `start` to `stop`."""
+        axis, array = len(outer), self._destination
+        if axis >= self._first_merged:
+            self._write_run(outer, start * array.stride(axis), stop * array.stride(axis))
+        else:
+            with self._builder.loop(start, stop) as i:
+                self.write_part([*outer, i], index(0), array.shape[axis + 1])
+
+    def write_all(self) -> None:
+        builder, array = self._builder, self._destination
+        terms = max((_terms(tensor) for tensor in stages_under(self._tensor, self._arrays)), default=1)
+        cost = array.size * (2 * np.dtype(array.dtype).itemsize * terms)
+        outer = array.shape[: max(self._first_merged, 0)]
+        with builder.parallel(product(outer) if outer else array.size, cost=cost) as (start, stop):
+            if not outer:
+                self._write_run([], start, stop)
+            else:
+                with builder.runs(start, stop, outer[-1]) as (run, first, last):
+                    self.write_part([builder.let(i) for i in unravel(run, outer[:-1])], first, last)
+
+
+def _terms(tensor: te.Tensor) -> int:
+    """Roughly how many terms each element sums."""
+    return static(product(axis.dom.extent for axis in tensor.op.reduce_axis)) or 4
+
+
+def stages_under(result: te.Tensor, in_memory: Collection[Any]) -> Iterator[te.Tensor]:
+    """Each stage that `result` needs and that is not in memory, before its readers. The last is `result`."""
+    seen = set(in_memory)
+
+    def visit(tensor: te.Tensor) -> Iterator[te.Tensor]:
+        if identity(tensor) not in seen:
+            seen.add(identity(tensor))
+            if not isinstance(tensor.op, te.ComputeOp):
+                raise UnsupportedCompute(f"its stage {tensor.op.name!r} is not a te.compute")
+            for source in tensor.op.input_tensors:
+                yield from visit(source)
+            yield tensor
+
+    return visit(result)
+
+
+def needs_memory(stage: te.Tensor) -> bool:
+    """Whether computing it anew for each reader could repeat much work. A tag of `inline` says that it cannot."""
+    return stage.op.tag == "stage" or (bool(stage.op.reduce_axis) and stage.op.tag != "inline")
+
+
+def write_stages(
+    machine: Machine,
+    builder: Builder,
+    result: te.Tensor,
+    destination: Array,
+    arrays: Mapping[Any, Array],
+    writer: Any = Stage,
+) -> None:
+    """Compute `result`, and first the stages under it that need memory of their own. `writer` is like `Stage`."""
+    arrays = dict(arrays)
+    if identity(result) in arrays:
+        source = result
+        result = te.compute(source.shape, lambda *at: source(*at))
+    for stage in filter(needs_memory, list(stages_under(result, arrays))[:-1]):
+        shape, dtype = tuple(builder.let(index(extent)) for extent in stage.shape), str(stage.dtype)
+        array = Array(builder.scratch(dtype, product(shape)), shape, dtype)
+        writer(builder, machine, stage, array, dict(arrays)).write_all()
+        arrays[identity(stage)] = array
+    writer(builder, machine, result, destination, arrays).write_all()

@@ -1,0 +1,50 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tvm import te, tirx
+
+from relay_ops.topi.arithmetic import Expr, equal, index, static
+from relay_ops.topi.nn.contraction import factor, narrowed, sum_dtype
+
+
+def matmul(
+    a: te.Tensor,
+    b: te.Tensor,
+    column_zero_points: te.Tensor | None = None,
+    *,
+    shape: Sequence[Expr],
+    transpose_a: bool,
+    transpose_b: bool,
+    out_dtype: str,
+    zero_points: Sequence[Expr] = (0, 0),
+) -> te.Tensor:
+    """NumPy's `matmul` of `a` and `b` less their zero points: leading axes broadcast, and a vector loses its axis."""
+    dtype = sum_dtype(out_dtype)
+    depth = a.shape[-2] if transpose_a and len(a.shape) > 1 else a.shape[-1]
+    k = te.reduce_axis((index(0), index(depth)), name="k")
+
+    def read(tensor: te.Tensor, batch: Sequence[Expr], matrix: Sequence[Expr]) -> Expr:
+        if len(tensor.shape) == 1:
+            return tensor(k)
+        lengths = tensor.shape[:-2]
+        return tensor(*map(_batch_index, batch[len(batch) - len(lengths) :], lengths), *matrix)
+
+    def element(*indices: Expr) -> Expr:
+        batch = list(indices)
+        column = batch.pop() if len(b.shape) > 1 else index(0)
+        row = batch.pop() if len(a.shape) > 1 else index(0)
+        b_zero = zero_points[1] if column_zero_points is None else column_zero_points(column)
+        left = factor(read(a, batch, (k, row) if transpose_a else (row, k)), zero_points[0], dtype)
+        right = factor(read(b, batch, (column, k) if transpose_b else (k, column)), b_zero, dtype)
+        return te.sum(left * right, axis=[k])
+
+    return narrowed(te.compute(list(map(index, shape)), element, name="matmul"), out_dtype)
+
+
+def _batch_index(at: Expr, length: Expr) -> Expr:
+    if static(length) is None:
+        return tirx.Select(equal(length, 1), index(0), index(at))
+    return index(0) if static(length) == 1 else at

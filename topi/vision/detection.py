@@ -1,0 +1,111 @@
+"""What detectors do with boxes: pooling the features under them, and dropping those that overlap."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from tvm import te, tirx
+
+from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, index, rounded_product, saturate
+from relay_ops.topi.nn.contraction import sum_dtype
+from relay_ops.topi.tensor.reduction import reducer
+
+
+@dataclass(frozen=True)
+class _Bin:
+    """One axis of one bin of a box, in an image of `size` pixels."""
+
+    start: Expr
+    length: Expr
+    samples: Expr
+    size: Expr
+
+    def reached(self) -> tuple[Expr, Expr]:
+        """The first of the samples that are worth taking, and their number. A wild box would otherwise take for ever.
+
+        They are those in the image, and some on each side that stand for the zeros outside it.
+        """
+        dtype = element_dtype(self.start)
+        before = (constant(-1, dtype) - self.start) * convert(self.samples, dtype) / self.length
+        first = clamp(index(saturate(before, "int32")) - 2, 0, tirx.max(self.samples - 1, 0))
+        # Several samples to a bin lie over half a pixel apart.
+        return first, tirx.min(self.samples - first, 2 * self.size + 8)
+
+    def taps(self, sample: Expr) -> list[tuple[Expr, Expr]]:
+        """Two pixels with their weights, which are zero more than a pixel outside the image."""
+        dtype = element_dtype(self.start)
+        zero, half, one = (constant(value, dtype) for value in (0, 0.5, 1))
+        at = self.start + (convert(sample, dtype) + half) * self.length / convert(self.samples, dtype)
+        inside = tirx.all(at >= -one, at <= convert(self.size, dtype))
+        at = clamp(at, 0, self.size - 1)
+        first = clamp(index(saturate(at, "int32")), 0, self.size - 1)
+        fraction = at - convert(first, dtype)
+        pairs = (first, one - fraction), (tirx.min(first + 1, self.size - 1), fraction)
+        return [(pixel, tirx.Select(inside, weight, zero)) for pixel, weight in pairs]
+
+
+def roi_align(
+    data: te.Tensor,
+    rois: te.Tensor,
+    *,
+    shape: Sequence[Expr],
+    layout: str,
+    spatial_scale: float,
+    sample_ratio: int,
+    mode: str,
+    aligned: bool,
+) -> te.Tensor:
+    """Each row of `rois` is an image's number, and the left, top, right and bottom of a box in it."""
+    dtype, lengths = sum_dtype(str(data.dtype)), list(map(index, shape))
+    sizes, bins = (dict(zip(layout, map(index, dims), strict=True)) for dims in (data.shape, shape))
+
+    def bin_of(at: dict[str, Expr], name: str) -> _Bin:
+        edges = (convert(rois(at["N"], index(first + "WH".index(name))), dtype) for first in (1, 3))
+        low, high = (rounded_product(x, constant(spatial_scale, dtype)) - constant(aligned / 2, dtype) for x in edges)
+        length = (high - low if aligned else tirx.max(high - low, constant(1, dtype))) / convert(bins[name], dtype)
+        adaptive = tirx.max(index(saturate(tirx.ceil(length), "int32")), 0)
+        start = low + rounded_product(convert(at[name], dtype), length)
+        return _Bin(start, length, index(sample_ratio) if sample_ratio > 0 else adaptive, sizes[name])
+
+    def pooled(*indices: Expr) -> Expr:
+        at = dict(zip(layout, indices, strict=True))
+        image = clamp(index(saturate(rois(at["N"], index(0)), "int32")), 0, sizes["N"] - 1)
+        axes = [bin_of(at, name) for name in "HW"]
+        spans = [(index(0), axis.samples) if sample_ratio > 0 else axis.reached() for axis in axes]
+        samples = [te.reduce_axis((index(0), count), name="sample") for _, count in spans]
+        taps = (axis.taps(first + sample.var) for axis, (first, _), sample in zip(axes, spans, samples, strict=True))
+        terms = []
+        for (y, high), (x, wide) in itertools.product(*taps):
+            source = at | {"N": image, "H": y, "W": x}
+            terms.append(high * wide * convert(data(*(source[name] for name in layout)), dtype))
+        value = reduce(tirx.max if mode == "max_term" else operator.add, terms)
+        return reducer("sum" if mode == "avg" else "max")(value, axis=samples)
+
+    total = te.compute(lengths, pooled, name="pooled")
+
+    def element(*indices: Expr) -> Expr:
+        at = dict(zip(layout, indices, strict=True))
+        rows, columns = (convert(bin_of(at, name).samples, dtype) for name in "HW")
+        count, value = rows * columns, total(*indices)
+        value = value / count if mode == "avg" else value
+        return convert(tirx.Select(count > constant(0, dtype), value, constant(0, dtype)), str(data.dtype))
+
+    return te.compute(lengths, element, name="roi_align")
+
+
+def overlaps(a: Sequence[Expr], b: Sequence[Expr], threshold: Expr) -> Expr:
+    """Whether the intersection of two boxes, over their union, exceeds `threshold`. Each is two lows and two highs."""
+    height, width = (tirx.min(a[n + 2], b[n + 2]) - tirx.max(a[n], b[n]) for n in (0, 1))
+    shared, zero = rounded_product(height, width), constant(0, element_dtype(threshold))
+    first, second = (rounded_product(box[2] - box[0], box[3] - box[1]) for box in (a, b))
+    return tirx.all(height > zero, width > zero, shared / (first + second - shared) > threshold)
+
+
+def pick_boxes(*inputs: te.Tensor, shape: Sequence[Expr], **options: Any) -> te.Tensor:
+    """Each pick depends on all before it, which TE cannot state. `schedules.picking` is the definition."""
+    return te.placeholder(list(map(index, shape)), "int32", name="picks")
