@@ -30,7 +30,8 @@ _MAX_SHAPES = 256
 _WEIGHT_ALIGNMENT = 64
 _PACKAGE = Path(__file__).resolve().parents[1]
 # The runtime and all of ours that it imports. The copy has another name, so both can be in one process.
-_LOADER, _LOADER_SOURCES = "relay_ops_loader", ("errors.py", "limits.py", "ir/scalar.py", "ir/types.py", "runtime/*.py")
+_LOADER = "relay_ops_loader"
+_LOADER_SOURCES = ("dtypes.py", "errors.py", "limits.py", "ir/scalar.py", "ir/types.py", "runtime/*.py")
 _LOADER_INIT = f'''"""Runs the folder that this package came in. Needs only NumPy and apache-tvm-ffi."""
 
 from {_LOADER}.errors import Error

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.errors import ProgramError
-from relay_ops.ir.types import DTYPES
 
 REQUIRED: Any = ...
 

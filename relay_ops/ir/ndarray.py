@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.errors import ProgramError
-from relay_ops.ir.types import DTYPES, MAX_RANK
+from relay_ops.ir.types import MAX_RANK
 
 _MAGIC = 0xDD5E40F096B4A13F
 _HEADER = "<QQiiiBBH"  # magic, reserved, device type, device number, rank, type code, bits, lanes

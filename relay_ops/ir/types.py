@@ -9,12 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.errors import ProgramError
 from relay_ops.ir.scalar import Scalar, Value
 
-FLOATS = ("float16", "float32", "float64")
-INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-DTYPES = (*FLOATS, *INTEGERS, "bool")
 MAX_RANK = 16
 
 

@@ -7,13 +7,14 @@ import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Expr, Tuple, TupleGetItem, TupleWrapper, const
 from relay_ops.ir.layout import Layout
 from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import FLOATS, INTEGERS, MAX_RANK, TensorType
+from relay_ops.ir.types import MAX_RANK, TensorType
 from relay_ops.limits import MAX_TENSOR_BYTES
 
 NUMBERS = (*FLOATS, *INTEGERS)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.ir.types import DTYPES
+from relay_ops.dtypes import DTYPES
 from tests.support import assert_matches
 
 SAVED = bytes.fromhex(

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import relay_ops as relay
+from relay_ops.dtypes import DTYPES
 from relay_ops.ir.expr import post_order
-from relay_ops.ir.types import DTYPES
 
 STORED = Path(__file__).with_name("format-0.0.5.relay")
 ANY_TEXT = st.text(st.characters()) | st.sampled_from(["x", "x_1", "0", "1", "x.0", "x.y", "", "*/", "#[metadata]"])
@@ -68,7 +68,7 @@ def test_an_untyped_module_prints_no_types_and_no_defaults():
     assert relay.parse(module.astext()) == relay.transform.InferType()(module)
 
 
-@given(st.sampled_from(DTYPES), st.sampled_from([(), (), (), (1,), (0, 2), (2, 3)]), st.binary(min_size=48))
+@given(st.sampled_from(list(DTYPES)), st.sampled_from([(), (), (), (1,), (0, 2), (2, 3)]), st.binary(min_size=48))
 def test_constants_keep_every_bit(dtype, shape, bits):
     values = np.frombuffer(bits[:48], "uint8") > 127 if dtype == "bool" else np.frombuffer(bits[:48], dtype)
     assert_round_trip(typed(relay.const(values[: int(np.prod(shape))].reshape(shape))))

@@ -77,7 +77,7 @@ def _first_input(draft, dtypes=tuple(_DTYPES)):
     channels = draft.choice([1, 2, 3, 3, 4, 4, 8, 9, 16, 19])
     packing = [draft.choice([2, 4, 16])] if draft.usual_layout == "packed" else []
     batches = draft.choice([(1, 1), (1, 1), (1, 2), (2, 2), (4, 4), (4, 8), (6, 2)])
-    dtype, arrays = draft.choices(dtypes, [_DTYPES[name] for name in dtypes])[0], []
+    dtype, arrays = draft.choices(list(dtypes), [_DTYPES[name] for name in dtypes])[0], []
     for batch in batches:
         sizes = [draft.randint(1, 14 // multiple) * multiple for _ in range(spatial)]
         if draft.chance(0.4):

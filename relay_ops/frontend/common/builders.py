@@ -12,9 +12,10 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple
-from relay_ops.ir.types import FLOATS, TensorType
+from relay_ops.ir.types import TensorType
 
 # One dim: a number where it is known, else an int64 tensor of shape (1,).
 Dim: TypeAlias = int | Expr

@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.onnx.external_data import read_external
-from relay_ops.ir.types import DTYPES
 from relay_ops.ir.types import Any as AnyDim
 
 _DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}

@@ -12,6 +12,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.files import checked_shapes
 from relay_ops.frontend.pytorch.assumptions import Assumptions
@@ -23,8 +24,8 @@ from relay_ops.graph.elaborate import Typer
 from relay_ops.graph.nodes import Check
 from relay_ops.ir.expr import Call, Constant, Expr, Function, Let, Tuple, Var, post_order
 from relay_ops.ir.module import IRModule
-from relay_ops.ir.types import FLOATS, TensorType
 from relay_ops.ir.types import Any as AnyDim
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.control.ensure_sizes import ensure_sizes
 
 # By input name, the dims and perhaps the dtype.

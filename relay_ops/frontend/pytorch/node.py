@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.graph.elaborate import Typer
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Constant, Expr
-from relay_ops.ir.types import INTEGERS, TensorType, dtype_name
+from relay_ops.ir.types import TensorType, dtype_name
 
 # A Python number, or an expression. A size that is known only at run time is an int64 tensor of rank 0.
 Operand: TypeAlias = Any

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.frontend.common import builders
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.converters import arithmetic, detection, indexing, layers, shapes, spatial
@@ -15,7 +16,6 @@ from relay_ops.frontend.tflite.converters.arithmetic import elementwise
 from relay_ops.frontend.tflite.node import Node
 from relay_ops.frontend.tflite.quantization import real
 from relay_ops.ir.expr import Expr
-from relay_ops.ir.types import FLOATS
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.frontend.tflite.node import Node
 from relay_ops.frontend.tflite.records import Quantization, Tensor
 from relay_ops.ir.expr import Constant, Expr
-from relay_ops.ir.types import FLOATS
 
 EIGHT_BIT = ("uint8", "int8")
 QUANTISED = (*EIGHT_BIT, "int16")

@@ -13,10 +13,11 @@ import flatbuffers
 import numpy as np
 import tflite
 
+from relay_ops.dtypes import DTYPES, INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.tflite.packing import Level, densify, widen_int4
 from relay_ops.frontend.tflite.records import Damage, Operator, Quantization, Subgraph, Tensor
-from relay_ops.ir.types import DTYPES, INTEGERS, MAX_RANK
+from relay_ops.ir.types import MAX_RANK
 from relay_ops.limits import memory_limit
 
 _IDENTIFIER = b"TFL3"

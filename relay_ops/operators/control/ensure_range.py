@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.graph.nodes import RESHAPE
 from relay_ops.graph.requirements import Range
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
-from relay_ops.ir.types import INTEGERS, MAX_RANK, TensorType
+from relay_ops.ir.types import MAX_RANK, TensorType
 from relay_ops.operators.common import NUMBERS, as_expr, require_one_element
 
 

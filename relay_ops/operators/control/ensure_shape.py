@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.graph.nodes import RESHAPE
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.operator import Pattern, register
-from relay_ops.ir.types import INTEGERS, MAX_RANK, TensorType
+from relay_ops.ir.types import MAX_RANK, TensorType
 from relay_ops.operators.common import checked_axis, require_one_element
 
 FREE = -1

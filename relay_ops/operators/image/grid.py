@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Attrs, Pattern, register
-from relay_ops.ir.types import FLOATS, INTEGERS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import checked_layout
 from relay_ops.operators.nn.windows import spatial_axes
 

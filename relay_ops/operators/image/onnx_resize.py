@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import reduce
 
+from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import DTYPES, FLOATS, INTEGERS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import NUMBERS, checked_axis
 from relay_ops.operators.image import resizing
 from relay_ops.topi.image.resize_spec import Axis, Convention, Method, Neighbours, Position, Rounding, Summation

@@ -5,12 +5,13 @@
 
 from __future__ import annotations
 
+from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import FLOATS, INTEGERS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import NUMBERS, checked_layout, follows_layout
 from relay_ops.operators.image import resizing
 from relay_ops.topi.image.resize_spec import Axis, Convention, Method, Neighbours, Position, Summation

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import FLOATS, TensorType, dtype_name
+from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.common import NUMBERS, as_expr, checked_layout, follows_layout
 from relay_ops.operators.image import resizing
 from relay_ops.topi.image.resize_spec import Axis, Convention, Method, Position, Rounding

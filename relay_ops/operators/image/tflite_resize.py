@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import INTEGERS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import checked_layout, follows_layout
 from relay_ops.operators.image import resizing
 from relay_ops.topi.image.resize_spec import (

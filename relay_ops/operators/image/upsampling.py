@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import FLOATS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import NUMBERS, as_expr, checked_layout, follows_layout
 from relay_ops.operators.image import resizing
 from relay_ops.operators.image.relay_resize import COORDINATE_MODES, relay_convention, relay_position

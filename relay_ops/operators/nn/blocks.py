@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import INTEGERS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import as_expr, checked_layout, follows_layout
 from relay_ops.topi.nn.blocks_spec import BlockAxis, Blocks
 

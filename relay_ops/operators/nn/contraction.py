@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import FLOATS
 from relay_ops.operators.qnn.quantization import EIGHT_BITS, is_per_channel, zero_point
 
 FLOAT_RESULT = kinds.choice("", *FLOATS)("")

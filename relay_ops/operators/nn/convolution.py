@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -15,7 +16,7 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.layout import Layout
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import INTEGERS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import checked_layout
 from relay_ops.operators.nn import windows
 from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, checked_operands

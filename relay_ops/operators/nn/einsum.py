@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, const
 from relay_ops.ir.operator import register_composite
-from relay_ops.ir.types import FLOATS
 from relay_ops.operators.common import NUMBERS, as_tuple, fields_of
 from relay_ops.operators.nn.matmul import matmul
 from relay_ops.operators.tensor import elementwise as each

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleGetItem, TupleWrapper, const
 from relay_ops.ir.operator import Attrs, AxisMove, Pattern, register, register_composite
-from relay_ops.ir.types import FLOATS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.common import checked_axis
 from relay_ops.operators.nn.windows import POSITIVE

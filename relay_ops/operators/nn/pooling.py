@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import FLOATS, INTEGERS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import NUMBERS, checked_layout
 from relay_ops.operators.nn import windows
 from relay_ops.operators.nn.windows import Sizes, Slide, call_of, documented, spatial_axes

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
-from relay_ops.ir.types import FLOATS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.common import checked_axis
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial, reduce
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleWrapper, const
 from relay_ops.ir.operator import register_composite
-from relay_ops.ir.types import INTEGERS
 from relay_ops.operators.common import as_expr, as_tuple, checked_axes, fields_of, require_one_element
 from relay_ops.operators.control.ensure_range import ensure_range
 from relay_ops.operators.tensor import elementwise as each

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.graph.nodes import value_array
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
@@ -15,7 +16,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import FLOATS, TensorType, dtype_name
+from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.operators.common import (
     NUMBERS,

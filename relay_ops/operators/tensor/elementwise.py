@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Attrs, Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import DTYPES, FLOATS, INTEGERS, TensorType, dtype_name
+from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.common import NUMBERS, broadcast_shape, checked_axis
 

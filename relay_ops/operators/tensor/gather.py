@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.graph.nodes import value_array
 from relay_ops.graph.requirements import Range
 from relay_ops.graph.site import CallSite
@@ -15,7 +16,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import INTEGERS, MAX_RANK, TensorType
+from relay_ops.ir.types import MAX_RANK, TensorType
 from relay_ops.operators.common import (
     checked_axis,
 )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES, FLOATS
 from relay_ops.graph.nodes import value_array
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
@@ -16,7 +17,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleWrapper
 from relay_ops.ir.operator import Attrs, AxisMove, Pattern, register
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import DTYPES, FLOATS, TensorType, dtype_name
+from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.common import (
     NUMBERS,
@@ -46,7 +47,7 @@ def reduced_axes(attrs: Attrs, rank: int) -> tuple[int, ...]:
     return tuple(axis for axis in range(rank) if not named or (axis in named) != attrs.exclude)
 
 
-def _relation(call: CallSite, *, function: str, dtypes: Sequence[str]) -> TensorType:
+def _relation(call: CallSite, *, function: str, dtypes: Collection[str]) -> TensorType:
     data, attrs = call.type("data", dtypes=dtypes), call.attrs
     checked_axes(call, attrs.axis or (), data.rank)
     axes = reduced_axes(attrs, data.rank)
@@ -99,7 +100,7 @@ def _axis_rule(attrs: Attrs, move: AxisMove, *, positions: bool) -> Attrs | None
     return Attrs({**attrs, "axis": tuple(sorted(moved)), "exclude": False})
 
 
-def _register(name: str, dtypes: Sequence[str], arguments: Sequence[str] = ("data",), **options: Any) -> None:
+def _register(name: str, dtypes: Collection[str], arguments: Sequence[str] = ("data",), **options: Any) -> None:
     register(
         name,
         arguments=arguments,
@@ -118,7 +119,7 @@ def _register(name: str, dtypes: Sequence[str], arguments: Sequence[str] = ("dat
     )
 
 
-def _reduction(name: str, summary: str, dtypes: Sequence[str], **options: Any) -> Callable[..., Call]:
+def _reduction(name: str, summary: str, dtypes: Collection[str], **options: Any) -> Callable[..., Call]:
     _register(name, dtypes, **options)
 
     def build(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Call:

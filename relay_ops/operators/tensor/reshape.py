@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.graph.nodes import RESHAPE, value_array
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
@@ -16,7 +17,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import INTEGERS, MAX_RANK, TensorType
+from relay_ops.ir.types import MAX_RANK, TensorType
 from relay_ops.operators.common import as_list, checked_axis, integers_of, require_one_element
 
 

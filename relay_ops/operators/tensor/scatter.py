@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
-from relay_ops.ir.types import DTYPES, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import NUMBERS
 from relay_ops.operators.tensor.gather import INDEX_MODE, indexed_axis, indexed_shape
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.graph.nodes import known_values
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
@@ -13,7 +14,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleWrapper, const
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
-from relay_ops.ir.types import INTEGERS, TensorType, dtype_name
+from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.common import NUMBERS, checked_axis, require_one_element
 from relay_ops.operators.tensor.reshape import reshape
 from relay_ops.operators.tensor.slicing import strided_slice

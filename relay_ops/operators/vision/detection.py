@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.requirements import Range
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.operator import Attrs, Pattern, register
-from relay_ops.ir.types import FLOATS, INTEGERS, TensorType
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import require_one_element
 from relay_ops.operators.nn.windows import POSITIVE
 

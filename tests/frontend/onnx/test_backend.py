@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import relay_ops as relay
-from relay_ops.ir.types import DTYPES
+from relay_ops.dtypes import DTYPES
 from tests.frontend.onnx import backend
 from tests.frontend.onnx.models import compiled, compiled_together, imported, onnx_runtime
 from tests.support import assert_matches

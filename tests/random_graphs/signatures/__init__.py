@@ -10,7 +10,7 @@ import pkgutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from relay_ops.ir.types import DTYPES, FLOATS, INTEGERS
+from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
 from tests.random_graphs import tolerance
 
 NUMBERS = (*FLOATS, *INTEGERS)

@@ -1,7 +1,7 @@
 """Operators that make a tensor from a shape and a few numbers. Here those come from the tensor before."""
 
 import relay_ops as relay
-from relay_ops.ir.types import DTYPES
+from relay_ops.dtypes import DTYPES
 from tests.random_graphs import tolerance
 from tests.random_graphs.signatures import NUMBERS, signature
 
@@ -16,7 +16,7 @@ def _value(draft):
 
 @signature("zeros", "ones", "full", "dyn.zeros", "dyn.ones", "dyn.full", weight=0.05)
 def _filled(draft, x, name):
-    arguments, attrs = [_value(draft)] if name.endswith("full") else [], {"dtype": draft.choice(DTYPES)}
+    arguments, attrs = [_value(draft)] if name.endswith("full") else [], {"dtype": draft.choice(list(DTYPES))}
     if name.startswith("dyn."):
         return [*arguments, relay.shape_of(x)], attrs
     return arguments, {"shape": draft.shapes(x)[0], **attrs}

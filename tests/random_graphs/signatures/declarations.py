@@ -1,7 +1,7 @@
 """The views that hold a tensor to what its file declares."""
 
 import relay_ops as relay
-from relay_ops.ir.types import INTEGERS
+from relay_ops.dtypes import INTEGERS
 from tests.random_graphs.draft import require
 from tests.random_graphs.signatures import NUMBERS, signature
 

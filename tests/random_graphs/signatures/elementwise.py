@@ -3,7 +3,7 @@
 import math
 
 import relay_ops as relay
-from relay_ops.ir.types import DTYPES, FLOATS, INTEGERS
+from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
 from tests.random_graphs import tolerance
 from tests.random_graphs.signatures import NUMBERS, signature
 
@@ -79,7 +79,7 @@ def _bias_add(draft, x, name):
 
 @signature("cast_like", weight=0.2)
 def _cast_like(draft, x, name):
-    return [x, draft.constant([], draft.choice(DTYPES))], {}
+    return [x, draft.constant([], draft.choice(list(DTYPES)))], {}
 
 
 @signature("where", error=lambda attrs, operands, errors, result: math.inf if errors[0] else max(errors))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import relay_ops as relay
-from relay_ops.ir.types import FLOATS
+from relay_ops.dtypes import FLOATS
 from tests.random_graphs.draft import require
 from tests.random_graphs.signatures import NUMBERS, signature
 from tests.random_graphs.signatures.convolution import BYTES, zero_point

@@ -3,7 +3,7 @@
 import numpy as np
 
 import relay_ops as relay
-from relay_ops.ir.types import DTYPES, FLOATS
+from relay_ops.dtypes import DTYPES, FLOATS
 from tests.random_graphs.draft import require
 from tests.random_graphs.signatures import NUMBERS, signature
 

@@ -8,13 +8,13 @@ from functools import partial, reduce
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, Node, converts
 from relay_ops.frontend.onnx.reading import read_dtype
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr
-from relay_ops.ir.types import FLOATS
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Sigmoid Sign Sin"
 _UNARY = {

@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx import axes as axis_lists
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, OPTIONAL_LIST, Integers, Node, converts
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Expr, Tuple
-from relay_ops.ir.types import FLOATS
 
 MAX_PARTS = 10_000
 _END = 2**62

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx.converters import matmul, windows
@@ -24,7 +25,6 @@ from relay_ops.frontend.onnx.quantization import (
 from relay_ops.frontend.onnx.reading import read_dtype
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, Tuple
-from relay_ops.ir.types import FLOATS
 
 _GRANULARITY = {"axis": kinds.integer(1), "block_size": kinds.integer_in(0, 2**62)(0), "output_dtype": kinds.integer(0)}
 

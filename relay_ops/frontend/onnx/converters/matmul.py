@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx.node import Node, converts
@@ -11,7 +12,6 @@ from relay_ops.frontend.onnx.quantization import in_integers
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Expr, Tuple
-from relay_ops.ir.types import FLOATS
 
 GEMM = {"alpha": kinds.real(1.0), "transA": kinds.flag(False), "transB": kinds.flag(False)}
 

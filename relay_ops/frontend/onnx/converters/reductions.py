@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import selections
@@ -14,7 +15,6 @@ from relay_ops.frontend.onnx import axes as axis_lists
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, OPTIONAL_LIST, Node, converts
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Expr, If
-from relay_ops.ir.types import FLOATS, INTEGERS
 
 # Applies one of Relay's reductions over the node's axes, and keeps them.
 Over = Callable[[str, Expr], Expr]

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks, selections
@@ -15,7 +16,6 @@ from relay_ops.frontend.onnx.quantization import picked
 from relay_ops.frontend.onnx.reading import read_dtype
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, Tuple
-from relay_ops.ir.types import FLOATS
 
 
 def _tensor(value: object) -> np.ndarray:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.pytorch.node import Node, Operand, converts
 from relay_ops.ir.expr import Expr
-from relay_ops.ir.types import FLOATS
 
 
 @converts("to", "_to_copy", "type_as", "clone", "contiguous", "alias", "detach", "lift_fresh_copy", "lift_fresh")

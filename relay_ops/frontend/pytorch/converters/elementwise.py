@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed
 from relay_ops.frontend.pytorch.precision import common_dtype, computes
 from relay_ops.ir.expr import Expr
-from relay_ops.ir.types import FLOATS
 
 _SAME_NAME = (
     *("abs", "floor", "ceil", "trunc", "sqrt", "rsqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "erf"),

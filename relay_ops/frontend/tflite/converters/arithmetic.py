@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import partial, reduce
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.frontend.common import builders, checks
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.node import INDICES, Node
 from relay_ops.frontend.tflite.quantization import EIGHT_BIT, real
 from relay_ops.ir.expr import Expr
-from relay_ops.ir.types import FLOATS
 
 # LiteRT reads narrower integers as quantised, so that with no scale they mean nothing.
 NUMBERS = (*FLOATS, *INDICES)
