@@ -144,6 +144,8 @@ from relay_ops.transform.bind import bind_params_by_name
 if typing.TYPE_CHECKING:
     from relay_ops.tuning import tune
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Any",
     "Call",

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from relay_ops import _interrupts
+from relay_ops import __version__, _interrupts
 from relay_ops.cli import bench, build, cache, inspect, logs, run, tune
 from relay_ops.cli.messages import report
 from relay_ops.errors import Error
@@ -39,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The process is ours alone, and tvm_ffi would spend seconds importing torch for nothing.
         sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     parser = _ArgumentParser(prog="relay-ops", description="Compile and run models whose shapes change.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, subcommand in _SUBCOMMANDS.items():
         summary = subcommand.__doc__
