@@ -1,314 +1,187 @@
-"""Relay with dynamic shapes, on today's Apache TVM. Importing this package does not import TVM."""
+"""Relay with dynamic shapes, on today's Apache TVM. Importing this package does not import TVM.
 
-import typing
+`name as name` tells a type checker that the name is public.
+"""
+
+import types as _types
+import typing as _typing
 
 from relay_ops import _interrupts  # noqa: F401
-
-# isort: split
-from relay_ops import frontend, image, nn, op, qnn, runtime, transform
-from relay_ops.compiler.model import compile
-from relay_ops.eager import executorch, nnapi
-from relay_ops.eager.pytorch import interpolate
-from relay_ops.errors import Error
-from relay_ops.frontend.files import load
-from relay_ops.frontend.relay.params import load_param_dict, save_param_dict
-from relay_ops.frontend.relay.text import parse
+from relay_ops import (
+    frontend as frontend,
+    image as image,
+    nn as nn,
+    op as op,
+    qnn as qnn,
+    runtime as runtime,
+    transform as transform,
+)
+from relay_ops.compiler.model import compile as compile
+from relay_ops.eager import executorch as executorch, nnapi as nnapi
+from relay_ops.eager.pytorch import interpolate as interpolate
+from relay_ops.errors import Error as Error
+from relay_ops.frontend.files import load as load
+from relay_ops.frontend.relay.params import load_param_dict as load_param_dict, save_param_dict as save_param_dict
+from relay_ops.frontend.relay.text import parse as parse
 from relay_ops.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    GlobalVar,
-    If,
-    Let,
-    Tuple,
-    TupleGetItem,
-    TupleWrapper,
-    Var,
-    const,
-    var,
+    Call as Call,
+    Constant as Constant,
+    Expr as Expr,
+    Function as Function,
+    GlobalVar as GlobalVar,
+    If as If,
+    Let as Let,
+    Tuple as Tuple,
+    TupleGetItem as TupleGetItem,
+    TupleWrapper as TupleWrapper,
+    Var as Var,
+    const as const,
+    var as var,
 )
-from relay_ops.ir.module import IRModule
-from relay_ops.ir.types import Any, TensorType, TupleType
-from relay_ops.operators.nn.einsum import einsum
-from relay_ops.operators.tensor.coordinates import adv_index, argwhere, meshgrid, reverse_sequence, trilu
+from relay_ops.ir.module import IRModule as IRModule
+from relay_ops.ir.types import Any as Any, TensorType as TensorType, TupleType as TupleType
+from relay_ops.operators.nn.einsum import einsum as einsum
+from relay_ops.operators.tensor import elementwise as _elementwise, reduction as _reduction
+from relay_ops.operators.tensor.coordinates import (
+    adv_index as adv_index,
+    argwhere as argwhere,
+    meshgrid as meshgrid,
+    reverse_sequence as reverse_sequence,
+    trilu as trilu,
+)
 from relay_ops.operators.tensor.creation import (
-    arange,
-    broadcast_to,
-    broadcast_to_like,
-    full,
-    full_like,
-    one_hot,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
+    arange as arange,
+    broadcast_to as broadcast_to,
+    broadcast_to_like as broadcast_to_like,
+    full as full,
+    full_like as full_like,
+    one_hot as one_hot,
+    ones as ones,
+    ones_like as ones_like,
+    zeros as zeros,
+    zeros_like as zeros_like,
 )
-from relay_ops.operators.tensor.elementwise import absolute as abs
 from relay_ops.operators.tensor.elementwise import (
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    atan,
-    atanh,
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    cast,
-    cast_like,
-    ceil,
-    clip,
-    copy,
-    cos,
-    cosh,
-    divide,
-    equal,
-    erf,
-    exp,
-    exp2,
-    expm1,
-    floor,
-    floor_divide,
-    floor_mod,
-    greater,
-    greater_equal,
-    isfinite,
-    isinf,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    negative,
-    not_equal,
-    power,
-    right_shift,
-    round_even,
-    rsqrt,
-    sigmoid,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-    trunc_divide,
-    trunc_mod,
-    where,
+    acos as acos,
+    acosh as acosh,
+    add as add,
+    asin as asin,
+    asinh as asinh,
+    atan as atan,
+    atanh as atanh,
+    bitwise_and as bitwise_and,
+    bitwise_not as bitwise_not,
+    bitwise_or as bitwise_or,
+    bitwise_xor as bitwise_xor,
+    cast as cast,
+    cast_like as cast_like,
+    ceil as ceil,
+    clip as clip,
+    copy as copy,
+    cos as cos,
+    cosh as cosh,
+    divide as divide,
+    equal as equal,
+    erf as erf,
+    exp as exp,
+    exp2 as exp2,
+    expm1 as expm1,
+    floor as floor,
+    floor_divide as floor_divide,
+    floor_mod as floor_mod,
+    greater as greater,
+    greater_equal as greater_equal,
+    isfinite as isfinite,
+    isinf as isinf,
+    isnan as isnan,
+    left_shift as left_shift,
+    less as less,
+    less_equal as less_equal,
+    log as log,
+    log1p as log1p,
+    log2 as log2,
+    log10 as log10,
+    logical_and as logical_and,
+    logical_not as logical_not,
+    logical_or as logical_or,
+    logical_xor as logical_xor,
+    maximum as maximum,
+    minimum as minimum,
+    mod as mod,
+    multiply as multiply,
+    negative as negative,
+    not_equal as not_equal,
+    power as power,
+    right_shift as right_shift,
+    round_even as round_even,
+    rsqrt as rsqrt,
+    sigmoid as sigmoid,
+    sign as sign,
+    sin as sin,
+    sinh as sinh,
+    sqrt as sqrt,
+    subtract as subtract,
+    tan as tan,
+    tanh as tanh,
+    trunc as trunc,
+    trunc_divide as trunc_divide,
+    trunc_mod as trunc_mod,
+    where as where,
 )
-from relay_ops.operators.tensor.elementwise import round_away as round
-from relay_ops.operators.tensor.gather import gather, gather_nd, take
-from relay_ops.operators.tensor.indexing import concatenate, repeat, stack, tile, transpose
-from relay_ops.operators.tensor.layouts import layout_transform
+from relay_ops.operators.tensor.gather import gather as gather, gather_nd as gather_nd, take as take
+from relay_ops.operators.tensor.indexing import (
+    concatenate as concatenate,
+    repeat as repeat,
+    stack as stack,
+    tile as tile,
+    transpose as transpose,
+)
+from relay_ops.operators.tensor.layouts import layout_transform as layout_transform
 from relay_ops.operators.tensor.reduction import (
-    argmax,
-    argmin,
-    cumprod,
-    cumsum,
-    logsumexp,
-    mean,
-    mean_variance,
-    prod,
-    std,
-    variance,
+    argmax as argmax,
+    argmin as argmin,
+    cumprod as cumprod,
+    cumsum as cumsum,
+    logsumexp as logsumexp,
+    mean as mean,
+    mean_variance as mean_variance,
+    prod as prod,
+    std as std,
+    variance as variance,
 )
-from relay_ops.operators.tensor.reduction import reduce_all as all
-from relay_ops.operators.tensor.reduction import reduce_any as any
-from relay_ops.operators.tensor.reduction import reduce_max as max
-from relay_ops.operators.tensor.reduction import reduce_min as min
-from relay_ops.operators.tensor.reduction import reduce_sum as sum
-from relay_ops.operators.tensor.reshape import expand_dims, ndarray_size, reshape, reshape_like, shape_of, squeeze
-from relay_ops.operators.tensor.scatter import scatter_elements, scatter_nd
-from relay_ops.operators.tensor.slicing import reverse, slice_like, split, strided_slice
-from relay_ops.operators.tensor.sort import argsort, sort, topk
-from relay_ops.retired import build, create_executor, vm
-from relay_ops.transform import Sequential
-from relay_ops.transform.bind import bind_params_by_name
-
-if typing.TYPE_CHECKING:
-    from relay_ops.tuning import tune
+from relay_ops.operators.tensor.reshape import (
+    expand_dims as expand_dims,
+    ndarray_size as ndarray_size,
+    reshape as reshape,
+    reshape_like as reshape_like,
+    shape_of as shape_of,
+    squeeze as squeeze,
+)
+from relay_ops.operators.tensor.scatter import scatter_elements as scatter_elements, scatter_nd as scatter_nd
+from relay_ops.operators.tensor.slicing import (
+    reverse as reverse,
+    slice_like as slice_like,
+    split as split,
+    strided_slice as strided_slice,
+)
+from relay_ops.operators.tensor.sort import argsort as argsort, sort as sort, topk as topk
+from relay_ops.retired import build as build, create_executor as create_executor, vm as vm
+from relay_ops.transform import Sequential as Sequential
+from relay_ops.transform.bind import bind_params_by_name as bind_params_by_name
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Any",
-    "Call",
-    "Constant",
-    "Error",
-    "Expr",
-    "Function",
-    "GlobalVar",
-    "IRModule",
-    "If",
-    "Let",
-    "Sequential",
-    "TensorType",
-    "Tuple",
-    "TupleGetItem",
-    "TupleType",
-    "TupleWrapper",
-    "Var",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "adv_index",
-    "all",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "argwhere",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "bind_params_by_name",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "broadcast_to",
-    "broadcast_to_like",
-    "build",
-    "cast",
-    "cast_like",
-    "ceil",
-    "clip",
-    "compile",
-    "concatenate",
-    "const",
-    "copy",
-    "cos",
-    "cosh",
-    "create_executor",
-    "cumprod",
-    "cumsum",
-    "divide",
-    "einsum",
-    "equal",
-    "erf",
-    "executorch",
-    "exp",
-    "exp2",
-    "expand_dims",
-    "expm1",
-    "floor",
-    "floor_divide",
-    "floor_mod",
-    "frontend",
-    "full",
-    "full_like",
-    "gather",
-    "gather_nd",
-    "greater",
-    "greater_equal",
-    "image",
-    "interpolate",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "layout_transform",
-    "left_shift",
-    "less",
-    "less_equal",
-    "load",
-    "load_param_dict",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "max",
-    "maximum",
-    "mean",
-    "mean_variance",
-    "meshgrid",
-    "min",
-    "minimum",
-    "mod",
-    "multiply",
-    "ndarray_size",
-    "negative",
-    "nn",
-    "nnapi",
-    "not_equal",
-    "one_hot",
-    "ones",
-    "ones_like",
-    "op",
-    "parse",
-    "power",
-    "prod",
-    "qnn",
-    "repeat",
-    "reshape",
-    "reshape_like",
-    "reverse",
-    "reverse_sequence",
-    "right_shift",
-    "round",
-    "round_even",
-    "rsqrt",
-    "runtime",
-    "save_param_dict",
-    "scatter_elements",
-    "scatter_nd",
-    "shape_of",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "slice_like",
-    "sort",
-    "split",
-    "sqrt",
-    "squeeze",
-    "stack",
-    "std",
-    "strided_slice",
-    "subtract",
-    "sum",
-    "take",
-    "tan",
-    "tanh",
-    "tile",
-    "topk",
-    "transform",
-    "transpose",
-    "trilu",
-    "trunc",
-    "trunc_divide",
-    "trunc_mod",
-    "tune",
-    "var",
-    "variance",
-    "vm",
-    "where",
-    "zeros",
-    "zeros_like",
-]
+# Relay's names for these would hide Python's own in the modules that define them.
+abs, round = _elementwise.absolute, _elementwise.round_away
+all, any = _reduction.reduce_all, _reduction.reduce_any
+max, min, sum = _reduction.reduce_max, _reduction.reduce_min, _reduction.reduce_sum
+
+if _typing.TYPE_CHECKING:
+    from relay_ops.tuning import tune as tune
+else:
+    # Python makes every subpackage an attribute, and only some are public.
+    __all__ = ["executorch", "frontend", "image", "nn", "nnapi", "op", "qnn", "runtime", "transform", "tune"]
+    __all__ += [name for name, value in vars().items() if name[0] != "_" and not isinstance(value, _types.ModuleType)]
 
 
 def __getattr__(name: str) -> object:
