@@ -11,7 +11,7 @@ from tvm import tirx
 from relay_ops.schedules.cpu.conv.operands import Convolution, within_groups
 from relay_ops.schedules.cpu.conv.planar import PlanarConvolution, planar_knobs
 from relay_ops.schedules.cpu.conv.winograd import driver as winograd
-from relay_ops.schedules.cpu.gemm.driver import Place, Product, cache_knob
+from relay_ops.schedules.cpu.gemm.driver import Gemm, Place, cache_knob
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
 from relay_ops.schedules.cpu.gemm.packing import Weights, axes_of
 from relay_ops.schedules.cpu.gemm.windows import Origin, Windows, flattened
@@ -23,7 +23,7 @@ from relay_ops.topi.arithmetic import Expr, index, product, static
 _WORST = 1.7
 
 
-def product_of(work: Work) -> Product:
+def gemm_of(work: Work) -> Gemm:
     operands, options = Convolution(work), work.parameters
     axes, groups = axes_of(work.inputs[1], options["kernel_layout"]), options["groups"]
     strides, dilation, before = options["strides"], tuple(options["dilation"]), list(map(index, options["before"]))
@@ -75,12 +75,12 @@ def product_of(work: Work) -> Product:
         options.get("zero_points", (0, 0))[1],
         axes["I"].outer if even else None,
     )
-    return Product(work, windows, weights, index(groups), index(filters), rows, width, origin, write, group=lambda n: n)
+    return Gemm(work, windows, weights, index(groups), index(filters), rows, width, origin, write, group=lambda n: n)
 
 
-def _methods(work: Work) -> dict[int, Product | winograd.Winograd]:
+def _methods(work: Work) -> dict[int, Gemm | winograd.Winograd]:
     """By the side of Winograd's squares, with 0 for the direct sum."""
-    direct = product_of(work)
+    direct = gemm_of(work)
     axes = axes_of(work.inputs[1], work.parameters["kernel_layout"])
     by_tap = replace(direct.weights, row=lambda _, at, place: axes["H"](at[1]) + axes["W"](at[2]) + axes["I"](place))
     return {0: direct, **{side: winograd.Winograd(direct, by_tap, side) for side in winograd.sides(direct)}}
@@ -91,7 +91,7 @@ def _knobs(work: Work) -> Knobs | None:
         return planar
     methods = _methods(work)
     if len(methods) == 1:
-        return product_of(work).knobs()
+        return gemm_of(work).knobs()
     # Any of the tiles must suit any of the methods.
     channels = int(axes_of(work.inputs[1], work.parameters["kernel_layout"])["I"].size)
     tiles = {side: method.tiles(channels) for side, method in methods.items()}

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from relay_ops.schedules.cpu.conv.operands import Convolution, within_groups
-from relay_ops.schedules.cpu.gemm.driver import Place, Product
+from relay_ops.schedules.cpu.gemm.driver import Gemm, Place
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
 from relay_ops.schedules.cpu.gemm.microkernel import Tile
 from relay_ops.schedules.cpu.gemm.packing import Weights, axes_of
@@ -67,7 +67,7 @@ class _Phases:
         return index(phase + (self.taps - 1) * self.stride >= self.kernel if self.kernel % self.stride else 0)
 
 
-def _product(work: Work) -> Product:
+def _gemm(work: Work) -> Gemm:
     operands, options = Convolution(work), work.parameters
     axes, groups = axes_of(work.inputs[1], options["kernel_layout"]), options["groups"]
     channels, filters = int(axes["I"].size) // groups, int(axes["O"].size)
@@ -143,13 +143,13 @@ def _product(work: Work) -> Product:
     sets, each = map(index, (1, phases * filters) if merged else (groups * phases, filters))
     cells = [work.output.shape[0], down.cells], across.cells
     writer = write_merged if merged else write
-    return Product(work, windows, weights, sets, each, *cells, origin, writer, skipped, merged, lambda n: split(n)[0])
+    return Gemm(work, windows, weights, sets, each, *cells, origin, writer, skipped, merged, lambda n: split(n)[0])
 
 
 def _knobs(work: Work) -> Knobs | None:
     steps = zip(work.parameters["strides"], work.parameters["dilation"], strict=True)
     has_phases = all(1 in (stride, dilation) and stride <= _LARGEST_STRIDE for stride, dilation in steps)
-    return _product(work).knobs() if has_phases and Convolution(work).applies else None
+    return _gemm(work).knobs() if has_phases and Convolution(work).applies else None
 
 
-TRANSPOSE = Template("conv2d_transpose", _knobs, lambda builder, work, config: _product(work).emit(builder, config))
+TRANSPOSE = Template("conv2d_transpose", _knobs, lambda builder, work, config: _gemm(work).emit(builder, config))

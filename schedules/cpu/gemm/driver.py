@@ -45,7 +45,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Product:
+class Gemm:
     """`sets` of `filters`, such as a convolution's groups, each over `rows` (a box) of `width` pixels."""
 
     work: Work
@@ -150,7 +150,7 @@ class Product:
 class Multiplier:
     """One thread's packed filters: `held` blocks of a tile's width, or all of them."""
 
-    def __init__(self, builder: Builder, whole: Product, tile: Tile, held: Expr = None) -> None:
+    def __init__(self, builder: Builder, whole: Gemm, tile: Tile, held: Expr = None) -> None:
         self.builder, self.whole, self.tile = builder, whole, tile
         self._size = builder.let(panel_size(whole.windows, tile))
         self._per_set = builder.let(ceil_divide(whole.filters, tile.filters))

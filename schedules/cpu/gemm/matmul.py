@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.gemm.driver import Place, Product
+from relay_ops.schedules.cpu.gemm.driver import Gemm, Place
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
 from relay_ops.schedules.cpu.gemm.microkernel import can_multiply
 from relay_ops.schedules.cpu.gemm.packing import Axis, Weights
@@ -31,7 +31,7 @@ def _number(array: Array, batch: Sequence[Expr], number: Expr) -> Expr:
     return found
 
 
-def _product(work: Work) -> Product:
+def _gemm(work: Work) -> Gemm:
     (a, b), options, shape = work.inputs, work.parameters, work.output.shape
     a_across, b_across = options["transpose_a"] and len(a.shape) > 1, options["transpose_b"] or len(b.shape) == 1
     (rows, depth), (columns, other) = _matrix(a, summed_last=not a_across), _matrix(b, summed_last=b_across)
@@ -64,13 +64,13 @@ def _product(work: Work) -> Product:
 
         sums.store(work, place.filters, 0, place.has, indices)
 
-    return Product(work, windows, weights, one if shared else product(batch), columns, [one], rows, origin, write)
+    return Gemm(work, windows, weights, one if shared else product(batch), columns, [one], rows, origin, write)
 
 
 def _knobs(work: Work) -> Knobs | None:
     a, b = work.inputs
     empty = any(static(dim) == 0 for dim in (*a.shape, *b.shape))
-    return _product(work).knobs() if can_multiply(a.dtype, b.dtype, work.output.dtype) and not empty else None
+    return _gemm(work).knobs() if can_multiply(a.dtype, b.dtype, work.output.dtype) and not empty else None
 
 
-MATMUL = Template("matmul", _knobs, lambda builder, work, config: _product(work).emit(builder, config))
+MATMUL = Template("matmul", _knobs, lambda builder, work, config: _gemm(work).emit(builder, config))

@@ -16,7 +16,7 @@ from tvm import tirx
 
 from relay_ops.schedules.cpu.conv.winograd import guard, transforms
 from relay_ops.schedules.cpu.conv.winograd.squares import Points, Rows, Squares
-from relay_ops.schedules.cpu.gemm.driver import Product, best_tiles
+from relay_ops.schedules.cpu.gemm.driver import Gemm, best_tiles
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
 from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, tiles_for, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights, pack, packing_cycles
@@ -36,7 +36,7 @@ _WIDEST_BAND = 8
 _LINE = 16  # floats
 
 
-def sides(direct: Product) -> Sequence[int]:
+def sides(direct: Gemm) -> Sequence[int]:
     """Those of the squares that this convolution may take."""
     windows, options = direct.windows, direct.work.parameters
     if (*windows.kernel, *options["strides"], windows.groups, direct.dtype) != (3, 3, 1, 1, 1, "float32"):
@@ -56,7 +56,7 @@ def _spread(elements: int) -> int:
 
 @dataclass(frozen=True)
 class Winograd:
-    direct: Product
+    direct: Gemm
     # Of the same weights, with each tap a line of its own and all channels one run.
     weights: Weights
     side: int
@@ -90,7 +90,7 @@ class Winograd:
         return size <= (_MOST_KEPT if self._typical_squares > _LARGE_BLOCK else _MOST_KEPT // 16)
 
     def cycles(self, tile: Tile) -> float:
-        """An estimate, as `Product.cycles` gives."""
+        """An estimate, as `Gemm.cycles` gives."""
         blocks, squares = math.ceil(self.filters / tile.filters), self._typical_squares
         chunk = typical(self.direct.windows.chunk)
         vectors = self.channels // chunk * math.ceil(chunk / tile.lanes)

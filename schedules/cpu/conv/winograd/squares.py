@@ -14,7 +14,7 @@ from tvm import tirx
 
 from relay_ops.schedules.cpu.conv.operands import Convolution, within_groups
 from relay_ops.schedules.cpu.conv.winograd import guard, transforms
-from relay_ops.schedules.cpu.gemm.driver import Product
+from relay_ops.schedules.cpu.gemm.driver import Gemm
 from relay_ops.schedules.cpu.gemm.packing import Weights
 from relay_ops.schedules.cpu.vectors import broadcast, pieces, rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, any_lane, ceil_divide, unravel
@@ -56,7 +56,7 @@ class Points:
 
 @dataclass(frozen=True)
 class Squares:
-    direct: Product
+    direct: Gemm
     weights: Weights
     side: int
 
