@@ -32,7 +32,7 @@ class Memory:
 
 
 class Loops:
-    """What a template writes its kernel with."""
+    """What a template writes its kernel with: `inputs` and `output` are `Memory`, and `parameters` the keywords."""
 
     def __init__(self, builder: Builder, work: Work) -> None:
         self._builder, self._work = builder, work

@@ -84,6 +84,7 @@ class CallSite:
         return self._tensor(name).data
 
     def field_values(self, name: str) -> list[np.ndarray]:
+        """The elements of each small tensor in an argument that is a tuple."""
         return [self._values(name, tensor) for tensor in self._fields(name)]
 
     def _values(self, name: str, tensor: Tensor) -> np.ndarray:
@@ -92,6 +93,7 @@ class CallSite:
         return tensor.values()
 
     def refuse(self, reason: str) -> NoReturn:
+        """Raise a `relay.Error` that names this call and gives `reason`."""
         raise ProgramError(f"{self._label}: {reason}")
 
     def require(self, condition: Value, message: str, *values: Value) -> None:

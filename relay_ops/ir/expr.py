@@ -17,6 +17,8 @@ from relay_ops.ir.types import TensorType, TupleType, Type, dtype_name
 
 
 class Expr:
+    """A node of a program. `+ - * /` on expressions build calls, as does calling one."""
+
     _type: Type | None = None
 
     def _set(self, **fields: object) -> None:
@@ -36,6 +38,7 @@ class Expr:
 
     @property
     def checked_type(self) -> Type:
+        """Its type, once `relay.transform.InferType` has run."""
         if self._type is None:
             raise ProgramError("this expression has no type yet: run relay.transform.InferType on its module")
         return self._type
@@ -59,6 +62,7 @@ class Expr:
         return Call(self, args)
 
     def astype(self, dtype: str) -> Call:
+        """This expression cast to `dtype`."""
         return Call("cast", [self], {"dtype": dtype_name(dtype)})
 
 
@@ -94,6 +98,8 @@ def _arguments(op: Operator, values: Iterable[object]) -> tuple[Expr, ...]:
 
 
 class Var(Expr):
+    """An input of a function, or the name that a `Let` binds. `relay.var` makes one from a shape."""
+
     name_hint: str
     type_annotation: Type | None
 
@@ -121,6 +127,8 @@ class GlobalVar(Expr):
 
 
 class Constant(Expr):
+    """A tensor that is known when compiling, such as a weight. `data` is its read-only array."""
+
     data: np.ndarray
 
     def __init__(self, data: np.ndarray) -> None:
@@ -169,6 +177,8 @@ class Call(Expr):
 
 
 class Tuple(Expr):
+    """Several expressions as one, such as the results of a function."""
+
     fields: tuple[Expr, ...]
 
     def __init__(self, fields: Iterable[Expr]) -> None:
@@ -189,6 +199,8 @@ class Tuple(Expr):
 
 
 class TupleGetItem(Expr):
+    """Field number `index` of a tuple."""
+
     tuple_value: Expr
     index: int
 
@@ -211,6 +223,7 @@ class TupleWrapper(Sequence[Expr]):
         self.tuple_value, self.size = tuple_value, size
 
     def astuple(self) -> Expr:
+        """All the results as one expression."""
         return self.tuple_value
 
     def __getitem__(self, index: typing.Any) -> typing.Any:
@@ -222,6 +235,8 @@ class TupleWrapper(Sequence[Expr]):
 
 
 class Let(Expr):
+    """`body`, in which `variable` stands for `value`."""
+
     var: Var
     value: Expr
     body: Expr
@@ -239,6 +254,8 @@ class Let(Expr):
 
 
 class If(Expr):
+    """One of two branches, by a bool of rank 0. Only the branch that is taken runs."""
+
     cond: Expr
     true_branch: Expr
     false_branch: Expr
@@ -256,6 +273,8 @@ class If(Expr):
 
 
 class Function(Expr):
+    """`body` as a function of the variables `params`. `InferType` fills in `ret_type`."""
+
     params: tuple[Var, ...]
     body: Expr
     ret_type: Type | None

@@ -378,6 +378,7 @@ def equal(a: Value, b: Value) -> Value:
 
 
 def select(condition: Value, if_true: Value, if_false: Value) -> Value:
+    """`if_true` if `condition` holds, and else `if_false`. Python's `if` cannot test a symbol."""
     dtype, (if_true, if_false) = _common(if_true, if_false)
     if known(condition):
         return if_true if condition else if_false
@@ -401,20 +402,24 @@ def negate(condition: Value) -> Value:
 
 
 def all_of(*conditions: Value) -> Value:
+    """Whether every condition holds."""
     return reduce(lambda a, b: a if b is True else select(a, b, False), conditions, True)
 
 
 def any_of(*conditions: Value) -> Value:
+    """Whether some condition holds."""
     return reduce(lambda a, b: a if b is False else select(a, True, b), conditions, False)
 
 
 def minimum(a: Value, b: Value) -> Value:
+    """The lesser of two numbers or symbols."""
     if _is_integer(a, b) and less_equal(b, a) is True:
         return b
     return select(less(b, a), b, a)
 
 
 def maximum(a: Value, b: Value) -> Value:
+    """The greater of two numbers or symbols."""
     if _is_integer(a, b) and less_equal(a, b) is True:
         return b
     return select(less(a, b), b, a)

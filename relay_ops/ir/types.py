@@ -61,6 +61,7 @@ class TensorType:
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     def __repr__(self) -> str:
@@ -69,6 +70,8 @@ class TensorType:
 
 @dataclass(frozen=True, init=False)
 class TupleType:
+    """The type of a tuple: one type for each field."""
+
     fields: tuple[Type, ...]
 
     def __init__(self, fields: Iterable[Type]) -> None:

@@ -43,10 +43,15 @@ class Interface:
 
 @dataclass
 class Stats:
-    hits: int = 0  # calls that a specialised module served
-    misses: int = 0  # calls that the generic module served
-    builds: int = 0  # modules compiled for this model
-    loads: int = 0  # modules that were found on disk
+    """`hits` and `misses` count the calls that a specialised module served, and that the generic one served.
+
+    `builds` and `loads` count the modules that were compiled for this model, and that were found on disk.
+    """
+
+    hits: int = 0
+    misses: int = 0
+    builds: int = 0
+    loads: int = 0
 
 
 def checked_device(device: Any, *, on_cpu: bool = False) -> int:

@@ -13,24 +13,25 @@ from relay_ops.store.files import write_files
 
 @dataclass(frozen=True)
 class TaskResult:
-    """The outcome for one kernel. A generic kernel's times are sums over the shapes that it was timed at."""
+    """The outcome for one kernel. A generic kernel's times are sums over the shapes that it was timed at.
+
+    `trials` and `failures` count those that the log already held. `knobs` is empty where nothing beat the default.
+    `history` is the best time after each trial, as first measured, and `calls` how often the examples run the kernel.
+    """
 
     name: str
     candidates: int
-    # These count the trials that the log already held.
     trials: int
     failures: int
     default_seconds: float
     tuned_seconds: float
-    # Empty where nothing beat the default.
     knobs: Mapping[str, Any]
-    # The best time after each trial, as first measured.
     history: tuple[float, ...]
-    # How often the examples take that time.
     calls: int = 1
 
     @property
     def speedup(self) -> float:
+        """The default's time over the tuned one."""
         return self.default_seconds / self.tuned_seconds
 
 
