@@ -19,7 +19,7 @@ from relay_ops.schedules.tuning.search import ModelSearch, Search
 from relay_ops.schedules.tuning.space import Space
 from relay_ops.tuning.lab import Lab
 from relay_ops.tuning.tasks import Task
-from relay_ops.tuning.workers import Failure
+from relay_ops.workers import Failure
 
 # One generic kernel serves them all, so one build of each candidate gives six tasks.
 _KIND = Case("", "float32", "NCHW", (), "linear")

@@ -5,6 +5,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -217,18 +218,17 @@ def test_a_build_that_never_ends_neither_delays_exit_nor_outlives_the_program(tm
 
 def test_a_graph_thousands_of_nodes_deep_reaches_the_worker(monkeypatch):
     class Worker:
-        ended = False
-
-        def build(self, message):
-            job, key = pickle.loads(message)
-            return job.key == key
+        def call(self, seconds, function, *arguments):
+            return function(*pickle.loads(cloudpickle.dumps(arguments)))
 
     y = relay.var("x", shape=(relay.Any(),))
     for _ in range(3000):
         y = relay.negative(y)
     job = relay.compile(upscale())._job
-    monkeypatch.setattr(background, "_Worker", Worker)
-    assert background._Builder()._build(Job(relay.IRModule.from_expr(y), job.choices, job.cache, "deep"))
+    monkeypatch.setattr(Job, "build", lambda job: job.program)
+    builder = background._Builder()
+    builder.worker = Worker()
+    assert builder._build(Job(relay.IRModule.from_expr(y), job.choices, job.cache, "deep")) == "deep"
 
 
 def test_what_cannot_work_is_refused_with_the_reason():

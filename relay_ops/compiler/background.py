@@ -10,24 +10,22 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import signal
-import subprocess
 import threading
 import weakref
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from relay_ops.compiler.job import Job
-from relay_ops.compiler.processes import start_module
 from relay_ops.errors import BuildError
 from relay_ops.runtime.runner import Signature
 from relay_ops.runtime.threads import this_caller
 
 if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
+    from relay_ops.workers import Worker
 
 _MAX_WAITING = 16
 _IDLE_SECONDS = 60
+_LOWEST_PRIORITY = 19
 _BUILD_SECONDS = 1800  # A build that hangs would hold up those of every model.
 
 
@@ -35,54 +33,8 @@ class Client(Protocol):
     def _job_for(self, signature: Signature) -> Job | None:
         """None if the module is no longer wanted."""
 
-    def _deliver(self, signature: Signature, result: bytes | Exception, built: bool) -> None:
-        """Receives the library, or why there is none, and whether it had to be built."""
-
-
-class _Worker:
-    def __init__(self) -> None:
-        from multiprocessing import Pipe
-
-        self._connection: Connection
-        self._connection, theirs = Pipe()
-        with theirs:
-            self._process = start_module(
-                "relay_ops.compiler.worker",
-                theirs.fileno(),
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                process_group=0,  # Ctrl-C passes it by, and its linker ends with it.
-            )
-        with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, self._process.pid, 19)
-
-    @property
-    def ended(self) -> bool:
-        return self._process.poll() is not None
-
-    def build(self, message: bytes) -> bytes:
-        try:
-            self._connection.send_bytes(message)
-            if not self._connection.poll(_BUILD_SECONDS):
-                raise TimeoutError
-            reply = self._connection.recv()
-        except (OSError, EOFError):
-            self.kill()
-            raise BuildError(f"the process that builds ended early, with status {self._process.returncode}") from None
-        if isinstance(reply, str):
-            raise BuildError(reply)
-        return reply
-
-    def kill(self) -> None:
-        if not self.ended:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-
-    def disown(self) -> None:
-        """In a forked child, whose copy of the connection would keep the worker alive after the parent."""
-        self._connection.close()
-        self._process.returncode = 0
+    def _deliver(self, signature: Signature, result: Any, built: bool) -> None:
+        """Receives what the job gave, or the exception that it raised, and whether it had to be built."""
 
 
 class _Builder:
@@ -93,7 +45,7 @@ class _Builder:
         self._serving = self._busy = False
         self._closing = threading.Lock()  # Exit waits for a module that is being loaded, but not for a build.
         self._closed = False
-        self.worker: _Worker | None = None
+        self.worker: Worker | None = None
 
     def request(self, client: Client, signature: Signature) -> None:
         request = (weakref.ref(client), signature)
@@ -122,7 +74,7 @@ class _Builder:
             with contextlib.suppress(Warning):  # A filter can make the warning of a failure an exception.
                 self._handle(*request)
         if worker:
-            worker.kill()
+            worker.close()
 
     def _handle(self, reference: weakref.ref[Client], signature: Signature) -> None:
         client = reference()
@@ -130,36 +82,39 @@ class _Builder:
         del client
         if job is None:
             return
-        result: bytes | Exception
         try:
             cached = job.cached()
-            result = cached or self._build(job)
+            result = self._build(job) if cached is None else cached
         except Exception as error:
             cached, result = None, error
         with this_caller().no_fork, self._closing:
             if not self._closed and (client := reference()):
                 client._deliver(signature, result, cached is None)
 
-    def _build(self, job: Job) -> bytes:
+    def _build(self, job: Job) -> object:
         with this_caller().no_fork, self._closing:  # A child forked during an import could never repeat it.
-            import cloudpickle
+            from relay_ops.workers import Worker
 
             if self._closed:
                 raise BuildError("the process is ending")
-            if self.worker is None or self.worker.ended:
-                self.worker = _Worker()
-            worker = self.worker
-        return worker.build(cloudpickle.dumps((job, job.key)))
+            worker = self.worker = self.worker or Worker(niceness=_LOWEST_PRIORITY)
+        return worker.call(_BUILD_SECONDS, _build_in_worker, job, job.key)
 
     def close(self) -> None:
         with self._closing:
             self._closed = True
         if worker := self.worker:
-            worker.kill()
+            worker.close()
 
     def wait(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._serving or not (self._waiting or self._busy))
+
+
+def _build_in_worker(job: Job, key: str) -> object:
+    if job.key != key:
+        raise BuildError("relay-ops or TVM was changed on disk after this program started")
+    return job.build()
 
 
 _builder = _Builder()
@@ -176,8 +131,6 @@ def wait_until_idle() -> None:
 
 def _after_fork() -> None:
     global _builder
-    if _builder.worker:
-        _builder.worker.disown()
     _builder = _Builder()
 
 

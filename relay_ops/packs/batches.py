@@ -26,7 +26,7 @@ from relay_ops.tuning.report import TaskResult, closing_table
 from relay_ops.tuning.session import TRIALS_PER_TASK, Settings, incumbent, known_records
 from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.trials import finalists_of, is_settled, result_of, since_improvement, trials_among
-from relay_ops.tuning.workers import Failure
+from relay_ops.workers import Failure
 
 # Enough that a trip to the host is worth it, and few enough that the model learns between trips.
 _BATCH_PER_TASK, _MAX_BATCH = 16, 256

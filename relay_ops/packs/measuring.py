@@ -26,7 +26,7 @@ from relay_ops.tuning.report import closing_table
 from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.timing import Arguments, Contest
 from relay_ops.tuning.trials import Trials
-from relay_ops.tuning.workers import Failure, Worker
+from relay_ops.workers import Failure, Worker
 
 
 class _PackedBench:

@@ -11,7 +11,7 @@ from typing import Any
 from relay_ops.errors import Error, InputError
 from relay_ops.packs.host import Pack
 from relay_ops.runtime.manifest import checksum
-from relay_ops.tuning.workers import Failure, Worker
+from relay_ops.workers import Failure, Worker
 
 FORMAT = 1
 _FIELDS = {"format": int, "pack": str, "target": str, "card": str, "name": str}

@@ -64,7 +64,7 @@ class Writer:
             self._support: support.code,
             **dict(runtime_files()),
         }
-        for module in (program.__module__, host.__name__, "relay_ops.tuning.serve"):
+        for module in (program.__module__, host.__name__):
             self.carry(module)
 
     def carry(self, module: str) -> None:

@@ -30,7 +30,7 @@ from relay_ops.tuning import building, remote
 from relay_ops.tuning.gpu_timing import hold_in_worker
 from relay_ops.tuning.remote import Tracker
 from relay_ops.tuning.timing import PATIENT_SECONDS, TRIAL_SECONDS, Contest, hold_here
-from relay_ops.tuning.workers import Failure, Worker
+from relay_ops.workers import Failure, Worker
 
 # Each worker holds a copy of the compiler, of about 200 MB.
 _MAX_WORKERS = 16
@@ -44,12 +44,11 @@ class _Pool:
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         workers = [Worker(on_gpu=on_gpu) for _ in range(size)]
         for worker in workers:
-            cleanup.callback(worker.close)
             self._idle.put(worker)
         self._threads = ThreadPoolExecutor(size)
         cleanup.callback(self._threads.shutdown, cancel_futures=True)
         for worker in workers:
-            cleanup.callback(worker.interrupt)
+            cleanup.callback(worker.close)
 
     def call(self, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
         """The result, or the `Failure`."""

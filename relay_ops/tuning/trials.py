@@ -20,7 +20,7 @@ from relay_ops.schedules.tuning.space import Space
 from relay_ops.tuning.report import TaskResult
 from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.timing import Contest
-from relay_ops.tuning.workers import Failure
+from relay_ops.workers import Failure
 
 _TRIAL_ROUNDS = 3
 _FINALISTS = 4
