@@ -24,7 +24,6 @@ from relay_ops.frontend.files import load as load
 from relay_ops.frontend.relay.params import load_param_dict as load_param_dict, save_param_dict as save_param_dict
 from relay_ops.frontend.relay.text import parse as parse
 from relay_ops.ir.expr import (
-    Call as Call,
     Constant as Constant,
     Expr as Expr,
     Function as Function,
@@ -39,6 +38,7 @@ from relay_ops.ir.expr import (
     var as var,
 )
 from relay_ops.ir.module import IRModule as IRModule
+from relay_ops.ir.public_call import Call as Call
 from relay_ops.ir.types import Any as Any, TensorType as TensorType, TupleType as TupleType
 from relay_ops.operators.nn.einsum import einsum as einsum
 from relay_ops.operators.tensor import elementwise as _elementwise, reduction as _reduction

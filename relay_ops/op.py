@@ -5,7 +5,8 @@ from typing import Any
 
 from relay_ops.errors import ProgramError
 from relay_ops.graph.site import CallSite
-from relay_ops.ir.operator import Pattern, get, register
+from relay_ops.ir.operator import Pattern, register
+from relay_ops.ir.operator import resolve as get
 from relay_ops.ir.scalar import all_of, any_of, cast, equal, maximum, minimum, select
 from relay_ops.schedules.custom import Loops, custom_template
 

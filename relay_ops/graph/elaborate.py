@@ -138,6 +138,7 @@ class Elaborator:
         self._tuple_depths: dict[int, int] = {}
         self._limited: set[tuple] = set()
         self._extremes: dict[tuple, Tensor] = {}
+        self._operators: dict[str, Operator] = {}
         self._evaluated = 0
 
     def declare(self, param: Var, example: Example | None = None) -> Nested:
@@ -304,6 +305,8 @@ class Elaborator:
         label = f"{op.name} ({call.span})" if call.span else op.name
         public_type(tuple(arguments))
         site = self._site(label, guard, dict(zip(op.arguments, arguments, strict=True)), call.attrs)
+        if self._operators.setdefault(op.name, op) is not op:
+            site.refuse("the program also calls an operator of this name that was replaced; build it again")
         if op.expansion:
             self.expansions[call] = _with_span(op.expansion(site, *call.args), call.args, label)
             return self.evaluate(self.expansions[call], environment, guard)

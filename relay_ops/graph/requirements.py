@@ -60,10 +60,10 @@ class Requirement:
         found, count = self.tensor.type, len(self.ranges)
         split = {None: 0, 0: 1, -1: found.rank - 1}[self.axis]
         shape = scalar.product(found.shape[:split]), scalar.product(found.shape[split:])
-        view = Node(operator.get_built_in("reshape"), (self.tensor,), {"shape": shape}, label, guard)
+        view = Node(operator.get("reshape"), (self.tensor,), {"shape": shape}, label, guard)
         matrix = computed(TensorType(shape, found.dtype), view)
         parameters = {"count": count, "columns": self.axis == -1, "nonzero": self.nonzero}
-        node = Node(operator.get_built_in("extremes"), (matrix,), parameters, label, guard)
+        node = Node(operator.get("extremes"), (matrix,), parameters, label, guard)
         return computed(TensorType((count, 2), "int64"), node)
 
     @property

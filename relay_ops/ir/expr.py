@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import reprlib
-import sys
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -82,13 +81,6 @@ def _expressions(owner: str, values: Iterable[object]) -> tuple[Expr, ...]:
     return typing.cast(tuple[Expr, ...], items)
 
 
-def _named(name: str) -> Operator:
-    """The operator that the code which constructs a `Call` means: ours never means a user's."""
-    op = operator.get(name)
-    is_hidden = op.shadows and sys._getframe(2).f_globals.get("__name__", "").startswith("relay_ops.")
-    return operator.get_built_in(name) if is_hidden else op
-
-
 def _arguments(op: Operator, values: Iterable[object]) -> tuple[Expr, ...]:
     args = _expressions(op.name, values)
     if len(args) != len(op.arguments):
@@ -154,7 +146,7 @@ class Call(Expr):
         *,
         span: str | None = None,
     ) -> None:
-        op = _named(op) if isinstance(op, str) else op
+        op = operator.get(op) if isinstance(op, str) else op
         if not isinstance(op, Operator):
             if attrs:
                 raise ProgramError(f"a call of a function takes no attributes, but has {', '.join(attrs)}")

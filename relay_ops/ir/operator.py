@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 import enum
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from relay_ops.errors import ProgramError
@@ -69,14 +70,7 @@ class Operator:
     template: Any
     axis_rule: Callable[..., Any] | None = None
     expansion: Callable[..., Any] | None = None
-    # Whether it is a user's, and has taken the name of a built-in one.
-    shadows: bool = False
-
-    @property
-    def built_in(self) -> bool:
-        if self.expansion:
-            return _is_ours(self.expansion)
-        return isinstance(self.compute, str) and self.compute.startswith("relay_ops.topi.") and _is_ours(self.relation)
+    built_in: bool = False
 
     def bind(self, given: Mapping[str, Any]) -> Attrs:
         """Check the attributes of a call, and fill in the defaults."""
@@ -93,29 +87,23 @@ class Operator:
         return attrs
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return (get_built_in, (self.name,)) if self.built_in else super().__reduce_ex__(protocol)
+        return (get, (self.name,)) if self.built_in else super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"Op({self.name})"
 
 
-def _is_ours(function: Any) -> bool:
-    return getattr(getattr(function, "func", function), "__module__", "").startswith("relay_ops.")
-
-
-# What each name means in users' programs, and what it means to our builders, importers and passes.
+# Each operator under its own name. One that replaces a built-in operator has this prefix, so whatever knows an
+# operator by its name, from a rule to a cache key, cannot take the one for the other.
 _operators: dict[str, Operator] = {}
-_built_in: dict[str, Operator] = {}
+_REPLACING = "replacing."
+_has_all_built_ins = False
 
-# The operators of the first release. Users may have registered any other name before it was built in, so this list
-# never grows.
-_RESERVED = re.compile(
-    r"add|subtract|multiply|divide|floor_divide|floor_mod|maximum|minimum|equal|greater|less|copy|negative|abs|floor"
-    r"|ceil|tanh|sigmoid|clip|cast|ensure_shape|transpose|concatenate|strided_slice|take|squeeze|expand_dims|shape_of"
-    r"|nn\.(depth_to_space|space_to_depth|conv2d|relu|leaky_relu|bias_add)"
-    r"|image\.(onnx_resize|tflite_resize|interpolate)"
-    r"|(dyn\.)?(reshape|image\.resize[123]d|nn\.(upsampling|upsampling3d|space_to_batch_nd|batch_to_space_nd))"
-)
+
+def close_built_ins() -> None:
+    """Whatever is registered from now on is a user's."""
+    global _has_all_built_ins
+    _has_all_built_ins = True
 
 
 def register(
@@ -131,11 +119,9 @@ def register(
     value_rule: Callable[..., Any] | None = None,
     template: Any = None,
     axis_rule: Callable[..., Any] | None = None,
+    replace: bool = False,
 ) -> Operator:
     """Add an operator, which can then be parsed, typed and compiled like any other.
-
-    It may take the name of a built-in operator, other than the resizes, the block operators and the few most basic.
-    Relay text and `relay.Call` then mean it by that name, while builders and importers keep the built-in one.
 
     Args:
         relation: Takes a `CallSite` and returns the result's `TensorType`. Its dims may be symbolic,
@@ -153,11 +139,15 @@ def register(
         value_rule: Takes the `CallSite` and returns the elements of a small result as an array of
             values, so that shape arithmetic needs no kernel.
         template: A schedule that is faster than plain loops over `compute`, from `relay.op.template`.
+        replace: Whether it may take a name that is taken. Relay text, `relay.Call` and `relay.op.get` then mean
+            it by that name. Builders, importers and passes keep a built-in operator.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", name, re.ASCII):
         raise ProgramError(f"operator name {name!r} must be identifiers joined by dots, such as 'my.blur'")
-    if name in _operators and (_RESERVED.fullmatch(name) or _is_ours(relation) or not _operators[name].built_in):
-        raise ProgramError(f"operator {name} is already registered; choose another name")
+    if name.startswith(_REPLACING):
+        raise ProgramError(f"operator name {name} begins with {_REPLACING!r}, which is reserved; choose another")
+    if name in _operators and not replace:
+        raise ProgramError(f"operator {name} is already registered; choose another name, or pass replace=True")
     if isinstance(pattern, str):
         pattern = Pattern.__members__.get(pattern.upper(), pattern)
     if not isinstance(pattern, Pattern):
@@ -169,6 +159,8 @@ def register(
         declared = {key: like(default) for key, default in (attributes or {}).items()}
     except ValueError as error:
         raise ProgramError(f"{name}: the default of each attribute must be {error}") from None
+    if name in _operators and _operators[name].built_in:
+        name = _REPLACING + name
     _operators[name] = Operator(
         name=name,
         arguments=tuple(arguments),
@@ -181,10 +173,8 @@ def register(
         value_rule=value_rule,
         template=template,
         axis_rule=axis_rule,
-        shadows=name in _built_in,
+        built_in=not _has_all_built_ins,
     )
-    if _operators[name].built_in:
-        _built_in[name] = _operators[name]
     return _operators[name]
 
 
@@ -195,23 +185,24 @@ def register_composite(name: str, *, expansion: Callable[..., Any], **record: An
     It may check the call as a relation does. Its result must hold for every size that the types allow.
     """
     plain = register(name, relation=expansion, compute="", pattern=Pattern.OPAQUE, **record)
-    _operators[name] = _built_in[name] = replace(plain, expansion=expansion)
+    _operators[name] = dataclasses.replace(plain, expansion=expansion)
     return _operators[name]
 
 
 def get(name: str) -> Operator:
-    """The record of the operator called `name`."""
+    """The operator whose own name this is. So a built-in name gives the built-in operator, even once it is replaced."""
     if name not in _operators:
         close = difflib.get_close_matches(str(name), _operators, n=1, cutoff=0.8)
         raise ProgramError(f"operator {name} is not supported" + (f"; did you mean {close[0]}?" if close else ""))
     return _operators[name]
 
 
-def get_built_in(name: str) -> Operator:
-    """The same, even if a user's operator has taken the name."""
-    return _built_in.get(name) or get(name)
+def resolve(name: str) -> Operator:
+    """The record of the operator that a program means by `name`."""
+    op = get(name)
+    return _operators.get(_REPLACING + name, op) if op.built_in else op
 
 
 def registered() -> Mapping[str, Operator]:
-    """Every operator, by name."""
-    return dict(_operators)
+    """The operator that a program means by each name."""
+    return {name: resolve(name) for name in _operators}

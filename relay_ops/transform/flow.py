@@ -24,10 +24,8 @@ Rule: TypeAlias = Callable[["Flow", Call], Expr | None]
 
 
 def name_of(expr: Expr) -> str:
-    """The name of the operator that `expr` calls, if it calls one. A user's never passes for a built-in one."""
-    if not isinstance(expr, Call) or not isinstance(expr.op, Operator):
-        return ""
-    return f"own {expr.op.name}" if expr.op.shadows else expr.op.name
+    """The name of the operator that `expr` calls, if it calls one."""
+    return expr.op.name if isinstance(expr, Call) and isinstance(expr.op, Operator) else ""
 
 
 def operator_of(call: Call) -> Operator:

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from tvm import te
@@ -11,12 +13,11 @@ DATA = random_data((3, 20))
 
 @pytest.fixture(autouse=True)
 def _private_registry(monkeypatch):
-    monkeypatch.setattr(operator, "_operators", dict(operator.registered()))
+    monkeypatch.setattr(operator, "_operators", dict(operator._operators))
 
 
 def register(compute, relation=lambda call: call.type("data"), pattern="elemwise"):
-    operator._operators.pop("my.op", None)
-    relay.op.register("my.op", relation=relation, compute=compute, pattern=pattern)
+    relay.op.register("my.op", relation=relation, compute=compute, pattern=pattern, replace=True)
     return relay.Call("my.op", [free_like(DATA)])
 
 
@@ -42,7 +43,7 @@ def test_a_compute_that_contradicts_its_relation_is_refused():
 
 
 def test_bad_registrations():
-    with pytest.raises(relay.Error, match="already registered"):
+    with pytest.raises(relay.Error, match=r"already registered.*replace=True"):
         relay.op.register("nn.relu", relation=None, compute=None, pattern="elemwise")
     with pytest.raises(relay.Error, match="pattern is 'fast'"):
         register(None, pattern="fast")
@@ -63,12 +64,21 @@ def test_a_changed_relation_is_not_served_from_the_cache():
         needing(4)(DATA)
 
 
-def test_a_name_that_was_built_in_later_is_still_the_users():
-    def doubled(data):
-        return te.compute(data.shape, lambda *at: data(*at) * 2)
+def doubled(data):
+    return te.compute(data.shape, lambda *at: data(*at) * 2)
 
-    for name in ("sqrt", "rsqrt", "nn.pad"):
-        relay.op.register(name, relation=lambda call: call.type("data"), compute=doubled, pattern="elemwise")
+
+def same_type(call):
+    return call.type("data")
+
+
+def replace_by_doubling(*names):
+    for name in names:
+        relay.op.register(name, relation=same_type, compute=doubled, pattern="elemwise", replace=True)
+
+
+def test_a_replaced_name_is_the_users_in_programs_and_still_ours_in_builders():
+    replace_by_doubling("sqrt", "rsqrt", "nn.pad")
     with pytest.raises(relay.Error, match="already registered"):
         relay.op.register("sqrt", relation=None, compute=None, pattern="elemwise")
     assert relay.parse("def @main(%x: float32) { sqrt(%x) }")["main"].body.op is relay.op.get("sqrt")
@@ -78,6 +88,24 @@ def test_a_name_that_was_built_in_later_is_still_the_users():
     ours = [relay.sqrt(x), relay.nn.l2_normalize(x, 0, [1])]
     found = relay.compile(relay.Tuple(theirs + ours))(np.float32([[0, 16]]))
     assert [item.tolist() for item in found] == [[[0, 32]], [[0, 32]], 18, [[0, 4]], [[0, 1]]]
+
+
+def test_nothing_that_holds_of_a_built_in_operator_is_assumed_of_its_replacement():
+    x = free_like(DATA)
+    built_in = relay.nn.relu(relay.nn.relu(relay.copy(x)))
+    assert_matches(relay.compile(built_in)(DATA), np.maximum(DATA, 0))
+    replace_by_doubling("nn.relu", "copy", "transpose")
+    own = relay.Call("nn.relu", [relay.Call("nn.relu", [relay.Call("copy", [x])])])
+    module = relay.IRModule.from_expr(relay.Call("transpose", [own]))
+    assert relay.parse(module.astext()) == module
+    assert_matches(relay.compile(own)(DATA), DATA * 8)
+    assert_matches(relay.compile(pickle.loads(pickle.dumps(module)))(DATA), DATA * 16)
+
+
+def test_an_operator_and_the_one_that_replaced_it_are_not_mixed():
+    earlier, later = register(doubled), register(lambda data: te.compute(data.shape, data))
+    with pytest.raises(relay.Error, match=r"my\.op: .* was replaced"):
+        relay.compile(later.with_children([earlier]))
 
 
 def test_a_layout_rule_does_not_part_an_image_from_a_second_one():

@@ -16,8 +16,8 @@ from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common.integer_sums import sums_fit
 from relay_ops.frontend.onnx.node import Node
+from relay_ops.ir import operator
 from relay_ops.ir.expr import Call, Constant, Expr
-from relay_ops.ir.operator import get_built_in
 from relay_ops.operators.qnn.quantization import EIGHT_BITS, QUANTIZED
 
 _STORED = ("int8", "uint8", "int16", "uint16")
@@ -178,7 +178,7 @@ def requantized(node: Node, sums: Expr, scales: tuple[Expr, Expr, Expr], zero_po
 
 def _stored(real: Expr | None) -> Stored | None:
     """What `real` was dequantised from, if it was."""
-    if not isinstance(real, Call) or real.op is not get_built_in("qnn.dequantize"):
+    if not isinstance(real, Call) or real.op is not operator.get("qnn.dequantize"):
         return None
     data, scale, zero_point = real.args
     return Stored(data, scale.data, zero_point.data, real.attrs.axis)  # type: ignore[attr-defined]

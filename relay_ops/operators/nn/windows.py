@@ -105,7 +105,7 @@ def window_layout_rule(rank: int, attribute: str) -> Callable[[Attrs, str], Attr
 
 def call_of(name: str, rank: int, given: Mapping[str, Any]) -> Call:
     """A call from the `locals()` of a builder. Where a list is wanted, one number stands for every axis."""
-    op = operator.get_built_in(name)
+    op = operator.get(name)
     lists = ("strides", "padding", "dilation", "kernel_size", "output_padding", "pool_size", "output_size")
     attrs = {
         key: (value,) * rank if key in lists and isinstance(value, numbers.Integral) else value

@@ -23,7 +23,7 @@ def to_static(flow: Flow, call: Call) -> Expr | None:
     plain = name.removeprefix("dyn.")
     if plain == name or not operator_of(call).built_in or plain not in operator.registered():
         return None
-    static = operator.get_built_in(plain)
+    static = operator.get(plain)
     given = dict(zip(operator_of(call).arguments, call.args, strict=True))
     if not set(static.arguments) <= set(given):
         return None
