@@ -35,9 +35,6 @@ class _ArgumentParser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    if argv is None:
-        # The process is ours alone, and tvm_ffi would spend seconds importing torch for nothing.
-        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     parser = _ArgumentParser(prog="relay-ops", description="Compile and run models whose shapes change.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,8 +53,6 @@ def hold_on_gpu(contest: Contest, number: int, support: Support) -> np.ndarray:
 
 def hold_in_worker(contest: Contest, number: int, support: Support) -> np.ndarray:
     """The driver's errors are the candidate's failures, and not the session's."""
-    # tvm_ffi would spend seconds importing it after each failure.
-    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     try:
         return hold_on_gpu(contest, number, support)
     except Error as error:

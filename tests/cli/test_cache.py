@@ -28,7 +28,6 @@ def test_with_a_warm_cache_run_imports_neither_the_compiler_nor_torch(command):
     command(shlex.join(RUN))
     code = f"""
         from relay_ops.cli import main
-        del sys.modules["torch"]
         sys.argv[1:] = {RUN!r}
         print(main(), [name for name in ("tvm", "torch", "xgboost", "onnx") if sys.modules.get(name)])
     """

@@ -25,7 +25,6 @@ def check(model, height, width, scale):
     return result
 """
 _PRELUDE = f"""{CHECK}
-sys.modules["torch"] = None
 import relay_ops as relay
 from relay_ops.compiler import background
 module = relay.load({str(ROOT / "examples/cpp/upscale.relay")!r})

@@ -129,7 +129,7 @@ def test_a_fork_waits_for_a_build_in_another_thread_which_may_log():
 
 def test_spawned_workers_load_their_own_model(exported, tmp_path):
     (tmp_path / "task.py").write_text(
-        "import sys\nsys.modules['torch'] = None\nimport relay_ops\nfrom tests.runtime.serving import check\n"
+        "import relay_ops\nfrom tests.runtime.serving import check\n"
         "def serve(folder): return check(relay_ops.runtime.load(folder), 600, 600, 2).shape[2]"
     )
     code = f"""
