@@ -18,14 +18,14 @@ import onnx
 import relay_ops as relay
 from benchmarks import gpu_host, ours
 from benchmarks.cases import CASES, Case
+from benchmarks.gpu_jobs import read_results
+from benchmarks.gpu_packing import ModelWriter, add_host_arguments
 from benchmarks.gpu_report import report
 from benchmarks.model_inputs import Feeder
 from benchmarks.models import bar
 from benchmarks.runtimes import source_runtime
 from relay_ops.codegen.choices import Choices
 from relay_ops.export.publish import destination
-from relay_ops.packs.results import read_results
-from relay_ops.packs.writing import Writer
 from relay_ops.progress import progress
 from relay_ops.runtime.manifest import checksum
 from relay_ops.transform.pipeline import optimized
@@ -36,7 +36,7 @@ _SAMPLED_VALUES = 20_000
 _FLOAT_ERROR = 1e-5
 
 
-def _sampled(writer: Writer, output: np.ndarray, limits: tuple[float, float]) -> dict[str, Any]:
+def _sampled(writer: ModelWriter, output: np.ndarray, limits: tuple[float, float]) -> dict[str, Any]:
     """Where no error is allowed, a checksum covers every value."""
     places = np.random.default_rng(0).integers(0, output.size, min(output.size, _SAMPLED_VALUES))
     places[:2] = 0, output.size - 1
@@ -48,7 +48,7 @@ def _sampled(writer: Writer, output: np.ndarray, limits: tuple[float, float]) ->
     }
 
 
-def _add_case(writer: Writer, choices: Choices, case: Case) -> None:
+def _add_case(writer: ModelWriter, choices: Choices, case: Case) -> None:
     module, inputs = optimized(ours.program(case)), ours.inputs(case, case.data())
     [output] = relay.compile(module, specialize=False).run(inputs)
     is_exact = case.dtype == "uint8" or case.operation == "nearest" or not case.is_resize
@@ -84,7 +84,7 @@ def _text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else type(value).__name__
 
 
-def _add_model(writer: Writer, choices: Choices, path: Path, size: tuple[int, int]) -> None:
+def _add_model(writer: ModelWriter, choices: Choices, path: Path, size: tuple[int, int]) -> None:
     module, peer = relay.load(path), source_runtime(path, threads=1)
     inputs = Feeder(module, size).inputs()
     # Whole levels, as a photo has, take a quarter of the room.
@@ -104,7 +104,7 @@ def _add_model(writer: Writer, choices: Choices, path: Path, size: tuple[int, in
 def _pack(options: argparse.Namespace) -> None:
     started = time.monotonic()
     destination(options.folder)
-    writer = Writer(options.folder, options.target, gpu_host.run_benchmark)
+    writer = ModelWriter(options.folder, options.target, gpu_host.run_benchmark, options.python)
     for peer in ("torch_operators", "torch_networks"):
         writer.carry(f"benchmarks.{peer}")
     choices = Choices(writer.machine, options.tune_log)
@@ -127,7 +127,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     pack = commands.add_parser("pack")
     pack.add_argument("folder", type=Path)
-    pack.add_argument("--target", default="cuda-sm_90")
+    add_host_arguments(pack)
     pack.add_argument("--cases", nargs="*", choices=names, default=names)
     pack.add_argument("--batch", type=int, default=16, help="of the cases; default: 16")
     pack.add_argument("--models", nargs="+", type=Path, default=[], help=".onnx files, or folders of them")

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.cases import Case
+from benchmarks.gpu_jobs import ModelPack, run_jobs
 from benchmarks.gpu_report import COPY, PYTORCH, PYTORCH_FLOAT32, report
-from relay_ops.packs.host import Pack
-from relay_ops.packs.results import run_jobs
+from relay_ops.packs.host import Job, Pack
 from relay_ops.runtime.gpu import Gpu
 from relay_ops.runtime.library import ffi
 from relay_ops.runtime.manifest import checksum
@@ -20,7 +20,6 @@ from relay_ops.runtime.runner import Runner
 
 # From a number of calls to the mean seconds of one, by events on the GPU.
 Timer = Callable[[int], float]
-Job = Mapping[str, Any]
 
 _ROUNDS, _TURN_SECONDS, _MOST_CALLS = 7, 0.02, 200
 # TF32 keeps 10 bits of each factor.
@@ -31,7 +30,9 @@ class Mismatch(Exception):
     """A result is not the expected one."""
 
 
-def check(pack: Pack, job: Job, who: str, outputs: Sequence[np.ndarray], slack: float = 1, extra: float = 0) -> None:
+def check(
+    pack: ModelPack, job: Job, who: str, outputs: Sequence[np.ndarray], slack: float = 1, extra: float = 0
+) -> None:
     """The error allowed is the job's own times `slack`, plus `extra`."""
     for number, (found, expected) in enumerate(zip(outputs, job["outputs"], strict=True)):
         if list(found.shape) != expected["shape"]:
@@ -81,7 +82,9 @@ def _torch_timer(torch: Any, call: Callable[[], object], calls: int) -> float:
     return start.elapsed_time(stop) / 1e3 / calls
 
 
-def torch_calls(pack: Pack, job: Job, inputs: Mapping[str, np.ndarray], device: str) -> dict[str, Callable[[], Any]]:
+def torch_calls(
+    pack: ModelPack, job: Job, inputs: Mapping[str, np.ndarray], device: str
+) -> dict[str, Callable[[], Any]]:
     """PyTorch's ways to do the job, whose results have been checked."""
     import torch
 
@@ -116,7 +119,7 @@ def torch_calls(pack: Pack, job: Job, inputs: Mapping[str, np.ndarray], device: 
     return calls
 
 
-def _torch_timers(pack: Pack, job: Job, inputs: Mapping[str, np.ndarray]) -> tuple[dict[str, Timer], str]:
+def _torch_timers(pack: ModelPack, job: Job, inputs: Mapping[str, np.ndarray]) -> tuple[dict[str, Timer], str]:
     """With its version, or why there are none. Our own figures stand without it."""
     try:
         import torch
@@ -131,7 +134,7 @@ def _torch_timers(pack: Pack, job: Job, inputs: Mapping[str, np.ndarray]) -> tup
     return timers, f"PyTorch is {torch.__version__}"
 
 
-def measure(pack: Pack, job: Job) -> dict[str, Any]:
+def measure(pack: ModelPack, job: Job) -> dict[str, Any]:
     inputs, timers = pack.arrays(job["inputs"]), {}
     if "case" in job:
         inputs = {"x": Case(**job["case"]).data(), **inputs}

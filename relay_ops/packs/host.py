@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import argparse
-import io
 import math
 import os
 import sys
 import time
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from relay_ops.errors import Error
-from relay_ops.runtime.gpu import Card, Gpu, Support, best_arch, find_card
-from relay_ops.runtime.library import Library
-from relay_ops.runtime.manifest import read_file, read_manifest, type_from_json
-from relay_ops.runtime.runner import Interface, Runner, Stats
+from relay_ops.runtime.gpu import Card, best_arch, find_card
+from relay_ops.runtime.manifest import read_file, read_manifest
 
 RESULTS = "results.jsonl"
 UNFINISHED = 3  # the exit status when time ran out
+
+Job = dict[str, Any]
 
 
 @dataclass
@@ -42,38 +38,20 @@ class Pack:
         return f"cuda-sm_{self.manifest['pack']['cuda_arch']}"
 
     @property
-    def jobs(self) -> list[dict[str, Any]]:
+    def jobs(self) -> list[Job]:
         return self.manifest["pack"]["jobs"]
 
-    def in_time(self, items: list[Any]) -> Iterator[Any]:
+    @property
+    def support_path(self) -> Path:
+        return self.folder / self.manifest["pack"]["support"]
+
+    def in_time(self, jobs: list[Job]) -> Iterator[Job]:
         """As many as can be started before the deadline."""
-        for item in items:
+        for job in jobs:
             self.ran_out = time.monotonic() > self.deadline
             if self.ran_out:
                 return
-            yield item
-
-    def read(self, name: str) -> bytes:
-        return read_file(self.folder, self.manifest, name)
-
-    def arrays(self, name: str) -> dict[str, np.ndarray]:
-        with np.load(io.BytesIO(self.read(name)), allow_pickle=False) as stored:
-            return {str(key): stored[f"arr_{place}"] for place, key in enumerate(stored["names"])}
-
-    @property
-    def support(self) -> Support:
-        name = self.manifest["pack"]["support"]
-        return Support(Path(name).name, self.read(name))
-
-    def model(self, entry: Mapping[str, Any], tier: str) -> Runner:
-        """One that `Writer.add_model` added."""
-        inputs = {name: type_from_json(declared) for name, declared in entry["inputs"].items()}
-        interface = Interface(inputs, type_from_json(entry["outputs"]), tuple(entry["by_value"]))
-        gpu, weights = Gpu(self.card.number, self.support), list(self.arrays(entry["weights"]).values())
-        library = Library(zlib.decompress(self.read(entry["tiers"][tier])))
-        model = Runner(interface, weights, library, Stats(loads=1), gpu)
-        model._move_to(gpu)
-        return model
+            yield job
 
 
 def main(folder: Path, program: Callable[[Pack], bool]) -> int:
@@ -99,5 +77,8 @@ def main(folder: Path, program: Callable[[Pack], bool]) -> int:
     except KeyboardInterrupt:
         print("interrupted; the same command takes up where it stopped", file=sys.stderr)
         return 130
-    print(f"\n{'Time ran out; run this again to go on. ' * pack.ran_out}The results are in {pack.results}")
-    return 1 if not went_well else UNFINISHED if pack.ran_out else 0
+    advice = "Time ran out; run this again to go on. " if pack.ran_out else ""
+    print(f"\n{advice}The results are in {pack.results}")
+    if not went_well:
+        return 1
+    return UNFINISHED if pack.ran_out else 0

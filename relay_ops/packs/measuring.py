@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,14 +14,14 @@ import numpy as np
 
 from relay_ops.codegen.choices import gpu_device
 from relay_ops.errors import BuildError
-from relay_ops.packs.host import Pack
+from relay_ops.packs.host import Job, Pack
+from relay_ops.packs.native import hold_in_pack
 from relay_ops.plan.kernel import Kernel, Slot
 from relay_ops.schedules.template import Config
 from relay_ops.schedules.tuning.records import from_line
 from relay_ops.schedules.tuning.space import Space
 from relay_ops.schedules.tuning.workload import Workload
 from relay_ops.store import logs
-from relay_ops.tuning.gpu_timing import hold_in_worker
 from relay_ops.tuning.report import closing_table
 from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.timing import Arguments, Contest
@@ -32,9 +32,9 @@ from relay_ops.workers import Failure, Worker
 class _PackedBench:
     """What `Trials` asks of a lab, for one job."""
 
-    def __init__(self, pack: Pack, job: Mapping[str, Any], worker: Worker) -> None:
+    def __init__(self, pack: Pack, job: Job, worker: Worker) -> None:
         self.device, self.space = gpu_device(pack.target, pack.card.name), Space(job["knobs"])
-        self._worker, self._gpu = worker, (pack.card.number, pack.support)
+        self._worker, self._gpu = worker, (pack.card.number, pack.support_path)
         self._built: dict[int | None, Path | Failure] = {
             int(number): pack.folder / entry["file"] if "file" in entry else Failure(entry["error"])
             for number, entry in job["built"].items()
@@ -48,12 +48,12 @@ class _PackedBench:
     ) -> Iterator[tuple[int, np.ndarray | Failure]]:
         for place, contest in enumerate(contests):
             try:
-                yield place, self._worker.call(contest.patience(default_seconds), hold_in_worker, contest, *self._gpu)
+                yield place, self._worker.call(contest.patience(default_seconds), hold_in_pack, contest, *self._gpu)
             except Failure as failure:
                 yield place, failure
 
 
-def _task(job: Mapping[str, Any]) -> Task:
+def _task(job: Job) -> Task:
     workload = Workload(**job["workload"] | {"shapes": tuple(map(tuple, job["workload"]["shapes"]))})
     cases = [
         Arguments(tuple(Slot(tuple(shape), dtype) for shape, dtype in tensors), tuple(scalars))

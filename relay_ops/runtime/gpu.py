@@ -86,10 +86,10 @@ class Gpu:
 
     def __init__(self, number: int, support: Support) -> None:
         self.number = number
-        self._library = _loaded.get(support.name) or _loaded.setdefault(support.name, load_module(support.code))
+        self.library = _loaded.get(support.name) or _loaded.setdefault(support.name, load_module(support.code))
 
     def __getattr__(self, name: str) -> Any:
-        self.__dict__[name] = function = getattr(self._library, f"cuda_{name}")
+        self.__dict__[name] = function = getattr(self.library, f"cuda_{name}")
         return function
 
     @functools.cached_property

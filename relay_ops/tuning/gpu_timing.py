@@ -20,29 +20,32 @@ class GpuError(Exception):
 
 
 class GpuSite(Site):
-    """`gpu` has the support library's functions, and `near` puts an array in the memory of the GPU's host."""
+    """`support` is the loaded support library, and `near` puts an array in the memory of the GPU's host."""
 
-    def __init__(self, load: Callable[[Path], Any], gpu: Any, near: Callable[[np.ndarray], Any]) -> None:
+    def __init__(
+        self, load: Callable[[Path], Any], support: Any, near: Callable[[np.ndarray], Any] = np.asarray
+    ) -> None:
         super().__init__(load, None, threads=1)
-        self._gpu, self._near = gpu, near
+        self._support, self._near = support, near
 
     def upload(self, arguments: Arguments) -> list[Any]:
-        return [self._gpu.on_device(self._near(array)) for array in make_arrays(arguments)]
+        return [self._support["cuda_on_device"](self._near(array)) for array in make_arrays(arguments)]
 
     def run(self, module: Any, call: Sequence[Any], output: Any, before: np.ndarray) -> np.ndarray:
-        self._gpu.copy(output, staged := self._near(before.copy()))
+        staged = self._near(before.copy())
+        self._support["cuda_copy"](output, staged)
         module[SYMBOL](*call)
-        self._gpu.copy(staged, output)
+        self._support["cuda_copy"](staged, output)
         return staged if isinstance(staged, np.ndarray) else staged.numpy()
 
     def timer(self, module: Any, calls: int) -> Callable[..., float]:
-        return functools.partial(self._gpu.time_in, module, SYMBOL, calls)
+        return functools.partial(self._support["cuda_time_in"], module, SYMBOL, calls)
 
 
 @functools.cache
 def _site(number: int, support: Support) -> tuple[Gpu, GpuSite]:
     gpu = Gpu(number, support)
-    return gpu, GpuSite(lambda library: load_module(library.read_bytes()), gpu, lambda array: array)
+    return gpu, GpuSite(lambda library: load_module(library.read_bytes()), gpu.library)
 
 
 def hold_on_gpu(contest: Contest, number: int, support: Support) -> np.ndarray:

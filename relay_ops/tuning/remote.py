@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import socket
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -93,16 +94,30 @@ def _probe(folder: Path) -> Path:
     return build_functions({ir.GlobalVar("cpuinfo"): function}, PORTABLE, folder)
 
 
-def _load(session: Any, library: Path) -> Any:
-    session.upload(str(library))
-    return session.load_module(library.name)
+def _request(tracker: Tracker, seconds: float) -> Any:
+    """A session with the next free device, which is given back afterwards. Its server ends a hang after `seconds`."""
+    count_devices(tracker)
+    return _connect(tracker).request(tracker.key, session_timeout=seconds)
+
+
+def _loader(session: Any) -> Callable[[Path], Any]:
+    @functools.cache
+    def load(library: Path) -> Any:
+        session.upload(str(library))
+        return session.load_module(library.name)
+
+    return load
+
+
+def _unlike(tracker: Tracker, first: object, other: object) -> BuildError:
+    return BuildError(f"the devices with key {tracker.key!r} differ: {first} and {other}; give each kind a key")
 
 
 def _identify(session: Any, probe: Path) -> list[Device]:
     import tvm
 
     text = tvm.runtime.tensor(np.zeros(_CPUINFO_BYTES, "uint8"), session.cpu())
-    _load(session, probe)["cpuinfo"](text)
+    _loader(session)(probe)["cpuinfo"](text)
     cpuinfo = text.numpy().tobytes().rstrip(b"\0").decode(errors="replace")
     flags = set(next((line for line in cpuinfo.splitlines() if line.startswith("flags")), "").split())
     threads = session.get_function("runtime.NumThreads")()
@@ -112,46 +127,37 @@ def _identify(session: Any, probe: Path) -> list[Device]:
 def identify(tracker: Tracker, folder: Path, seconds: float) -> list[Device]:
     """One of the devices, once for each target that it can run, the fastest first."""
     probe = _probe(folder)
-    return _identify(_connect(tracker).request(tracker.key, session_timeout=seconds), probe)
+    return _identify(_request(tracker, seconds), probe)
 
 
 def hold_there(contest: Contest, tracker: Tracker, device: Device, folder: Path, seconds: float) -> np.ndarray:
-    """On the next free device, which is given back afterwards. Its server ends a hang after `seconds`."""
     probe = _probe(folder)
-    count_devices(tracker)
-    session = _connect(tracker).request(tracker.key, session_timeout=seconds)
+    session = _request(tracker, seconds)
     if device not in (found := _identify(session, probe)):
-        raise BuildError(f"the devices with key {tracker.key!r} differ: {device} and {found[0]}; give each kind a key")
-    return hold(contest, Site(functools.cache(functools.partial(_load, session)), session.cpu(), device.threads))
+        raise _unlike(tracker, device, found[0])
+    return hold(contest, Site(_loader(session), session.cpu(), device.threads))
 
 
-class _RemoteGpu:
-    """The first GPU of the next free device, with the support library's functions as `Gpu` has them."""
-
-    def __init__(self, tracker: Tracker, seconds: float) -> None:
-        support = support_library(Cache())
-        count_devices(tracker)
-        self.session = _connect(tracker).request(tracker.key, session_timeout=seconds)
-        self.session.upload(bytearray(support.code), support.name)
-        self._library = self.session.load_module(support.name)
-        self.card = Card(0, str(self.name(0)), self.arch(0), self.memory(0))
-
-    def __getattr__(self, name: str) -> Any:
-        return self._library[f"cuda_{name}"]
+def _open_gpu(tracker: Tracker, seconds: float) -> tuple[Any, Any, Card]:
+    """A session with the next free device, the support library there, and its first GPU."""
+    support = support_library(Cache())
+    session = _request(tracker, seconds)
+    session.upload(bytearray(support.code), support.name)
+    library = session.load_module(support.name)
+    return session, library, Card(0, str(library["cuda_name"](0)), library["cuda_arch"](0), library["cuda_memory"](0))
 
 
 def identify_gpu(tracker: Tracker, seconds: float) -> Card:
-    return _RemoteGpu(tracker, seconds).card
+    return _open_gpu(tracker, seconds)[2]
 
 
 def hold_on_gpu_there(contest: Contest, tracker: Tracker, device: Device, seconds: float) -> np.ndarray:
     """The server has a new process for each session, so a fault on its GPU ends with this one."""
     import tvm
 
-    gpu = _RemoteGpu(tracker, seconds)
-    if gpu_device(device.target, gpu.card.name) != device:
-        names = f"{device.cpu} and {gpu.card.name}"
-        raise BuildError(f"the devices with key {tracker.key!r} differ: {names}; give each kind a key")
-    gpu.enter(0, DEFAULT_STREAM, None)
-    near = functools.partial(tvm.runtime.tensor, device=gpu.session.cpu())
-    return hold(contest, GpuSite(functools.cache(functools.partial(_load, gpu.session)), gpu, near))
+    session, support, card = _open_gpu(tracker, seconds)
+    if gpu_device(device.target, card.name) != device:
+        raise _unlike(tracker, device.cpu, card.name)
+    support["cuda_enter"](0, DEFAULT_STREAM, None)
+    near = functools.partial(tvm.runtime.tensor, device=session.cpu())
+    return hold(contest, GpuSite(_loader(session), support, near))

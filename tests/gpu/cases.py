@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from benchmarks.gpu_packing import THIS_PYTHON, ModelWriter
 from benchmarks.runtimes import source_runtime
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.lower import offered_knobs
 from relay_ops.codegen.target import machine_for
 from relay_ops.compiler.model import Model
 from relay_ops.export.publish import destination
-from relay_ops.packs.writing import Writer
 from relay_ops.progress import progress
 from relay_ops.transform.bind import bound_module
 from tests import emulator, reference
@@ -177,10 +177,10 @@ def all_cases():
     }
 
 
-def write_pack(folder, target, names):
+def write_pack(folder, target, names, python=THIS_PYTHON):
     """Its size in bytes."""
     destination(folder)
-    writer = Writer(folder, target, run_tests)
+    writer = ModelWriter(folder, target, run_tests, python)
     for name in progress(names, desc="Packing", unit="case", delay=1):
         all_cases()[name](writer, name)
     return writer.publish()

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from relay_ops.packs.results import run_jobs
+from benchmarks.gpu_jobs import run_jobs
 from relay_ops.runtime.gpu import DEFAULT_STREAM
 from relay_ops.runtime.gpu_arrays import GpuTensor
 from relay_ops.runtime.library import ffi

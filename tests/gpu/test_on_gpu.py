@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from relay_ops.packs.results import read_results
+from benchmarks.gpu_jobs import read_results
 from tests import emulator
 from tests.gpu import cases
 from tests.gpu.hosts import run_pack

@@ -14,12 +14,11 @@ import relay_ops as relay
 from benchmarks import gpu as benchmark
 from benchmarks import gpu_host
 from benchmarks.cases import CASES, Case
+from benchmarks.gpu_jobs import ModelPack, read_results
+from benchmarks.gpu_packing import THIS_PYTHON, ModelWriter
 from benchmarks.gpu_report import report
 from benchmarks.runtimes import source_runtime
 from benchmarks.torch_networks import Unsupported, network
-from relay_ops.packs import writing
-from relay_ops.packs.host import Pack
-from relay_ops.packs.results import read_results
 from relay_ops.runtime.manifest import read_manifest
 from tests.gpu import cases, checks
 from tests.models.agreement import TRAINED, assert_floats_agree
@@ -34,11 +33,11 @@ def outcomes(path):
 
 def test_the_gpu_tests_pass_find_a_wrong_result_and_resume(on_host, tmp_path, monkeypatch):
     monkeypatch.setattr(cases, "LARGE_ELEMENTS", 100_000)
-    writer = writing.Writer(tmp_path / "built", "cuda-sm_90", checks.run_tests)
+    writer = ModelWriter(tmp_path / "built", "cuda-sm_90", checks.run_tests)
     for name in ("exchange", "ordering_templates sorts", "large plain loops"):
         cases.all_cases()[name](writer, name)
     large = writer.jobs[-1]
-    period = Pack.arrays(SimpleNamespace(read=writer._files.get), large["period"])
+    period = ModelPack.arrays(SimpleNamespace(read=writer.files.get), large["period"])
     period["output"][2, 34, 44, 3] += 1
     writer.jobs.insert(0, large | {"name": "spoilt", "period": writer.add_arrays(period)})
     writer.publish()
@@ -67,8 +66,15 @@ def test_the_gpu_tests_pass_find_a_wrong_result_and_resume(on_host, tmp_path, mo
     assert "is damaged" in on_host(pack).stderr
 
 
+def test_a_pack_for_another_python_says_how_to_make_the_right_one(on_host, tmp_path):
+    writer = ModelWriter(tmp_path / "pack", "cuda-sm_90", checks.run_tests)
+    writer.files = {name.replace("core.cpython-3", "core.cpython-2"): data for name, data in writer.files.items()}
+    writer.publish()
+    assert f"make it again with --python {THIS_PYTHON}" in on_host(tmp_path / "pack").stderr
+
+
 def test_a_pack_over_its_limit_is_refused(on_host, tmp_path):
-    writer = writing.Writer(tmp_path / "pack", "cuda-sm_90", checks.run_tests)
+    writer = ModelWriter(tmp_path / "pack", "cuda-sm_90", checks.run_tests)
     writer.add(bytes(writer.room + 1), ".bin")
     with pytest.raises(relay.Error, match="too large for its 60 MB"):
         writer.publish()
@@ -109,7 +115,7 @@ def test_the_benchmark(on_host, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out in finished.stdout
 
     # PyTorch cannot use the emulated GPU, so its side runs on the CPU.
-    pack = Pack(tmp_path / "pack", read_manifest(tmp_path / "pack"), None, None, 0)
+    pack = ModelPack(tmp_path / "pack", read_manifest(tmp_path / "pack"), None, None, 0)
     assert len(gpu_host.torch_calls(pack, pack.jobs[2], pack.arrays(pack.jobs[2]["inputs"]), "cpu")) == 2
     for job in pack.jobs[:2]:
         data = Case(**job["case"]).data()

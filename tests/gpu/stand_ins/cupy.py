@@ -10,7 +10,7 @@ import tvm_ffi
 from relay_ops.runtime.gpu import Gpu, Support
 from relay_ops.runtime.gpu_arrays import GpuTensor
 
-[_support] = (Path(tvm_ffi.__file__).parents[1] / "lib").glob("librelay_ops_cuda*")
+[_support] = (Path(tvm_ffi.__file__).parents[2] / "lib").glob("librelay_ops_cuda*")
 _gpu = Gpu(0, Support(_support.name, _support.read_bytes()))
 _streams = [SimpleNamespace(ptr=0)]
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

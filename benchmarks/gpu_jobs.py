@@ -1,21 +1,54 @@
-"""Running a pack's jobs one by one, and the file of their results: a JSON object on each line."""
+"""A pack of GPU tests or of the benchmark on its host. The result of each job is a line of JSON."""
 
 from __future__ import annotations
 
 import contextlib
+import io
 import json
+import sys
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from relay_ops.errors import Error, InputError
-from relay_ops.packs.host import Pack
-from relay_ops.runtime.manifest import checksum
+import numpy as np
+
+from relay_ops.errors import BuildError, Error, InputError
+from relay_ops.packs.host import Job, Pack
+from relay_ops.runtime.gpu import Gpu, Support
+from relay_ops.runtime.library import Library, ffi
+from relay_ops.runtime.manifest import RUNTIME, checksum, read_file, type_from_json
+from relay_ops.runtime.runner import Interface, Runner, Stats
 from relay_ops.workers import Failure, Worker
 
 FORMAT = 1
 _FIELDS = {"format": int, "pack": str, "target": str, "card": str, "name": str}
 _JOB_SECONDS = 180
+
+
+class ModelPack(Pack):
+    """One that a `ModelWriter` wrote."""
+
+    def read(self, name: str) -> bytes:
+        return read_file(self.folder, self.manifest, name)
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        with np.load(io.BytesIO(self.read(name)), allow_pickle=False) as stored:
+            return {str(key): stored[f"arr_{place}"] for place, key in enumerate(stored["names"])}
+
+    @property
+    def support(self) -> Support:
+        return Support(self.support_path.name, self.support_path.read_bytes())
+
+    def model(self, entry: Mapping[str, Any], tier: str) -> Runner:
+        """One that `ModelWriter.add_model` added."""
+        inputs = {name: type_from_json(declared) for name, declared in entry["inputs"].items()}
+        interface = Interface(inputs, type_from_json(entry["outputs"]), tuple(entry["by_value"]))
+        gpu, weights = Gpu(self.card.number, self.support), list(self.arrays(entry["weights"]).values())
+        library = Library(zlib.decompress(self.read(entry["tiers"][tier])))
+        model = Runner(interface, weights, library, Stats(loads=1), gpu)
+        model._move_to(gpu)
+        return model
 
 
 def read_results(path: Path) -> list[dict[str, Any]]:
@@ -40,8 +73,19 @@ def read_results(path: Path) -> list[dict[str, Any]]:
     return results
 
 
-def run_jobs(pack: Pack, function: Callable[[Pack, Any], Mapping[str, Any]]) -> list[dict[str, Any]]:
+Task = Callable[[ModelPack, Job], Mapping[str, Any]]
+
+
+def _in_worker(function: Task, pack: ModelPack, job: Job) -> Mapping[str, Any]:
+    ffi(lambda: pack.read(RUNTIME))
+    return function(pack, job)
+
+
+def run_jobs(pack: Pack, function: Task) -> list[dict[str, Any]]:
     """Call `function` in a worker for each job that the file lacks. A crash, a fault or a hang costs that job."""
+    major, minor = sys.version_info[:2]
+    if not any(pack.folder.glob(f"python/tvm_ffi/core.cpython-{major}{minor}-*")):
+        raise BuildError(f"this pack is for another version of Python; make it again with --python {major}.{minor}")
     origin = {"pack": checksum(json.dumps(pack.manifest).encode()), "target": pack.target, "card": pack.card.name}
     with pack.results.open("a+") as file, contextlib.closing(Worker(on_gpu=True)) as worker:
         results = read_results(pack.results)
@@ -52,7 +96,7 @@ def run_jobs(pack: Pack, function: Callable[[Pack, Any], Mapping[str, Any]]) -> 
         done = {result["name"] for result in results}
         for job in pack.in_time([job for job in pack.jobs if job["name"] not in done]):
             try:
-                outcome = worker.call(_JOB_SECONDS, function, pack, job)
+                outcome = worker.call(_JOB_SECONDS, _in_worker, function, ModelPack(**vars(pack)), job)
             except (Failure, Error) as error:
                 outcome = {"error": str(error)}
             results.append({"format": FORMAT, **origin, "name": job["name"], **outcome})
