@@ -17,9 +17,8 @@ import relay_ops as relay
 from benchmarks import ours
 from benchmarks.cases import Case
 from relay_ops import tune_logs
-from relay_ops.codegen.target import machine_for
+from relay_ops.codegen.target import machine_for, supported_targets
 from relay_ops.packs.batches import next_batch
-from relay_ops.runtime.cpu import supported_targets
 from relay_ops.schedules.machine import PORTABLE, Machine
 from relay_ops.schedules.tuning.records import verdicts
 from relay_ops.schedules.tuning.versions import version_of

@@ -163,4 +163,4 @@ PEERS: dict[str, Callable[[Case, np.ndarray, int], Call | None]] = {
 
 def for_target(target: str) -> dict[str, Callable[[Case, np.ndarray, int], Call | None]]:
     """`tvm.topi` is compiled for the instruction set that we are."""
-    return PEERS | {"tvm.topi": partial(stock_topi, cpu=MACHINES[target].llvm_cpu if target in MACHINES else "")}
+    return PEERS | {"tvm.topi": partial(stock_topi, cpu=MACHINES[target].isa.llvm_cpu if target in MACHINES else "")}

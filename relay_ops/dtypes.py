@@ -79,3 +79,7 @@ BYTES = tuple(name for name in INTEGERS if DTYPES[name].bits == 8)
 # The floats that are computed in a wider one, and all that are computed in float32.
 HALVES = tuple(row.name for row in _ROWS if row.widened)
 SHORT_FLOATS = tuple(name for name in FLOATS if DTYPES[name].accumulator == "float32")
+
+
+def item_bytes(dtype: str) -> int:
+    return DTYPES[dtype].bytes

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from relay_ops.schedules.cpu.isa import Isa
 from relay_ops.schedules.machine import Machine
 
 if TYPE_CHECKING:  # These import TVM, which declaring a template or reading its records must not.
@@ -30,6 +31,10 @@ class Work:
     epilogue: Epilogue
     # Emits plain loops for the whole kernel, fused operators included.
     plain: Callable[[], None]
+
+    @property
+    def isa(self) -> Isa:
+        return self.machine.isa
 
     def finish(self, outer: Sequence[Expr], start: Expr, stop: Expr) -> None:
         self.epilogue.finish(outer, start, stop)

@@ -7,22 +7,21 @@ import re
 
 from relay_ops.codegen.cuda.toolkit import find_nvcc
 from relay_ops.errors import BuildError
-from relay_ops.runtime.cpu import supported_targets
+from relay_ops.runtime.cpu import cpu_flags
 from relay_ops.runtime.gpu import find_card
-from relay_ops.schedules.machine import AVX2, AVX512, MACHINES, PORTABLE, Machine, cuda_machine
+from relay_ops.schedules.cpu.isa import runnable_with
+from relay_ops.schedules.machine import MACHINES, PORTABLE, Machine, cuda_machine
 
-# LLVM's names for the CPUs that have each instruction set. Any other gets the portable build.
-_LLVM_CPUS = {
-    AVX512: "x86-64-v4 skylake-avx512 skx cascadelake cooperlake cannonlake icelake-client icelake-server tigerlake "
-    "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
-    AVX2: "x86-64-v3 core-avx2 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake lunarlake "
-    "sierraforest znver1 znver2 znver3",
-}
-_ACCEPTED = "cpu, x86-avx2, x86-avx512, portable, llvm with -mcpu=NAME, cuda, or one such as cuda-sm_90"
+_ACCEPTED = f"cpu, {', '.join(MACHINES)}, llvm with -mcpu=NAME, cuda, or one such as cuda-sm_90"
 # For the product of four bytes.
 _LEAST_CUDA_ARCH = 61
 # Relay's ways to describe a GPU and to pick libraries. Neither changes a result.
 _IDLE_CUDA_OPTION = re.compile(r"keys|libs|model|max_\w+|registers_per_block|thread_warp_size|l2_cache_size_bytes")
+
+
+def supported_targets() -> list[str]:
+    """Those that this CPU can run, the fastest first."""
+    return runnable_with(cpu_flags())
 
 
 def machine_for(target: str, device: int = 0) -> Machine:
@@ -36,9 +35,11 @@ def machine_for(target: str, device: int = 0) -> Machine:
         kind = _llvm_machine(target, options).name
     elif options or kind not in ("cpu", *MACHINES):
         raise BuildError(f"target {target!r} is not supported: it is unknown; use {_ACCEPTED}")
-    if kind.startswith("x86") and platform.machine() != "x86_64":
-        raise BuildError(f"target {target!r} must be built on an x86-64 machine, and this is {platform.machine()}")
-    return MACHINES[supported_targets()[0] if kind == "cpu" else kind]
+    machine = MACHINES[supported_targets()[0] if kind == "cpu" else kind]
+    needed, here = machine.isa.architecture, platform.machine()
+    if needed not in ("", here):
+        raise BuildError(f"target {target!r} must be built on an {needed} machine, and this is {here}")
+    return machine
 
 
 def _cuda_machine(target: str, options: list[str], device: int) -> Machine:
@@ -69,6 +70,13 @@ def _cuda_machine(target: str, options: list[str], device: int) -> Machine:
     raise BuildError(f"{missing}; to build for a GPU elsewhere, name its kind, as in cuda-sm_90")
 
 
+def _machine_of_llvm_cpu(name: str) -> Machine:
+    for machine in MACHINES.values():
+        if name == machine.isa.llvm_cpu or name in machine.isa.llvm_aliases.split():
+            return machine
+    return PORTABLE
+
+
 def _llvm_machine(target: str, options: list[str]) -> Machine:
     machine = PORTABLE
     for option in options:
@@ -76,7 +84,7 @@ def _llvm_machine(target: str, options: list[str]) -> Machine:
         if name == "mcpu" and value == "native":
             machine = MACHINES[supported_targets()[0]]
         elif name == "mcpu":
-            machine = next((found for found, cpus in _LLVM_CPUS.items() if value in cpus.split()), PORTABLE)
+            machine = _machine_of_llvm_cpu(value)
         elif name != "num-cores" and not (name == "mtriple" and value.startswith(platform.machine())):
             raise BuildError(f"target {target!r}: the option {option} is not supported; use {_ACCEPTED}")
     return machine

@@ -78,7 +78,7 @@ class Model(Runner):
         self, module: IRModule, choices: Choices, specialize: bool, device: int = 0, defaults: Defaults | None = None
     ) -> None:
         if not choices.machine.cuda_arch:
-            check_runs_here(choices.machine.name)
+            check_runs_here(choices.machine.name, choices.machine.isa.cpu_flags)
         with this_caller().no_fork:
             plan = make_plan(module)
             self._job = Job.generic(module, plan, choices)

@@ -22,7 +22,7 @@ from relay_ops.ir.module import IRModule
 from relay_ops.plan.interface import input_layouts, interface_of
 from relay_ops.plan.steps import make_plan, weights_of
 from relay_ops.runtime import manifest
-from relay_ops.runtime.cpu import REQUIRED_FLAGS
+from relay_ops.schedules.cpu.isa import ISAS
 from relay_ops.schedules.machine import cuda_machine
 from relay_ops.store.cache import Cache
 
@@ -56,8 +56,8 @@ def export(
     layouts = input_layouts(module["main"])
     by_name = {choices.machine.name: choices for choices in targets}
     supports: dict[str, bytes] = {}
-    modules = {name: f"modules/{name}.so" for name in REQUIRED_FLAGS if name in by_name}
-    needs: dict[str, dict[str, Any]] = {name: {"cpu_flags": sorted(REQUIRED_FLAGS[name])} for name in modules}
+    modules = {name: f"modules/{name}.so" for name in ISAS if name in by_name}
+    needs: dict[str, dict[str, Any]] = {name: {"cpu_flags": sorted(ISAS[name].cpu_flags)} for name in modules}
     for arch in sorted({choices.machine.cuda_arch for choices in targets} - {0}, reverse=True):
         name, support = cuda_machine(arch).name, support_library(Cache())
         modules[name] = f"modules/{name}.so"

@@ -1,4 +1,4 @@
-"""Which targets this CPU can run."""
+"""Whether this CPU has the instructions that some code needs."""
 
 import functools
 from collections.abc import Iterable
@@ -6,31 +6,22 @@ from pathlib import Path
 
 from relay_ops.errors import BuildError
 
-_LEVEL_2 = {"cx16", "lahf_lm", "pni", "popcnt", "sse4_1", "sse4_2", "ssse3"}
-_LEVEL_3 = _LEVEL_2 | {"avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"}
-# The fastest target first, with Linux's names for the instructions that it needs.
-REQUIRED_FLAGS = {
-    "x86-avx512": _LEVEL_3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
-    "x86-avx2": _LEVEL_3,
-    "portable": set(),
-}
+
+def flags_in(cpuinfo: Iterable[str]) -> frozenset[str]:
+    """From the lines of a /proc/cpuinfo."""
+    return frozenset(next((line for line in cpuinfo if line.startswith("flags")), "").split())
 
 
 @functools.cache
-def _flags() -> frozenset[str]:
+def cpu_flags() -> frozenset[str]:
     with Path("/proc/cpuinfo").open() as lines:
-        return frozenset(next((line for line in lines if line.startswith("flags")), "").split())
+        return flags_in(lines)
 
 
 def lacking(flags: Iterable[str]) -> list[str]:
-    return sorted(set(flags) - _flags())
+    return sorted(set(flags) - cpu_flags())
 
 
-def supported_targets() -> list[str]:
-    """The fastest first."""
-    return [name for name, required in REQUIRED_FLAGS.items() if not lacking(required)]
-
-
-def check_runs_here(target: str, flags: Iterable[str] | None = None) -> None:
-    if missing := lacking(REQUIRED_FLAGS[target] if flags is None else flags):
+def check_runs_here(target: str, flags: Iterable[str]) -> None:
+    if missing := lacking(flags):
         raise BuildError(f"code for {target} cannot run on this CPU, which lacks {', '.join(missing)}")

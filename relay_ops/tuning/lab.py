@@ -16,10 +16,10 @@ import numpy as np
 
 from relay_ops.codegen.choices import gpu_device, this_device
 from relay_ops.codegen.cuda.toolkit import support_library
-from relay_ops.codegen.target import machine_for
+from relay_ops.codegen.target import machine_for, supported_targets
 from relay_ops.errors import BuildError, Error
 from relay_ops.plan.kernel import Kernel
-from relay_ops.runtime.cpu import check_runs_here, supported_targets
+from relay_ops.runtime.cpu import check_runs_here
 from relay_ops.runtime.gpu import best_arch, find_card
 from relay_ops.schedules.machine import MACHINES, Machine, cuda_machine
 from relay_ops.schedules.template import Config
@@ -124,7 +124,7 @@ class Lab(Workshop):
                 _check_gpu_here(machine)
             self._support = support_library(Cache())
         elif tracker is None:
-            check_runs_here(machine.name)
+            check_runs_here(machine.name, machine.isa.cpu_flags)
         super().__init__(machine, folder)
         with ExitStack() as cleanup:
             cleanup.push(self)

@@ -15,8 +15,9 @@ import numpy as np
 from relay_ops.codegen.choices import cpu_model, gpu_device
 from relay_ops.codegen.cuda.toolkit import support_library
 from relay_ops.errors import BuildError, InputError
-from relay_ops.runtime.cpu import REQUIRED_FLAGS
+from relay_ops.runtime.cpu import flags_in
 from relay_ops.runtime.gpu import DEFAULT_STREAM, Card
+from relay_ops.schedules.cpu.isa import runnable_with
 from relay_ops.schedules.machine import PORTABLE
 from relay_ops.schedules.tuning.records import Device
 from relay_ops.store.cache import Cache
@@ -119,9 +120,9 @@ def _identify(session: Any, probe: Path) -> list[Device]:
     text = tvm.runtime.tensor(np.zeros(_CPUINFO_BYTES, "uint8"), session.cpu())
     _loader(session)(probe)["cpuinfo"](text)
     cpuinfo = text.numpy().tobytes().rstrip(b"\0").decode(errors="replace")
-    flags = set(next((line for line in cpuinfo.splitlines() if line.startswith("flags")), "").split())
+    flags = flags_in(cpuinfo.splitlines())
     threads = session.get_function("runtime.NumThreads")()
-    return [Device(name, cpu_model(cpuinfo), threads) for name, needed in REQUIRED_FLAGS.items() if needed <= flags]
+    return [Device(name, cpu_model(cpuinfo), threads) for name in runnable_with(flags)]
 
 
 def identify(tracker: Tracker, folder: Path, seconds: float) -> list[Device]:

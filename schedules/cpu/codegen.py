@@ -15,8 +15,9 @@ from relay_ops.topi.arithmetic import FENCE, Expr, constant, lanes_of
 
 
 def llvm_target(machine: Machine, *, optimise: bool = True) -> Any:
+    isa = machine.isa
+    options = {"mcpu": isa.llvm_cpu, "mattr": list(isa.llvm_features)} if isa.llvm_cpu else {}
     # Not level 0, at which TVM takes the module for a system library.
-    options = {"mcpu": machine.llvm_cpu, "mattr": list(machine.llvm_features)} if machine.llvm_cpu else {}
     target = tvm.target.Target({"kind": "llvm", "opt-level": 3 if optimise else 1, **options})
     return target.with_host(target)
 
@@ -36,7 +37,7 @@ def _lower_fence(call: Any) -> Expr:
 
 
 def generate(functions: Mapping[Any, Any], machine: Machine, *, optimise: bool = True) -> Any:
-    """Compile functions that `schedules.builder` wrote. They are already flat, so few passes are needed."""
+    """Compile functions that a `Builder` wrote. They are already flat, so few passes are needed."""
     target = llvm_target(machine, optimise=optimise)
     lowered = {name: tvm_ffi.structural_map(f, (ir.Call, _lower_fence)) for name, f in functions.items()}
     module = tvm.IRModule(lowered)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
+from relay_ops.schedules.cpu.isa import Isa
 from relay_ops.schedules.cpu.shuffles import split
-from relay_ops.schedules.cpu.vectors import item_bytes
 from relay_ops.schedules.loops.builder import Array, Builder, Pointer, pointer_type
-from relay_ops.schedules.machine import AVX512, PORTABLE, Machine
 from relay_ops.topi.arithmetic import Expr, constant, index, lanes_of
 
 LINE_BYTES = 64
@@ -23,11 +23,6 @@ PADDING = 256
 def prefetch(pointer: Pointer, at: Expr, elements: int) -> None:
     for line in range(0, elements, LINE_BYTES // item_bytes(pointer.dtype)):
         pointer.prefetch(at + line)
-
-
-def has_masks(machine: Machine, dtype: str) -> bool:
-    """Where it has none, LLVM writes a branch for each lane."""
-    return machine.name == AVX512.name or (machine.name != PORTABLE.name and item_bytes(dtype) >= 4)
 
 
 def copy(destination: Pointer, source: Pointer, count: Expr) -> None:
@@ -50,16 +45,16 @@ def cleared_scratch(builder: Builder, dtype: str, count: Expr) -> Pointer:
     return memory
 
 
-def store(machine: Machine, destination: Pointer, at: Expr, value: Expr, count: Expr) -> None:
+def store(isa: Isa, destination: Pointer, at: Expr, value: Expr, count: Expr) -> None:
     """`Pointer.store`, in little code on any machine.
 
     LLVM would store several vectors last one first, which is slower where they straddle cache lines.
     """
     if count is None:
-        lanes = min(machine.vector_bytes // item_bytes(destination.dtype), lanes_of(value))
+        lanes = min(isa.lanes(destination.dtype), lanes_of(value))
         for number, vector in enumerate(split(destination.builder.let(value), lanes)):
             destination.store(at + number * lanes, vector)
-    elif has_masks(machine, destination.dtype):
+    elif isa.has_masks(destination.dtype):
         destination.store(at, value, count)
     else:
         held = destination.builder.stack(destination.dtype, lanes_of(value))

@@ -4,7 +4,7 @@ import mmap
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.vectors import item_bytes
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.loops.builder import Array, Builder
 from relay_ops.topi.arithmetic import index
 

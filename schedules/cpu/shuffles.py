@@ -6,16 +6,17 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes
+from relay_ops.dtypes import item_bytes
+from relay_ops.schedules.cpu.isa import Isa
+from relay_ops.schedules.cpu.vectors import broadcast
 from relay_ops.schedules.loops.builder import Pointer
-from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import Expr, constant, convert, element_dtype, equal, lanes_of, vector_dtype
 
-HALF_BYTES = 16  # of an AVX2 vector
+HALF_BYTES = 16  # of the vectors that can pick within their halves
 
 
-def can_permute(machine: Machine, dtype: str) -> bool:
-    return machine.vector_bytes >= 32 and item_bytes(dtype) <= 4
+def can_permute(isa: Isa, dtype: str) -> bool:
+    return bool(isa.vectors.permute) and item_bytes(dtype) <= 4
 
 
 def to_words(vector: Expr) -> Expr:
@@ -33,17 +34,16 @@ def from_words(words: Expr, dtype: str) -> Expr:
     return tirx.reinterpret(vector_dtype(dtype, lanes), words)
 
 
-def permute(windows: Sequence[Expr], indices: Expr) -> Expr:
+def permute(isa: Isa, windows: Sequence[Expr], indices: Expr) -> Expr:
     """Lane `i` of the result is word `indices[i]` of one, two or four consecutive vectors."""
     lanes, dtype = lanes_of(indices), str(windows[0].ty.dtype)
     if len(windows) == 1:
-        name = "llvm.x86.avx512.permvar.sf.512" if lanes == 16 else "llvm.x86.avx2.permps"
-        return tirx.call_llvm_pure_intrin(dtype, name, windows[0], indices)
-    if len(windows) == 2 and lanes == 16:
-        return tirx.call_llvm_pure_intrin(dtype, "llvm.x86.avx512.vpermi2var.ps.512", windows[0], indices, windows[1])
+        return tirx.call_llvm_pure_intrin(dtype, isa.vectors.permute, windows[0], indices)
+    if len(windows) == 2 and isa.vectors.permute_two:
+        return tirx.call_llvm_pure_intrin(dtype, isa.vectors.permute_two, windows[0], indices, windows[1])
     half = len(windows) // 2
     in_first_half = equal(indices & broadcast(constant(half * lanes, "int32"), lanes), 0)
-    return tirx.Select(in_first_half, permute(windows[:half], indices), permute(windows[half:], indices))
+    return tirx.Select(in_first_half, permute(isa, windows[:half], indices), permute(isa, windows[half:], indices))
 
 
 def joined(*vectors: Expr) -> Expr:
@@ -57,14 +57,14 @@ def split(vector: Expr, lanes: int) -> list[Expr]:
 
 
 def load_halves(row: Pointer, low: Expr, high: Expr) -> Expr:
-    """An AVX2 vector whose halves start at these elements."""
+    """A vector whose halves start at these elements."""
     return joined(*(row.load(start, HALF_BYTES // item_bytes(row.dtype)) for start in (low, high)))
 
 
-def pick_bytes(vector: Expr, places: Expr) -> Expr:
-    """Each byte of an AVX2 vector from a place in its own half, or zero if the place's top bit is set."""
+def pick_bytes(isa: Isa, vector: Expr, places: Expr) -> Expr:
+    """Each byte of a vector from a place in its own half, or zero if the place's top bit is set."""
     operands = (tirx.reinterpret("uint8x32", operand) for operand in (vector, places))
-    return tirx.call_llvm_pure_intrin("uint8x32", "llvm.x86.avx2.pshuf.b", *operands)
+    return tirx.call_llvm_pure_intrin("uint8x32", isa.vectors.pick_bytes, *operands)
 
 
 def as_bytes(places: Expr) -> Expr:
@@ -83,13 +83,13 @@ def places_within_halves(places: Expr, dtype: str) -> Expr:
     return places * broadcast(constant(scale, "int32"), 8) | broadcast(constant(zeros, "int32"), 8)
 
 
-def pick_within_halves(vector: Expr, places: Expr) -> Expr:
-    """Four elements from each half of an AVX2 vector: words as they are, or bytes as int32."""
+def pick_within_halves(isa: Isa, vector: Expr, places: Expr) -> Expr:
+    """Four elements from each half of a vector: words as they are, or bytes as int32."""
     dtype = element_dtype(vector)
     if item_bytes(dtype) > 1:
-        words = tirx.call_llvm_pure_intrin("float32x8", "llvm.x86.avx.vpermilvar.ps.256", to_words(vector), places)
+        words = tirx.call_llvm_pure_intrin("float32x8", isa.vectors.pick_words, to_words(vector), places)
         return from_words(words, dtype)
-    words = tirx.reinterpret("int32x8", pick_bytes(vector, places))
+    words = tirx.reinterpret("int32x8", pick_bytes(isa, vector, places))
     return words >> broadcast(constant(24, "int32"), 8) if dtype == "int8" else words
 
 
@@ -115,26 +115,19 @@ def exchanged(rows: Sequence[Expr], distance: int) -> list[Expr]:
     return [row(i) for i in lanes]
 
 
-def saturated_bytes(vector: Expr) -> Expr:
-    """Four AVX2 or AVX-512 vectors of floats below 2^31, truncated and clamped to uint8. NaN gives 0.
+def saturated_bytes(isa: Isa, vector: Expr) -> Expr:
+    """Four vectors of floats below 2^31, truncated and clamped to uint8. NaN gives 0.
 
     Packing clamps for free, where LLVM's own conversion takes four times the instructions.
     """
-    lanes = lanes_of(vector) // 4
-    prefix, suffix = ("avx512", ".512") if lanes == 16 else ("avx2", "")
-
-    def truncated(quarter: int) -> Expr:
-        floats = tirx.Shuffle([vector], list(range(quarter * lanes, (quarter + 1) * lanes)))
-        if lanes == 8:
-            return tirx.call_llvm_pure_intrin("int32x8", "llvm.x86.avx.cvtt.ps2dq.256", floats)
-        options = broadcast(constant(0, "int32"), 16), constant(-1, "int16"), constant(4, "int32")  # no mask or mode
-        return tirx.call_llvm_pure_intrin("int32x16", "llvm.x86.avx512.mask.cvttps2dq.512", floats, *options)
-
-    def packed(name: str, dtype: str, *halves: Expr) -> Expr:
-        return tirx.call_llvm_pure_intrin(dtype, f"llvm.x86.{prefix}.{name}{suffix}", *halves)
-
-    shorts = [packed("packssdw", f"int16x{2 * lanes}", truncated(first), truncated(first + 1)) for first in (0, 2)]
-    words = tirx.reinterpret(f"int32x{lanes}", packed("packuswb", f"uint8x{4 * lanes}", *shorts))
+    instructions, lanes = isa.vectors, lanes_of(vector) // 4
+    options = []
+    if instructions.truncate_is_masked:  # Every lane, in the current rounding mode.
+        options = [broadcast(constant(0, "int32"), lanes), constant(-1, f"int{lanes}"), constant(4, "int32")]
+    call = tirx.call_llvm_pure_intrin
+    quarters = [call(f"int32x{lanes}", instructions.truncate, floats, *options) for floats in split(vector, lanes)]
+    halves = [call(f"int16x{2 * lanes}", instructions.pack_words, *pair) for pair in (quarters[:2], quarters[2:])]
+    words = tirx.reinterpret(f"int32x{lanes}", call(f"uint8x{4 * lanes}", instructions.pack_shorts, *halves))
     # Packing works within each 16 bytes, which so hold one word of every quarter.
     order = [4 * group + quarter for quarter in range(4) for group in range(lanes // 4)]
     return tirx.reinterpret(f"uint8x{4 * lanes}", tirx.Shuffle([words], order))

@@ -8,15 +8,11 @@ from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any
 
-import numpy as np
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes as item_bytes
 from relay_ops.schedules.loops.builder import Builder, ceil_divide
 from relay_ops.topi.arithmetic import Expr, element_dtype, index, lanes_of, static
-
-
-def item_bytes(dtype: str) -> int:
-    return np.dtype(dtype).itemsize
 
 
 def broadcast(value: Expr, lanes: int) -> Expr:

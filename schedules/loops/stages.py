@@ -17,7 +17,7 @@ from relay_ops.schedules.loops.builder import Array, Builder, ceil_divide, unrav
 from relay_ops.schedules.loops.evaluator import Evaluator, identity
 from relay_ops.schedules.loops.partition import Segment, segments
 from relay_ops.schedules.loops.vector_evaluator import NotVector, VectorEvaluator
-from relay_ops.schedules.machine import AVX512, PORTABLE, Machine
+from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import Expr, convert, index, product, static
 
 # Rows shorter than this are left to LLVM, which unrolls them and may vectorise across them.
@@ -39,9 +39,8 @@ class Stage:
         self._first_merged = next((axis for axis in range(len(shape) - 1) if self._merges(axis)), len(shape) - 1)
         # Trailing axes of length 1 leave the innermost loop to the axis before them.
         self._first_merged = min([self._first_merged, *[a for a, dim in enumerate(shape) if static(dim) != 1][-1:]])
-        self._lanes = 1 if machine is PORTABLE else machine.vector_bytes // np.dtype(destination.dtype).itemsize
-        sizes = [np.dtype(array.dtype).itemsize for array in (destination, *arrays.values())]
-        self._masks = machine.llvm_cpu == AVX512.llvm_cpu or min(sizes) >= 4
+        self._lanes = machine.isa.lanes(destination.dtype) if machine.isa.vectorises_loops else 1
+        self._masks = all(machine.isa.has_masks(array.dtype) for array in (destination, *arrays.values()))
         self._in_place = any(array.pointer.buffer.same_as(destination.pointer.buffer) for array in arrays.values())
         self._cuts = self._find_cuts() if shape else []
 

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import relay_ops as relay
+from relay_ops.codegen.target import supported_targets
 from relay_ops.runtime import cpu
 from tests.runtime.serving import ROOT, check
 
@@ -26,7 +27,7 @@ def test_by_default_it_builds_both_x86_targets_even_on_a_cpu_with_neither(comman
         assert "1 specialised, for x86-avx512, x86-avx2" in command(f"build m.relay -o out {shapes}").out
         command("run out", fails="x86-avx2 cannot run on this CPU")
     assert sum(path.stat().st_size for path in Path("out").rglob("*")) < 10e6
-    for target in cpu.supported_targets()[:-1]:
+    for target in supported_targets()[:-1]:
         model = relay.runtime.load("out", target=target)
         check(model, 2, 3, 2), check(model, 9, 40, 3)
         assert (model.stats.hits, model.stats.misses) == (1, 1)

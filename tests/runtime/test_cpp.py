@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.runtime.cpu import supported_targets
+from relay_ops.codegen.target import supported_targets
 from tests import emulator
 from tests.runtime.faults import FAULTS, edit_manifest
 from tests.runtime.serving import ROOT, image

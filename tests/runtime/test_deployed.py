@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from relay_ops.codegen.target import supported_targets
 from relay_ops.export import publish
 from relay_ops.runtime import cpu, deployed
+from relay_ops.schedules.cpu.isa import AVX2, AVX512
 from tests.runtime.faults import FAULTS, flip
 from tests.runtime.serving import CHECK, check, image, run, upscale
 
@@ -100,7 +102,7 @@ class TestFormat1:
 
     @pytest.mark.parametrize("target", ["portable", "x86-avx2"])
     def test_it_still_loads(self, target):
-        if target not in cpu.supported_targets():
+        if target not in supported_targets():
             pytest.skip(f"this CPU cannot run {target}")
         model = relay.runtime.load(FORMAT_1, target=target)
         for height, scale in [(2, 2), (5, 3)]:
@@ -111,9 +113,9 @@ class TestFormat1:
             model(image(2, 3), -1)
 
     def test_the_fastest_target_that_the_cpu_has_is_chosen(self, monkeypatch):
-        monkeypatch.setattr(cpu, "_flags", lambda: cpu.REQUIRED_FLAGS["x86-avx512"])
+        monkeypatch.setattr(cpu, "cpu_flags", lambda: AVX512.cpu_flags)
         assert relay.runtime.load(FORMAT_1).target == "x86-avx2"
-        monkeypatch.setattr(cpu, "_flags", lambda: cpu.REQUIRED_FLAGS["x86-avx2"] - {"fma"})
+        monkeypatch.setattr(cpu, "cpu_flags", lambda: AVX2.cpu_flags - {"fma"})
         assert relay.runtime.load(FORMAT_1).target == "portable"
         with pytest.raises(relay.Error, match="lacks fma"):
             relay.runtime.load(FORMAT_1, target="x86-avx2")

@@ -14,10 +14,11 @@ import tvm_ffi
 
 import relay_ops as relay
 from relay_ops.codegen.lower import offered_knobs
-from relay_ops.codegen.target import machine_for
+from relay_ops.codegen.target import machine_for, supported_targets
 from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.plan.steps import make_plan
-from relay_ops.runtime.cpu import supported_targets
+from relay_ops.schedules.cpu.isa import Vectors
+from relay_ops.schedules.machine import Machine
 from relay_ops.tuning.building import SYMBOL, build_kernel
 from relay_ops.tuning.calls import Run
 from tests.schedules.test_templates import guarded
@@ -37,8 +38,9 @@ def check(tmp_path):
         """`sizes` give the shapes of the inputs that have free dims. Knobs that are not `fixed` are sampled."""
         module, machine = relay.IRModule.from_expr(expr), machine_for(target)
         if target not in supported_targets():  # The same tiles, in the instructions that this CPU has.
-            here = machine_for("cpu")
-            machine = replace(machine, name="other", llvm_cpu=here.llvm_cpu, llvm_features=here.llvm_features)
+            here, widths = machine_for("cpu").isa, (Vectors(machine.isa.vector_bytes),)
+            isa = replace(machine.isa, widths=widths, llvm_cpu=here.llvm_cpu, llvm_features=here.llvm_features)
+            machine = Machine(replace(isa, name="other", masked_bytes=here.masked_bytes))
         plan = make_plan(module)
         (kernel,), (step,) = plan.kernels, [step for step in plan.steps if step.kernel]
         draw, knobs = random.Random(f"{kernel.inputs}{target}"), offered_knobs(kernel, machine)

@@ -14,17 +14,26 @@ import pytest
 import relay_ops as relay
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.lower import lower, offered_knobs
+from relay_ops.codegen.target import supported_targets
 from relay_ops.compiler import model
 from relay_ops.plan.steps import make_plan
-from relay_ops.runtime.cpu import supported_targets
 from relay_ops.schedules.cpu import shuffles
 from relay_ops.schedules.cpu.codegen import generate
-from relay_ops.schedules.machine import AVX2, AVX512
+from relay_ops.schedules.cpu.isa import AVX2, AVX512
+from relay_ops.schedules.machine import MACHINES, Machine
 from relay_ops.topi.arithmetic import lanes_of
 from tests.support import assert_matches, random_data
 
 # AVX-512's loops, in the instructions of AVX2. It stands in where they cannot run.
 WIDE = "wide"
+WIDE_MACHINE = Machine(
+    replace(
+        AVX2,
+        widths=(replace(AVX512.vectors, multiply_pairs=""), AVX2.vectors),
+        registers=AVX512.registers,
+        block_kilobytes=AVX512.block_kilobytes,
+    )
+)
 WIDEST = "x86-avx512" if "x86-avx512" in supported_targets() else WIDE
 TARGETS = [WIDEST, "x86-avx2", "portable"]
 # Sums of data below 100, in another order. A float16 result is rounded once more.
@@ -52,15 +61,18 @@ def compile_with(expr, target, choose):
 def halve_wide_instructions(patch):
     permute, saturated_bytes = shuffles.permute, shuffles.saturated_bytes
 
-    def permute_halves(windows, places):
+    def permute_halves(isa, windows, places):
+        if lanes_of(places) == 8:
+            return permute(AVX2, windows, places)
         halves = [half for window in windows for half in shuffles.split(window, 8)]
-        return shuffles.joined(*(permute(halves, own) for own in shuffles.split(places, 8)))
+        return shuffles.joined(*(permute(AVX2, halves, own) for own in shuffles.split(places, 8)))
 
-    patch.setattr(
-        shuffles, "permute", lambda w, places: (permute_halves if lanes_of(places) > 8 else permute)(w, places)
-    )
-    patch.setattr(shuffles, "saturated_bytes", lambda v: shuffles.joined(*map(saturated_bytes, shuffles.split(v, 32))))
-    patch.setattr(model, "machine_for", lambda *_: replace(AVX2, vector_bytes=64, registers=32))
+    def saturate_halves(isa, vector):
+        return shuffles.joined(*(saturated_bytes(AVX2, half) for half in shuffles.split(vector, 32)))
+
+    patch.setattr(shuffles, "permute", permute_halves)
+    patch.setattr(shuffles, "saturated_bytes", saturate_halves)
+    patch.setattr(model, "machine_for", lambda *_: WIDE_MACHINE)
 
 
 def check(expr, target, calls, *, exact=False, defaults=False, **fixed):
@@ -150,7 +162,8 @@ def test_resize_in_wide_vectors(name):
 def test_resize_compiles_for_avx512(name):
     dtype, build = RESIZES[name]
     (kernel,) = make_plan(relay.IRModule.from_expr(build(dtype))).kernels
-    assert "zmm" in generate(lower(kernel, AVX512, "kernel", {}).functions, AVX512).inspect_source("asm")
+    machine = MACHINES["x86-avx512"]
+    assert "zmm" in generate(lower(kernel, machine, "kernel", {}).functions, machine).inspect_source("asm")
 
 
 @pytest.mark.parametrize(("channels", "dtype"), [(1, "uint8"), (3, "uint8"), (3, "float32")])

@@ -1,28 +1,26 @@
 """The templates of depthwise convolution, pooling, long sums and transposes, against their definitions."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import relay_ops as relay
 from relay_ops.codegen import build, lower
-from relay_ops.runtime.cpu import supported_targets
-from relay_ops.schedules.machine import AVX2
+from relay_ops.codegen.target import supported_targets
 from tests.schedules import test_templates
 from tests.support import random_data
 
 ANY = relay.Any()
 SIZES = [(1, 9, 9), (2, 13, 70), (1, 40, 11), (1, 10, 1100)]
-WIDE = replace(AVX2, vector_bytes=64, registers=32)
 
 
 def check(expr, target, calls, **options):
     """A CPU without AVX-512 runs the wide form in pairs of vectors, with no intrinsics."""
     with pytest.MonkeyPatch.context() as patch:
         if target == "x86-avx512" and target not in supported_targets():
-            target, make_key = AVX2.name, build.make_key
-            patch.setattr(build, "lower", lambda kernel, _, *rest: lower.lower(kernel, WIDE, *rest))
+            target, make_key = "x86-avx2", build.make_key
+            patch.setattr(
+                build, "lower", lambda kernel, _, *rest: lower.lower(kernel, test_templates.WIDE_MACHINE, *rest)
+            )
             patch.setattr(build, "make_key", lambda **parts: make_key(**parts, form="wide"))
         test_templates.check(expr, target, calls, **options)
 

@@ -219,7 +219,7 @@ class Multiplier:
 
 def cache_knob(machine: Machine) -> Sequence[int]:
     """The kilobytes that a thread's block of work may fill. Machines with AVX-512 have a larger second cache."""
-    return (384, 24, 128, 768) if machine.vector_bytes > 32 else (128, 24, 384)
+    return machine.isa.block_kilobytes
 
 
 def best_tiles(tiles: Iterable[Tile], cycles: Callable[[Tile], float]) -> list[Tile]:

@@ -15,7 +15,7 @@ from tvm import tirx
 
 from relay_ops.schedules.cpu.vectors import broadcast, item_bytes, rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.schedules.machine import AVX2, AVX512, Machine
+from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import Expr, constant, convert, lanes_of, static, vector_dtype
 
 # For each dtype of the inputs, those of the factors and of the sums. Bytes less their zero point fit 16 bits.
@@ -26,7 +26,6 @@ _ARITHMETIC = {
     "int8": ("int16", "int32"),
     "uint8": ("int16", "int32"),
 }
-_MULTIPLY_PAIRS = {AVX512: "llvm.x86.avx512.pmaddw.d.512", AVX2: "llvm.x86.avx2.pmadd.wd"}
 # More gain nothing, and take longer to compile.
 _MOST_PIXELS = 16
 # What a size that is known only at run time is taken for, in choosing a tile.
@@ -173,8 +172,9 @@ def _products(a: Expr, b: Expr, tile: Tile) -> Expr:
 
 def multiply_pairs(a: Expr, b: Expr, machine: Machine) -> Expr:
     """Of two int16 vectors: in each int32 lane, the sum of two neighbouring products."""
-    if machine in _MULTIPLY_PAIRS and lanes_of(a) * 2 == machine.vector_bytes:
-        return tirx.call_llvm_pure_intrin(vector_dtype("int32", lanes_of(a) // 2), _MULTIPLY_PAIRS[machine], a, b)
+    vectors = machine.isa.vectors
+    if vectors.multiply_pairs and lanes_of(a) * 2 == vectors.bytes:
+        return tirx.call_llvm_pure_intrin(vector_dtype("int32", lanes_of(a) // 2), vectors.multiply_pairs, a, b)
     return _add_neighbours([convert(a, "int32") * convert(b, "int32")])
 
 

@@ -10,8 +10,8 @@ from functools import partial
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu import lines
-from relay_ops.schedules.cpu.vectors import item_bytes
 from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide, unravel
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, clamp, equal, fill_value, index, product, static
@@ -34,7 +34,7 @@ class _Walk:
         self.builder, self.work, self.to_space = builder, work, to_space
         self.spec: Blocks = work.parameters["spec"]
         self.space, self.stack = (work.output, work.inputs[0]) if to_space else (work.inputs[0], work.output)
-        self.lanes = config["unroll"] * work.machine.vector_bytes // item_bytes(self.space.dtype)
+        self.lanes = config["unroll"] * work.isa.lanes(self.space.dtype)
         self.axes = {axis.index: axis for axis in self.spec.axes}
         self.row_axis = max(self.axes)
         self.pads = not to_space and not self.spec.covers_exactly

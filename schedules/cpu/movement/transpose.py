@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.vectors import item_bytes
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.loops.builder import GRAINS, Builder, Pointer, ceil_divide
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, index, product, static

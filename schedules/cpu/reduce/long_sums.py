@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes
+from relay_ops.dtypes import item_bytes
+from relay_ops.schedules.cpu.vectors import broadcast
 from relay_ops.schedules.loops.builder import GRAIN, Array, Builder, Pointer, ceil_divide, first_lanes, unravel
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, constant, convert, index, product, static
@@ -35,7 +36,7 @@ def write_sums(
 
     `finish` makes the result from a sum and its number of terms.
     """
-    data, lanes = work.inputs[0], work.machine.vector_bytes // 4
+    data, lanes = work.inputs[0], work.isa.lanes("float32")
     outer, inner = builder.let(product(data.shape[: axes[0]])), builder.let(data.stride(axes[-1]))
     terms = builder.let(product(data.shape[axis] for axis in axes))
     known = static(inner)

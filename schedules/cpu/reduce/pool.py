@@ -10,8 +10,9 @@ from typing import Any
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.reduce import long_sums
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes, pieces, rolled
+from relay_ops.schedules.cpu.vectors import broadcast, pieces, rolled
 from relay_ops.schedules.loops.builder import GRAINS, Builder, Pointer, ceil_divide
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, convert, equal, fill_value, index, lanes_of, product, static
@@ -66,7 +67,7 @@ class _Pool:
         self.data, self.channels = work.inputs[0], work.inputs[0].shape[-1]
         self.is_max = self.options["kind"] == "max"
         self.dtype = self.data.dtype if self.is_max else "float32"
-        self.lanes = work.machine.vector_bytes // item_bytes(self.dtype)
+        self.lanes = work.isa.lanes(self.dtype)
         self.row_length = self.data.stride(len(self.data.shape) - 3)
         self.steps = self.row_length * self.options["dilation"][0], self.channels * self.options["dilation"][1]
 

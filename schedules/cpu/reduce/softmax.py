@@ -37,7 +37,7 @@ def _fold(builder: Builder, vector: Expr, join: type) -> Expr:
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:
     data, length, log = work.inputs[0], work.output.shape[-1], work.parameters["log"]
-    whole_lanes = work.machine.vector_bytes // 4
+    whole_lanes = work.isa.lanes("float32")
     lanes = min(whole_lanes, 2 ** ((static(length) or whole_lanes).bit_length() - 1))
 
     def filled(value: float) -> Expr:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu import lines, shuffles
 from relay_ops.schedules.cpu.lines import LINE_BYTES
 from relay_ops.schedules.cpu.resize.row import Band, RowResizer, has_few_channels, word_lanes
 from relay_ops.schedules.cpu.resize.walk import Planes, Walk
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes, rolled
+from relay_ops.schedules.cpu.vectors import broadcast, rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
 from relay_ops.schedules.template import Config, Work
 from relay_ops.topi.arithmetic import Expr, cast, constant, convert, index, lanes_of
@@ -34,9 +35,9 @@ class BandWalk(Walk):
 
     def __init__(self, builder: Builder, work: Work, spec: Resize, config: Config) -> None:
         super().__init__(builder, work, spec, config)
-        self.few_channels = has_few_channels(self.machine, self.dtype, self.inner)
-        self.blend_step = _BLEND_VECTORS * self.machine.vector_bytes // item_bytes(self.dtype)
-        self.step = config["unroll"] * self.machine.vector_bytes // item_bytes(self.output.dtype)
+        self.few_channels = has_few_channels(self.isa, self.dtype, self.inner)
+        self.blend_step = _BLEND_VECTORS * self.isa.lanes(self.dtype)
+        self.step = config["unroll"] * self.isa.lanes(self.output.dtype)
         # Blended planes cannot be read in place.
         self.blends_planes = not self.nearest and spec.axes[0].index < self.row_axis - 1
         # The conventions that are not separable keep the pixels of each horizontal tap apart until the end.
@@ -51,7 +52,7 @@ class BandWalk(Walk):
 
     def prepare_tile(self) -> None:
         builder, tap_pitch = self.builder, self.pitch if self.parts > 1 else None
-        arguments = builder, self.machine, self.spec, self.across, self.dtype
+        arguments = builder, self.isa, self.spec, self.across, self.dtype
         self.row = RowResizer(*arguments, pixels=self.pixels, inner=self.inner, tap_pitch=tap_pitch)
         if self.config["form"] == "permute":
             self.row.prepare_windows(self.source_dtype)
@@ -123,7 +124,7 @@ class BandWalk(Walk):
 
         def write(at: Expr, count: Expr = None) -> None:
             for destination, value in zip(destinations, values(at, count), strict=True):
-                lines.store(self.machine, destination, at, value, count)
+                lines.store(self.isa, destination, at, value, count)
                 self.ask_for([destination] if asks else [], at + ahead, step)
 
         for is_long in builder.choose((length >= step, True), (True, False)):
@@ -139,10 +140,10 @@ class BandWalk(Walk):
         spec, dtype = self.spec, self.output.dtype
         if self.nearest:
             return sums if dtype == self.data.dtype else cast(sums, dtype)
-        if (dtype, self.dtype) != ("uint8", "float32") or not shuffles.can_permute(self.machine, self.dtype):
+        if (dtype, self.dtype) != ("uint8", "float32") or not self.isa.vectors.pack_words:
             return to_output(spec, sums)
         sums = before_truncation(spec, sums)
         if item_bytes(self.data.dtype) > 1 or spec.convention.method is Method.CUBIC:  # Only these can be huge.
             sums = tirx.min(broadcast(constant(255, self.dtype), lanes_of(sums)), sums)
-        vectors = shuffles.split(self.builder.let(sums), 4 * word_lanes(self.machine, self.dtype))
-        return shuffles.joined(*(shuffles.saturated_bytes(self.builder.let(vector)) for vector in vectors))
+        vectors = shuffles.split(self.builder.let(sums), 4 * word_lanes(self.isa, self.dtype))
+        return shuffles.joined(*(shuffles.saturated_bytes(self.isa, self.builder.let(vector)) for vector in vectors))

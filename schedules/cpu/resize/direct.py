@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu import lines, shuffles
 from relay_ops.schedules.cpu.lines import LINE_BYTES
 from relay_ops.schedules.cpu.resize.tables import Groups
 from relay_ops.schedules.cpu.resize.walk import Planes, Walk
 from relay_ops.schedules.cpu.shuffles import HALF_BYTES
-from relay_ops.schedules.cpu.vectors import broadcast, extreme, item_bytes, rolled
+from relay_ops.schedules.cpu.vectors import broadcast, extreme, rolled
 from relay_ops.schedules.loops.builder import Pointer, ceil_divide
 from relay_ops.schedules.template import Work
 from relay_ops.topi.arithmetic import Expr, cast, convert, index, lanes_of, static, vector_dtype
@@ -46,7 +47,8 @@ def _shuffles(work: Work, spec: Resize) -> Expr:
     """Whether several pixels would share a vector."""
     axis, size = spec.axes[-1].index, item_bytes(work.inputs[0].dtype)
     along_last = work.epilogue.is_empty or axis == len(work.output.shape) - 1
-    if spec.convention.method is not Method.NEAREST or work.machine.vector_bytes < 32 or not along_last:
+    picks_bytes = any(vectors.pick_bytes for vectors in work.isa.widths)
+    if spec.convention.method is not Method.NEAREST or not picks_bytes or not along_last:
         return False
     long_rows = work.inputs[0].stride(axis - 1) >= _window(work), work.output.stride(axis - 1) * size >= LINE_BYTES
     return tirx.all(work.output.stride(axis) * size <= HALF_BYTES, *long_rows)
@@ -57,7 +59,7 @@ def is_fastest(work: Work, spec: Resize) -> Expr:
     if spec.convention.method is not Method.NEAREST:
         # Where many rows blend the same two, it is cheaper to keep those.
         few_rows = not work.epilogue.is_empty or work.output.shape[axis - 1] < 3 * work.inputs[0].shape[axis - 1]
-        return tirx.all(work.output.stride(axis) * size >= work.machine.vector_bytes, convert(few_rows, "bool"))
+        return tirx.all(work.output.stride(axis) * size >= work.isa.vector_bytes, convert(few_rows, "bool"))
     grows = tirx.all(_shuffles(work, spec), work.output.shape[axis] >= work.inputs[0].shape[axis])
     return tirx.any(work.output.stride(axis) * size > HALF_BYTES, convert(grows, "bool"))
 
@@ -126,7 +128,7 @@ class Direct(Walk):
             if not epilogue.is_empty:
                 at = [self.left + x, channel] if has_channels else [self.left + x + channel]
                 value = epilogue.apply([*self.row_indices(ys[r]), *at], value)
-            lines.store(self.machine, destination, index(0), convert(value, destination.dtype), None)
+            lines.store(self.isa, destination, index(0), convert(value, destination.dtype), None)
             with builder.when(self.beyond_caches):  # From the last cache, Zen's own prefetcher does better.
                 self._ask_for(destination, ahead, lanes_of(value))
 
@@ -148,15 +150,17 @@ class Direct(Walk):
     def _by_shuffles(self, rows: Sequence[Pointer], write: Write) -> None:
         """A step is a cache line, in two vectors."""
         builder, lanes, windows = self.builder, self.step // 2, self.step // self.window
+        isa = self.isa.narrowed(2 * HALF_BYTES)
         with builder.loop(self.steps) as step:
             starts, vectors = [builder.let(self.starts[step * windows + number]) for number in range(windows)], []
             for number in range(2):
                 places = self.places.load(step * self.step + number * lanes, lanes)
                 if self.window == lanes:
                     words = shuffles.to_words(rows[0].load(starts[number], lanes))
-                    picked = shuffles.permute([words], tirx.reinterpret(vector_dtype("int32", lanes), places))
+                    picked = shuffles.permute(isa, [words], tirx.reinterpret(vector_dtype("int32", lanes), places))
                 else:
-                    picked = shuffles.pick_bytes(shuffles.load_halves(rows[0], *starts[2 * number :][:2]), places)
+                    halves = shuffles.load_halves(rows[0], starts[2 * number], starts[2 * number + 1])
+                    picked = shuffles.pick_bytes(isa, halves, places)
                 vectors.append(tirx.reinterpret(vector_dtype(self.dtype, lanes), picked))
             self._ask_for(rows[0], starts[0] + self._source_ahead, self.step)
             write(index(0), self._start_of(step), [builder.let(shuffles.joined(*vectors))])
@@ -177,7 +181,7 @@ class Direct(Walk):
 
     def _channel_lanes(self) -> list[int]:
         """To be tried in turn: the widest step that repeats little work."""
-        vector, known = self.machine.vector_bytes // item_bytes(self.dtype), static(self.inner)
+        vector, known = self.isa.lanes(self.dtype), static(self.inner)
         if known is None:
             return [2 * vector, max(HALF_BYTES // item_bytes(self.dtype), 2), 1]
         fitting = [1 << bit for bit in range((_MOST_VECTORS * vector).bit_length()) if 1 << bit <= max(known, 1)]

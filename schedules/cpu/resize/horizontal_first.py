@@ -12,7 +12,7 @@ from relay_ops.schedules.cpu.resize.bands import BandWalk
 from relay_ops.schedules.cpu.resize.ring import Ring
 from relay_ops.schedules.cpu.resize.tables import Groups
 from relay_ops.schedules.cpu.resize.walk import Planes
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes
+from relay_ops.schedules.cpu.vectors import broadcast
 from relay_ops.schedules.loops.builder import Pointer
 from relay_ops.topi.arithmetic import Expr, index
 from relay_ops.topi.image.resize import sum_of_terms
@@ -76,7 +76,7 @@ class HorizontalFirst(BandWalk):
 
     def _one_sums(self, rows: Sequence[Pointer], weights: Sequence[Sequence[Expr]], at: Expr) -> list[Expr]:
         """A vector at a time, as the terms of a whole step would not fit in registers."""
-        lanes = min(self.machine.vector_bytes // item_bytes(self.dtype), self.step)
+        lanes = min(self.isa.lanes(self.dtype), self.step)
 
         def vector(at: Expr, own: Sequence[Expr]) -> Expr:
             down = [broadcast(weight, lanes) for weight in own]

@@ -17,13 +17,14 @@ from functools import partial
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu import lines
+from relay_ops.schedules.cpu.isa import Isa
 from relay_ops.schedules.cpu.resize.tables import Table
 from relay_ops.schedules.cpu.resize.transposed import Transposer
 from relay_ops.schedules.cpu.resize.windows import Form, Windows, forms_for
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes, rolled, total, unseen
+from relay_ops.schedules.cpu.vectors import broadcast, rolled, total, unseen
 from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
-from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import Expr, constant, convert, index, static
 from relay_ops.topi.image.resize import weighted
 from relay_ops.topi.image.resize_spec import Resize
@@ -45,12 +46,12 @@ class Band:
     upcoming: Rows | None = None  # of the next band's source
 
 
-def word_lanes(machine: Machine, dtype: str) -> int:
-    return machine.vector_bytes // max(item_bytes(dtype), 4)
+def word_lanes(isa: Isa, dtype: str) -> int:
+    return isa.vector_bytes // max(item_bytes(dtype), 4)
 
 
-def has_few_channels(machine: Machine, dtype: str, inner: Expr) -> Expr:
-    return inner * 2 <= word_lanes(machine, dtype)
+def has_few_channels(isa: Isa, dtype: str, inner: Expr) -> Expr:
+    return inner * 2 <= word_lanes(isa, dtype)
 
 
 class RowResizer:
@@ -62,7 +63,7 @@ class RowResizer:
     def __init__(
         self,
         builder: Builder,
-        machine: Machine,
+        isa: Isa,
         spec: Resize,
         table: Table,
         dtype: str,
@@ -71,9 +72,9 @@ class RowResizer:
         inner: Expr,
         tap_pitch: Expr = None,
     ) -> None:
-        self._builder, self._machine, self._spec, self._table, self._dtype = builder, machine, spec, table, dtype
+        self._builder, self._isa, self._spec, self._table, self._dtype = builder, isa, spec, table, dtype
         self._pixels, self._inner, self._tap_pitch = pixels, inner, tap_pitch
-        self._lanes, self.length = word_lanes(machine, dtype), builder.let(pixels * inner)
+        self._lanes, self.length = word_lanes(isa, dtype), builder.let(pixels * inner)
         # Taps only rise or only fall from one output to the next.
         ends = index(0), pixels - 1
         self.low = builder.let(tirx.min(*(table.source(x, 0) for x in ends)))
@@ -100,7 +101,7 @@ class RowResizer:
     def prepare_windows(self, source: str) -> None:
         """Lay the taps out by lanes, for rows of the dtype `source`."""
         builder, table, lanes = self._builder, self._table, self._lanes
-        if forms := forms_for(self._machine, source, self._dtype, table.count, self._inner):
+        if forms := forms_for(self._isa, source, self._dtype, table.count, self._inner):
             applies = tirx.any(*(convert(form.applies, "bool") for form in forms))
             vectors = ceil_divide(self.length, _MOST_WINDOW_VECTORS * lanes) * _MOST_WINDOW_VECTORS
             vectors = builder.let(tirx.Select(applies, vectors, index(0)))
@@ -197,7 +198,7 @@ class RowResizer:
         """What spills into the next pixel is overwritten by it."""
         builder, table = self._builder, self._table
         lanes = lanes or self._channel_lanes(inner)
-        is_short = lanes * item_bytes(self._dtype) < self._machine.vector_bytes
+        is_short = lanes * item_bytes(self._dtype) < self._isa.vector_bytes
         with rolled(builder, 0, self._pixels) as x:
             first = self._by_tap(lambda k: (table.source(x, k) - self.low) * inner)
             weights = self._by_tap(lambda k: broadcast(table.weight(x, k), lanes) if self._sums else index(0))
@@ -212,7 +213,7 @@ class RowResizer:
                 self._write(band.target(r) + (x * inner + step * lanes), pixel, weights, lanes)
 
     def _channel_lanes(self, inner: Expr) -> int:
-        lanes, known = self._machine.vector_bytes // item_bytes(self._dtype), static(inner)
+        lanes, known = self._isa.lanes(self._dtype), static(inner)
         if known is None or known <= lanes:
             return min(_next_power_of_two(known or lanes), lanes)
         # Several sums at once, so that each addition need not wait for the last.

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.lines import AHEAD_BYTES, LINE_BYTES
 from relay_ops.schedules.cpu.resize import direct as resize_direct
 from relay_ops.schedules.cpu.resize.horizontal_first import HorizontalFirst
 from relay_ops.schedules.cpu.resize.vertical_first import VerticalFirst
 from relay_ops.schedules.cpu.resize.walk import BEYOND_CACHES, Walk
-from relay_ops.schedules.cpu.vectors import item_bytes
 from relay_ops.schedules.loops.builder import GRAINS, Array, Builder
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, static
@@ -82,7 +82,7 @@ def _knobs(work: Work) -> Knobs | None:
     forms = _likely_forms(work)
     if not forms:
         return None
-    orders, widest = _orders(work, forms[0][1]), work.machine.vector_bytes
+    orders, widest = _orders(work, forms[0][1]), work.isa.vector_bytes
     # A step writes a cache line, unless that takes more sums than registers can hold.
     unroll = max(min(LINE_BYTES // widest, item_bytes(work.output.dtype)), 1)
     # Not asking ahead gains 5 to 10% well within the caches, and loses 20 to 60% near their size and beyond. So a
@@ -93,7 +93,7 @@ def _knobs(work: Work) -> Knobs | None:
         "form": ("permute", "gather"),  # of the horizontal pass, for few channels
         "tile": (1024, 512, 2048, 8192, 32768),  # elements of a row, in each of a band's
         "band": (8, 4, 16),  # the rows that share the work on a step's taps
-        "vector_bytes": (widest, 32) if widest > 32 else (widest,),
+        "vector_bytes": tuple(vectors.bytes for vectors in work.isa.widths),
         "unroll": tuple(dict.fromkeys((unroll, 1, 2, 4))),  # vectors of output in each step of the vertical pass
         "prefetch": (AHEAD_BYTES, *never, AHEAD_BYTES // 2, 2 * AHEAD_BYTES),  # bytes ahead of the output
         "grain": GRAINS,  # the least work for a thread, in bytes moved

@@ -28,7 +28,7 @@ class VerticalFirst(BandWalk):
     def __init__(self, builder: Builder, work: Work, spec: Resize, config: Config) -> None:
         super().__init__(builder, work, spec, config)
         self.is_wide = resize_taps.is_wide(spec.convention, spec.axes[-1])
-        self.lanes = word_lanes(self.machine, self.dtype)
+        self.lanes = word_lanes(self.isa, self.dtype)
         self.rows = builder.let(tirx.Select(self.few_channels, index(config["band"]), index(1)))
         vertical = [axis for axis in spec.axes if axis.index == self.row_axis - 1]
         self.source_dtype = self.dtype if vertical or self.blends_planes else self.data.pointer.dtype

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.resize.tables import Table, fill_table
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes
+from relay_ops.schedules.cpu.vectors import broadcast
 from relay_ops.schedules.loops.builder import Builder, ceil_divide, storage_dtype, unravel
 from relay_ops.schedules.template import Config, Work
 from relay_ops.topi.arithmetic import Expr, convert, index, lanes_of, product, static
@@ -37,7 +37,7 @@ class Walk:
         self.nearest = spec.convention.method is Method.NEAREST
         # In which pixels are weighted. Nearest moves bits, whatever they mean.
         self.dtype = storage_dtype(self.data.dtype) if self.nearest else spec.working_dtype(self.data.dtype)
-        self.machine = replace(work.machine, vector_bytes=config["vector_bytes"])
+        self.isa = work.isa.narrowed(config["vector_bytes"])
         self.row_axis = axis = spec.axes[-1].index
         self.plane_shape = self.output.shape[: max(axis - 1, 0)]
         self.inner = builder.let(self.output.stride(axis))

@@ -12,10 +12,11 @@ from functools import partial
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu import shuffles
-from relay_ops.schedules.cpu.vectors import broadcast, extreme, item_bytes
+from relay_ops.schedules.cpu.isa import Isa
+from relay_ops.schedules.cpu.vectors import broadcast, extreme
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, lanes_of, static
 
 # From the number of a tap, and each lane's place in its window, to those elements in the working dtype.
@@ -40,15 +41,16 @@ class Form:
         return [(index(k), index(k + self.taps - 1)) for k in range(0, int(taps), self.taps)]
 
 
-def _vectors(count: int, lanes: int, dtype: str, builder: Builder, row: Pointer, starts: Sequence[Expr]) -> Picker:
+def _vectors(isa: Isa, count: int, dtype: str, builder: Builder, row: Pointer, starts: Sequence[Expr]) -> Picker:
+    lanes = isa.lanes("float32")
     loaded = [convert(row.load(starts[0] + number * lanes, lanes), dtype) for number in range(count)]
     windows = [builder.let(shuffles.to_words(window)) for window in loaded]
-    return lambda _, places: shuffles.from_words(shuffles.permute(windows, places), dtype)
+    return lambda _, places: shuffles.from_words(shuffles.permute(isa, windows, places), dtype)
 
 
-def _halves(dtype: str, builder: Builder, row: Pointer, starts: Sequence[Expr]) -> Picker:
+def _halves(isa: Isa, dtype: str, builder: Builder, row: Pointer, starts: Sequence[Expr]) -> Picker:
     window = builder.let(shuffles.load_halves(row, starts[0], starts[-1]))
-    return lambda _, places: convert(shuffles.pick_within_halves(window, places), dtype)
+    return lambda _, places: convert(shuffles.pick_within_halves(isa, window, places), dtype)
 
 
 def _pairs(builder: Builder, row: Pointer, starts: Sequence[Expr]) -> Picker:
@@ -57,20 +59,22 @@ def _pairs(builder: Builder, row: Pointer, starts: Sequence[Expr]) -> Picker:
     return lambda k, places: tirx.Select(places < zero, second, first) if int(k) % 2 else first
 
 
-def forms_for(machine: Machine, source: str, dtype: str, taps: Expr, inner: Expr) -> list[Form]:
+def forms_for(isa: Isa, source: str, dtype: str, taps: Expr, inner: Expr) -> list[Form]:
     """Cheapest first, for rows of `source` that are weighted in `dtype`."""
-    if not shuffles.can_permute(machine, dtype):
+    if not shuffles.can_permute(isa, dtype):
         return []
-    lanes = machine.vector_bytes // 4
+    lanes = isa.lanes("float32")
     few = tirx.all(inner * 2 < lanes, taps * inner <= _MOST_VECTORS * lanes)
-    vectors = [Form(lanes, None, count * lanes, partial(_vectors, count, lanes, dtype), few) for count in (1, 2, 4)]
-    # Under a wide filter, AVX2 does better to transpose.
-    forms = vectors if lanes > 8 or static(taps) in (1, 2, 4) else []
+    vectors = [Form(lanes, None, count * lanes, partial(_vectors, isa, count, dtype), few) for count in (1, 2, 4)]
+    # Under a wide filter, it is better to transpose than to permute one vector at a time.
+    forms = vectors if isa.vectors.permute_two or static(taps) in (1, 2, 4) else []
     if static(taps) in (2, 4):
         pairs = [Form(1, 2, 2, _pairs, equal(inner, 1))] if source == dtype else []
         # AVX2 moves an element within half a vector in a third of the time that it takes to move it further.
-        halves = partial(Form, taps=2, span=shuffles.HALF_BYTES // item_bytes(source), load=partial(_halves, dtype))
-        if lanes > 8:
+        halves = partial(
+            Form, taps=2, span=shuffles.HALF_BYTES // item_bytes(source), load=partial(_halves, isa, dtype)
+        )
+        if not isa.vectors.pick_bytes:
             forms = [*vectors, *pairs]
         elif source in ("uint8", "int8"):
             forms = [halves(outputs, applies=inner < lanes) for outputs in (8, 4)]

@@ -22,7 +22,7 @@ PAIRS = sorted((name, target) for target, machine in TARGETS.items() for name in
 
 
 @functools.cache
-def _kernels(name):
+def kernels_of(name):
     kernels = [kernel for expr in getattr(cases, name, list)() for kernel in plan_of(expr).kernels]
     return [kernel for kernel in kernels if kernel.anchor and kernel.anchor.template == name]
 
@@ -36,7 +36,7 @@ def code_digest(kernel, machine, config):
 def current(name, target):
     """The template's version, and a digest of the knobs and the code that it gives its cases."""
     machine, parts = TARGETS[target], []
-    for kernel in _kernels(name):
+    for kernel in kernels_of(name):
         knobs = offered_knobs(kernel, machine)
         if knobs is not None:
             unusual = {knob: values[-1] for knob, values in knobs.items()}
