@@ -35,7 +35,7 @@ _ESPCN = Path(__file__).resolve().parents[2] / "shared" / "models" / "espcn_x2.o
 _PROCESSES = 8
 _SHAPES = [(30 + 7 * number, 50 + 3 * number) for number in range(8)]
 _WITHOUT_COMPILER = "import sys, relay_ops.cli; sys.exit(relay_ops.cli.main() or 'tvm' in sys.modules)"
-Row = tuple[str, str, str]
+Row = tuple[str, str]
 
 
 def upsampling(method: str) -> relay.IRModule:
@@ -69,8 +69,8 @@ def stream(name: str, sides: range, calls: int) -> list[Row]:
     settled, what = calls // 10, f"{name}, {calls:,} new sizes of {sides.start} to {sides.stop - 1} a side"
     growth = memory[settled:].max() - memory[settled - 1]
     return [
-        (f"{what}: most memory gained after {settled:,} calls", f"{growth:.1f} MB", "under 50 MB"),
-        (f"{what}: 99th percentile", f"{first:.2f} ms, {first / replay:.2f} times a replay", "at most 2 times"),
+        (f"{what}: most memory gained after {settled:,} calls", f"{growth:.1f} MB"),
+        (f"{what}: 99th percentile", f"{first:.2f} ms, {first / replay:.2f} times a replay"),
     ]
 
 
@@ -92,7 +92,7 @@ def cold_start() -> Iterator[Row]:
         start = time.perf_counter()
         right = sum(in_fresh_processes(race, manager.Barrier(_PROCESSES), count=_PROCESSES))
     outcome = f"{right} of {_PROCESSES * len(_SHAPES)} right, in {time.perf_counter() - start:.0f} s"
-    yield f"{_PROCESSES} processes build the same {len(_SHAPES)} shapes on an empty cache", outcome, "all right"
+    yield f"{_PROCESSES} processes build the same {len(_SHAPES)} shapes on an empty cache", outcome
 
 
 def tiny_calls(folder: Path) -> Iterator[Row]:
@@ -103,7 +103,7 @@ def tiny_calls(folder: Path) -> Iterator[Row]:
     models = {"generic": generic, "specialised": specialised, "exported": relay.runtime.load(folder)}
     for name, model in models.items():
         seconds = statistics.median(timeit.repeat(lambda model=model: model(x, 2.0), number=500, repeat=40)) / 500
-        yield f"A warm call on 1x3x4x4, {name}", f"{seconds * 1e6:.1f} µs", "under 25 µs"
+        yield f"A warm call on 1x3x4x4, {name}", f"{seconds * 1e6:.1f} µs"
 
 
 def process_seconds(*arguments: Any) -> float:
@@ -123,11 +123,11 @@ def start_up(scratch: Path, folder: Path) -> Iterator[Row]:
         options = ["run", path, "-i", f"{prefix}{scratch / 'in.npy'}", *more, "-o", scratch / "out.npy"]
         seconds = process_seconds("-m", "relay_ops", *options)
         subprocess.run([sys.executable, "-c", _WITHOUT_COMPILER, *options], stdout=subprocess.DEVNULL, check=True)
-        yield f"`relay-ops run` on {name}, warm cache, compiler not imported", f"{seconds:.2f} s", "under 2 s"
+        yield f"`relay-ops run` on {name}, warm cache, compiler not imported", f"{seconds:.2f} s"
     load = "import sys; sys.modules['torch'] = None; import relay_ops.runtime; relay_ops.runtime.load(sys.argv[1])"
-    yield "Start Python and load a folder", f"{process_seconds('-c', load, folder):.2f} s", "under 1.5 s"
+    yield "Start Python and load a folder", f"{process_seconds('-c', load, folder):.2f} s"
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    yield "That folder's size", f"{size / 1e6:.1f} MB", "under 10 MB"
+    yield "That folder's size", f"{size / 1e6:.1f} MB"
 
 
 def measure(scratch: Path, calls: int) -> Iterator[Row]:
@@ -148,7 +148,7 @@ def main() -> None:
     calls = parser.parse_args().calls
     print(f"{processor()}, {thread_limit()} threads\n", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        print_table(["Measure", "Result", "Aim"], measure(Path(scratch), calls))
+        print_table(["Measure", "Result"], measure(Path(scratch), calls))
 
 
 if __name__ == "__main__":
