@@ -5,6 +5,7 @@ import doctest
 import importlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,10 +17,12 @@ from PIL import Image
 from tests import emulator, reference
 
 ROOT = Path(__file__).resolve().parents[1]
+TUTORIAL, TEMPLATE_GUIDE = LESSONS = ROOT / "docs/tutorial.md", ROOT / "docs/templates.md"
 PAGES = {
     page: "\n".join(blocks)
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (blocks := re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL))
+    if page not in LESSONS
+    and (blocks := re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL))
 }
 
 
@@ -57,6 +60,61 @@ def test_manual(page, tmp_path):
     (tmp_path / "page.py").write_text(PAGES[page])
     with emulator.emulated() if '"cuda' in PAGES[page] else contextlib.nullcontext():
         run_script(tmp_path, "page.py")
+
+
+def code_blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def run_commands(folder, commands, checkout):
+    """In one shell, as after activating this environment."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = {**os.environ, "PATH": path, "PYTHONPATH": str(checkout)}
+    command = ["bash", "-e", "-c", commands.replace(" && ", "\n")]  # -e passes over a failure before an &&.
+    finished = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+def test_the_tutorial(tmp_path, shared):
+    blocks = code_blocks(TUTORIAL)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "zoo.onnx").symlink_to(shared / "models/subpixel_cnn_x3.onnx")
+    download = 'curl() { cp ../zoo.onnx "$3"; }\n'  # The tutorial's checksum shows that this is the same file.
+    printed = run_commands(tmp_path, download + "".join(code for kind, code in blocks if kind == "sh"), ROOT)
+    [shown] = (code for kind, code in blocks if kind == "text")
+    for line in shown.replace("...", "").splitlines():
+        assert line.partition(": x86")[0].strip() in printed
+
+    [script] = (code for kind, code in blocks if kind == "python")
+    (tmp_path / "out/enlarge.py").write_text(script)
+    run_script(tmp_path / "out", "enlarge.py")
+    # Below the labels, whose letters depend on FreeType's version.
+    made, published = (
+        np.int16(Image.open(folder / "tutorial.png"))[20:] for folder in (tmp_path / "out", ROOT / "docs")
+    )
+    assert np.abs(made - published).mean() < 0.5
+
+
+def test_the_template_guide(tmp_path):
+    for folder in ("docs", "relay_ops", "schedules", "tests", "topi", "tune_logs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True)
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    commands = ""
+    for kind, code in code_blocks(TEMPLATE_GUIDE):
+        header, _, body = code.partition("\n")
+        file = tmp_path / header.split()[-1]
+        if kind == "python":
+            with file.open("a") as opened:
+                opened.write(body)
+        elif kind == "diff":
+            context, *added = (line[1:] for line in body.splitlines(keepends=True))
+            file.write_text(file.read_text().replace(context, context + "".join(added), 1))
+        else:
+            commands += code
+    printed = run_commands(tmp_path, commands, tmp_path)
+    assert re.search(r"nn\.difference \+ nn\.relu .* template difference .* exact record", printed)
+    assert "relay.nn.difference(data, lag=1)" in (tmp_path / "docs/api.md").read_text()
 
 
 def test_docstrings():
