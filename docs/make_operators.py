@@ -23,8 +23,9 @@ _RELAY = """\
 ## Relay
 
 Names, arguments and attributes are Relay's, and [Programs](programs.md) says where results differ. A `dyn` form takes
-as a tensor what its twin takes as an attribute. *Fusion* is Relay's pattern; a *composite* is replaced by other
-operators before fusion. `relay.op.get(name)` gives an operator's whole record."""
+as a tensor what its twin takes as an attribute. *Fusion* is Relay's name for how it may share a
+[kernel](glossary.md#compiling) with its neighbours; a *composite* is first replaced by other operators.
+`relay.op.get(name)` gives all that is known of an operator."""
 
 _ONNX = """\
 ## ONNX
