@@ -39,9 +39,14 @@ _SECTIONS = {
     "Other names": ("",),
 }
 
-_BUILDERS = """\
+_NOTES = {
+    "Compiling and running": """\
+`compile` returns a `Model`, and `runtime.load` a `DeployedModel`. Call either with its inputs in order. Each has
+`inputs`, the types of its inputs by name, and `stats`. A `DeployedModel` also has the name of its `target`.""",
+    "Builders": """\
 Each takes expressions, and returns the expression for one call of an operator, with Relay's names and defaults.
-[Programs](programs.md) says where results differ from Relay's."""
+[Programs](programs.md) says where results differ from Relay's.""",
+}
 
 # Users are handed these, and never construct one.
 _HANDED = (Model, DeployedModel, Stats, TaskResult, Memory, relay_ops.op.CallSite, relay_ops.op.Loops)
@@ -122,8 +127,8 @@ def _table(heading: str, entries: list[tuple[str, Any]], owner: str = "") -> str
 def _section(title: str, entries: list[tuple[str, Any]]) -> Iterator[str]:
     """Builders, and what takes only a paragraph, share a table."""
     yield f"## {title}"
-    if title == "Builders":
-        yield _BUILDERS
+    if title in _NOTES:
+        yield _NOTES[title]
     brief = []
     for name, value in entries:
         is_long = "\n\n" in _text(name, value) or any(_members(value)) or isinstance(value, enum.EnumType)
