@@ -77,7 +77,10 @@ def count_devices(tracker: Tracker) -> int:
 
 @functools.cache
 def _probe(folder: Path) -> Path:
-    """A library for any CPU that reads the start of /proc/cpuinfo. The RPC protocol has no call that says as much."""
+    """A library for any CPU that reads the start of /proc/cpuinfo, and returns `TVM_NUM_THREADS` or else the cores.
+
+    RPC has no call for the first. Its call for the second starts TVM's thread pool, which would spin beside ours.
+    """
     from tvm import ir, tirx
 
     from relay_ops.codegen.dltensor import data_of
@@ -91,7 +94,11 @@ def _probe(folder: Path) -> Path:
             text = data_of(builder, tensor, "uint8").address()
             builder.emit(tirx.call_extern("int64", "fread", text, index(1), index(_CPUINFO_BYTES), file))
             builder.emit(tirx.call_extern("int32", "fclose", file))
-    function = tirx.PrimFunc([tensor], body[0]).with_attr("global_symbol", "cpuinfo")
+        setting = builder.let(tirx.call_extern(pointer_type("int8"), "getenv", "TVM_NUM_THREADS"))
+        with builder.when(tirx.isnullptr(setting)):
+            builder.emit(tirx.Return(tirx.call_extern("int32", "get_nprocs")))
+        builder.emit(tirx.Return(tirx.call_extern("int32", "atoi", setting)))
+    function = tirx.PrimFunc([tensor], body[0], ir.PrimType("int32")).with_attr("global_symbol", "cpuinfo")
     return build_functions({ir.GlobalVar("cpuinfo"): function}, PORTABLE, folder)
 
 
@@ -118,10 +125,9 @@ def _identify(session: Any, probe: Path) -> list[Device]:
     import tvm
 
     text = tvm.runtime.tensor(np.zeros(_CPUINFO_BYTES, "uint8"), session.cpu())
-    _loader(session)(probe)["cpuinfo"](text)
+    threads = max(_loader(session)(probe)["cpuinfo"](text), 1)
     cpuinfo = text.numpy().tobytes().rstrip(b"\0").decode(errors="replace")
     flags = flags_in(cpuinfo.splitlines())
-    threads = session.get_function("runtime.NumThreads")()
     return [Device(name, cpu_model(cpuinfo), threads) for name in runnable_with(flags)]
 
 
