@@ -5,6 +5,7 @@ Set-up that a user would do once, such as making a session or an output buffer, 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -119,6 +120,9 @@ def pillow(case: Case, data: np.ndarray, threads: int) -> Call | None:
 
 def stock_topi(case: Case, data: np.ndarray, threads: int, cpu: str = "") -> Call | None:
     """TVM's own definition, with its outer loops threaded and the innermost left to LLVM."""
+    # By default TVM's pool pins the caller and spins for 0.2 s, which would slow whoever is timed next.
+    os.environ.setdefault("TVM_BIND_THREADS", "0")
+    os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "3000")
     x = te.placeholder([tvm.tirx.const(dim, "int64") for dim in case.shape], case.dtype)
     if case.antialias:
         return None

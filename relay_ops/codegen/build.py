@@ -18,6 +18,7 @@ from relay_ops.codegen.cuda.toolkit import device_object, support_library
 from relay_ops.codegen.linker import find_linker, link
 from relay_ops.codegen.lower import lower
 from relay_ops.codegen.overlap import run_all
+from relay_ops.codegen.thread_pool import thread_pool_object
 from relay_ops.errors import BuildError
 from relay_ops.plan.kernel import Kernel
 from relay_ops.plan.steps import Plan
@@ -77,6 +78,8 @@ def _build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Varian
             support = support_library(cache)
             libraries.append(folder / support.name)
             libraries[0].write_bytes(support.code)
+        else:
+            libraries.append(thread_pool_object(folder))
         run_all(tasks(objects))
         program, functions = assemble(plan, lambda kernel: symbols[repr(kernel)], variants, gpu=bool(machine.cuda_arch))
         link_vm = tvm.get_global_func("relax.VMLink")

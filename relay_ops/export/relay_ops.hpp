@@ -44,7 +44,7 @@ struct Options {
   // One of the folder's targets, "cpu" for the fastest that this CPU can run, or "cuda" for the best for the GPU.
   // Empty is "cpu", unless the folder has only code for GPUs.
   std::string target;
-  int threads = 0;           // for each calling thread; 0 is TVM_NUM_THREADS, or else the cores allowed
+  int threads = 0;           // that one call may use; 0 is TVM_NUM_THREADS, or else the cores allowed
   int64_t memory_limit = 0;  // the bytes that one call may hold; 0 is half of this machine's memory, or the GPU's
   int device = 0;            // the number of the GPU
 };
@@ -94,11 +94,7 @@ class PoolBound {
 class Model {
  public:
   explicit Model(const std::string& folder, const Options& options = {}) : folder_(folder + "/"), options_(options) {
-    // By default TVM pins its workers and the caller to cores, and idle workers spin for 0.2 s.
-    setenv("TVM_BIND_THREADS", "0", 0);
-    setenv("TVM_THREAD_POOL_SPIN_COUNT", "3000", 0);
-    if (options_.threads <= 0 && getenv("TVM_NUM_THREADS")) options_.threads = atoi(getenv("TVM_NUM_THREADS"));
-    if (options_.threads <= 0) options_.threads = static_cast<int>(AllowedCores(0).size());
+    if (options_.threads <= 0) options_.threads = DefaultThreads();
     ReadManifest();
     Object chosen = ChooseTarget();
     target_ = Text(chosen["name"]);
@@ -106,7 +102,9 @@ class Model {
       options_.memory_limit = gpu_ ? Gpu("memory")(options_.device).cast<int64_t>()
                                    : sysconf(_SC_PAGESIZE) * sysconf(_SC_PHYS_PAGES) / 2;
     }
-    new_machine_ = Load(ReadChecked(Text(chosen["module"])))->GetFunction("vm_load_executable").value();
+    std::string code = ReadChecked(Text(chosen["module"]));
+    if (code.find("__TVMBackendParallelLaunch") != std::string::npos) ConfigureTvmPool();
+    new_machine_ = Load(code)->GetFunction("vm_load_executable").value();
     auto weights = std::make_shared<std::string>(ReadChecked("weights.bin"));
     for (Object item : manifest_["weights"].cast<ffi::Array<Object>>()) {
       const char* data = weights->data() + item["offset"].cast<int64_t>();
@@ -140,17 +138,12 @@ class Model {
       }
       return outputs;
     }
-    thread_local int pool_size = 1;
-    if (pool_size == 1 && options_.threads > 1) {
-      pool_size = options_.threads;
-      ffi::Function::GetGlobalRequired("runtime.config_threadpool")(kShareAllCores, pool_size, AllowedCores(pool_size));
-    }
     return pool_->Run([&](int64_t limit) { return Call(inputs, limit); }, inputs, options_.memory_limit);
   }
 
  private:
   using Object = ffi::json::Object;
-  static constexpr int kFormat = 2, kPooledAllocator = 2, kShareAllCores = -3, kDefaultStream = 1;
+  static constexpr int kFormat = 2, kPooledAllocator = 2, kDefaultStream = 1;
 
   struct OnStream {
     OnStream(const Model& model, void* stream) : leave(model.Gpu("leave")) {
@@ -178,15 +171,20 @@ class Model {
   [[noreturn]] static void Fail(const std::string& message) { throw ffi::Error("RelayOpsError", message, ""); }
   static std::string Text(const ffi::Any& value) { return value.cast<std::string>(); }
 
-  // The cores that this thread may run on, repeated or cut to `count` unless that is 0.
-  static ffi::Array<ffi::String> AllowedCores(size_t count) {
+  static int DefaultThreads() {
+    const char* setting = getenv("TVM_NUM_THREADS");
+    if (setting && atoi(setting) > 0) return atoi(setting);
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed)) Fail("the cores that this process may use cannot be read");
-    ffi::Array<ffi::String> cores;
-    for (int core = 0; cores.size() < (count ? count : CPU_COUNT(&allowed)); core = (core + 1) % CPU_SETSIZE) {
-      if (CPU_ISSET(core, &allowed)) cores.push_back(std::to_string(core));
-    }
-    return cores;
+    return CPU_COUNT(&allowed);
+  }
+
+  // The modules of formats 1 and 2 launch on TVM's thread pool and not on ours. By default it has half of the cores,
+  // pins its workers and the caller to them, and spins for 0.2 s when idle.
+  static void ConfigureTvmPool() {
+    setenv("TVM_NUM_THREADS", std::to_string(DefaultThreads()).c_str(), 0);
+    setenv("TVM_BIND_THREADS", "0", 0);
+    setenv("TVM_THREAD_POOL_SPIN_COUNT", "3000", 0);
   }
 
   static std::string Crc32(const std::string& content) {

@@ -42,9 +42,6 @@ def ffi(bundled_runtime: Callable[[], bytes] | None = None) -> Any:
     if _ffi:
         return _ffi
     with this_caller().no_fork, _loading_runtime:
-        # By default TVM pins its workers and the caller to cores, and idle workers spin for 0.2 s, not 2 ms.
-        os.environ.setdefault("TVM_BIND_THREADS", "0")
-        os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "3000")
         import tvm_ffi
 
         try:
@@ -116,6 +113,8 @@ class Library:
 
     def __init__(self, content: bytes) -> None:
         self._module, self._local = load_module(content), threading.local()
+        # Libraries that have our pool hide this name.
+        self.uses_tvm_pool = b"__TVMBackendParallelLaunch" in content
         try:
             with this_caller().no_fork:
                 self.machine()

@@ -6,6 +6,7 @@ import operator
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -19,7 +20,8 @@ from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.gpu import Gpu, Stream
 from relay_ops.runtime.gpu_arrays import GpuTensor, callers_stream
 from relay_ops.runtime.library import Library, ffi, refusal
-from relay_ops.runtime.threads import this_caller, thread_count
+from relay_ops.runtime.threads import this_caller
+from relay_ops.runtime.tvm_pool import call_on_tvm_pool
 
 # What picks a specialised module: each input's shape, then the bytes of those that sizes depend on.
 Signature: TypeAlias = tuple
@@ -151,9 +153,9 @@ class Runner:
     def _call(self, library: Library, entry: str, tensors: Sequence[Any], signature: Signature | None) -> Any:
         """An entry that takes no buffers from the pool needs no `signature`."""
         caller = this_caller()
-        threads = caller.threads or (1 if self._gpu else thread_count(self._ffi))
+        threads = 1 if self._gpu else caller.threads()
 
-        def call(memory_limit: int) -> Any:
+        def call(memory_limit: int, threads: int = threads) -> Any:
             machine = library.machine()
             result = machine[entry](self._weights, threads, memory_limit, *tensors)
             machine["release"]()
@@ -163,7 +165,8 @@ class Runner:
             with caller.no_fork:
                 if self._gpu or signature is None:  # A GPU has a pool of its own.
                     return call(self._memory_limit)
-                return pool.bounded(call, (id(self), signature), self._memory_limit)
+                run = partial(call_on_tvm_pool, call, threads) if library.uses_tvm_pool and threads > 1 else call
+                return pool.bounded(run, (id(self), signature), self._memory_limit)
         except Exception as error:
             if not (ours := refusal(error)):
                 raise

@@ -43,7 +43,7 @@ def _toolchain() -> str:
     for part in sorted(root.iterdir()):
         if part.name not in ("cli", "export", "frontend", "packs"):
             for path in sorted([part, *part.rglob("*")]):
-                if path.suffix in (".py", ".c", ".h", ".cuh"):
+                if path.suffix in (".py", ".c", ".h", ".cuh", ".ll"):
                     hashed.update(path.read_bytes())
     versions = [importlib.metadata.version(name) for name in ("apache-tvm", "apache-tvm-ffi")]
     return " ".join([hashed.hexdigest(), platform.machine(), *versions])

@@ -33,6 +33,7 @@ def build_functions(functions: Mapping[Any, Any], machine: Machine, folder: Path
     import tvm
     import tvm_ffi
 
+    from relay_ops.codegen.thread_pool import thread_pool_object
     from relay_ops.schedules.cpu.codegen import generate
     from relay_ops.schedules.cuda.builder import split_functions
 
@@ -48,6 +49,8 @@ def build_functions(functions: Mapping[Any, Any], machine: Machine, folder: Path
                 for name, content in (("device.o", device_object(sources, machine, Cache())), support):
                     parts.append(Path(scratch, name))
                     parts[-1].write_bytes(content)
+            else:
+                parts.append(thread_pool_object(Path(scratch)))
             link(f"{scratch}/kernel.so", parts)
             Path(scratch, "kernel.so").replace(library)
     return library

@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from relay_ops.limits import MAX_TENSOR_BYTES
-from relay_ops.runtime.library import ffi
-from relay_ops.runtime.threads import thread_count
+from relay_ops.limits import MAX_TENSOR_BYTES, thread_limit
 
 if TYPE_CHECKING:
     from relay_ops.plan.kernel import Slot
@@ -160,7 +158,7 @@ def _check(site: Site, modules: Sequence[Any], call: Sequence[Any], output: Any,
 def _this_cpu() -> Site:
     import tvm
 
-    return Site(tvm.runtime.load_module, tvm.cpu(), thread_count(ffi()))
+    return Site(tvm.runtime.load_module, tvm.cpu(), thread_limit())
 
 
 def hold_here(contest: Contest) -> np.ndarray:

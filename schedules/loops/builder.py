@@ -159,7 +159,7 @@ class _Tasks:
     count: Expr
     # How many of the open blocks are their caller's.
     outer_blocks: int
-    # A flag that one sets if it has no room. TVM's pool would turn its error into one of another kind.
+    # A flag that one sets if it has no room, so that their caller frees its own scratch before it raises the error.
     refused: Pointer
 
 
@@ -346,8 +346,7 @@ class Builder:
     def parallel(self, items: Any, *, cost: Expr, grain: int = GRAIN) -> Iterator[tuple[Expr, Expr]]:
         """Share `items` among the threads: the body sees its own range. `cost` is roughly the bytes moved.
 
-        Each thread gets at least `grain` of it. One thread's worth of work never touches TVM's pool,
-        so it is safe in a forked process.
+        Each thread gets at least `grain` of it. One thread's worth of work never touches the pool.
         """
         items, bounds = self.let(index(items)), (tirx.Var("start", "int64"), tirx.Var("stop", "int64"))
         tasks = self.let(tirx.min(tirx.min(tirx.truncdiv(index(cost), index(grain)), items), self.threads))
@@ -362,7 +361,8 @@ class Builder:
         function, arguments = self._outline(body[0], bounds)
         for threaded in self.choose((tasks > 1, True), (items > 0, False)):
             if threaded:
-                with self.loop(tasks, kind=tirx.ForKind.PARALLEL) as task:
+                # As a variable, the count is the first thing that TVM captures, which is where the pool reads it.
+                with self.loop(self.bind(tasks), kind=tirx.ForKind.PARALLEL) as task:
                     start, stop = (tirx.truncdiv(items * (task + end), tasks) for end in (0, 1))
                     self._call(function, start, stop, *arguments)
             else:

@@ -1,4 +1,6 @@
 import os
+import platform
+from pathlib import Path
 
 import pytest
 
@@ -32,20 +34,20 @@ def test_many_callers_get_right_results_from_a_bounded_number_of_workers():
 
         with ThreadPoolExecutor(12) as callers:
             print(max(callers.map(serve, range(12))) - before - 12, model.stats.misses)
-        from relay_ops.runtime import library, threads
-        print(threads.thread_count(library.ffi()))  # The pools of threads that ended are free again.
     """
-    assert run(code, **THREADED).split() == ["4", "120", "3"]
+    assert run(code, **THREADED).split() == ["2", "120"]
 
 
 def test_affinity_is_left_alone_and_idle_workers_sleep():
     code = """
         import time
         from pathlib import Path
+        environment = set(os.environ)
         allowed, before = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
         check(relay.compile(module), 800, 800, 2)
         workers = set(os.listdir("/proc/self/task")) - before
         assert len(workers) == 2
+        assert not {"TVM_BIND_THREADS", "TVM_THREAD_POOL_SPIN_COUNT"} & (os.environ.keys() - environment)
         assert all(os.sched_getaffinity(int(thread)) == allowed for thread in [0, *workers])
         while any(Path(f"/proc/self/task/{worker}/stat").read_text().split()[2] != "S" for worker in workers):
             time.sleep(0.01)
@@ -53,15 +55,60 @@ def test_affinity_is_left_alone_and_idle_workers_sleep():
     run(code, **THREADED)
 
 
+def test_all_modules_share_workers_that_outlive_them_and_a_loop_starts_no_more_than_it_has_tasks(exported):
+    code = f"""
+        import gc
+
+        def workers():
+            return set(os.listdir("/proc/self/task")) - before
+
+        before = set(os.listdir("/proc/self/task"))
+        check(relay.compile(module, specialize=False), 800, 800, 2)
+        first = workers()
+        gc.collect()
+        for _ in range(2):
+            check(relay.runtime.load({str(exported)!r}), 800, 800, 2)
+            gc.collect()
+        print(len(first), workers() == first)
+    """
+    count, are_the_same = run(code, TVM_NUM_THREADS=1024).split()
+    assert 1 < int(count) < 800 and are_the_same == "True"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample holds x86-64 code")
+def test_a_folder_from_before_our_pool_runs_on_several_threads_across_a_fork_and_at_exit():
+    code = f"""
+        import atexit, signal, time
+        model = relay.runtime.load({str(Path(__file__).with_name("format-1"))!r})
+        image = np.arange(800 * 800, dtype="float32").reshape(1, 1, 800, 800)
+
+        def new_threads():
+            before = len(os.listdir("/proc/self/task"))
+            assert np.array_equal(model(image, 2), image.repeat(2, 2).repeat(2, 3) + 0.5)
+            print(len(os.listdir("/proc/self/task")) - before, flush=True)
+
+        new_threads()
+        time.sleep(0.2)  # Only workers that have gone to sleep make stock TVM hang at exit.
+        if os.fork() == 0:
+            signal.alarm(100)
+            new_threads()
+            sys.exit(7)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+        atexit.register(lambda: print(model(image, 2).shape[2]))
+    """
+    assert run(code, **THREADED).split() == ["3", "3", "7", "1600"]
+
+
 def test_a_child_forked_after_a_threaded_call_runs_and_exits_with_its_own_status():
     code = """
         import multiprocessing, signal, time
         model = relay.compile(module, specialize=False)
         check(model, 800, 800, 2)
-        time.sleep(0.2)  # Only workers that have gone to sleep make stock TVM hang at exit.
+        time.sleep(0.2)  # The workers go to sleep.
         if os.fork() == 0:
             signal.alarm(100)
             check(model, 800, 800, 2)
+            assert len(os.listdir("/proc/self/task")) == 3
             sys.exit(7)
         print(os.waitstatus_to_exitcode(os.wait()[1]))
 
