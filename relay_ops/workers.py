@@ -23,7 +23,6 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from relay_ops.errors import BuildError, Error
-from relay_ops.runtime.library import ffi
 from relay_ops.runtime.threads import this_caller
 
 Result = TypeVar("Result")
@@ -146,11 +145,7 @@ def _listen(parent: Connection, requests: queue.SimpleQueue[bytes]) -> None:
 
 
 def _import_compiler() -> None:
-    """Without torch, which tvm_ffi imports if it can and which costs seconds. A user's operator may still."""
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    ffi()
     importlib.import_module("tvm")
-    del sys.modules["torch"]
 
 
 def _answer(request: bytes) -> object:
