@@ -1,15 +1,3 @@
-<<<<<<< Updated upstream
-import pickle
-
-import cloudpickle
-
-from relay_ops.schedules.machine import MACHINES
-
-
-def test_a_machine_is_the_same_object_in_a_worker():
-    for machine in MACHINES.values():
-        assert pickle.loads(cloudpickle.dumps(machine)) is machine
-=======
 """A new instruction set is a row of the table."""
 
 import re
@@ -40,4 +28,3 @@ def test_a_row_that_names_no_instruction_gets_none_of_x86(name):
 
 def test_a_row_gets_the_instructions_that_it_names():
     assert {AVX2.vectors.permute, AVX2.vectors.pack_words} <= x86_intrinsics("resize", AVX2)
->>>>>>> Stashed changes
