@@ -73,14 +73,17 @@ def restated(path: Path) -> tuple[list[dict[str, Any]], list[str], dict[str, np.
         if node.op_type == "Constant" and "value" in found:
             constants[node.output[0]] = onnx.numpy_helper.to_array(found["value"])
         else:
-            plain = {n: v if isinstance(v, int | float | list) else _text(v) for n, v in found.items()}
+            plain = {name: _plain(value) for name, value in found.items()}
             nodes.append(
                 {"op": node.op_type, "inputs": list(node.input), "output": node.output[0], "attributes": plain}
             )
     return nodes, [output.name for output in graph.output], constants
 
 
-def _text(value: Any) -> str:
+def _plain(value: object) -> object:
+    """An attribute as JSON can hold it."""
+    if isinstance(value, int | float | list):
+        return value
     return value.decode(errors="replace") if isinstance(value, bytes) else type(value).__name__
 
 
@@ -136,7 +139,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     commands.add_parser("report").add_argument("results", type=Path)
     options = parser.parse_args(arguments)
     try:
-        _pack(options) if options.command == "pack" else print(report(read_results(options.results)))
+        if options.command == "pack":
+            _pack(options)
+        else:
+            print(report(read_results(options.results)))
     except relay.Error as error:
         parser.exit(1, f"error: {error}\n")
 

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.errors import BuildError, Error, InputError
+from relay_ops.errors import BuildError, InputError
 from relay_ops.packs.host import Job, Pack
+from relay_ops.runtime import no_torch  # noqa: F401  In a pack, its package does not import it.
 from relay_ops.runtime.gpu import Gpu, Support
 from relay_ops.runtime.library import Library, ffi
 from relay_ops.runtime.manifest import RUNTIME, checksum, read_file, type_from_json
@@ -97,7 +98,7 @@ def run_jobs(pack: Pack, function: Task) -> list[dict[str, Any]]:
         for job in pack.in_time([job for job in pack.jobs if job["name"] not in done]):
             try:
                 outcome = worker.call(_JOB_SECONDS, _in_worker, function, ModelPack(**vars(pack)), job)
-            except (Failure, Error) as error:
+            except Failure as error:
                 outcome = {"error": str(error)}
             results.append({"format": FORMAT, **origin, "name": job["name"], **outcome})
             print(json.dumps(results[-1]), file=file, flush=True)

@@ -19,6 +19,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
@@ -38,8 +39,8 @@ class Failure(Exception):
 class Worker:
     """Starts at once, and again for a call that finds it ended. It serves one thread at a time.
 
-    One `on_gpu` needs neither the compiler nor cloudpickle. Any error ends it, as a GPU's fault lasts as long as its
-    process.
+    One `on_gpu` needs neither the compiler nor cloudpickle. Any error there is a `Failure` that ends it, as a GPU's
+    fault lasts as long as its process.
     """
 
     def __init__(self, *, on_gpu: bool = False, niceness: int | None = None) -> None:
@@ -99,6 +100,7 @@ class Worker:
             return result
         if self._on_gpu or not self._is_ready:
             self.kill()
+            raise Failure(str(error))
         raise error
 
     def kill(self) -> None:
@@ -112,6 +114,32 @@ class Worker:
         """From any thread. The call in progress fails, and so do all later ones."""
         self._closed = True
         self.kill()
+
+
+class Pool:
+    """Workers, and as many threads to wait for them."""
+
+    def __init__(self, size: int, *, on_gpu: bool = False) -> None:
+        self.size, self.threads = size, ThreadPoolExecutor(size)
+        self._workers = [Worker(on_gpu=on_gpu) for _ in range(size)]
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def call(self, seconds: float, function: Callable[..., Result], *arguments: Any) -> Result | Failure:
+        """In the next worker that is idle. A `Failure` is returned, not raised."""
+        worker = self._idle.get()
+        try:
+            return worker.call(seconds, function, *arguments)
+        except Failure as failure:
+            return failure
+        finally:
+            self._idle.put(worker)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+        self.threads.shutdown(cancel_futures=True)
 
 
 def _disown_workers() -> None:

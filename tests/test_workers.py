@@ -25,8 +25,8 @@ def test_a_crash_or_an_error_costs_one_call_and_the_next_process_has_the_same_pr
         worker.call(60, signal.raise_signal, signal.SIGSEGV)
     with pytest.raises(Failure, match="ValueError: invalid literal"):
         worker.call(60, int, "one")
-    with pytest.raises(relay.Error):
-        worker.call(60, relay.parse, "(")
+    with pytest.raises(Failure, match="absent"):
+        worker.call(60, relay.load, "absent.onnx")
     assert worker.call(60, os.getpriority, os.PRIO_PROCESS, 0) == 19
 
 

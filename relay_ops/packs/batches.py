@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
-import math
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from relay_ops.errors import BuildError, InputError
 from relay_ops.export.publish import destination
 from relay_ops.packs.host import RESULTS
-from relay_ops.packs.measuring import measure_batch
+from relay_ops.packs.measuring import measure_batch, task_to_json
 from relay_ops.packs.writing import Writer
 from relay_ops.progress import progress
 from relay_ops.runtime.manifest import read_manifest
-from relay_ops.schedules.tuning.records import Record, to_line, verdicts
-from relay_ops.schedules.tuning.search import SEARCHES, related_costs
-from relay_ops.schedules.tuning.space import Space
+from relay_ops.schedules.tuning.records import Record, to_line
 from relay_ops.store import logs
 from relay_ops.store.logs import LogPath
+from relay_ops.tuning.history import History
 from relay_ops.tuning.lab import Workshop
 from relay_ops.tuning.report import TaskResult, closing_table
-from relay_ops.tuning.session import TRIALS_PER_TASK, Settings, incumbent, known_records
+from relay_ops.tuning.session import TRIALS_PER_TASK, Settings, known_records
 from relay_ops.tuning.tasks import Task
-from relay_ops.tuning.trials import finalists_of, is_settled, result_of, since_improvement, trials_among
 from relay_ops.workers import Failure
 
 # Enough that a trip to the host is worth it, and few enough that the model learns between trips.
@@ -40,36 +37,16 @@ class Batch(NamedTuple):
     size: int  # in bytes
 
     def describe(self, folder: Path, log: LogPath) -> str:
-        lines = [f"{self.taken} records came back into {log}."] * bool(self.taken)
-        lines += [closing_table(self.results)] * bool(self.results or not self.tasks)
-        if not self.tasks:
-            return "\n".join([*lines, "The search has ended, so no batch is packed."])
-        packed = f"{folder}: {self.candidates} candidates of {self.tasks} tasks, {self.size / 1e6:.1f} MB."
-        steps = f"On the GPU's host, run: python {folder / 'run.py'}\nThen copy {RESULTS} into {folder}"
-        return "\n".join([*lines, packed, f"{steps}, and repeat this command."])
-
-
-class _Search:
-    """Where a task stands. Trials on any card of the target count, as a cost is a ratio to the default."""
-
-    def __init__(self, task: Task, space: Space, records: Sequence[Record]) -> None:
-        self.task, self.space, self.quota = task, space, 0
-        self.own = [record for record in records if record.workload == task.workload]
-        self.done = trials_among(self.own, space)
-        self.verdict = max(verdicts(self.own), key=lambda record: record.time, default=None)
-        self.seconds = next((r.default_seconds for r in reversed(self.own) if r.default_seconds), 0.0)
-
-    def left(self, settings: Settings) -> float:
-        patience = (settings.early_stopping or math.inf) - since_improvement(self.done)
-        return min(self.space.size - 1 - len(self.done), patience) - self.quota
-
-    def propose(self, known: Sequence[Record], settings: Settings) -> list[int]:
-        others = [record for record in known if record.workload != self.task.workload or record.best]
-        search = SEARCHES[settings.tuner](
-            self.space, settings.seed, related_costs(others, self.task.workload, self.space)
-        )
-        search.costs.update((number, record.cost) for number, record in self.done.items())
-        return search.propose(self.quota) if self.quota else []
+        lines = [f"{self.taken} records came back into {log}."] if self.taken else []
+        if self.results or not self.tasks:
+            lines.append(closing_table(self.results))
+        if self.tasks:
+            lines.append(f"{folder}: {self.candidates} candidates of {self.tasks} tasks, {self.size / 1e6:.1f} MB.")
+            lines.append(f"On the GPU's host, run: python {folder / 'run.py'}")
+            lines.append(f"Then copy {RESULTS} into {folder}, and repeat this command.")
+        else:
+            lines.append("The search has ended, so no batch is packed.")
+        return "\n".join(lines)
 
 
 def next_batch(
@@ -84,13 +61,15 @@ def next_batch(
     destination(folder)
     records = [record for record in records + taken if record.device.target == writer.machine.name]
     with Workshop(writer.machine) as workshop:
-        spaces = workshop.spaces([task.kernel for task in tasks])
-        searches = [_Search(t, space, records) for t, space in zip(tasks, spaces, strict=True) if space.size > 1]
-        results = [result_of(s.task, s.space, s.done, s.verdict, s.seconds) for s in searches if s.seconds]
+        # Trials on any card of the target count, as a cost is a ratio to the default.
+        histories = [History(task, space, records) for task, space in workshop.tunable(tasks)]
         known = known_records(writer.machine.name, records)
-        for search in progress(_share_out(searches, settings, size), desc="Packing", unit="task", leave=False):
-            if not _add_job(writer, workshop, search, search.propose(known, settings), known):
+        quotas = _share_out(histories, settings, size)
+        for history, quota in progress(quotas.items(), desc="Packing", unit="task", leave=False):
+            candidates = history.start_search(known, settings.tuner, settings.seed).propose(quota) if quota else []
+            if not _add_job(writer, workshop, history, candidates, history.incumbent(known)):
                 break
+    results = [history.result() for history in histories if history.default_seconds]
     packed = sum(len(job["candidates"]) for job in writer.jobs)
     return Batch(len(taken), results, packed, len(writer.jobs), writer.publish() if writer.jobs else 0)
 
@@ -109,59 +88,57 @@ def _take_back(folder: Path, log: LogPath, records: Sequence[Record]) -> list[Re
     return new
 
 
-def _share_out(searches: Sequence[_Search], settings: Settings, size: int | None) -> list[_Search]:
-    """Set the quotas, so that each task's trials follow its share of the time. Gives those with work, slowest first."""
+def _share_out(histories: Sequence[History], settings: Settings, size: int | None) -> dict[History, int]:
+    """The new trials of each task that has work, the slowest first. Its trials follow its share of the time."""
     # A task that has never been timed may be the slowest.
-    longest = max((search.seconds for search in searches), default=0) or 1
-    loads = {search: search.task.load(search.seconds or longest) for search in searches}
-    budget = (settings.trials or TRIALS_PER_TASK * len(searches)) - sum(len(search.done) for search in searches)
-    for _ in range(min(budget, size or min(_BATCH_PER_TASK * len(searches), _MAX_BATCH))):
-        if not (wanting := [search for search in searches if search.left(settings) > 0]):
-            break
-        min(wanting, key=lambda s: (len(s.done) + s.quota + 1) / loads[s]).quota += 1
-    busy = [s for s in searches if s.quota or (s.done and not is_settled(s.done, s.verdict))]
-    return sorted(busy, key=lambda search: -loads[search])
+    longest = max((history.default_seconds for history in histories), default=0) or 1
+    loads = {history: history.task.load(history.default_seconds or longest) for history in histories}
+    left = {history: history.trials_left(settings.early_stopping) for history in histories}
+    budget = (settings.trials or TRIALS_PER_TASK * len(histories)) - sum(len(history.done) for history in histories)
+    size = size or min(_BATCH_PER_TASK * len(histories), _MAX_BATCH)
+    quotas = dict.fromkeys(sorted(histories, key=lambda history: -loads[history]), 0)
+    for _ in range(min(budget, size)):
+        if wanting := [history for history in histories if quotas[history] < left[history]]:
+            neediest = min(wanting, key=lambda history: (len(history.done) + quotas[history] + 1) / loads[history])
+            quotas[neediest] += 1
+    return {history: quota for history, quota in quotas.items() if quota or history.needs_verdict}
 
 
-def _add_job(
-    writer: Writer, workshop: Workshop, search: _Search, candidates: Sequence[int], known: Sequence[Record]
-) -> bool:
+def _add_job(writer: Writer, workshop: Workshop, history: History, candidates: Sequence[int], incumbent: int) -> bool:
     """As many of the candidates as fit, beside those that the final needs. False once the pack is full."""
-    task, space = search.task, search.space
-    rival = incumbent(known, task.workload, space)
-    finalists = finalists_of(space, search.done, search.verdict, rival)
+    task, space = history.task, history.space
+    finalists = history.finalists(incumbent)
     numbers = list(dict.fromkeys([*finalists, *candidates]))
     libraries = workshop.build([(task.kernel, space.config(number) if number else {}) for number in numbers])
     if isinstance(libraries[0], Failure):
         raise BuildError(f"{task.kernel.name} fails with its default knobs: {libraries[0]}")
-
-    def size_of(count: int) -> int:
-        return sum(library.stat().st_size for library in set(libraries[:count]) if isinstance(library, Path))
-
-    count = max(count for count in range(len(numbers) + 1) if not count or size_of(count) <= writer.room)
+    count = _count_fitting(libraries, writer.room)
     if count < min(len(finalists) + 1, len(numbers)):
         if not writer.jobs:
             raise BuildError(f"the candidates of {task.kernel.name} are too large for a pack")
         return False
-    files = {path: writer.add(path.read_bytes(), ".so") for path in set(libraries[:count]) if isinstance(path, Path)}
-    built: dict[int, Any] = {
-        number: {"file": files[library]} if isinstance(library, Path) else {"error": str(library)}
+    add = functools.cache(lambda library: writer.add(library.read_bytes(), ".so"))
+    built = {
+        number: {"file": add(library)} if isinstance(library, Path) else {"error": str(library)}
         for number, library in zip(numbers[:count], libraries, strict=False)
     }
     writer.jobs.append(
         {
-            "name": task.kernel.name,
-            "workload": dataclasses.asdict(task.workload),
-            "cases": [
-                ([(list(map(int, slot.shape)), slot.dtype) for slot in case.tensors], case.scalars)
-                for case in task.cases
-            ],
-            "calls": task.calls,
+            **task_to_json(task),
             "knobs": space.knobs,
             "built": built,
             "candidates": [number for number in candidates if number in built],
-            "incumbent": rival,
-            "earlier": list(map(to_line, search.own)),
+            "incumbent": incumbent,
+            "earlier": list(map(to_line, history.own)),
         }
     )
     return count == len(numbers)
+
+
+def _count_fitting(libraries: Sequence[Path | Failure], room: int) -> int:
+    for count, library in enumerate(libraries):
+        if isinstance(library, Path) and library not in libraries[:count]:
+            room -= library.stat().st_size
+        if room < 0:
+            return count
+    return len(libraries)

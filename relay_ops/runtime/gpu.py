@@ -41,7 +41,7 @@ def find_card(number: int) -> Card:
             f"there is no usable GPU: NVIDIA's driver failed in {function}, with error {status}: {reason}"
         )
 
-    def ask(function: str, kind: Any, *arguments: Any) -> Any:
+    def ask(function: str, kind: Any, *arguments: int) -> Any:
         answer = kind()
         if status := getattr(driver, function)(ctypes.byref(answer), *arguments):
             raise failure(function, status)
@@ -51,11 +51,11 @@ def find_card(number: int) -> Card:
         raise failure("cuInit", status)
     present = 0 if status else ask("cuDeviceGetCount", ctypes.c_int)
     if not 0 <= number < present:
-        raise BuildError(f"there is no GPU{f' {number}' if present else ''}: NVIDIA's driver shows {present or 'none'}")
+        which = f"GPU {number}" if present else "GPU"
+        raise BuildError(f"there is no {which}: NVIDIA's driver shows {present or 'none'}")
     device = ask("cuDeviceGet", ctypes.c_int, number)
-    major, minor = (
-        ask("cuDeviceGetAttribute", ctypes.c_int, n, device) for n in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR)
-    )
+    major = ask("cuDeviceGetAttribute", ctypes.c_int, _CAPABILITY_MAJOR, device)
+    minor = ask("cuDeviceGetAttribute", ctypes.c_int, _CAPABILITY_MINOR, device)
     name = ask("cuDeviceGetName", ctypes.c_char * 256, 256, device).decode(errors="replace")
     return Card(number, name, 10 * major + minor, ask("cuDeviceTotalMem_v2", ctypes.c_size_t, device))
 

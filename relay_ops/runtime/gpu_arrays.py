@@ -54,7 +54,8 @@ class GpuTensor:
             return np.empty(self.shape, dtype)
         # All the bytes between the lowest element and the highest, whatever the strides.
         reach = [stride * (dim - 1) for stride, dim in zip(strides, self.shape, strict=True)]
-        before, size = -sum(min(r, 0) for r in reach), sum(map(abs, reach)) + dtype.itemsize
+        before = -sum(min(distance, 0) for distance in reach)
+        size = sum(map(abs, reach)) + dtype.itemsize
         with self._stream:
             gpu = self._stream.gpu
             span = gpu.download(gpu.view(self._tensor, -before, ffi().Shape([size]), ffi().dtype("uint8")))
@@ -73,9 +74,8 @@ class GpuTensor:
     ) -> Any:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a tensor on the GPU is only shared where it lies; its numpy() makes a copy on the host")
-        return self._for(_handle(stream)).__dlpack__(
-            max_version=max_version if max_version and max_version[0] else None
-        )
+        is_versioned = max_version and max_version[0]
+        return self._for(_handle(stream)).__dlpack__(max_version=max_version if is_versioned else None)
 
     def _for(self, stream: int) -> Any:
         if stream in (self._stream.handle, _NO_SYNCHRONISATION):
@@ -87,7 +87,7 @@ class GpuTensor:
         return f"GpuTensor(shape={self.shape}, dtype={self.dtype}, device={self._stream.gpu.number})"
 
 
-def gpu_number(value: Any) -> int | None:
+def gpu_number(value: object) -> int | None:
     """Of the GPU that holds `value`, if one does."""
     if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
         return None
@@ -98,7 +98,7 @@ def gpu_number(value: Any) -> int | None:
     return int(number) if kind in (_CUDA, _CUDA_MANAGED) else None
 
 
-def callers_stream(values: Sequence[Any], gpu: Gpu) -> Stream | None:
+def callers_stream(values: Sequence[object], gpu: Gpu) -> Stream | None:
     """The current stream of the library of the first value that is on a GPU. None if all are on the host."""
     found = None
     for value in values:
@@ -109,7 +109,7 @@ def callers_stream(values: Sequence[Any], gpu: Gpu) -> Stream | None:
     return found
 
 
-def _is_from(value: Any, library: str, name: str) -> bool:
+def _is_from(value: object, library: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(library), name, ()))
 
 
@@ -118,7 +118,7 @@ def _handle(stream: int | None) -> int:
     return stream if stream and stream != _PER_THREAD_STREAM else DEFAULT_STREAM
 
 
-def _stream_of(value: Any, gpu: Gpu) -> Stream | None:
+def _stream_of(value: object, gpu: Gpu) -> Stream | None:
     """The one on which its library computes it and reuses its memory, if that is known."""
     if isinstance(value, GpuTensor):
         return gpu.on(value._stream.handle, value._stream._owner)

@@ -21,7 +21,7 @@ from relay_ops.tuning.session import Session, Settings
 from relay_ops.tuning.tasks import extract_tasks
 
 
-def check_settings(trials: Any, minutes: Any, tuner: Any, early_stopping: Any, seed: Any) -> None:
+def check_settings(trials: object, minutes: object, tuner: object, early_stopping: object, seed: object) -> None:
     for name, count in (("trials", trials), ("early_stopping", early_stopping)):
         if count is not None and not (isinstance(count, numbers.Integral) and int(count) > 0):
             raise InputError(f"{name} is {count!r}; it must be a whole number from 1")
@@ -78,9 +78,8 @@ def tune(
     results = []
     if tasks:
         deadline = None if minutes is None else started + 60 * minutes
+        settings = Settings(trials, deadline, tuner, early_stopping, int(seed))
         with Lab(target, remote) as lab:
-            results = Session(lab, log, records).run(
-                tasks, Settings(trials, deadline, tuner, early_stopping, int(seed))
-            )
+            results = Session(lab, log, records).run(tasks, settings)
     print(closing_table(results))
     return results

@@ -9,14 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.errors import Error
 from relay_ops.runtime.gpu import Gpu, Support
 from relay_ops.runtime.library import load_module
 from relay_ops.tuning.timing import SYMBOL, Arguments, Contest, Site, hold, make_arrays
-
-
-class GpuError(Exception):
-    """A candidate faulted, or could not be launched."""
 
 
 class GpuSite(Site):
@@ -52,11 +47,3 @@ def hold_on_gpu(contest: Contest, number: int, support: Support) -> np.ndarray:
     gpu, site = _site(number, support)
     with gpu.on():
         return hold(contest, site)
-
-
-def hold_in_worker(contest: Contest, number: int, support: Support) -> np.ndarray:
-    """The driver's errors are the candidate's failures, and not the session's."""
-    try:
-        return hold_on_gpu(contest, number, support)
-    except Error as error:
-        raise GpuError(error) from None

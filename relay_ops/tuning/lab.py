@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import queue
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import as_completed
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -27,10 +27,11 @@ from relay_ops.schedules.tuning.records import Device
 from relay_ops.schedules.tuning.space import Space
 from relay_ops.store.cache import Cache
 from relay_ops.tuning import building, remote
-from relay_ops.tuning.gpu_timing import hold_in_worker
+from relay_ops.tuning.gpu_timing import hold_on_gpu
 from relay_ops.tuning.remote import Tracker
+from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.timing import PATIENT_SECONDS, TRIAL_SECONDS, Contest, hold_here
-from relay_ops.workers import Failure, Worker
+from relay_ops.workers import Failure, Pool, Result
 
 # Each worker holds a copy of the compiler, of about 200 MB.
 _MAX_WORKERS = 16
@@ -38,64 +39,41 @@ _BUILD_SECONDS = 120
 _ANY_ARCH = 90
 
 
-class _Pool:
-    def __init__(self, size: int, cleanup: ExitStack, *, on_gpu: bool = False) -> None:
-        self.size = size
-        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-        workers = [Worker(on_gpu=on_gpu) for _ in range(size)]
-        for worker in workers:
-            self._idle.put(worker)
-        self._threads = ThreadPoolExecutor(size)
-        cleanup.callback(self._threads.shutdown, cancel_futures=True)
-        for worker in workers:
-            cleanup.callback(worker.close)
-
-    def call(self, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
-        """The result, or the `Failure`."""
-        worker = self._idle.get()
-        try:
-            return worker.call(seconds, function, *arguments)
-        except Failure as failure:
-            return failure
-        finally:
-            self._idle.put(worker)
-
-    def each(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-        """The place of each item with its result, as they finish."""
-        places = {self._threads.submit(function, item): place for place, item in enumerate(items)}
-        return ((places[future], future.result()) for future in as_completed(places))
-
-    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        return list(self._threads.map(function, items))
-
-
 def machine_to_tune(target: str, tracker: Tracker | None) -> Machine:
     """With a tracker, `cpu` and `cuda` give a machine of the right kind, until its devices say which they are."""
     return cuda_machine(_ANY_ARCH) if tracker and target == "cuda" else machine_for(target)
 
 
-class Workshop:
-    """A context manager, which builds candidates. Libraries go to `folder`, if they are to outlast it."""
+class Workshop(ExitStack):
+    """Builds candidates. Its workers and its libraries last until it is closed."""
 
-    def __init__(self, machine: Machine, folder: Path | None = None) -> None:
+    def __init__(self, machine: Machine) -> None:
+        super().__init__()
         self.machine = machine
-        with ExitStack() as cleanup:
-            self._folder = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="relay-ops-")))
-            self._builders = _Pool(min(len(os.sched_getaffinity(0)), _MAX_WORKERS), cleanup)
-            self._cleanup = cleanup.pop_all()
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="relay-ops-")))
+        self._builders = self._pool(len(os.sched_getaffinity(0)))
 
-    def __enter__(self) -> Self:
-        return self
+    def _pool(self, size: int, *, on_gpu: bool = False) -> Pool:
+        return self.enter_context(closing(Pool(min(size, _MAX_WORKERS), on_gpu=on_gpu)))
 
-    def __exit__(self, *exception: object) -> None:
-        self._cleanup.close()
+    def _ask(self, what: object, seconds: float, function: Callable[..., Result], *arguments: Any) -> Result:
+        """For a call that the session cannot do without."""
+        result = self._builders.call(seconds, function, *arguments)
+        if isinstance(result, Failure):
+            raise BuildError(f"{what} failed: {result}")
+        return result
+
+    def tunable(self, tasks: Sequence[Task]) -> list[tuple[Task, Space]]:
+        """Those that have more than the default to choose from."""
+        spaces = self.spaces([task.kernel for task in tasks])
+        return [(task, space) for task, space in zip(tasks, spaces, strict=True) if space.size > 1]
 
     def spaces(self, kernels: Sequence[Kernel]) -> list[Space]:
         def space(kernel: Kernel) -> Space:
-            knobs = self._builders.call(_BUILD_SECONDS, building.knobs_of, kernel, self.machine)
-            return Space(_sure(knobs, f"the template of {kernel.name}") or {})
+            knobs = self._ask(f"the template of {kernel.name}", _BUILD_SECONDS, building.knobs_of, kernel, self.machine)
+            return Space(knobs or {})
 
-        return self._builders.map(space, kernels)
+        return list(self._builders.threads.map(space, kernels))
 
     def build(self, candidates: Sequence[tuple[Kernel, Config]]) -> list[Path | Failure]:
         """Candidates with the same code get the same library."""
@@ -111,42 +89,41 @@ class Workshop:
                     raise
                 return Failure(str(error))
 
-        return self._builders.map(build, candidates)
+        return list(self._builders.threads.map(build, candidates))
 
 
 class Lab(Workshop):
     """Times them too. With a `tracker`, the targets `cpu` and `cuda` are those of its devices."""
 
-    def __init__(self, target: str, tracker: Tracker | None = None, *, folder: Path | None = None) -> None:
+    def __init__(self, target: str, tracker: Tracker | None = None) -> None:
         machine, self._tracker = machine_to_tune(target, tracker), tracker
-        if machine.cuda_arch:
-            if tracker is None:
-                _check_gpu_here(machine)
-            self._support = support_library(Cache())
-        elif tracker is None:
-            check_runs_here(machine.name, machine.isa.cpu_flags)
-        super().__init__(machine, folder)
-        with ExitStack() as cleanup:
-            cleanup.push(self)
+        if not tracker:
+            _check_runs_here(machine)
+        self._support = support_library(Cache()) if machine.cuda_arch else None
+        super().__init__(machine)
+        with ExitStack() as on_failure:
+            on_failure.push(self)
             if tracker:
-                _sure(self._builders.call(TRIAL_SECONDS * 3, remote.count_devices, tracker), tracker)
+                self._ask(tracker, TRIAL_SECONDS * 3, remote.count_devices, tracker)
                 self.device = (self._choose_gpu if machine.cuda_arch else self._choose_cpu)(tracker, target)
-                count = _sure(self._builders.call(_BUILD_SECONDS, remote.count_devices, tracker), tracker)
+                self._timers = self._pool(self._ask(tracker, _BUILD_SECONDS, remote.count_devices, tracker))
             else:
-                self.device, count = this_device(machine), 1
-            self._timers = _Pool(min(count, _MAX_WORKERS), self._cleanup, on_gpu=not tracker and machine.cuda_arch > 0)
-            cleanup.pop_all()
+                self.device = this_device(machine)
+                self._timers = self._pool(1, on_gpu=bool(machine.cuda_arch))
+            on_failure.pop_all()
 
     def _choose_gpu(self, tracker: Tracker, target: str) -> Device:
-        found = self._builders.call(PATIENT_SECONDS, remote.identify_gpu, tracker, _BUILD_SECONDS)
-        card = _sure(found, f"a device with key {tracker.key!r}")
+        what = f"a device with key {tracker.key!r}"
+        card = self._ask(what, PATIENT_SECONDS, remote.identify_gpu, tracker, _BUILD_SECONDS)
         self.machine = cuda_machine(card.arch if target == "cuda" else best_arch([self.machine.cuda_arch], card))
         return gpu_device(self.machine.name, card.name)
 
     def _choose_cpu(self, tracker: Tracker, target: str) -> Device:
-        found = self._builders.call(PATIENT_SECONDS, remote.identify, tracker, self._folder, _BUILD_SECONDS)
-        devices = {device.target: device for device in _sure(found, f"a device with key {tracker.key!r}")}
-        self.machine = MACHINES[next(iter(devices))] if target == "cpu" else self.machine
+        what = f"a device with key {tracker.key!r}"
+        found = self._ask(what, PATIENT_SECONDS, remote.identify, tracker, self._folder, _BUILD_SECONDS)
+        devices = {device.target: device for device in found}
+        if target == "cpu":
+            self.machine = MACHINES[found[0].target]
         if self.machine.name not in devices:
             raise BuildError(f"code for {target} cannot run on the devices, which take {', '.join(devices)}")
         return devices[self.machine.name]
@@ -165,11 +142,12 @@ class Lab(Workshop):
             limit = contest.patience(default_seconds)
             if self._tracker:
                 return self._hold_there(contest, self._tracker, limit)
-            if self.machine.cuda_arch:
-                return self._timers.call(limit, hold_in_worker, contest, 0, self._support)
+            if self._support:
+                return self._timers.call(limit, hold_on_gpu, contest, 0, self._support)
             return self._timers.call(limit, hold_here, contest)
 
-        return self._timers.each(hold, contests)
+        places = {self._timers.threads.submit(hold, contest): place for place, contest in enumerate(contests)}
+        return ((places[future], future.result()) for future in as_completed(places))
 
     def _hold_there(self, contest: Contest, tracker: Tracker, limit: float) -> np.ndarray | Failure:
         # TVM's server stops serving once a kernel has crashed in it, so candidates run here first if they can.
@@ -178,22 +156,19 @@ class Lab(Workshop):
             if isinstance(outcome, Failure):
                 return outcome
         limit += TRIAL_SECONDS  # for sending the tensors
-        request: tuple[Any, ...] = (remote.hold_there, contest, tracker, self.device, self._folder, limit)
         if self.machine.cuda_arch:
-            request = (remote.hold_on_gpu_there, contest, tracker, self.device, limit)
-        outcome = self._timers.call(2 * limit, *request)
+            request = partial(remote.hold_on_gpu_there, contest, tracker, self.device, limit)
+        else:
+            request = partial(remote.hold_there, contest, tracker, self.device, self._folder, limit)
+        outcome = self._timers.call(2 * limit, request)
         # The device may have left, which is no fault of the candidate's.
-        return self._timers.call(PATIENT_SECONDS + limit, *request) if isinstance(outcome, Failure) else outcome
+        return self._timers.call(PATIENT_SECONDS + limit, request) if isinstance(outcome, Failure) else outcome
 
 
-def _check_gpu_here(machine: Machine) -> None:
+def _check_runs_here(machine: Machine) -> None:
+    if not machine.cuda_arch:
+        return check_runs_here(machine.name, machine.isa.cpu_flags)
     try:
         best_arch([machine.cuda_arch], find_card(0))
     except BuildError as error:
         raise BuildError(f"{error}; to tune for a GPU elsewhere, use a tracker or relay-ops tune --pack") from None
-
-
-def _sure(result: Any, what: object) -> Any:
-    if isinstance(result, Failure):
-        raise BuildError(f"{what} failed: {result}")
-    return result

@@ -38,10 +38,10 @@ class Tracker:
     key: str
 
     @staticmethod
-    def parse(address: Any, key: Any) -> Tracker:
+    def parse(address: object, key: object) -> Tracker:
         """`address` is HOST:PORT, or a pair of them."""
-        pair = isinstance(address, tuple) and len(address) == 2
-        host, _, port = (f"{address[0]}:{address[1]}" if pair else str(address)).rpartition(":")
+        text = f"{address[0]}:{address[1]}" if isinstance(address, tuple) and len(address) == 2 else str(address)
+        host, _, port = text.rpartition(":")
         if not host or not (port.isascii() and port.isdecimal() and len(port) <= 5) or not 0 < int(port) < 65536:
             raise InputError(f"the tracker is {address!r}; it must be HOST:PORT, such as 127.0.0.1:9190")
         if not isinstance(key, str) or not key:

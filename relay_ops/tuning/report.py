@@ -36,7 +36,9 @@ class TaskResult:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    cells = [header, *([f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows)]
+    cells = [header]
+    for row in rows:
+        cells.append([f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 

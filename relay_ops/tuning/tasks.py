@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +32,8 @@ class Task:
 
     def load(self, seconds: float) -> float:
         """The time that the examples spend in it. A generic kernel serves few of a repeated shape's calls."""
-        return seconds / len(self.cases) * self.calls / (len(self.cases) if self.workload.generic else 1)
+        total = seconds / len(self.cases) * self.calls
+        return total / len(self.cases) if self.workload.generic else total
 
     def contest(self, libraries: Sequence[Path], rounds: int) -> Contest:
         return Contest(libraries, self.cases, rounds, self.workload.has_long_sums)
@@ -41,10 +43,13 @@ def extract_tasks(module: IRModule, examples: Sequence[Mapping[str, Any]], machi
     """Those of the module specialised for each example, then the generic kernels that met several sizes."""
     generic = make_plan(module)
     runs = [Run(module, generic, example) for example in examples]
-    specialised = _gather([call for run in runs for call in run.calls(run.specialised)], machine)
-    shared = _gather([call for run in runs for call in run.calls(generic)], machine) if len(runs) > 1 else {}
-    several = {w: task for w, task in shared.items() if w.generic and len(task.cases) > 1 and w not in specialised}
-    return [*specialised.values(), *several.values()]
+    tasks = _gather([call for run in runs for call in run.calls(run.specialised)], machine)
+    if len(runs) > 1:
+        shared = _gather([call for run in runs for call in run.calls(generic)], machine)
+        for workload, task in shared.items():
+            if workload.generic and len(task.cases) > 1:
+                tasks.setdefault(workload, task)
+    return list(tasks.values())
 
 
 def _gather(calls: Sequence[tuple[Kernel, Arguments]], machine: Machine) -> dict[Workload, Task]:
@@ -57,5 +62,5 @@ def _gather(calls: Sequence[tuple[Kernel, Arguments]], machine: Machine) -> dict
             if repr(kernel) == repr(task.kernel) and arguments not in task.cases:
                 task.cases.append(arguments)
     for task in tasks.values():
-        task.cases = task.cases[:: -(-len(task.cases) // _MAX_SHAPES)]
+        task.cases = task.cases[:: math.ceil(len(task.cases) / _MAX_SHAPES)]
     return tasks

@@ -14,7 +14,9 @@ from relay_ops.plan.steps import make_plan
 from relay_ops.schedules.machine import cuda_machine
 from relay_ops.schedules.tuning import search
 from relay_ops.schedules.tuning.records import Device, verdicts
+from relay_ops.schedules.tuning.space import Space
 from relay_ops.store import logs
+from relay_ops.tuning.history import History
 from relay_ops.tuning.lab import Workshop
 from tests.support import assert_matches, random_data
 
@@ -90,12 +92,12 @@ def test_tuning_on_this_machine_s_gpu(on_host, tmp_path):
 def test_the_slower_task_gets_more_of_a_batch_and_what_another_leaves():
     def waiting(seconds, size):
         task = SimpleNamespace(load=float)
-        found = batches._Search(task, batches.Space({"knob": range(size)}), [])
-        found.seconds = seconds
+        found = History(task, Space({"knob": range(size)}), [])
+        found.default_seconds = seconds
         return found
 
     searches = [waiting(1, 99), waiting(3, 99), waiting(9, 3)]
-    assert [s.quota for s in batches._share_out(searches, batches.Settings(), 18)] == [2, 12, 4]
+    assert list(batches._share_out(searches, batches.Settings(), 18).values()) == [2, 12, 4]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,89 @@
+"""Where the search of one task stands, going by its records. Sessions and packs decide from this what to try next."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from relay_ops.schedules.tuning.records import Device, Record, verdicts
+from relay_ops.schedules.tuning.search import SEARCHES, Search, related_costs
+from relay_ops.schedules.tuning.space import Space
+from relay_ops.tuning.report import TaskResult
+from relay_ops.tuning.tasks import Task
+
+_FINALISTS = 4
+
+
+class History:
+    """Of the task's records among `records`: those of one `device`, or else of all. Candidates go by their numbers."""
+
+    def __init__(self, task: Task, space: Space, records: Sequence[Record], device: Device | None = None) -> None:
+        self.task, self.space, self._device = task, space, device
+        self.own = list(filter(self._is_own, records))
+        self.done: dict[int, Record] = {}
+        self.default_seconds = 0.0  # until it has been timed
+        for record in self.own:
+            self.default_seconds = record.default_seconds or self.default_seconds
+            if not record.best and (number := space.number(record.knobs)):
+                self.done[number] = record
+        self.verdict = max(verdicts(self.own), key=lambda record: record.time, default=None)
+        judged = self.verdict.time if self.verdict else -math.inf
+        self.needs_verdict = any(trial.time > judged for trial in self.done.values())
+
+    def _is_own(self, record: Record) -> bool:
+        return record.workload == self.task.workload and self._device in (None, record.device)
+
+    @property
+    def costs(self) -> dict[int, float]:
+        return {number: trial.cost for number, trial in self.done.items()}
+
+    def trials_left(self, early_stopping: int | None) -> int:
+        """Until the candidates run out, or that many in a row have gained nothing."""
+        untried = self.space.size - 1 - len(self.done)
+        costs = [1.0, *self.costs.values()]
+        since_gain = len(costs) - 1 - costs.index(min(costs))
+        return min(untried, early_stopping - since_gain) if early_stopping else untried
+
+    def start_search(self, known: Sequence[Record], tuner: str, seed: int) -> Search:
+        """It learns from the trials so far, and from what is `known` of other tasks."""
+        others = [record for record in known if record.best or not self._is_own(record)]
+        search = SEARCHES[tuner](self.space, seed, related_costs(others, self.task.workload, self.space))
+        search.costs.update(self.costs)
+        return search
+
+    def incumbent(self, known: Sequence[Record]) -> int:
+        """The candidate of the nearest verdict. A new one will take its place, so it must have met it."""
+        workload = self.task.workload
+        alike = [record for record in known if record.best and record.workload.kind == workload.kind]
+        rivals = [record for record in alike if self._chosen_by(record)]
+        nearest = min(reversed(rivals), key=lambda record: workload.distance(record.workload), default=None)
+        return self._chosen_by(nearest)
+
+    def _chosen_by(self, verdict: Record | None) -> int:
+        return (self.space.number(verdict.knobs) or 0) if verdict else 0
+
+    def finalists(self, incumbent: int) -> list[int]:
+        """The default, those that verdicts have chosen unless they have failed since, and the best trials."""
+        failed = {number for number, trial in self.done.items() if trial.error is not None}
+        holders = [number for number in (self._chosen_by(self.verdict), incumbent) if number not in failed]
+        # Trials of the same code share one measurement, and so one cost.
+        promising = {cost: number for number, cost in reversed(self.costs.items()) if cost < 1}
+        leaders = [promising[cost] for cost in sorted(promising)[:_FINALISTS]]
+        return list(dict.fromkeys([0, *holders, *leaders]))
+
+    def result(self) -> TaskResult:
+        task, verdict, costs = self.task, self.verdict, list(self.costs.values())
+        default_seconds = (verdict and verdict.default_seconds) or self.default_seconds
+        _, *best_so_far = itertools.accumulate(costs, min, initial=1.0)
+        return TaskResult(
+            name=str(task.workload),
+            candidates=self.space.size,
+            trials=len(costs),
+            failures=costs.count(math.inf),
+            default_seconds=default_seconds,
+            tuned_seconds=(verdict and verdict.seconds) or default_seconds,
+            knobs=verdict.knobs if verdict else {},
+            calls=task.calls // len(task.cases) if task.workload.generic else task.calls,
+            history=tuple(default_seconds * cost for cost in best_so_far),
+        )
