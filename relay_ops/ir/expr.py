@@ -320,6 +320,11 @@ def const(value: typing.Any, dtype: str | None = None) -> Constant:
         raise ProgramError(f"relay.const cannot hold {reprlib.repr(value)}: {error}") from None
 
 
+def tensors_of(args: Iterable[Expr]) -> list[Expr]:
+    """These arguments, with the fields of each tuple in its place."""
+    return [item for arg in args for item in (arg.fields if isinstance(arg, Tuple) else [arg])]
+
+
 def post_order(*roots: Expr, children: Callable[[Expr], Sequence[Expr]] = lambda expr: expr.children) -> list[Expr]:
     """Each expression under `roots` once, children first. It does not recurse, so depth is no limit."""
     order: list[Expr] = []
@@ -334,6 +339,12 @@ def post_order(*roots: Expr, children: Callable[[Expr], Sequence[Expr]] = lambda
             stack.append((expr, True))
             stack.extend((child, False) for child in reversed(children(expr)))
     return order
+
+
+def rebuilt(expr: Expr, children: Sequence[Expr]) -> Expr:
+    """`expr` made of `children`: itself, if they are its own."""
+    same = all(new is old for new, old in zip(children, expr.children, strict=True))
+    return expr if same else expr.with_children(children)
 
 
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:

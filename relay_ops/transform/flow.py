@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,12 @@ from relay_ops.errors import ProgramError
 from relay_ops.graph.elaborate import Closure, Elaborator, Environment, public_type
 from relay_ops.graph.nodes import MEMORY_LIMIT, Check, Nested, Tensor, map_nested
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Constant, Expr, Function, If, Let, Tuple, TupleGetItem, Var, post_order
+from relay_ops.ir.expr import Call, Constant, Expr, Function, If, Let, Tuple, TupleGetItem, Var, post_order, rebuilt
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Operator
 from relay_ops.ir.scalar import Value
 from relay_ops.operators.control.ensure_sizes import ensure_sizes
-
-# Takes a call whose arguments are already rewritten, and gives an expression of the same value, or None.
-Rule: TypeAlias = Callable[["Flow", Call], Expr | None]
+from relay_ops.transform.rule import Rule, RuleSet
 
 
 def name_of(expr: Expr) -> str:
@@ -31,11 +29,6 @@ def name_of(expr: Expr) -> str:
 def operator_of(call: Call) -> Operator:
     assert isinstance(call.op, Operator)  # A flow has no other calls.
     return call.op
-
-
-def called(expr: Expr, *names: str) -> Call | None:
-    """`expr`, if it calls one of these operators."""
-    return expr if isinstance(expr, Call) and name_of(expr) in names else None
 
 
 def like(origin: Call, op: str, /, *args: Expr, **attrs: Any) -> Call:
@@ -144,11 +137,9 @@ class Flow:
         if isinstance(expr, Constant):
             return expr.data
         values = self.values(expr)
-        return (
-            values.astype(scalar.carrier(self.dtype(expr)))
-            if values is not None and scalar.known(*values.flat)
-            else None
-        )
+        if values is None or not scalar.known(*values.flat):
+            return None
+        return values.astype(scalar.carrier(self.dtype(expr)))
 
     def is_private(self, expr: Expr) -> bool:
         """Whether only one node reads the data. It tells whether a rewrite pays, never whether it is right."""
@@ -168,6 +159,7 @@ class Flow:
 
     def rewrite(self, *rules: Rule) -> None:
         """Apply the first rule that fits to each call, arguments first, and then to the call that it makes."""
+        rule_set = RuleSet(rules)
         self._uses = uses = Counter(child for expr in data_order(self.root) for child in _data_of(expr))
         new: dict[Expr, Expr] = {}
         done: set[Expr] = set()
@@ -176,7 +168,7 @@ class Flow:
             readers = uses[old]
             while isinstance(expr, Call) and expr not in done:
                 uses[expr] = readers
-                found = next((result for rule in rules if (result := rule(self, expr)) is not None), None)
+                found = rule_set.replacement(self, expr)
                 if found is None:
                     break
                 expr, self.changed = self.inherit(found, expr), True
@@ -187,9 +179,7 @@ class Flow:
 
     def with_children(self, expr: Expr, children: Sequence[Expr]) -> Expr:
         """`expr`, made of expressions that have the values of its own children."""
-        if all(a is b for a, b in zip(children, expr.children, strict=True)):
-            return expr
-        return self.inherit(expr.with_children(children), expr)
+        return self.inherit(rebuilt(expr, children), expr)
 
     def function(self, *, all_checks: bool) -> Function:
         """The function as it now is. Without `all_checks`, it restates only the checks that no node still makes."""
@@ -212,7 +202,7 @@ class Flow:
 
 
 def _data_of(expr: Expr) -> tuple[Expr, ...]:
-    return expr.children[name_of(expr) in ("shape_of", "ensure_sizes") :]
+    return expr.children[1:] if name_of(expr) in ("shape_of", "ensure_sizes") else expr.children
 
 
 def data_order(root: Expr) -> list[Expr]:
@@ -231,16 +221,6 @@ def _size_checks(checks: Iterable[Check]) -> list[Check]:
 
 def _leaves(checks: Sequence[Check]) -> list[scalar.Scalar]:
     return scalar.post_order(value for check in checks for value in check.scalars)
-
-
-def rules_for(table: Mapping[str, Rule]) -> Rule:
-    """One rule that picks from `table` by the operator's name."""
-
-    def rule(flow: Flow, call: Call) -> Expr | None:
-        chosen = table.get(name_of(call))
-        return chosen(flow, call) if chosen else None
-
-    return rule
 
 
 def checked_module(owner: object, module: IRModule) -> IRModule:

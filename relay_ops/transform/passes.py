@@ -9,17 +9,18 @@ from relay_ops.ir import operator
 from relay_ops.ir.expr import Expr, Function, GlobalVar, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Attrs, Operator
-from relay_ops.transform.cse import without_dead_code, without_duplicates
+from relay_ops.transform.cse import without_duplicates
+from relay_ops.transform.dead_code import without_dead_code
 from relay_ops.transform.flow import Flow, checked_module, name_of
 from relay_ops.transform.fuse import fused
 from relay_ops.transform.infer_type import InferType
 from relay_ops.transform.layout.arrays import parsed
 from relay_ops.transform.layout.convert import convert_layout, layout_attribute
 from relay_ops.transform.rules.folding import fold_constant
-from relay_ops.transform.rules.scale_axis import fold_into_earlier, fold_into_later
-from relay_ops.transform.rules.simplify import simplify
+from relay_ops.transform.rules.scale_axis import FOLD_SCALES
+from relay_ops.transform.rules.simplify import SIMPLIFY
 from relay_ops.transform.rules.static import to_static
-from relay_ops.transform.rules.strides import Chains
+from relay_ops.transform.rules.strides import join_chains
 from relay_ops.transform.rules.windows import dilate, fold_padding, regular_weights
 
 _TRAINING = ("nn.batch_norm", "nn.dropout", "nn.layer_norm", "nn.group_norm", "nn.instance_norm", "nn.l2_normalize")
@@ -61,9 +62,7 @@ class FoldConstant(_Rewriting):
         self._fold_qnn = fold_qnn
 
     def _rewrite(self, flow: Flow) -> None:
-        flow.rewrite(
-            lambda _, call: fold_constant(flow, call) if self._fold_qnn or "qnn." not in name_of(call) else None
-        )
+        flow.rewrite(fold_constant.where(lambda _, call: self._fold_qnn or "qnn." not in name_of(call)))
 
 
 class SimplifyInference(_Rewriting):
@@ -80,7 +79,7 @@ class FoldScaleAxis(_Rewriting):
     """Fold constant scales and shifts of channels into the convolution or dense layer before them, or else after."""
 
     def _rewrite(self, flow: Flow) -> None:
-        flow.rewrite(fold_constant, regular_weights, fold_into_earlier, fold_into_later)
+        flow.rewrite(fold_constant, regular_weights, *FOLD_SCALES)
 
 
 class FoldExplicitPadding(_Rewriting):
@@ -94,7 +93,7 @@ class SimplifyExpr(_Rewriting):
     """Drop calls that do nothing, join reshapes and transposes, and recognise depth/space operators and dilation."""
 
     def _rewrite(self, flow: Flow) -> None:
-        flow.rewrite(simplify, Chains(), dilate)
+        flow.rewrite(*SIMPLIFY, join_chains(), dilate)
 
 
 class FlattenAtrousConv(_Rewriting):

@@ -4,31 +4,33 @@ from __future__ import annotations
 
 from collections import Counter
 
-from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.expr import Call
 from relay_ops.ir.module import IRModule
 from relay_ops.transform.cse import without_duplicates
 from relay_ops.transform.expand import expand_composites
-from relay_ops.transform.flow import Flow, data_order, name_of, operator_of
+from relay_ops.transform.flow import Flow, data_order, name_of
 from relay_ops.transform.layout.convert import convert_layout
 from relay_ops.transform.rules.fan_in import concatenate_in_groups
 from relay_ops.transform.rules.folding import fold_constant
-from relay_ops.transform.rules.pointwise import move_pointwise
-from relay_ops.transform.rules.scale_axis import Regrouping, fold_into_earlier, fold_into_later
-from relay_ops.transform.rules.simplify import before_reshape, simplify
+from relay_ops.transform.rules.pointwise import MOVE_POINTWISE
+from relay_ops.transform.rules.scale_axis import FOLD_SCALES, regroup_scales
+from relay_ops.transform.rules.simplify import SIMPLIFY, before_reshape
 from relay_ops.transform.rules.static import to_static
 from relay_ops.transform.rules.statistics import as_variance
-from relay_ops.transform.rules.strides import Chains
+from relay_ops.transform.rules.strides import join_chains
 from relay_ops.transform.rules.windows import dense_as_matmul, dilate, fold_padding, regular_weights, split_transposed
 
+_STATIC_2D = ("nn.conv2d", "qnn.conv2d", "nn.conv2d_transpose", "qnn.conv2d_transpose")
+_DYNAMIC_2D = ("dyn.nn.conv2d", "dyn.nn.conv2d_transpose", "dyn.qnn.conv2d_transpose")
 _CHANNELS_LAST = {
-    f"{prefix}nn.conv{rank}d{suffix}": (f"N{spatial}C", f"{spatial}IO")
-    for prefix in ("", "q", "dyn.", "dyn.q")
-    for rank, spatial in ((2, "HW"), (3, "DHW"))
-    for suffix in ("", "_transpose")
+    **dict.fromkeys(_STATIC_2D + _DYNAMIC_2D, ("NHWC", "HWIO")),
+    **dict.fromkeys(("nn.conv3d", "nn.conv3d_transpose"), ("NDHWC", "DHWIO")),
 }
 # A module's only convolution stays planar if it has fewer filters or channels than this. Its vectors then run along
 # the width, and converting the data twice would cost more than channels-last could save.
 _FEW_CHANNELS = 16
+# Both forms of a resize have one kernel, so nothing is gained there.
+_to_static = to_static.where(lambda _, call: call.op.template != "resize")
 
 
 def optimized(module: IRModule) -> IRModule:
@@ -39,22 +41,17 @@ def optimized(module: IRModule) -> IRModule:
     flow = Flow(module, "main", expands=lambda op: True)
     if not flow.is_rewritable:
         return expand_composites(module)
-    flow.rewrite(fold_constant, _to_static, simplify, Chains(), regular_weights, fold_padding, dilate)
-    flow.rewrite(fold_into_earlier, fold_into_later, Regrouping())
-    flow.rewrite(move_pointwise, split_transposed, dense_as_matmul, as_variance)
+    flow.rewrite(fold_constant, _to_static, *SIMPLIFY, join_chains(), regular_weights, fold_padding, dilate)
+    flow.rewrite(*FOLD_SCALES, regroup_scales())
+    flow.rewrite(*MOVE_POINTWISE, split_transposed, dense_as_matmul, as_variance)
     _choose_layouts(flow)
-    flow.rewrite(fold_constant, simplify, Chains(), before_reshape)
+    flow.rewrite(fold_constant, *SIMPLIFY, join_chains(), before_reshape)
     flow.rewrite(concatenate_in_groups)
     distinct = without_duplicates(flow.root)
     if not flow.changed and distinct is flow.root:
         return module
     flow.root = distinct
     return IRModule({"main": flow.function(all_checks=True)})
-
-
-def _to_static(flow: Flow, call: Call) -> Expr | None:
-    """Both forms of a resize have one kernel, so nothing is gained there."""
-    return None if operator_of(call).template == "resize" else to_static(flow, call)
 
 
 def _choose_layouts(flow: Flow) -> None:

@@ -14,13 +14,14 @@ import numpy as np
 
 from relay_ops.graph.nodes import Tensor, flatten
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Constant, Expr, Tuple, post_order
+from relay_ops.ir.expr import Call, Constant, Expr, Tuple, post_order, tensors_of
 from relay_ops.ir.operator import Attrs, AxisMove, Pattern
 from relay_ops.operators.tensor.reduction import reduced_axes
 from relay_ops.transform.flow import Flow, changed, like, name_of, operator_of
 from relay_ops.transform.layout.arrays import parsed
 from relay_ops.transform.layout.placement import Placed, Placements, layout_after, move_between, move_of, without_axes
-from relay_ops.transform.rules.strides import Chains, is_reshape, permutation
+from relay_ops.transform.rules.simplify import ELEMENTWISE
+from relay_ops.transform.rules.strides import RESHAPED, Chains, permutation
 
 _RESIZE = "relay_ops.topi.image.resize:resize"
 
@@ -40,7 +41,7 @@ def _is_broadcasting(flow: Flow, call: Call) -> bool:
         return False
     if name_of(call).startswith("qnn."):  # Only a scale or zero point that is a vector lies along an axis.
         return all(len(shape) != 1 or shape == (1,) for shape in map(flow.shape, call.args))
-    return op.compute == "relay_ops.topi.tensor.elementwise:elementwise"
+    return op.compute == ELEMENTWISE
 
 
 class _Converter:
@@ -95,13 +96,13 @@ class _Converter:
         is_shape_arithmetic = result.derived_values is not None and not any(self._places[x].move for x in call.args)
         if is_shape_arithmetic or call in self._last_resizes:
             return None
-        axes = self._chains.as_permutation(flow, call) if is_reshape(call) else permutation(flow, call)
-        if axes is not None and (not is_reshape(call) or self._places[call.args[0]].move):
+        is_reshape = RESHAPED.match(call)
+        axes = self._chains.as_permutation(flow, call) if is_reshape else permutation(flow, call)
+        if axes is not None and (not is_reshape or self._places[call.args[0]].move):
             return self._transposed(self._places[call.args[0]], list(axes))
         if _is_broadcasting(flow, call):
             return self._broadcast(call, call.args)
-        data = call.args[0].fields if isinstance(call.args[0], Tuple) else call.args[:1]
-        if (lead := self._lead(data)) is None or lead.move is None:
+        if (lead := self._lead(tensors_of(call.args[:1]))) is None or lead.move is None:
             return None
         if name in ("squeeze", "expand_dims"):
             return (self._squeezed if name == "squeeze" else self._expanded)(call, lead, lead.move)
@@ -188,11 +189,10 @@ class _Converter:
     def _split_bias(self, call: Call, lead: Placed, move: AxisMove) -> Placed:
         dims = [-1 if axis == move.split else 1 for axis in move.order] + [move.factor]
         bias = self._places.arranged(call.args[1])
-        bias = (
-            Constant(bias.data.reshape(dims))
-            if isinstance(bias, Constant)
-            else like(call, "reshape", bias, newshape=dims)
-        )
+        if isinstance(bias, Constant):
+            bias = Constant(bias.data.reshape(dims))
+        else:
+            bias = like(call, "reshape", bias, newshape=dims)
         return replace(lead, expr=like(call, "add", lead.expr, bias))
 
     def _by_layout_rule(self, call: Call, lead: Placed, move: AxisMove) -> Placed | None:
@@ -216,7 +216,7 @@ class _Converter:
         if op.axis_rule is None or (not drops and (len(flow.shape(call)) != rank or not self._places.fits(call, move))):
             return None
         attrs = op.axis_rule(Attrs({**call.attrs, "keepdims": True}) if drops else call.attrs, move)
-        alike = [x for arg in call.args for x in (arg.fields if isinstance(arg, Tuple) else [arg])]
+        alike = tensors_of(call.args)
         if attrs is None or not all(self._places.fits(x, move) for x in alike if len(flow.shape(x)) == rank):
             return None
 

@@ -8,34 +8,33 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.graph.elaborate import Typer
 from relay_ops.graph.nodes import RESHAPE, Tensor
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Constant, Expr, Tuple
+from relay_ops.ir.dataflow_pattern import is_op_that
+from relay_ops.ir.expr import Call, Constant, Expr, Tuple, tensors_of
 from relay_ops.ir.operator import Pattern
 from relay_ops.transform.flow import Flow, name_of, operator_of
 from relay_ops.transform.layout.arrays import rearranged
+from relay_ops.transform.rule import rule
 from relay_ops.transform.rules.strides import permutation
 
 # A result may have this many elements, or as many as its arguments together. So a broadcast stays a broadcast.
 _ALWAYS_FOLDED = 4096
 
 
-def _is_float(data: np.ndarray) -> bool:
-    return data.dtype.kind == "f"
-
-
 def _cast(data: np.ndarray, dtype: str) -> np.ndarray | None:
-    if _is_float(data) and "int" in dtype:
-        limits, wide = np.iinfo(dtype), data.astype("float64")
+    if data.dtype.name in FLOATS and dtype in INTEGERS:
+        limits, wide = DTYPES[dtype], data.astype("float64")
         # The kernel saturates at bounds of its own.
         return data.astype(dtype) if ((wide >= limits.min / 2) & (wide <= limits.max / 2)).all() else None
     return (data.astype("float32") if (data.dtype, dtype) == ("float64", "float16") else data).astype(dtype)
 
 
 def _on_floats(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray | None]:
-    return lambda *arrays, **attrs: function(*arrays, **attrs) if _is_float(arrays[0]) else None
+    return lambda *arrays, **attrs: function(*arrays, **attrs) if arrays[0].dtype.name in FLOATS else None
 
 
 def _clip(data: np.ndarray, a_min: float, a_max: float) -> np.ndarray:
@@ -62,7 +61,7 @@ def _take(data: np.ndarray, indices: np.ndarray, axis: int | None, mode: str, ba
     return np.take(data, picks, axis, mode="clip")
 
 
-_RULES: dict[str, Callable[..., Any]] = {
+_IN_NUMPY: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
@@ -99,11 +98,8 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _data(expr: Expr) -> Any:
-    """The array of a constant, the arrays of a tuple of constants, or None."""
-    if isinstance(expr, Tuple) and all(isinstance(field, Constant) for field in expr.fields):
-        return list(map(_data, expr.fields))
-    return expr.data if isinstance(expr, Constant) else None
+def _data(constant: Any) -> Any:
+    return list(map(_data, constant.fields)) if isinstance(constant, Tuple) else constant.data
 
 
 def _is_accepted(call: Call) -> bool:
@@ -115,7 +111,8 @@ def _is_accepted(call: Call) -> bool:
     return True
 
 
-def _computed(flow: Flow, call: Call, result: Tensor, arguments: list[Any]) -> np.ndarray | None:
+def _computed(flow: Flow, call: Call, result: Tensor) -> np.ndarray | None:
+    arguments = list(map(_data, call.args))
     if name_of(call) in ("take", "ensure_range") and not _is_accepted(call):
         return None
     if operator_of(call).compute == RESHAPE:
@@ -126,18 +123,21 @@ def _computed(flow: Flow, call: Call, result: Tensor, arguments: list[Any]) -> n
         starts, steps = (result.node.parameters[name] for name in ("starts", "steps"))
         runs = zip(starts, steps, result.type.shape, strict=True)
         return arguments[0][np.ix_(*(start + step * np.arange(count) for start, step, count in runs))]
-    if name_of(call) not in _RULES:
+    if name_of(call) not in _IN_NUMPY:
         return None
     with np.errstate(all="ignore"):
-        return _RULES[name_of(call)](*arguments, **call.attrs)
+        return _IN_NUMPY[name_of(call)](*arguments, **call.attrs)
 
 
-def _exact_values(flow: Flow, expr: Expr) -> bool:
-    """Whether shape arithmetic, whose integers do not wrap, gives what a kernel would."""
-    values, dtype = flow.known(expr), flow.dtype(expr)
-    if values is None or "int" not in dtype:
+def _is_foldable(flow: Flow, call: Call) -> bool:
+    """Whether its shape is fixed and, if shape arithmetic gives its values, a kernel would not wrap them."""
+    result = flow.tensor(call)
+    if not isinstance(result, Tensor) or not scalar.known(*result.type.shape):
+        return False
+    if result.derived_values is None or result.type.dtype not in INTEGERS or (values := flow.known(call)) is None:
         return True
-    return bool(((np.iinfo(dtype).min <= values) & (values <= np.iinfo(dtype).max)).all())
+    limits = DTYPES[result.type.dtype]
+    return bool(((limits.min <= values) & (values <= limits.max)).all())
 
 
 def _reads_elements(flow: Flow, call: Call) -> bool:
@@ -145,31 +145,34 @@ def _reads_elements(flow: Flow, call: Call) -> bool:
     return any(value.op == "element" for value in scalar.post_order(values))
 
 
-def fold_constant(flow: Flow, call: Call) -> Expr | None:
-    """Replace a call by its result, if its arguments are constants or shape arithmetic gives it."""
-    op, result = operator_of(call), flow.tensor(call)
-    if not op.built_in or not isinstance(result, Tensor) or not scalar.known(*result.type.shape):
+def _from_constants(flow: Flow, call: Call, result: Tensor) -> Constant | None:
+    operands = tensors_of(call.args)
+    if not all(isinstance(operand, Constant) for operand in operands):
         return None
-    if result.derived_values is not None and not _exact_values(flow, call):
+    given = sum(math.prod(flow.shape(operand)) for operand in operands)
+    if math.prod(result.type.shape) > max(_ALWAYS_FOLDED, given):
         return None
-    arguments = list(map(_data, call.args))
-    if all(argument is not None for argument in arguments):
-        sizes = [
-            array.size for argument in arguments for array in (argument if isinstance(argument, list) else [argument])
-        ]
-        if math.prod(result.type.shape) <= max(_ALWAYS_FOLDED, sum(sizes)):
-            data = _computed(flow, call, result, arguments)
-            if data is not None and data.dtype == result.type.dtype:
-                return Constant(np.asarray(data).reshape(result.type.shape))
+    data = _computed(flow, call, result)
+    if data is None or data.dtype != result.type.dtype:
+        return None
+    return Constant(np.asarray(data).reshape(result.type.shape))
+
+
+def _from_shape_arithmetic(flow: Flow, call: Call, result: Tensor) -> Constant | None:
     if result.derived_values is None or (values := flow.known(call)) is None:
         return None
     # Shape arithmetic proves `x < x + 1`, which is false of data that wraps.
-    if op.pattern <= Pattern.BROADCAST and _reads_elements(flow, call):
+    if operator_of(call).pattern <= Pattern.BROADCAST and _reads_elements(flow, call):
         return None
     # An argument that is known and yet was not folded holds an integer that a kernel would wrap.
-    unfolded = [
-        x for arg in call.args for x in (arg.fields if isinstance(arg, Tuple) else [arg]) if isinstance(x, Call)
-    ]
-    if name_of(call) != "shape_of" and any(flow.known(arg) is not None for arg in unfolded):
+    unfolded = [operand for operand in tensors_of(call.args) if isinstance(operand, Call)]
+    if name_of(call) != "shape_of" and any(flow.known(operand) is not None for operand in unfolded):
         return None
     return Constant(values.astype(result.type.dtype))
+
+
+@rule(is_op_that(lambda op: True)(...).where(_is_foldable))
+def fold_constant(flow: Flow, call: Call) -> Expr | None:
+    """Replace a call by its result, if its arguments are constants or shape arithmetic gives it."""
+    result = flow.tensor(call)
+    return _from_constants(flow, call, result) or _from_shape_arithmetic(flow, call, result)

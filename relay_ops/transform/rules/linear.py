@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
+from relay_ops.ir import scalar
+from relay_ops.ir.dataflow_pattern import DFPattern, is_constant, is_op, wildcard
 from relay_ops.ir.expr import Call, Constant, Expr
-from relay_ops.transform.flow import Flow, called, changed, like, name_of
+from relay_ops.transform.flow import Flow, changed, like, name_of
 
 CONVOLUTIONS = ("nn.conv2d", "dyn.nn.conv2d", "nn.conv3d")
 TRANSPOSED = ("nn.conv2d_transpose", "dyn.nn.conv2d_transpose", "nn.conv3d_transpose")
@@ -73,37 +76,47 @@ class Linear:
         vanishes = (np.abs(weight) < least) & (np.abs(self.weight) >= least) & (factor != 0)
         return None if self.is_whole or vanishes.any() else self.rebuilt(data, weight, bias)
 
-    def rebuilt(self, data: Expr, weight: np.ndarray, bias: np.ndarray | None, **attrs: Any) -> Call | None:
+    def rebuilt(self, data: Expr, weight: np.ndarray, bias: np.ndarray | None) -> Call | None:
         """The layer with these operands, unless rounding them to its dtype loses their range."""
-        with np.errstate(all="ignore"):
-            weight, bias = (
-                weight.astype(self.weight.dtype, copy=False),
-                None if bias is None else bias.astype(self.weight.dtype),
-            )
-        if not np.isfinite(weight).all() or (bias is not None and not np.isfinite(bias).all()):
+        if weight is self.weight:
+            call = changed(self.call, data)
+        elif (rounded := self._rounded(weight)) is None:
             return None
-        if len(weight) != len(self.weight):
-            attrs |= {name: None for name in ("channels", "units") if name in self.call.attrs}
-        order = _canonical(self.kernel_layout)
-        call = changed(
-            self.call, data, Constant(weight.transpose([order.index(x) for x in self.kernel_layout])), **attrs
-        )
-        return (
-            call if bias is None or not bias.any() else like(call, "nn.bias_add", call, Constant(bias), axis=self.axis)
-        )
+        else:
+            order = _canonical(self.kernel_layout)
+            stored = Constant(rounded.transpose([order.index(axis) for axis in self.kernel_layout]))
+            counts = [name for name in ("channels", "units") if name in self.call.attrs]
+            call = changed(self.call, data, stored, **dict.fromkeys(counts if len(weight) != len(self.weight) else ()))
+        if bias is None:
+            return call
+        if (bias := self._rounded(bias)) is None:
+            return None
+        return like(call, "nn.bias_add", call, Constant(bias), axis=self.axis) if bias.any() else call
+
+    def _rounded(self, values: np.ndarray) -> np.ndarray | None:
+        with np.errstate(all="ignore"):
+            rounded = values.astype(self.weight.dtype, copy=False)
+        return rounded if np.isfinite(rounded).all() else None
 
 
 def _canonical(kernel_layout: str) -> str:
     return "".join(axis for axis in "OIDHW" if axis in kernel_layout)
 
 
-def linear(flow: Flow, expr: Expr) -> Linear | None:
-    """`expr` as a layer with no bias."""
-    call = called(expr, *LINEAR)
-    if call is None or not isinstance(weight := call.args[1], Constant):
-        return None
-    attrs = call.attrs
-    if weight.data.dtype.name not in REGROUPED_DTYPES or flow.dtype(call) != weight.data.dtype.name:
+def is_layer(data: DFPattern, names: Sequence[str] = LINEAR) -> DFPattern:
+    return is_op(*names)(data, is_constant().has_dtype(*REGROUPED_DTYPES), ...)
+
+
+def is_private_layer(names: Sequence[str] = LINEAR) -> DFPattern:
+    """A `layer` that nothing else reads, which may be `biased`."""
+    layer = is_layer(wildcard(), names).where(Flow.is_private).named("layer")
+    return layer.optional(lambda x: is_op("nn.bias_add")(x, is_constant()).where(Flow.is_private).named("biased"))
+
+
+def linear(flow: Flow, call: Call, biased: Call | None = None) -> Linear | None:
+    """A call that matches `is_layer`, with the `nn.bias_add` after it. None if it has no axis of channels."""
+    attrs, weight = call.attrs, cast(Constant, call.args[1])
+    if flow.dtype(call) != flow.dtype(weight):
         return None
     if "data_layout" in attrs:
         layout, kernel_layout = attrs.data_layout, attrs.kernel_layout
@@ -116,18 +129,9 @@ def linear(flow: Flow, expr: Expr) -> Linear | None:
         axis, kernel_layout = len(flow.shape(call)) - 1, "OI" if attrs.get("transpose_b", True) else "IO"
     data = weight.data.transpose([kernel_layout.index(x) for x in _canonical(kernel_layout)])
     # The filters of a grouped transposed convolution, and of Relay's depthwise one, are not all on axis O.
-    filters = flow.shape(call)[axis]
-    return Linear(call, axis, kernel_layout, data) if filters is not None and filters == len(data) else None
-
-
-def private_layer(flow: Flow, expr: Expr) -> Linear | None:
-    """`expr` as a layer, with its bias if it has one, provided that nothing else reads it."""
-    biased = called(expr, "nn.bias_add")
-    inner = biased.args[0] if biased else expr
-    if not flow.is_private(expr) or not flow.is_private(inner) or (layer := linear(flow, inner)) is None:
+    if not scalar.same(flow.shape(call)[axis], len(data)):
         return None
     if biased is None:
-        return layer
-    if not isinstance(bias := biased.args[1], Constant) or biased.attrs.axis % len(flow.shape(expr)) != layer.axis:
-        return None
-    return Linear(layer.call, layer.axis, layer.kernel_layout, layer.weight, bias.data)
+        return Linear(call, axis, kernel_layout, data)
+    is_along = biased.attrs.axis % len(flow.shape(call)) == axis
+    return Linear(call, axis, kernel_layout, data, flow.known(biased.args[1])) if is_along else None

@@ -4,39 +4,38 @@ from __future__ import annotations
 
 import math
 from functools import reduce
+from typing import cast
 
 import numpy as np
 
 from relay_ops.graph.substitute import typical_numbers
 from relay_ops.ir import scalar
+from relay_ops.ir.dataflow_pattern import is_op, is_op_that, is_tuple
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple
 from relay_ops.topi.image.resize_spec import Resize
-from relay_ops.transform.flow import Flow, called, changed, like, name_of, operator_of
-from relay_ops.transform.rules.linear import CONVOLUTIONS, Linear, linear, private_layer
+from relay_ops.transform.flow import Flow, changed, like, name_of
+from relay_ops.transform.rule import rule
+from relay_ops.transform.rules.linear import CONVOLUTIONS, Linear, is_layer, is_private_layer, linear
 
 _LEAST_GROWTH = 2
 # Resizing an element takes about as long as this many multiplications of a convolution.
 _RESIZE_COST = 10
 
 
-def move_pointwise(flow: Flow, call: Call) -> Expr | None:
-    if name_of(call) not in CONVOLUTIONS or (layer := linear(flow, call)) is None or not layer.is_pointwise:
-        return None
-    return _merged(flow, layer) or _before_resize(flow, layer, layer.data, layer.weight) or _by_parts(flow, layer)
+def _pointwise(flow: Flow, call: Call) -> Linear | None:
+    layer = linear(flow, call)
+    return layer if layer and layer.is_pointwise else None
 
 
-def _merged(flow: Flow, layer: Linear) -> Call | None:
+@rule(is_layer(is_private_layer(CONVOLUTIONS), CONVOLUTIONS))
+def _merged(flow: Flow, call: Call, layer: Call, biased: Call | None = None) -> Call | None:
     """Two layers with no activation between them are one, which may take fewer products."""
-    earlier = private_layer(flow, layer.data)
-    if (
-        earlier is None
-        or name_of(earlier.call) not in CONVOLUTIONS
-        or (earlier.groups, earlier.axis) != (1, layer.axis)
-    ):
+    earlier, later = linear(flow, layer, biased), _pointwise(flow, call)
+    if earlier is None or later is None or (earlier.groups, earlier.axis) != (1, later.axis):
         return None
-    if earlier.is_whole or len(layer.weight) * earlier.weight[:1].size > earlier.weight.size + layer.weight.size:
+    if earlier.is_whole or len(later.weight) * earlier.weight[:1].size > earlier.weight.size + later.weight.size:
         return None
-    matrix = layer.weight.reshape(layer.weight.shape[:2]).astype("float64")
+    matrix = later.weight.reshape(later.weight.shape[:2]).astype("float64")
     bias = None if earlier.bias is None else matrix @ earlier.bias
     return earlier.rebuilt(earlier.data, np.tensordot(matrix, earlier.weight, 1), bias)
 
@@ -47,23 +46,30 @@ def _spec(flow: Flow, resize: Call) -> Resize | None:
     return node.parameters["spec"] if node and node.op is resize.op else None
 
 
-def _enlargement(flow: Flow, expr: Expr, axis: int) -> Call | None:
-    """`expr`, if it is a resize that is linear, treats all channels alike and is likely to enlarge."""
-    if not isinstance(expr, Call) or operator_of(expr).template != "resize" or not flow.is_private(expr):
-        return None
-    spec, data = _spec(flow, expr), expr.args[0]
-    if spec is None or spec.convention.extrapolation is not None or flow.dtype(data) != flow.dtype(expr):
-        return None
-    if any(moved.index == axis for moved in spec.axes):
-        return None
-    before, after = (math.prod(typical_numbers(flow.shape(x))) for x in (data, expr))
-    return expr if after >= _LEAST_GROWTH * before else None
+def _enlarges(flow: Flow, resize: Call) -> bool:
+    """Whether it is linear, and likely to enlarge."""
+    spec, data = _spec(flow, resize), resize.args[0]
+    if spec is None or spec.convention.extrapolation is not None or flow.dtype(data) != flow.dtype(resize):
+        return False
+    before, after = (math.prod(typical_numbers(flow.shape(x))) for x in (data, resize))
+    return bool(after >= _LEAST_GROWTH * before)
 
 
-def _before_resize(flow: Flow, layer: Linear, data: Expr, weight: np.ndarray) -> Call | None:
-    """The layer with this data and weight."""
-    resize, (filters, channels) = _enlargement(flow, data, layer.axis), weight.shape[:2]
-    if resize is None or _RESIZE_COST * (filters - channels) > filters * channels / _LEAST_GROWTH:
+_ENLARGEMENT = is_op_that(lambda op: op.template == "resize")(...).where(Flow.is_private).where(_enlarges)
+
+
+@rule(is_layer(_ENLARGEMENT.named("resize"), CONVOLUTIONS))
+def _of_enlargement(flow: Flow, call: Call, resize: Call) -> Call | None:
+    layer = _pointwise(flow, call)
+    return _before_resize(flow, layer, resize, layer.weight) if layer else None
+
+
+def _before_resize(flow: Flow, layer: Linear, resize: Call, weight: np.ndarray) -> Call | None:
+    """The layer with this weight and then the resize, if that treats all channels alike and it pays."""
+    spec, (filters, channels) = _spec(flow, resize), weight.shape[:2]
+    if spec is None or any(moved.index == layer.axis for moved in spec.axes):
+        return None
+    if _RESIZE_COST * (filters - channels) > filters * channels / _LEAST_GROWTH:
         return None
     if (small := layer.rebuilt(resize.args[0], weight, None)) is None:
         return None
@@ -81,10 +87,10 @@ def _before_resize(flow: Flow, layer: Linear, data: Expr, weight: np.ndarray) ->
     return result if _spec(flow, result) else None
 
 
-def _by_parts(flow: Flow, layer: Linear) -> Expr | None:
+@rule(is_layer(is_op("concatenate")(is_tuple(name="parts")).where(Flow.is_private).named("joined"), CONVOLUTIONS))
+def _by_parts(flow: Flow, call: Call, joined: Call, parts: Tuple) -> Expr | None:
     """Over a concatenation of channels, as a sum in which each enlarged part is convolved while it is small."""
-    joined = called(layer.data, "concatenate")
-    if joined is None or not flow.is_private(joined) or not isinstance(parts := joined.args[0], Tuple):
+    if (layer := _pointwise(flow, call)) is None:
         return None
     widths = [flow.shape(part)[layer.axis] for part in parts.fields]
     if joined.attrs.axis % len(flow.shape(joined)) != layer.axis or not scalar.known(*widths) or 0 in widths:
@@ -92,18 +98,18 @@ def _by_parts(flow: Flow, layer: Linear) -> Expr | None:
     terms: list[Call] = []
     rest: list[tuple[Expr, np.ndarray]] = []
     for part, weight in zip(parts.fields, np.split(layer.weight, np.cumsum(widths)[:-1], axis=1), strict=True):
-        if term := _before_resize(flow, layer, part, weight):
+        if _ENLARGEMENT.match(part, flow) and (term := _before_resize(flow, layer, cast(Call, part), weight)):
             terms.append(term)
         else:
             rest.append((part, weight))
     if not terms or not rest:
-        return reduce(lambda a, b: like(layer.call, "add", a, b), terms) if terms else None
+        return reduce(lambda a, b: like(call, "add", a, b), terms) if terms else None
     others, weights = zip(*rest, strict=True)
     total = layer.rebuilt(changed(joined, Tuple(others)) if others[1:] else others[0], np.concatenate(weights, 1), None)
     if total is None:
         return None
     for term in terms:
-        total = like(layer.call, "add", total, term.args[0] if _is_one_pixel(flow, term) else term)
+        total = like(call, "add", total, term.args[0] if _is_one_pixel(flow, term) else term)
     return total
 
 
@@ -111,3 +117,6 @@ def _is_one_pixel(flow: Flow, resize: Call) -> bool:
     """Whether a broadcast of its data does what the resize does."""
     spec, shape = _spec(flow, resize), flow.shape(resize.args[0])
     return spec is not None and all(scalar.same(shape[axis.index], 1) for axis in spec.axes)
+
+
+MOVE_POINTWISE = (_merged, _of_enlargement, _by_parts)

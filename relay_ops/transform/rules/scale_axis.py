@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
-from relay_ops.ir.expr import Call, Constant, Expr, Tuple
-from relay_ops.transform.flow import Flow, called, changed, like, name_of, operator_of
-from relay_ops.transform.rules.linear import LINEAR, REGROUPED_DTYPES, Linear, linear, private_layer
+from relay_ops.dtypes import FLOATS
+from relay_ops.ir.dataflow_pattern import DFPattern, is_constant, is_op, is_op_that, wildcard
+from relay_ops.ir.expr import Call, Constant, Expr, tensors_of
+from relay_ops.transform.flow import Flow, changed, like, name_of
+from relay_ops.transform.rule import Rule, rule
+from relay_ops.transform.rules.linear import LINEAR, REGROUPED_DTYPES, Linear, is_layer, is_private_layer, linear
 
 # For a positive `s`, `f(s * x)` is `s * f(x)`.
-_HOMOGENEOUS = ("nn.relu", "nn.leaky_relu")
+_is_homogeneous = is_op("nn.relu", "nn.leaky_relu")
 # Their results are exact whatever their arguments are, and a quotient of one may decide a size or an index.
 _EXACT = ("shape_of", "ndarray_size", "floor", "ceil", "trunc", "round", "round_even", "sign")
 _ONE, _ZERO = np.ones(1), np.zeros(1)
@@ -34,26 +38,44 @@ class _Affine:
         return _Affine(inner.data, inner.axis if self.axis is None else self.axis, inner.scale * self.scale, _ZERO)
 
 
-def _affine(flow: Flow, expr: Expr) -> _Affine | None:
-    call = called(expr, "add", "subtract", "multiply", "divide", "nn.bias_add")
-    if call is None or flow.dtype(call) not in REGROUPED_DTYPES:
-        return None
-    name, (data, operand) = name_of(call), call.args
-    swapped = isinstance(data, Constant) and name in ("add", "subtract", "multiply")
-    data, operand = (operand, data) if swapped else (data, operand)
-    if not isinstance(operand, Constant) or not operand.data.size or not flow.same_shape(data, call):
-        return None
-    rank, vector = len(flow.shape(call)), operand.data.ravel().astype("float64")
-    axes = [axis for axis, dim in enumerate(operand.data.shape, rank - operand.data.ndim) if dim > 1]
+def _is_scale(data: DFPattern) -> DFPattern:
+    return is_op("multiply", "divide")(data, is_constant()).has_dtype(*REGROUPED_DTYPES)
+
+
+def _is_affine(data: DFPattern) -> DFPattern:
+    shift = is_op("add", "subtract", "nn.bias_add")(data, is_constant()) | (is_constant() - data)
+    return _is_scale(data) | shift.has_dtype(*REGROUPED_DTYPES)
+
+
+def _is_activation(data: DFPattern) -> DFPattern:
+    return _is_homogeneous(data).where(Flow.is_private).named("activation")
+
+
+_SCALE, _LAYER = _is_scale(wildcard()), is_layer(wildcard())
+
+
+def _affine(flow: Flow, call: Call) -> _Affine | None:
+    """Of a call that matches `_is_affine`. None unless its constant is finite, and varies along one axis at most."""
+    name, rank = name_of(call), len(flow.shape(call))
+    swapped = not isinstance(call.args[1], Constant)
+    data, operand = call.args[::-1] if swapped else call.args
+    shape = flow.shape(operand)
+    axes = [axis for axis, dim in enumerate(shape, rank - len(shape)) if dim > 1]
     if name == "nn.bias_add" and axes:
         axes = [call.attrs.axis % rank]
-    if len(axes) > 1 or not np.isfinite(vector).all() or (name == "divide" and not vector.all()):
+    if len(axes) > 1 or 0 in shape or not flow.same_shape(data, call):
         return None
-    if name in ("multiply", "divide"):
-        scale, shift = vector if name == "multiply" else 1 / vector, _ZERO
-    else:
-        scale, shift = (_ONE, vector) if name != "subtract" else (-_ONE, vector) if swapped else (_ONE, -vector)
-    return _Affine(data, axes[0] if axes else None, scale, shift)
+    axis, vector = axes[0] if axes else None, np.asarray(flow.known(operand), "float64").ravel()
+    if not np.isfinite(vector).all():
+        return None
+    match name:
+        case "multiply":
+            return _Affine(data, axis, vector, _ZERO)
+        case "divide":
+            return _Affine(data, axis, 1 / vector, _ZERO) if vector.all() else None
+        case "subtract":
+            return _Affine(data, axis, -_ONE, vector) if swapped else _Affine(data, axis, _ONE, -vector)
+    return _Affine(data, axis, _ONE, vector)
 
 
 def _scales(flow: Flow, expr: Expr) -> tuple[_Affine | None, list[str]]:
@@ -63,42 +85,39 @@ def _scales(flow: Flow, expr: Expr) -> tuple[_Affine | None, list[str]]:
     """
     whole: _Affine | None = None
     names: list[str] = []
-    while len(names) < 2 and (not names or flow.is_private(expr)) and called(expr, "multiply", "divide"):
-        if (step := _affine(flow, expr)) is None or (whole and not whole.is_along(step.axis)):
+    while len(names) < 2 and (not names or flow.is_private(expr)) and _SCALE.match(expr, flow):
+        if (step := _affine(flow, cast(Call, expr))) is None or (whole and not whole.is_along(step.axis)):
             break
         whole, names, expr = whole.after(step) if whole else step, [name_of(expr), *names], step.data
     return whole, names
 
 
-def _scaled(layer: Linear, affine: _Affine) -> Call | None:
+def _scaled(layer: Linear | None, affine: _Affine | None) -> Call | None:
+    if layer is None or affine is None or not affine.is_along(layer.axis):
+        return None
     bias = np.zeros(len(layer.weight)) if layer.bias is None else layer.bias
     return layer.rescaled(layer.data, layer.by_output(affine.scale), bias * affine.scale + affine.shift)
 
 
-def fold_into_earlier(flow: Flow, call: Call) -> Expr | None:
-    """A scale or shift of a layer's result."""
+@rule(_is_affine(is_private_layer()))
+def _after_layer(flow: Flow, call: Call, layer: Call, biased: Call | None = None) -> Expr | None:
+    is_its_bias = name_of(call) == "nn.bias_add" and biased is None
+    return None if is_its_bias else _scaled(linear(flow, layer, biased), _affine(flow, call))
+
+
+@rule(_is_affine(_is_activation(is_private_layer())))
+def _after_activation(flow: Flow, call: Call, activation: Call, layer: Call, biased: Call | None = None) -> Expr | None:
     affine = _affine(flow, call)
-    if affine is None:
+    if affine is None or not (affine.scale > 0).all() or affine.shift.any():
         return None
-    if (layer := private_layer(flow, affine.data)) and affine.is_along(layer.axis):
-        is_the_bias = name_of(call) == "nn.bias_add" and layer.bias is None
-        return None if is_the_bias else _scaled(layer, affine)
-    activation = called(affine.data, *_HOMOGENEOUS)
-    if activation and flow.is_private(activation) and (affine.scale > 0).all() and not affine.shift.any():
-        layer = private_layer(flow, activation.args[0])
-        if layer and affine.is_along(layer.axis) and (scaled := _scaled(layer, affine)):
-            return changed(activation, scaled)
-    return None
+    scaled = _scaled(linear(flow, layer, biased), affine)
+    return scaled and changed(activation, scaled)
 
 
-def fold_into_later(flow: Flow, call: Call) -> Expr | None:
-    """A scale of a layer's data."""
-    if name_of(call) not in LINEAR or not flow.is_private(call.args[0]):
-        return None
-    activation = called(call.args[0], *_HOMOGENEOUS)
-    source = (activation or call).args[0]
-    affine, _ = _scales(flow, source) if flow.is_private(source) else (None, [])
-    if affine is None or (layer := linear(flow, call)) is None or not affine.is_along(layer.axis):
+@rule(is_layer(_SCALE.where(Flow.is_private).named("scale").optional(_is_activation)))
+def _before_layer(flow: Flow, call: Call, scale: Call, activation: Call | None = None) -> Expr | None:
+    (affine, _), layer = _scales(flow, scale), linear(flow, call)
+    if affine is None or layer is None or not affine.is_along(layer.axis):
         return None
     if activation and not (affine.scale > 0).all():
         return None
@@ -106,31 +125,32 @@ def fold_into_later(flow: Flow, call: Call) -> Expr | None:
     return layer.rescaled(data, layer.by_input(affine.scale), None)
 
 
-def _keeps_rounding_errors(flow: Flow, call: Call) -> bool:
-    name = name_of(call)
-    return operator_of(call).built_in and name not in _EXACT and "_like" not in name and "float" in flow.dtype(call)
+FOLD_SCALES = (_after_layer, _after_activation, _before_layer)
 
 
 def _rounds(flow: Flow, expr: Expr) -> bool:
     """Whether it is a layer whose sums round as its schedule has it."""
-    layer = linear(flow, expr)
-    return name_of(expr) in LINEAR and not (layer and layer.is_whole)
+    layer = linear(flow, cast(Call, expr)) if _LAYER.match(expr, flow) else None
+    return not (layer and layer.is_whole)
 
 
-class Regrouping:
+# Another rule may have made a layer and its bias at once.
+_ROUNDING = is_op(*LINEAR)(...).where(_rounds).optional(lambda layer: is_op("nn.bias_add")(layer, ...))
+_KEEPS_ERRORS = is_op_that(lambda op: op.name not in _EXACT and "_like" not in op.name)(...).has_dtype(*FLOATS)
+
+
+def regroup_scales() -> Rule:
     """The rule that makes one product of a run of scales, and of a division.
 
     That changes the rounding. So it applies only after a layer that rounds already.
     """
+    inexact: set[Expr] = set()
 
-    def __init__(self) -> None:
-        self._inexact: set[Expr] = set()
-
-    def __call__(self, flow: Flow, call: Call) -> Expr | None:
-        sources = [x for arg in call.args for x in (arg.fields if isinstance(arg, Tuple) else [arg])]
-        if not any(self._is_inexact(flow, source) for source in sources) or not _keeps_rounding_errors(flow, call):
+    @rule(_KEEPS_ERRORS)
+    def regroup(flow: Flow, call: Call) -> Expr | None:
+        if not any(source in inexact or _ROUNDING.match(source, flow) for source in tensors_of(call.args)):
             return None
-        self._inexact.add(call)
+        inexact.add(call)
         affine, names = _scales(flow, call)
         if affine is None or names == ["multiply"]:
             return None
@@ -140,10 +160,7 @@ class Regrouping:
             return None
         dims = [-1, *[1] * (len(flow.shape(call)) - 1 - affine.axis)] if affine.axis is not None else []
         result = like(call, "multiply", affine.data, Constant(factor.reshape(dims)))
-        self._inexact.add(result)
+        inexact.add(result)
         return result
 
-    def _is_inexact(self, flow: Flow, expr: Expr) -> bool:
-        # Another rule may have made a layer and its bias at once.
-        inner = biased.args[0] if (biased := called(expr, "nn.bias_add")) else expr
-        return expr in self._inexact or _rounds(flow, inner)
+    return regroup

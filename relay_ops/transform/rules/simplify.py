@@ -4,112 +4,129 @@ from __future__ import annotations
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
 from relay_ops.ir import scalar
+from relay_ops.ir.dataflow_pattern import DFPattern, is_constant, is_op, is_op_that, is_tuple, wildcard
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple
 from relay_ops.ir.operator import Pattern
-from relay_ops.transform.flow import Flow, called, changed, like, name_of, operator_of, rules_for
+from relay_ops.transform.flow import Flow, changed, like, name_of
+from relay_ops.transform.rule import rule
 from relay_ops.transform.rules.strides import is_reshape, permutation
 
-
-def _neutral(flow: Flow, call: Call) -> Expr | None:
-    """A product with one, or a sum with zero. For floats only -0.0 leaves every sum, -0.0 included, as it was."""
-    name = name_of(call)
-    for data, operand in (call.args, call.args[::-1])[: 1 + (name in ("add", "multiply"))]:
-        if not isinstance(operand, Constant) or not flow.same_shape(data, call):
-            continue
-        values = operand.data
-        if name in ("multiply", "divide"):
-            if (values == 1).all():
-                return data
-        elif not values.any() and (values.dtype.kind != "f" or (np.signbit(values) == (name != "subtract")).all()):
-            return data
-    return None
+ELEMENTWISE = "relay_ops.topi.tensor.elementwise:elementwise"
+_DATA = wildcard("data")
 
 
-def _cast(flow: Flow, call: Call) -> Expr | None:
-    data = call.args[0]
-    if flow.dtype(data) == call.attrs.dtype:
-        return data
-    # A cast that loses nothing, and the cast back.
-    inner = called(data, "cast")
-    if inner and flow.dtype(inner.args[0]) == call.attrs.dtype and _holds(inner.attrs.dtype, call.attrs.dtype):
-        return inner.args[0]
-    return None
+def is_filled_with(value: float) -> DFPattern:
+    """Its first element settles it for most constants, so a large one is seldom read."""
+    return is_constant().where(lambda _, x: (x.data.flat[:1] == value).all() and (x.data == value).all())
 
 
-def _holds(wide: str, narrow: str) -> bool:
-    return np.can_cast(narrow, wide) and not ("float" in wide and narrow in ("int64", "uint64"))
+def _keeps_order(flow: Flow, call: Call) -> bool:
+    axes = permutation(flow, call)
+    return axes is not None and list(axes) == sorted(axes)
 
 
-def _clip(flow: Flow, call: Call) -> Expr | None:
-    data, low, high, dtype = call.args[0], call.attrs.a_min, call.attrs.a_max, flow.dtype(call)
-    if "int" in dtype and low <= np.iinfo(dtype).min and high >= np.iinfo(dtype).max:
-        return data
-    inner = called(data, "clip")
-    if inner and inner.attrs.a_min <= inner.attrs.a_max and low <= high and flow.is_private(inner):
-        low, high = (min(max(bound, low), high) for bound in (inner.attrs.a_min, inner.attrs.a_max))
-        return changed(call, inner.args[0], a_min=low, a_max=high)
-    return None
+def _covers_dtype(flow: Flow, clip: Call) -> bool:
+    dtype = DTYPES[flow.dtype(clip)]
+    return clip.attrs.a_min <= dtype.min and clip.attrs.a_max >= dtype.max
 
 
-def _pad(flow: Flow, call: Call) -> Expr | None:
-    return None if any(side for pair in call.attrs.pad_width for side in pair) else call.args[0]
+@rule(
+    is_op("copy")(_DATA)
+    | is_op("cast")(_DATA).where(lambda flow, cast: flow.dtype(cast.args[0]) == cast.attrs.dtype)
+    | is_op("clip")(_DATA).has_dtype(*INTEGERS).where(_covers_dtype)
+    | is_op("nn.pad")(_DATA, ...).where(lambda _, pad: not np.any(pad.attrs.pad_width))
+    | is_op("transpose", "layout_transform")(_DATA).where(_keeps_order)
+    | is_op("nn.relu")(is_op("nn.relu")(...).named("data"))
+)
+def _idle(flow: Flow, call: Call, data: Expr) -> Expr:
+    return data
 
 
-def _slice(flow: Flow, call: Call) -> Expr | None:
-    forwards = all(step > 0 for step in call.attrs.strides)
-    return call.args[0] if forwards and flow.same_shape(call, call.args[0]) else None
+@rule(
+    is_reshape(_DATA, ...)
+    | is_op("ensure_shape")(_DATA)
+    | is_op("multiply", "divide")(_DATA, is_filled_with(1))
+    | is_op("strided_slice")(_DATA).where(lambda _, call: all(step > 0 for step in call.attrs.strides))
+)
+def _idle_if_same_shape(flow: Flow, call: Call, data: Expr) -> Expr | None:
+    return data if flow.same_shape(call, data) else None
 
 
-def _concatenate(flow: Flow, call: Call) -> Expr | None:
-    parts = call.args[0].fields if isinstance(call.args[0], Tuple) else ()
+@rule(is_op("add", "subtract", "nn.bias_add")(_DATA, is_filled_with(0).named("zeros")))
+def _plus_zero(flow: Flow, call: Call, data: Expr, zeros: Constant) -> Expr | None:
+    """For floats only -0.0 leaves every sum, -0.0 included, as it was."""
+    if flow.dtype(zeros) in FLOATS and (np.signbit(zeros.data) == (name_of(call) == "subtract")).any():
+        return None
+    return data if flow.same_shape(call, data) else None
+
+
+@rule(is_op("concatenate")(is_tuple(name="parts")))
+def _lone_part(flow: Flow, call: Call, parts: Tuple) -> Expr | None:
     return parts[0] if len(parts) == 1 else None
 
 
-_BY_NAME = rules_for(
-    {
-        **dict.fromkeys(("add", "subtract", "multiply", "divide", "nn.bias_add"), _neutral),
-        "copy": lambda flow, call: call.args[0],
-        "cast": _cast,
-        "clip": _clip,
-        "nn.relu": lambda flow, call: called(call.args[0], "nn.relu"),
-        "nn.pad": _pad,
-        "strided_slice": _slice,
-        "concatenate": _concatenate,
-    }
+@rule(is_op("cast")(is_op("cast")(_DATA).named("inner")))
+def _cast_and_back(flow: Flow, call: Call, inner: Call, data: Expr) -> Expr | None:
+    own, between = flow.dtype(data), inner.attrs.dtype
+    # NumPy counts float64 as wide enough for any integer.
+    is_lossless = np.can_cast(own, between) and not (between in FLOATS and own in ("int64", "uint64"))
+    return data if is_lossless and call.attrs.dtype == own else None
+
+
+@rule(is_op("layout_transform")(is_op("layout_transform")(_DATA).named("inner")))
+def _layout_and_back(flow: Flow, call: Call, inner: Call, data: Expr) -> Expr | None:
+    there, back = inner.attrs, call.attrs
+    return data if (there.src_layout, there.dst_layout) == (back.dst_layout, back.src_layout) else None
+
+
+@rule(is_op("clip")(is_op("clip")(_DATA).where(Flow.is_private).named("inner")))
+def _two_clips(flow: Flow, call: Call, inner: Call, data: Expr) -> Expr | None:
+    low, high = call.attrs.a_min, call.attrs.a_max
+    if not (inner.attrs.a_min <= inner.attrs.a_max and low <= high):
+        return None
+    a_min, a_max = (min(max(bound, low), high) for bound in (inner.attrs.a_min, inner.attrs.a_max))
+    return changed(call, data, a_min=a_min, a_max=a_max)
+
+
+@rule(is_reshape(is_reshape(_DATA, ...), ...))
+def _two_reshapes(flow: Flow, call: Call, data: Expr) -> Expr | None:
+    shape = flow.shape(call)
+    return like(call, "reshape", data, newshape=shape, allowzero=0 in shape) if scalar.known(*shape) else None
+
+
+# Drop a call that does nothing, and join two of a kind.
+SIMPLIFY = (
+    _idle,
+    _idle_if_same_shape,
+    _plus_zero,
+    _lone_part,
+    _cast_and_back,
+    _layout_and_back,
+    _two_clips,
+    _two_reshapes,
 )
 
 
-def simplify(flow: Flow, call: Call) -> Expr | None:
-    """Drop a call that does nothing, and join two of a kind."""
-    if (axes := permutation(flow, call)) is not None:
-        return call.args[0] if list(axes) == sorted(axes) else None
-    if inverse := called(call, "layout_transform") and called(call.args[0], "layout_transform"):
-        return inverse.args[0] if inverse.attrs.src_layout == call.attrs.dst_layout and _meet(inverse, call) else None
-    if is_reshape(call) or called(call, "ensure_shape"):
-        data = call.args[0]
-        if flow.same_shape(call, data):
-            return data
-        if isinstance(data, Call) and is_reshape(data) and is_reshape(call) and scalar.known(*flow.shape(call)):
-            return like(call, "reshape", data.args[0], newshape=flow.shape(call), allowzero=0 in flow.shape(call))
-    return _BY_NAME(flow, call)
+def _is_number() -> DFPattern:
+    return is_constant().where(lambda _, constant: constant.data.size == 1)
 
 
-def _meet(first: Call, second: Call) -> bool:
-    return bool(first.attrs.dst_layout == second.attrs.src_layout)
+_is_elementwise = is_op_that(lambda op: op.pattern <= Pattern.BROADCAST and op.compute == ELEMENTWISE)
+_COMPUTED = _DATA.where(lambda flow, data: isinstance(data, Call) and flow.is_private(data))
+_VIEW = is_reshape(_COMPUTED, ...).where(Flow.is_private).named("view")
 
 
-def before_reshape(flow: Flow, call: Call) -> Expr | None:
+@rule(
+    _is_elementwise(_VIEW)
+    | _is_elementwise(_VIEW, _is_number())
+    | _is_elementwise(_is_number(), _VIEW)
+    | _is_elementwise(_VIEW, _is_number(), _is_number())
+)
+def before_reshape(flow: Flow, call: Call, view: Call, data: Call) -> Expr | None:
     """Do an elementwise operator before a reshape, where it can join the kernel that computes the data."""
-    op = operator_of(call)
-    if op.pattern > Pattern.BROADCAST or op.compute != "relay_ops.topi.tensor.elementwise:elementwise":
-        return None
-    others = [arg for arg in call.args if not (isinstance(arg, Constant) and arg.data.size == 1)]
-    if len(others) != 1 or not isinstance(view := others[0], Call) or not is_reshape(view):
-        return None
-    if not flow.is_private(view) or not flow.is_private(view.args[0]) or not isinstance(view.args[0], Call):
-        return None
     if flow.tensor(call).derived_values is not None or not flow.same_shape(view, call):
         return None
-    scalars = [Constant(arg.data.reshape(())) if isinstance(arg, Constant) else view.args[0] for arg in call.args]
-    return changed(view, call.with_children(scalars))
+    operands = [Constant(arg.data.reshape(())) if isinstance(arg, Constant) else data for arg in call.args]
+    return changed(view, call.with_children(operands))

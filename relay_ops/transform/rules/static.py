@@ -6,30 +6,38 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.graph.nodes import Tensor
 from relay_ops.ir import operator, scalar
+from relay_ops.ir.dataflow_pattern import is_op_that
 from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.operator import Operator
 from relay_ops.ir.scalar import Value
 from relay_ops.transform.flow import Flow, name_of, operator_of
+from relay_ops.transform.rule import rule
 
 # Where the static operator's attribute is not named as the dynamic one's argument.
 _ATTRIBUTES = {("dyn.nn.conv2d_transpose", "size"): "output_size", ("dyn.qnn.conv2d_transpose", "size"): "output_size"}
 
 
+def _has_static_form(op: Operator) -> bool:
+    plain = op.name.removeprefix("dyn.")
+    if plain == op.name or plain not in operator.registered():
+        return False
+    static = operator.get(plain)
+    return static.built_in and set(static.arguments) <= set(op.arguments)
+
+
+@rule(is_op_that(_has_static_form)(...))
 def to_static(flow: Flow, call: Call) -> Expr | None:
     """Each argument that the static operator lacks becomes its attribute of that name."""
     name = name_of(call)
-    plain = name.removeprefix("dyn.")
-    if plain == name or not operator_of(call).built_in or plain not in operator.registered():
-        return None
-    static = operator.get(plain)
+    static = operator.get(name.removeprefix("dyn."))
     given = dict(zip(operator_of(call).arguments, call.args, strict=True))
-    if not set(static.arguments) <= set(given):
-        return None
     attrs: dict[str, Any] = {key: value for key, value in call.attrs.items() if key in static.attributes}
     for key in (key for key in given if key not in static.arguments):
-        values = _slice_bounds(flow, call, key) if name == "dyn.strided_slice" else flow.known(given[key])
+        values = _slice_bounds(flow, call, given, key) if name == "dyn.strided_slice" else flow.known(given[key])
         if values is None:
             return None
         attrs[_ATTRIBUTES.get((name, key), key)] = values.tolist()
@@ -42,9 +50,8 @@ def to_static(flow: Flow, call: Call) -> Expr | None:
         return None
 
 
-def _slice_bounds(flow: Flow, call: Call, key: str) -> np.ndarray | None:
+def _slice_bounds(flow: Flow, call: Call, given: dict[str, Expr], key: str) -> np.ndarray | None:
     """Relay's importers clamp each start to its axis, and end an axis that is kept at its length. So does the slice."""
-    given = dict(zip(operator_of(call).arguments, call.args, strict=True))
     values, strides = flow.values(given[key]), flow.known(given["strides"])
     forwards = strides is not None and (strides >= 1).all()
     if values is None or not forwards or (call.attrs.slice_mode, call.attrs.axes) != ("end", None):
@@ -74,7 +81,7 @@ def _keeps_dims(flow: Flow, new: Call, old: Call) -> bool:
 def _upsampling(flow: Flow, call: Call, attrs: dict[str, Any]) -> Call:
     """The two forms round a size differently. Unless they provably agree, the static one is told the dynamic rule."""
     name, data, scales = name_of(call).removeprefix("dyn."), call.args[0], call.args[1:]
-    dtypes = [dtype if "float" in (dtype := flow.dtype(scale)) else "float64" for scale in scales]
+    dtypes = [dtype if dtype in FLOATS else "float64" for dtype in map(flow.dtype, scales)]
     whole = all(float(np.asarray(flow.known(scale))).is_integer() for scale in scales)
     plain = Call(name, [data], attrs, span=call.span)
     try:

@@ -3,34 +3,24 @@
 from __future__ import annotations
 
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Constant, Expr
+from relay_ops.ir.dataflow_pattern import is_op, wildcard
+from relay_ops.ir.expr import Call, Expr
 from relay_ops.operators.tensor.reduction import reduced_axes
-from relay_ops.transform.flow import Flow, called, like
+from relay_ops.transform.flow import Flow, like
+from relay_ops.transform.rule import rule
+from relay_ops.transform.rules.simplify import is_filled_with
+
+_DATA, _CENTRE = wildcard("data"), wildcard("centre")
+_DISTANCE = (_DATA - _CENTRE) | (_CENTRE - _DATA)
+_SQUARED = (_DISTANCE * _DISTANCE) | is_op("power")(_DISTANCE, is_filled_with(2))
 
 
-def as_variance(flow: Flow, call: Call) -> Expr | None:
+@rule(is_op("mean")(_SQUARED.named("squared")).has_dtype("float32"))
+def as_variance(flow: Flow, call: Call, squared: Call, data: Expr, centre: Expr) -> Expr | None:
     """The mean of squared distances, which one kernel then adds up without writing them to memory."""
-    if not called(call, "mean") or flow.dtype(call) != "float32":
+    shape, dims = flow.shape(data), flow.shape(centre)
+    if not flow.same_shape(data, squared) or len(dims) != len(shape):
         return None
-    base = _squared(call.args[0])
-    difference = called(base, "subtract") if base else None
-    if not difference or not flow.same_shape(difference, call.args[0]):
-        return None
-    shape = flow.shape(difference)
     axes = reduced_axes(call.attrs, len(shape))
     kept = [1 if axis in axes else dim for axis, dim in enumerate(shape)]
-    for data, centre in (difference.args, difference.args[::-1]):
-        dims = flow.shape(centre)
-        if flow.same_shape(data, difference) and len(dims) == len(kept) and all(map(scalar.same, dims, kept)):
-            return like(call, "variance", data, centre, **call.attrs)
-    return None
-
-
-def _squared(expr: Expr) -> Expr | None:
-    if call := called(expr, "multiply", "power"):
-        base, other = call.args
-        is_square = (
-            other is base if called(call, "multiply") else isinstance(other, Constant) and (other.data == 2).all()
-        )
-        return base if is_square else None
-    return None
+    return like(call, "variance", data, centre, **call.attrs) if all(map(scalar.same, dims, kept)) else None

@@ -10,11 +10,13 @@ import numpy as np
 
 from relay_ops.graph.nodes import RESHAPE
 from relay_ops.ir import scalar
+from relay_ops.ir.dataflow_pattern import DFPattern, is_constant, is_op, is_op_that, wildcard
 from relay_ops.ir.expr import Call, Constant, Expr
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.ir.scalar_text import LEAVES, rebuilt
 from relay_ops.operators.tensor.gather import CHECKED_MODES
-from relay_ops.transform.flow import Flow, like, name_of, operator_of
+from relay_ops.transform.flow import Flow, like, name_of
+from relay_ops.transform.rule import Rule
 
 _MAX_CHAIN = 6
 # A longer axis is not listed index by index.
@@ -40,42 +42,56 @@ class _View:
 
 # Views that are there for their checks.
 _CHECKING = ("ensure_shape", "ensure_range")
+is_reshape = is_op_that(lambda op: op.compute == RESHAPE and op.name not in _CHECKING)
 
 
-def is_reshape(expr: Expr) -> bool:
-    return isinstance(expr, Call) and operator_of(expr).compute == RESHAPE and name_of(expr) not in _CHECKING
-
-
-def permutation(flow: Flow, expr: Expr) -> tuple[int, ...] | None:
+def permutation(flow: Flow, call: Call) -> tuple[int, ...] | None:
     """The axes of a transpose, under either of its names."""
-    if not isinstance(expr, Call):
-        return None
-    if name_of(expr) == "transpose":
-        rank = len(flow.shape(expr.args[0]))
-        return tuple(axis % rank for axis in expr.attrs.axes or reversed(range(rank)))
-    if name_of(expr) == "layout_transform":
-        source, target = expr.attrs.src_layout, expr.attrs.dst_layout
+    if name_of(call) == "transpose":
+        rank = len(flow.shape(call.args[0]))
+        return tuple(axis % rank for axis in call.attrs.axes or reversed(range(rank)))
+    if name_of(call) == "layout_transform":
+        source, target = call.attrs.src_layout, call.attrs.dst_layout
         if (source + target).isalpha():
             return tuple(map(source.index, target))
     return None
 
 
-def transposed(origin: Call, data: Expr, axes: Sequence[int]) -> Expr:
+def _is_link(data: DFPattern) -> DFPattern:
+    """A reshape or a transpose of `data`, or one index of an axis."""
+    index = is_constant().where(lambda _, constant: constant.data.ndim == 0)
+    return (
+        is_reshape(data, ...)
+        | is_op("transpose", "layout_transform")(data).where(lambda flow, call: permutation(flow, call) is not None)
+        | is_op("take")(data, index).where(lambda _, take: take.attrs.axis is not None)
+    )
+
+
+_LINK, _TWO_LINKS = _is_link(wildcard()), _is_link(_is_link(wildcard()))
+RESHAPED = is_reshape(...)
+
+
+def join_chains() -> Rule:
+    """The rule that replaces a chain by a transpose, a gather along some axes, or a depth/space operator."""
+    return Rule(_TWO_LINKS, Chains().joined)
+
+
+def _transposed(origin: Call, data: Expr, axes: Sequence[int]) -> Expr:
     return data if list(axes) == sorted(axes) else like(origin, "transpose", data, axes=tuple(axes))
 
 
 class Chains:
-    """The rule that replaces a chain by a transpose, a gather along some axes, or a depth/space operator."""
+    """Follows elements through chains, and remembers what it has worked out about dims."""
 
     def __init__(self) -> None:
         self._plain: dict[Scalar, Value] = {}
         # The scalars that depend on a tensor's elements, which may well be codes.
         self._read: set[Scalar] = set()
 
-    def __call__(self, flow: Flow, call: Call) -> Expr | None:
+    def joined(self, flow: Flow, call: Call) -> Expr | None:
         chain: list[Call] = []
         expr: Expr = call
-        while isinstance(expr, Call) and len(chain) < _MAX_CHAIN and _moves(flow, expr):
+        while isinstance(expr, Call) and len(chain) < _MAX_CHAIN and _LINK.match(expr, flow):
             chain.insert(0, expr)
             expr = expr.args[0]
         for first in range(len(chain) - 1):
@@ -88,7 +104,7 @@ class Chains:
                 return found
             found = _as_gathers(call, data, shape, view)
             # Only a chain with a reshape in it, or of nothing but transposes, gets shorter.
-            if found and (any(map(is_reshape, links)) or all(permutation(flow, link) for link in links)):
+            if found and (any(map(RESHAPED.match, links)) or all(permutation(flow, link) for link in links)):
                 return found
         return None
 
@@ -135,7 +151,7 @@ class Chains:
         for link in links:
             if view is None:
                 break
-            if is_reshape(link):
+            if RESHAPED.match(link):
                 view = _reshaped(view, self._shape(flow, link))
             elif (order := permutation(flow, link)) is not None:
                 view = _View(tuple(view.axes[axis] for axis in order), view.starts)
@@ -149,13 +165,6 @@ def _tests_for_code(value: Scalar) -> bool:
         return False
     tested, code = value.operands[0].operands
     return tested is value.operands[2] and scalar.known(code) and code in (0, -1)
-
-
-def _moves(flow: Flow, call: Call) -> bool:
-    if name_of(call) == "take":
-        index = call.args[1]
-        return isinstance(index, Constant) and index.data.ndim == 0 and call.attrs.axis is not None
-    return is_reshape(call) or permutation(flow, call) is not None
 
 
 def _quotient(a: Value, b: Value) -> Value:
@@ -237,17 +246,16 @@ def _as_gathers(origin: Call, data: Expr, shape: Sequence[Value], view: _View) -
         if shape[axis] > _MAX_GATHERED:
             return None
         indices = reduce(np.add.outer, (np.arange(part.size) * part.step for part in parts), np.array([start]))
-        data = gathered(origin, data, axis, indices.ravel())
-    return transposed(origin, data, sources)
+        data = _gathered(origin, data, axis, indices.ravel())
+    return _transposed(origin, data, sources)
 
 
-def gathered(origin: Call, data: Expr, axis: int, indices: np.ndarray) -> Call:
+def _gathered(origin: Call, data: Expr, axis: int, indices: np.ndarray) -> Call:
     """The elements at `indices` along an axis: as a slice, if they are evenly spaced."""
     step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
     if step > 0 and (np.diff(indices) == step).all():
-        return like(
-            origin, "strided_slice", data, begin=[indices[0]], end=[indices[-1] + 1], strides=[step], axes=[axis]
-        )
+        begin, end = indices[0], indices[-1] + 1
+        return like(origin, "strided_slice", data, begin=[begin], end=[end], strides=[step], axes=[axis])
     return like(origin, "take", data, Constant(indices.astype("int32")), axis=axis)
 
 
@@ -317,4 +325,4 @@ def _matching(
         order.append(axis)
         del left[axis]
     layout = "".join(sorted("NCHW", key={"N": n, "C": c, "H": h, "W": w}.__getitem__))
-    return transposed(origin, like(origin, op, data, block_size=block, layout=layout, mode=mode), order)
+    return _transposed(origin, like(origin, op, data, block_size=block, layout=layout, mode=mode), order)
