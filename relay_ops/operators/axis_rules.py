@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from relay_ops.ir.operator import Attrs, AxisMove
 
@@ -27,13 +26,14 @@ def renumbers(name: str, *, may_split: bool = False) -> AxisRule:
     return rule
 
 
-def reorders(name: str, *, neutral: Any) -> AxisRule:
+def reorders(name: str, *, neutral: object) -> AxisRule:
     """For an attribute with an item for each axis. The item `neutral` leaves an axis as it is."""
 
     def rule(attrs: Attrs, move: AxisMove) -> Attrs | None:
         items = attrs[name]
         if len(items) != len(move.order) or (move.split is not None and items[move.split] != neutral):
             return None
-        return Attrs({**attrs, name: (*(items[axis] for axis in move.order), *[neutral] * (move.split is not None))})
+        moved = tuple(items[axis] for axis in move.order)
+        return Attrs({**attrs, name: moved if move.split is None else (*moved, neutral)})
 
     return rule

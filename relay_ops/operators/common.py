@@ -1,16 +1,16 @@
-"""Checks that several type relations share."""
+"""What several type relations, and several builders, share."""
 
 from __future__ import annotations
 
 import itertools
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
-from relay_ops.ir import scalar
-from relay_ops.ir.expr import Expr, Tuple, TupleGetItem, TupleWrapper, const
+from relay_ops.ir import operator, scalar
+from relay_ops.ir.expr import Call, Expr, Tuple, TupleGetItem, TupleWrapper, const
 from relay_ops.ir.layout import Layout
 from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Value
@@ -34,14 +34,6 @@ def checked_axes(call: CallSite, axes: Iterable[int], rank: int, name: str = "ax
     return found
 
 
-def integers_of(call: CallSite, name: str) -> list[Value]:
-    """The argument of this name in a `dyn` operator, or else the attribute that stands for it in its static twin."""
-    if name not in call._arguments:
-        return list(call.attrs[name])
-    call.type(name, rank=1)
-    return list(call.value(name, dtypes=INTEGERS))
-
-
 def require_sizes(call: CallSite, name: str, sizes: Sequence[Value], least: int = 0) -> None:
     """Refuse counts that are negative, or so large that arithmetic on them could overflow."""
     if len(sizes) > MAX_RANK:
@@ -55,6 +47,17 @@ def require_one_element(call: CallSite, name: str) -> TensorType:
     if not all(scalar.same(dim, 1) for dim in found.shape):
         call.refuse(f"{name} is {found}; it must be a single value")
     return found
+
+
+def only_value(call: CallSite, name: str, dtypes: Collection[str] | None = None) -> Value:
+    """The element of an argument that must have just one."""
+    require_one_element(call, name)
+    return call.value(name, dtypes=dtypes).flat[0]
+
+
+def same_dims(a: Iterable[Value], b: Iterable[Value]) -> Value:
+    """The condition that two shapes of one rank are equal."""
+    return scalar.all_of(*map(scalar.equal, a, b))
 
 
 def broadcast_shape(call: CallSite, a: Sequence[Value], b: Sequence[Value]) -> list[Value]:
@@ -82,16 +85,21 @@ def _broadcast_dim(x: Value, y: Value) -> Value:
     return scalar.select(scalar.equal(older, 1), newer, older)
 
 
+def parsed_layout(call: CallSite, attribute: str, canonical: str, *, whole: str = "", default: str = "") -> Layout:
+    """The layout in an attribute, which must be a rearrangement of `canonical` that splits none of `whole`."""
+    name = call.attrs[attribute] or default
+    try:
+        return Layout.parse(name, canonical, whole=whole)
+    except ValueError as reason:
+        call.refuse(f"{attribute} {name!r} is not supported: {reason}")
+
+
 def checked_layout(
     call: CallSite, canonical: str, *, whole: str, argument: str = "data", attribute: str = "layout"
 ) -> Layout:
-    """The layout of an argument, which must be a rearrangement of `canonical` that splits none of `whole`."""
-    name = call.attrs[attribute]
-    try:
-        layout = Layout.parse(name, canonical, whole=whole)
-    except ValueError as reason:
-        call.refuse(f"{attribute} {name!r} is not supported: {reason}")
-    found = call.type(argument)
+    """The same, which must fit an argument."""
+    layout = parsed_layout(call, attribute, canonical, whole=whole)
+    name, found = call.attrs[attribute], call.type(argument)
     if found.rank != len(layout.axes):
         call.refuse(f"{argument} is {found}, of rank {found.rank}; layout {name} needs rank {len(layout.axes)}")
     for axis, factor in layout.factors.items():
@@ -114,7 +122,7 @@ def follows_layout(canonical: str, *, whole: str, attribute: str = "layout") -> 
     return rule
 
 
-def as_expr(value: Any, dtype: str) -> Expr:
+def as_expr(value: object, dtype: str) -> Expr:
     """For builders: a Python value that stands beside a run-time one becomes a constant."""
     return value if isinstance(value, Expr) else const(value, dtype)
 
@@ -126,9 +134,25 @@ def fields_of(call: CallSite, name: str, argument: Expr) -> Sequence[Expr]:
 
 
 def as_tuple(data: Sequence[Expr] | Expr) -> Expr:
-    return data.astuple() if isinstance(data, TupleWrapper) else data if isinstance(data, Expr) else Tuple(data)
+    if isinstance(data, TupleWrapper):
+        return data.astuple()
+    return data if isinstance(data, Expr) else Tuple(data)
 
 
-def as_list(value: Any) -> Any:
+def as_list(value: object) -> object:
     """For builders: one integer stands for a list of it."""
     return [value] if isinstance(value, numbers.Integral) else value
+
+
+def call_of(name: str, given: Mapping[str, Any]) -> Call:
+    """A call from the `locals()` of a builder, whose parameters have the names of the arguments and attributes."""
+    op = operator.get(name)
+    attrs = {key: value for key, value in given.items() if key in op.attributes and key not in op.arguments}
+    return Call(op, [given[key] for key in op.arguments], attrs)
+
+
+def documented(build: Callable[..., Call], name: str, summary: str) -> Callable[..., Call]:
+    """A builder that was made for the operator `name`, named after it."""
+    build.__name__ = build.__qualname__ = name.rpartition(".")[2]
+    build.__doc__ = summary
+    return build

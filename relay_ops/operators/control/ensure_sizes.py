@@ -26,13 +26,14 @@ def _relation(call: CallSite) -> TensorType:
     try:
         rows, checks = json.loads(call.attrs.checks)
         values = read_rows(rows, leaf)
-        stated = [(scalar.cast(values[c], "bool"), parts, [values[v] for v in shown]) for c, parts, shown in checks]
-        for condition, parts, shown in stated:
+        for condition, (opening, *parts), shown in checks:
             # The message begins with the label of the call that first made the check.
             origin = copy.copy(call)
-            origin._label, first = str(parts[0]).split(": ", 1)
-            pieces = [first, *(piece for pair in zip(shown, parts[1:], strict=True) for piece in pair)]
-            origin.require(condition, "{}" * len(pieces), *pieces)
+            origin._label, first = str(opening).split(": ", 1)
+            pieces = [first]
+            for number, part in zip(shown, parts, strict=True):
+                pieces += [values[number], part]
+            origin.require(scalar.cast(values[condition], "bool"), "{}" * len(pieces), *pieces)
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError):
         call.refuse("checks is not as a pass wrote it")
     call.compute_with(dims=(len(checks),), dtype="int32")

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
-from relay_ops.dtypes import FLOATS, INTEGERS
+from relay_ops.dtypes import FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Attrs, Pattern, register
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import checked_layout
+from relay_ops.operators.common import call_of, checked_layout, same_dims
 from relay_ops.operators.nn.windows import spatial_axes
+from relay_ops.operators.twins import integers_of, register_twin, takes
 
 
 def _sample_relation(call: CallSite) -> TensorType:
@@ -22,15 +22,14 @@ def _sample_relation(call: CallSite) -> TensorType:
     layout = checked_layout(call, "NC" + spatial, whole="NC" + spatial)
     batch, coordinates, *points = call.type("grid", rank=data.rank, dtypes=FLOATS).shape
     image = dict(zip(layout.axes, data.shape, strict=True))
-    fits = scalar.all_of(scalar.equal(batch, image["N"]), scalar.equal(coordinates, len(spatial)))
-    call.require(
-        fits, "the grid's shape starts with {}; it must start with {}", (batch, coordinates), (image["N"], len(spatial))
-    )
+    found, wanted = (batch, coordinates), (image["N"], len(spatial))
+    call.require(same_dims(found, wanted), "the grid's shape starts with {}; it must start with {}", found, wanted)
     sizes = [image[name] for name in spatial]
     call.require(scalar.all_of(*(size >= 1 for size in sizes)), "the image has {} pixels; it cannot be empty", sizes)
     if attrs.method == "bicubic" and len(spatial) == 3:
         call.refuse("method is 'bicubic'; for a volume it must be 'bilinear' or 'nearest'")
-    shape = tuple((image | dict(zip(spatial, points, strict=True)))[name] for name in layout.axes)
+    image.update(zip(spatial, points, strict=True))
+    shape = tuple(image.values())
     call.compute_with("data", "grid", shape=shape, **attrs)
     return TensorType(shape, data.dtype)
 
@@ -40,15 +39,13 @@ def _any_order(attrs: Attrs, layout: str) -> Attrs | None:
     return Attrs({**attrs, "layout": layout}) if sorted(layout) == sorted(attrs.layout) else None
 
 
-def _affine_relation(call: CallSite, *, dynamic: bool) -> TensorType:
+def _affine_relation(call: CallSite) -> TensorType:
     theta = call.type("data", rank=3, dtypes=FLOATS)
-    if dynamic:
-        call.type("size", rank=1)
-    sizes = list(map(call.dynamic, call.value("size", dtypes=INTEGERS))) if dynamic else call.attrs.target_shape
+    sizes = list(map(call.dynamic, integers_of(call, "size"))) if takes(call, "size") else call.attrs.target_shape
     valid = scalar.all_of(len(sizes) in (2, 3), *(size >= 1 for size in sizes))
     call.require(valid, "the size is {}; it must be 2 or 3 numbers of at least 1", sizes)
     matrix = (len(sizes), len(sizes) + 1)
-    fits = scalar.all_of(*map(scalar.equal, theta.shape[1:], matrix))
+    fits = same_dims(theta.shape[1:], matrix)
     call.require(fits, "each matrix has shape {}; for this size it must have shape {}", theta.shape[1:], matrix)
     call.compute_with("data", sizes=tuple(sizes), align_corners=call.attrs.align_corners)
     return TensorType((theta.shape[0], len(sizes), *sizes), theta.dtype)
@@ -69,22 +66,16 @@ register(
     support_level=5,
     layout_rule=_any_order,
 )
-_register_affine = partial(
-    register, compute="relay_ops.topi.image.grid:affine_grid", pattern=Pattern.INJECTIVE, support_level=5
-)
-# Relay always aligns the corners.
-_CORNERS = {"align_corners": kinds.flag(True)}
-_register_affine(
+register(
     "image.affine_grid",
-    attributes={"target_shape": kinds.integers(), **_CORNERS},
-    relation=partial(_affine_relation, dynamic=False),
+    # Relay always aligns the corners.
+    attributes={"target_shape": kinds.integers(), "align_corners": kinds.flag(True)},
+    relation=_affine_relation,
+    compute="relay_ops.topi.image.grid:affine_grid",
+    pattern=Pattern.INJECTIVE,
+    support_level=5,
 )
-_register_affine(
-    "dyn.image.affine_grid",
-    arguments=("data", "size"),
-    attributes=_CORNERS,
-    relation=partial(_affine_relation, dynamic=True),
-)
+register_twin("image.affine_grid", ("data", "size"), target_shape=None)
 
 
 def grid_sample(
@@ -96,8 +87,7 @@ def grid_sample(
     align_corners: bool = True,
 ) -> Call:
     """Sample an image at a grid [N, 2, H, W] of x and y from -1 to 1, or a volume at a grid [N, 3, D, H, W]."""
-    attrs = {"method": method, "layout": layout, "padding_mode": padding_mode, "align_corners": align_corners}
-    return Call("image.grid_sample", [data, grid], attrs)
+    return call_of("image.grid_sample", locals())
 
 
 def affine_grid(data: Expr, target_shape: Sequence[int] | Expr, *, align_corners: bool = True) -> Call:

@@ -11,7 +11,7 @@ from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import NUMBERS, checked_axis
+from relay_ops.operators.common import NUMBERS, checked_axes, checked_axis
 from relay_ops.operators.image import resizing
 from relay_ops.topi.image.resize_spec import Axis, Convention, Method, Neighbours, Position, Rounding, Summation
 
@@ -177,8 +177,7 @@ def _relation(call: CallSite) -> TensorType:
     if data.rank == 0:
         call.refuse("data has rank 0, so there is no axis to resize")
     indices = [checked_axis(call, axis, data.rank, "an entry of axes") for axis in attrs.axes or range(data.rank)]
-    if len(set(indices)) < len(indices):
-        call.refuse(f"axes is {list(attrs.axes)}; it must name no axis twice")
+    checked_axes(call, attrs.axes, data.rank, "axes")
     by_scales = _is_given(call, "scales")
     if by_scales == _is_given(call, "sizes"):
         call.refuse(f"it has {'both scales and' if by_scales else 'neither scales nor'} sizes; give exactly one")
@@ -194,16 +193,10 @@ def _relation(call: CallSite) -> TensorType:
         shrinks = scalar.less(change.scale, 1)
         # On an axis that grows the plain filter is the same but for rounding, which integers must not show.
         stretched = attrs.antialias and (shrinks is not False or data.dtype not in FLOATS)
-        axes.append(
-            Axis(
-                index,
-                change.size,
-                _position(call, data.shape[index], change, windows[index]),
-                stretch=scalar.maximum(1 / change.scale, 1) if stretched else None,
-                copied=copied,
-                rounds_up=shrinks if attrs.nearest_mode == LEGACY_NEAREST else False,
-            )
-        )
+        position = _position(call, data.shape[index], change, windows[index])
+        stretch = scalar.maximum(1 / change.scale, 1) if stretched else None
+        rounds_up = shrinks if attrs.nearest_mode == LEGACY_NEAREST else False
+        axes.append(Axis(index, change.size, position, stretch=stretch, copied=copied, rounds_up=rounds_up))
     moving = sum(axis.copied is not True for axis in axes)
     if convention.summation is Summation.WEIGHTS_TIMES_PIXEL and moving > _MAX_ONE_SUM_AXES:
         call.refuse(f"it interpolates {data.dtype} on {moving} axes; the limit is {_MAX_ONE_SUM_AXES}")
@@ -213,9 +206,9 @@ def _relation(call: CallSite) -> TensorType:
 # As in ONNX, an operand that is not used is an empty tensor.
 resizing.register_resize(
     "image.onnx_resize",
-    _relation,
-    ("data", "roi", "scales", "sizes"),
-    {
+    relation=_relation,
+    arguments=("data", "roi", "scales", "sizes"),
+    attributes={
         **ATTRIBUTES,
         "nearest_mode": kinds.choice(*_ROUNDINGS, LEGACY_NEAREST)("round_prefer_floor"),
         "enlarge_only": kinds.flag(False),

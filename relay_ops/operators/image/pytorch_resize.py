@@ -127,9 +127,9 @@ def _layout_rule(attrs: Attrs, layout: str) -> Attrs | None:
 
 resizing.register_resize(
     "image.interpolate",
-    _relation,
-    ("data", "target"),
-    {
+    relation=_relation,
+    arguments=("data", "target"),
+    attributes={
         "layout": kinds.text("NCHW"),
         "mode": kinds.choice(*MODES)("nearest"),
         "align_corners": kinds.optional(kinds.flag)(None),

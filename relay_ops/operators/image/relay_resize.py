@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,14 +13,15 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
-from relay_ops.operators.common import NUMBERS, as_expr, checked_layout, follows_layout
+from relay_ops.operators.common import NUMBERS, as_expr, call_of, checked_layout, follows_layout
 from relay_ops.operators.image import resizing
+from relay_ops.operators.nn.windows import spatial_axes
+from relay_ops.operators.twins import EMPTY, register_twin, takes
 from relay_ops.topi.image.resize_spec import Axis, Convention, Method, Position, Rounding
 
-SPATIAL_AXES = {1: "W", 2: "HW", 3: "DHW"}
 COORDINATE_MODES = ("half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn")
 _CROP = "tf_crop_and_resize"
-_METHODS = {"nearest_neighbor": Method.NEAREST, "linear": Method.LINEAR, "cubic": Method.CUBIC}
+METHODS = {"nearest_neighbor": Method.NEAREST, "linear": Method.LINEAR, "cubic": Method.CUBIC}
 _ROUNDINGS = {
     "floor": (Rounding.FLOOR, 1e-5),
     "ceil": (Rounding.CEIL, 1e-5),
@@ -48,8 +49,8 @@ def relay_position(mode: str, length: Value, size: Value) -> Position:
     return Position("float32", before, (step,), after=0.5 if mode.endswith("half_pixel") else 0)
 
 
-def _relation(call: CallSite, *, rank: int, dynamic: bool) -> TensorType:
-    attrs, names = call.attrs, SPATIAL_AXES[rank]
+def _relation(call: CallSite, *, rank: int) -> TensorType:
+    attrs, names, dynamic = call.attrs, spatial_axes(rank), takes(call, "size")
     layout = checked_layout(call, "NC" + names, whole=names)
     data = call.type("data", dtypes=NUMBERS)
     sizes: Sequence[Value] = attrs.size
@@ -68,7 +69,7 @@ def _relation(call: CallSite, *, rank: int, dynamic: bool) -> TensorType:
             position = relay_position(mode, length, size)
         axes.append(Axis(index, size, position))
     convention = relay_convention(
-        _METHODS[attrs.method],
+        METHODS[attrs.method],
         mode,
         attrs.rounding_method,
         cubic_alpha=attrs.cubic_alpha,
@@ -78,20 +79,16 @@ def _relation(call: CallSite, *, rank: int, dynamic: bool) -> TensorType:
     return resizing.resized(call, axes, convention, out_dtype=attrs.out_dtype, dynamic=dynamic)
 
 
-def _register(rank: int, *, dynamic: bool) -> None:
-    names = SPATIAL_AXES[rank]
-    # Relay prints the dynamic forms with these two attributes empty.
-    size = kinds.empty(()) if dynamic else kinds.list_of(kinds.integer, rank)()
-    roi = kinds.empty(()) if dynamic else kinds.list_of(kinds.real, 2 * rank)((0.0,) * 2 * rank)
+def _resize(rank: int) -> Callable[..., Call]:
+    name, names, no_roi = f"image.resize{rank}d", spatial_axes(rank), (0.0,) * 2 * rank
     resizing.register_resize(
-        f"{'dyn.' if dynamic else ''}image.resize{rank}d",
-        partial(_relation, rank=rank, dynamic=dynamic),
-        ("data", "size", "roi") if dynamic else ("data",),
-        {
-            "size": size,
-            "roi": roi,
+        name,
+        relation=partial(_relation, rank=rank),
+        attributes={
+            "size": kinds.list_of(kinds.integer, rank)(),
+            "roi": kinds.list_of(kinds.real, 2 * rank)(no_roi),
             "layout": kinds.text("NC" + names),
-            "method": kinds.choice(*_METHODS)("linear"),
+            "method": kinds.choice(*METHODS)("linear"),
             "coordinate_transformation_mode": kinds.choice(*COORDINATE_MODES, _CROP)("half_pixel"),
             "rounding_method": kinds.choice("", *_ROUNDINGS)("round"),
             "cubic_alpha": kinds.finite(-0.5),
@@ -102,19 +99,13 @@ def _register(rank: int, *, dynamic: bool) -> None:
         support_level=5,
         layout_rule=follows_layout("NC" + names, whole=names),
     )
+    register_twin(name, ("data", "size", "roi"), size=EMPTY, roi=EMPTY)
 
-
-for _rank in SPATIAL_AXES:
-    _register(_rank, dynamic=False)
-    _register(_rank, dynamic=True)
-
-
-def _builder(rank: int) -> Any:
     def resize(
         data: Expr,
-        size: Any,
-        roi: Any = None,
-        layout: str = "NC" + SPATIAL_AXES[rank],
+        size: Sequence[int] | Expr,
+        roi: Sequence[float] | Expr | None = None,
+        layout: str = "NC" + names,
         method: str = "linear",
         coordinate_transformation_mode: str = "half_pixel",
         rounding_method: str = "",
@@ -133,25 +124,16 @@ def _builder(rank: int) -> Any:
         >>> relay.image.resize2d(x, (224, 224), method="cubic").op
         Op(image.resize2d)
         """
-        attrs = {
-            "layout": layout,
-            "method": method,
-            "coordinate_transformation_mode": coordinate_transformation_mode,
-            "rounding_method": rounding_method,
-            "cubic_alpha": cubic_alpha,
-            "cubic_exclude": cubic_exclude,
-            "extrapolation_value": extrapolation_value,
-            "out_dtype": dtype_name(out_dtype) if out_dtype else "",
-        }
-        roi = (0.0,) * 2 * rank if roi is None else roi
+        out_dtype = dtype_name(out_dtype) if out_dtype else ""
+        roi = no_roi if roi is None else roi
         if not isinstance(size, Expr):
-            size = kinds.checked(f"image.resize{rank}d", "size", kinds.list_of(kinds.integer, rank), size)
+            size = kinds.checked(name, "size", kinds.list_of(kinds.integer, rank), size)
         if isinstance(size, Expr) or isinstance(roi, Expr):
-            return Call(f"dyn.image.resize{rank}d", [data, as_expr(size, "int64"), as_expr(roi, "float32")], attrs)
-        return Call(f"image.resize{rank}d", [data], {"size": size, "roi": roi, **attrs})
+            return call_of(f"dyn.{name}", {**locals(), "size": as_expr(size, "int64"), "roi": as_expr(roi, "float32")})
+        return call_of(name, locals())
 
     resize.__name__ = resize.__qualname__ = f"resize{rank}d"
     return resize
 
 
-resize1d, resize2d, resize3d = map(_builder, SPATIAL_AXES)
+resize1d, resize2d, resize3d = map(_resize, (1, 2, 3))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable
+from functools import partial
 
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import scalar
@@ -15,20 +15,9 @@ from relay_ops.topi.image.resize_spec import Axis, Convention, Position, Resize
 # Kernels index a row, which is a resized axis and all the axes after it, in 32 bits.
 MAX_AXIS_LENGTH = 2**31 - 1
 
-
-def register_resize(
-    name: str, relation: Any, arguments: Sequence[str], attributes: Mapping[str, Any], **record: Any
-) -> None:
-    register(
-        name,
-        relation=relation,
-        arguments=arguments,
-        attributes=attributes,
-        compute="relay_ops.topi.image.resize:resize",
-        template="resize",
-        pattern=Pattern.INJECTIVE,
-        **record,
-    )
+register_resize = partial(
+    register, compute="relay_ops.topi.image.resize:resize", template="resize", pattern=Pattern.INJECTIVE
+)
 
 
 def checked_scale(call: CallSite, name: str, scale: Value) -> Value:
@@ -73,12 +62,7 @@ def crop_position(call: CallSite, length: Value, size: Value, start: Value, end:
 
 
 def resized(
-    call: CallSite,
-    axes: Iterable[Axis],
-    convention: Convention,
-    *,
-    out_dtype: str = "",
-    dynamic: bool = False,
+    call: CallSite, axes: Iterable[Axis], convention: Convention, *, out_dtype: str = "", dynamic: bool = False
 ) -> TensorType:
     """The type of `data` resized on `axes`. With `dynamic`, users see those dims as `Any`."""
     data = call.type("data")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from relay_ops.dtypes import INTEGERS
+from relay_ops.dtypes import INTEGERS, SHORT_FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -21,7 +21,6 @@ from relay_ops.topi.image.resize_spec import (
     Summation,
 )
 
-_SCALE_DTYPES = ("float16", "float32")
 # LiteRT also interpolates int16, with 64-bit sums that our fixed-point arithmetic lacks.
 _LINEAR_DTYPES = ("float16", "float32", "uint8", "int8")
 
@@ -67,7 +66,7 @@ def _position(call: CallSite, convention: Convention, length: Value, size: Value
 
 def _relation(call: CallSite) -> TensorType:
     layout, convention = checked_layout(call, "NCHW", whole="HW"), _convention(call)
-    given = call.value("size", shape=(2,), dtypes=(*INTEGERS, *_SCALE_DTYPES))
+    given = call.value("size", shape=(2,), dtypes=(*INTEGERS, *SHORT_FLOATS))
     axes = []
     for name, index, value in zip("HW", layout.positions("HW"), given, strict=True):
         length = call.type("data").shape[index]
@@ -78,9 +77,9 @@ def _relation(call: CallSite) -> TensorType:
 
 resizing.register_resize(
     "image.tflite_resize",
-    _relation,
-    ("data", "size"),  # height, then width
-    {
+    relation=_relation,
+    arguments=("data", "size"),  # height, then width
+    attributes={
         "layout": kinds.text("NHWC"),
         "method": kinds.choice("linear", "nearest_neighbor")("linear"),
         "align_corners": kinds.flag(False),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 from relay_ops.dtypes import FLOATS
 from relay_ops.graph.site import CallSite
@@ -12,24 +11,19 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import NUMBERS, as_expr, checked_layout, follows_layout
+from relay_ops.operators.common import NUMBERS, checked_layout, follows_layout
 from relay_ops.operators.image import resizing
-from relay_ops.operators.image.relay_resize import COORDINATE_MODES, relay_convention, relay_position
+from relay_ops.operators.image.relay_resize import COORDINATE_MODES, METHODS, relay_convention, relay_position
+from relay_ops.operators.twins import call_twin, register_twin, takes
 from relay_ops.topi.image.resize_spec import Axis, Method
-
-_METHODS = {"nearest_neighbor": Method.NEAREST, "linear": Method.LINEAR, "cubic": Method.CUBIC}
-
-
-def _methods(prefix: str) -> dict[str, Method]:
-    return {**_METHODS, f"{prefix}linear": Method.LINEAR, f"{prefix}cubic": Method.CUBIC}
 
 
 def _scale_names(axes: str) -> list[str]:
     return [f"scale_{axis.lower()}" for axis in axes]
 
 
-def _relation(call: CallSite, *, names: str, methods: dict[str, Method], dynamic: bool) -> TensorType:
-    attrs = call.attrs
+def _relation(call: CallSite, *, names: str, methods: dict[str, Method]) -> TensorType:
+    attrs, dynamic = call.attrs, takes(call, "scale_h")
     layout = checked_layout(call, "NC" + names, whole=names)
     data = call.type("data", dtypes=NUMBERS)
     mode = attrs.get("coordinate_transformation_mode") or ("align_corners" if attrs.align_corners else "asymmetric")
@@ -52,41 +46,29 @@ def _relation(call: CallSite, *, names: str, methods: dict[str, Method], dynamic
     return resizing.resized(call, axes, relay_convention(methods[attrs.method], mode), dynamic=dynamic)
 
 
-def _register(name: str, names: str, prefix: str, coordinates: dict[str, kinds.Attribute]) -> None:
-    methods, scales = _methods(prefix), _scale_names(names)
-    # Not in Relay. `DynamicToStatic` names the scales' dtypes here, and sizes then round as the dynamic form's do.
-    static = {"scale_dtypes": kinds.list_of(kinds.choice(*FLOATS), 0, len(names))(())}
-    for dynamic in (False, True):
-        resizing.register_resize(
-            f"dyn.{name}" if dynamic else name,
-            partial(_relation, names=names, methods=methods, dynamic=dynamic),
-            ("data", *scales) if dynamic else ("data",),
-            {
-                # Relay prints the dynamic forms with these attributes zero.
-                **dict.fromkeys(scales, kinds.zero(0) if dynamic else kinds.real()),
-                "layout": kinds.text("NC" + names),
-                "method": kinds.choice(*methods)("nearest_neighbor"),
-                **coordinates,
-                **({} if dynamic else static),
-            },
-            support_level=2,
-            layout_rule=follows_layout("NC" + names, whole=names),
-        )
+def _register(name: str, names: str, prefix: str, **coordinates: kinds.Attribute) -> None:
+    methods = {**METHODS, f"{prefix}linear": Method.LINEAR, f"{prefix}cubic": Method.CUBIC}
+    scales = _scale_names(names)
+    resizing.register_resize(
+        name,
+        relation=partial(_relation, names=names, methods=methods),
+        attributes={
+            **dict.fromkeys(scales, kinds.real()),
+            "layout": kinds.text("NC" + names),
+            "method": kinds.choice(*methods)("nearest_neighbor"),
+            **coordinates,
+            # Not in Relay. `DynamicToStatic` names the scales' dtypes here, and sizes then round as the twin's do.
+            "scale_dtypes": kinds.list_of(kinds.choice(*FLOATS), 0, len(names))(()),
+        },
+        support_level=2,
+        layout_rule=follows_layout("NC" + names, whole=names),
+    )
+    # Relay prints the twin with these attributes zero.
+    register_twin(name, ("data", *scales), scale_dtypes=None, **dict.fromkeys(scales, kinds.zero(0)))
 
 
-_register("nn.upsampling", "HW", "bi", {"align_corners": kinds.flag(False)})
-_register(
-    "nn.upsampling3d",
-    "DHW",
-    "tri",
-    {"coordinate_transformation_mode": kinds.choice(*COORDINATE_MODES)("half_pixel")},
-)
-
-
-def _call(name: str, data: Expr, scales: dict[str, Any], **attrs: Any) -> Call:
-    if any(isinstance(scale, Expr) for scale in scales.values()):
-        return Call(f"dyn.{name}", [data, *(as_expr(scale, "float64") for scale in scales.values())], attrs)
-    return Call(name, [data], {**scales, **attrs})
+_register("nn.upsampling", "HW", "bi", align_corners=kinds.flag(False))
+_register("nn.upsampling3d", "DHW", "tri", coordinate_transformation_mode=kinds.choice(*COORDINATE_MODES)("half_pixel"))
 
 
 def upsampling(
@@ -106,8 +88,8 @@ def upsampling(
     >>> relay.nn.upsampling(x, s, 2).op
     Op(dyn.nn.upsampling)
     """
-    scales = {"scale_h": scale_h, "scale_w": scale_w}
-    return _call("nn.upsampling", data, scales, layout=layout, method=method, align_corners=align_corners)
+    attrs = {"scale_h": scale_h, "scale_w": scale_w, "layout": layout, "method": method, "align_corners": align_corners}
+    return call_twin("nn.upsampling", [data], attrs, dtype="float64")
 
 
 def upsampling3d(
@@ -123,11 +105,6 @@ def upsampling3d(
 
     A scale that is an expression, of rank 0, gives `dyn.nn.upsampling3d`.
     """
-    return _call(
-        "nn.upsampling3d",
-        data,
-        {"scale_d": scale_d, "scale_h": scale_h, "scale_w": scale_w},
-        layout=layout,
-        method=method,
-        coordinate_transformation_mode=coordinate_transformation_mode,
-    )
+    scales = {"scale_d": scale_d, "scale_h": scale_h, "scale_w": scale_w}
+    attrs = {"layout": layout, "method": method, "coordinate_transformation_mode": coordinate_transformation_mode}
+    return call_twin("nn.upsampling3d", [data], {**scales, **attrs}, dtype="float64")

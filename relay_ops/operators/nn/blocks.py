@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,12 +15,16 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import as_expr, checked_layout, follows_layout
+from relay_ops.operators.common import checked_layout, follows_layout
+from relay_ops.operators.twins import call_twin, integers_of, register_twin, takes
 from relay_ops.topi.nn.blocks_spec import BlockAxis, Blocks
 
 # Blocks, their product, paddings and crops stay below this, so that no size overflows.
 _LIMIT = 2**31 - 1
 _PAIRS = kinds.list_of(kinds.list_of(kinds.integer, 2))
+
+Block = Sequence[int] | Expr
+Margins = Sequence[Sequence[int]] | Expr
 
 
 def _quotient(call: CallSite, what: str, length: Value, divisor: Value, divisor_name: str) -> Value:
@@ -28,14 +33,12 @@ def _quotient(call: CallSite, what: str, length: Value, divisor: Value, divisor_
     return length // divisor
 
 
-def _result(
-    call: CallSite, axes: Sequence[BlockAxis], shape: Sequence[Value], *, dynamic: bool, **spec: Any
-) -> TensorType:
+def _result(call: CallSite, axes: Sequence[BlockAxis], shape: Sequence[Value], **spec: Any) -> TensorType:
     for axis in axes:
         message = "axis {} of the result would have {} elements; it must have at least 1"
         call.require(shape[axis.index] >= 1, message, axis.index, shape[axis.index])
     call.compute_with("data", spec=Blocks(tuple(axes), shape=tuple(shape), **spec))
-    changed = {spec["stack_axis"], *(axis.index for axis in axes)} if dynamic else ()
+    changed = {spec["stack_axis"], *(axis.index for axis in axes)} if takes(call, "block_shape") else ()
     shown = [call.dynamic(dim) if index in changed else dim for index, dim in enumerate(shape)]
     return TensorType(shown, call.type("data").dtype)
 
@@ -52,25 +55,16 @@ def _depth_relation(call: CallSite, *, to_space: bool) -> TensorType:
     else:
         shape[channel] *= block**2
     axes = [BlockAxis(index, block) for index in spatial]
-    return _result(
-        call,
-        axes,
-        shape,
-        dynamic=False,
-        stack_axis=channel,
-        offsets_outer=call.attrs.mode != "CRD",
-        covers_exactly=True,
-    )
+    return _result(call, axes, shape, stack_axis=channel, offsets_outer=call.attrs.mode != "CRD", covers_exactly=True)
 
 
-def _batch_operands(call: CallSite, margins_name: str, dynamic: bool) -> tuple[list[Value], list[Sequence[Value]]]:
+def _batch_operands(call: CallSite, margins_name: str) -> tuple[list[Value], list[Sequence[Value]]]:
     """The block and the paddings or crops, checked."""
-    if dynamic:
-        call.type("block_shape", rank=1)
-        blocks = list(call.value("block_shape", dtypes=INTEGERS))
+    blocks = integers_of(call, "block_shape")
+    if takes(call, margins_name):
         margins = list(call.value(margins_name, shape=(len(blocks), 2), dtypes=INTEGERS))
     else:
-        blocks, margins = list(call.attrs.block_shape), list(call.attrs[margins_name])
+        margins = list(call.attrs[margins_name])
         if len(margins) != len(blocks):
             call.refuse(f"{margins_name} has {len(margins)} pairs; it needs one for each of {len(blocks)} blocks")
     data = call.type("data")
@@ -79,54 +73,45 @@ def _batch_operands(call: CallSite, margins_name: str, dynamic: bool) -> tuple[l
     volume = scalar.product(scalar.cast(block, "float64") for block in blocks)
     valid = scalar.all_of(*(block >= 1 for block in blocks), volume <= _LIMIT)
     call.require(valid, "block_shape is {}; each entry must be at least 1, and their product below 2^31", blocks)
-    valid = scalar.all_of(*(scalar.all_of(side >= 0, side <= _LIMIT) for pair in margins for side in pair))
+    valid = scalar.all_of(*(scalar.all_of(side >= 0, side <= _LIMIT) for side in itertools.chain(*margins)))
     call.require(valid, "{} is {}; each must be from 0 to 2^31 - 1", margins_name, [tuple(p) for p in margins])
     return blocks, margins
 
 
-def _space_to_batch_relation(call: CallSite, *, dynamic: bool) -> TensorType:
-    blocks, paddings = _batch_operands(call, "paddings", dynamic)
+def _space_to_batch_relation(call: CallSite) -> TensorType:
+    blocks, paddings = _batch_operands(call, "paddings")
     data, pad_value = call.type("data"), call.attrs.pad_value
     if not kinds.fits(pad_value, data.dtype):
         call.refuse(f"pad_value is {pad_value}, which {data.dtype} cannot hold")
     shape, axes = list(data.shape), []
     for index, (block, (before, after)) in enumerate(zip(blocks, paddings, strict=True), start=1):
-        shape[index] = _quotient(
-            call, f"the padded size of axis {index}", shape[index] + before + after, block, "block"
-        )
+        padded = shape[index] + before + after
+        shape[index] = _quotient(call, f"the padded size of axis {index}", padded, block, "block")
         shape[0] *= block
         axes.append(BlockAxis(index, block, before))
-    return _result(call, axes, shape, dynamic=dynamic, stack_axis=0, offsets_outer=True, pad_value=pad_value)
+    return _result(call, axes, shape, stack_axis=0, offsets_outer=True, pad_value=pad_value)
 
 
-def _batch_to_space_relation(call: CallSite, *, dynamic: bool) -> TensorType:
-    blocks, crops = _batch_operands(call, "crops", dynamic)
+def _batch_to_space_relation(call: CallSite) -> TensorType:
+    blocks, crops = _batch_operands(call, "crops")
     shape, axes = list(call.type("data").shape), []
     shape[0] = _quotient(call, "the batch", shape[0], scalar.product(blocks), "the product of the blocks,")
     for index, (block, (before, after)) in enumerate(zip(blocks, crops, strict=True), start=1):
         shape[index] = shape[index] * block - before - after
         axes.append(BlockAxis(index, block, before))
-    return _result(call, axes, shape, dynamic=dynamic, stack_axis=0, offsets_outer=True)
+    return _result(call, axes, shape, stack_axis=0, offsets_outer=True)
 
 
-def _register(name: str, relation: Any, *, to_space: bool, **record: Any) -> None:
-    direction = "from_stack" if to_space else "to_stack"
-    register(
-        name,
-        relation=relation,
-        compute=f"relay_ops.topi.nn.blocks:{direction}",
-        template=direction,
-        pattern=Pattern.INJECTIVE,
-        support_level=5,
-        **record,
-    )
+def _register(name: str, direction: str, **record: Any) -> None:
+    compute = f"relay_ops.topi.nn.blocks:{direction}"
+    register(name, compute=compute, template=direction, pattern=Pattern.INJECTIVE, support_level=5, **record)
 
 
-for _name, _to_space in (("nn.depth_to_space", True), ("nn.space_to_depth", False)):
+for _name, _direction in (("nn.depth_to_space", "from_stack"), ("nn.space_to_depth", "to_stack")):
     _register(
         _name,
-        partial(_depth_relation, to_space=_to_space),
-        to_space=_to_space,
+        _direction,
+        relation=partial(_depth_relation, to_space=_direction == "from_stack"),
         attributes={
             "block_size": kinds.integer(1),
             "layout": kinds.text("NCHW"),
@@ -135,24 +120,20 @@ for _name, _to_space in (("nn.depth_to_space", True), ("nn.space_to_depth", Fals
         },
         layout_rule=follows_layout("NCHW", whole="NCHW"),
     )
-
-for _name, _relation, _margins, _attributes in (
-    ("nn.space_to_batch_nd", _space_to_batch_relation, "paddings", {"pad_value": kinds.real(0.0)}),
-    ("nn.batch_to_space_nd", _batch_to_space_relation, "crops", {}),
-):
-    _register(
-        _name,
-        partial(_relation, dynamic=False),
-        to_space=_margins == "crops",
-        attributes={"block_shape": kinds.integers((1, 1)), _margins: _PAIRS(), **_attributes},
-    )
-    _register(
-        f"dyn.{_name}",
-        partial(_relation, dynamic=True),
-        to_space=_margins == "crops",
-        arguments=("data", "block_shape", _margins),
-        attributes=_attributes,
-    )
+_register(
+    "nn.space_to_batch_nd",
+    "to_stack",
+    relation=_space_to_batch_relation,
+    attributes={"block_shape": kinds.integers((1, 1)), "paddings": _PAIRS(), "pad_value": kinds.real(0.0)},
+)
+_register(
+    "nn.batch_to_space_nd",
+    "from_stack",
+    relation=_batch_to_space_relation,
+    attributes={"block_shape": kinds.integers((1, 1)), "crops": _PAIRS()},
+)
+register_twin("nn.space_to_batch_nd", ("data", "block_shape", "paddings"), block_shape=None, paddings=None)
+register_twin("nn.batch_to_space_nd", ("data", "block_shape", "crops"), block_shape=None, crops=None)
 
 
 def depth_to_space(data: Expr, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Call:
@@ -165,25 +146,22 @@ def space_to_depth(data: Expr, block_size: int, layout: str = "NCHW", *, mode: s
     return Call("nn.space_to_depth", [data], {"block_size": block_size, "layout": layout, "mode": mode})
 
 
-def _batch_call(name: str, data: Expr, operands: dict[str, Any], **attrs: Any) -> Call:
-    if not any(isinstance(operand, Expr) for operand in operands.values()):
-        return Call(name, [data], {**operands, **attrs})
-    tensors = [
-        as_expr(value if isinstance(value, Expr) else kinds.checked(name, key, kind, value), "int64")
-        for (key, value), kind in zip(operands.items(), (kinds.integers, _PAIRS), strict=True)
-    ]
-    return Call(f"dyn.{name}", [data, *tensors], attrs)
+def _batch_call(name: str, data: Expr, **attrs: object) -> Call:
+    """A list is checked before it can become a constant."""
+    for key, kind in zip(attrs, (kinds.integers, _PAIRS), strict=False):
+        if not isinstance(attrs[key], Expr):
+            kinds.checked(name, key, kind, attrs[key])
+    return call_twin(name, [data], attrs)
 
 
-def space_to_batch_nd(data: Expr, block_shape: Any, paddings: Any, pad_value: float = 0) -> Call:
+def space_to_batch_nd(data: Expr, block_shape: Block, paddings: Margins, pad_value: float = 0) -> Call:
     """Pad the M axes after the batch, and move their blocks into the batch.
 
     `block_shape` has M entries and `paddings` M pairs. Either may be an integer tensor.
     """
-    operands = {"block_shape": block_shape, "paddings": paddings}
-    return _batch_call("nn.space_to_batch_nd", data, operands, pad_value=pad_value)
+    return _batch_call("nn.space_to_batch_nd", data, block_shape=block_shape, paddings=paddings, pad_value=pad_value)
 
 
-def batch_to_space_nd(data: Expr, block_shape: Any, crops: Any) -> Call:
+def batch_to_space_nd(data: Expr, block_shape: Block, crops: Margins) -> Call:
     """The inverse of `space_to_batch_nd`, with `crops` in place of the paddings."""
-    return _batch_call("nn.batch_to_space_nd", data, {"block_shape": block_shape, "crops": crops})
+    return _batch_call("nn.batch_to_space_nd", data, block_shape=block_shape, crops=crops)

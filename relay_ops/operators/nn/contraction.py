@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from relay_ops.dtypes import FLOATS
 from relay_ops.graph.site import CallSite
@@ -14,6 +13,7 @@ from relay_ops.operators.qnn.quantization import EIGHT_BITS, is_per_channel, zer
 
 FLOAT_RESULT = kinds.choice("", *FLOATS)("")
 INTEGER_RESULT = kinds.choice("", "int32")("int32")
+QUANTIZED_OPERANDS = ("data", "weight", "input_zero_point", "kernel_zero_point", "input_scale", "kernel_scale")
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Operands:
 
     tensors: tuple[str, ...]
     out_dtype: str
-    keywords: dict[str, Any] = field(default_factory=dict)
+    keywords: dict[str, tuple[Value, Value]] = field(default_factory=dict)
 
     @property
     def suit_templates(self) -> bool:

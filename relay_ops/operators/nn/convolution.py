@@ -17,13 +17,13 @@ from relay_ops.ir.layout import Layout
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import checked_layout
+from relay_ops.operators.common import checked_layout, parsed_layout
 from relay_ops.operators.nn import windows
-from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, checked_operands
+from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, QUANTIZED_OPERANDS, checked_operands
 from relay_ops.operators.nn.windows import spatial_axes
+from relay_ops.operators.twins import register_twin, takes
 
 _FLOAT = ("data", "weight")
-_QUANTIZED = (*_FLOAT, "input_zero_point", "kernel_zero_point", "input_scale", "kernel_scale")
 _SAMPLED = 32  # filters, and channels of each
 
 
@@ -65,13 +65,9 @@ def _filters(call: CallSite, spatial: str, transposed: bool) -> _Filters:
 
 
 def _result_layout(call: CallSite, data: Layout, spatial: str, channels: int) -> Layout:
-    name = call.attrs.out_layout or data.name
-    try:
-        layout = Layout.parse(name, "NC" + spatial, whole="N" + spatial)
-    except ValueError as reason:
-        call.refuse(f"out_layout {name!r} is not supported: {reason}")
+    layout = parsed_layout(call, "out_layout", "NC" + spatial, whole="N" + spatial, default=data.name)
     block = layout.factors.get("c", 1)
-    call.require(channels % block == 0, "{} filters do not fill the blocks of layout {}", channels, name)
+    call.require(channels % block == 0, "{} filters do not fill the blocks of layout {}", channels, layout.name)
     return layout
 
 
@@ -112,8 +108,8 @@ def _has_irregular_filters(call: CallSite, filters: _Filters) -> bool:
     return bool(regular.sum() < kernels.any(1).sum() / 4)
 
 
-def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool, dynamic: bool) -> TensorType:
-    attrs = call.attrs
+def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool) -> TensorType:
+    attrs, dynamic = call.attrs, takes(call, "size" if transposed else "padding")
     spatial = spatial_axes(len(attrs.strides))
     layout = checked_layout(call, "NC" + spatial, whole="N" + spatial, attribute="data_layout")
     image, filters = _lengths(layout, call.type("data").shape), _filters(call, spatial, transposed)
@@ -167,15 +163,13 @@ def _attributes(rank: int, transposed: bool, quantized: bool = False) -> dict[st
 
 
 def _register(name: str, rank: int, arguments: tuple[str, ...]) -> None:
-    transposed, dynamic = name.endswith("_transpose"), name.startswith("dyn.")
+    transposed = name.endswith("_transpose")
     register(
         name,
-        arguments=(*arguments, "size" if transposed else "padding") if dynamic else arguments,
-        attributes=_attributes(rank, transposed, arguments is _QUANTIZED),
-        relation=partial(_relation, arguments=arguments, transposed=transposed, dynamic=dynamic),
-        compute="relay_ops.topi.nn.convolution:convolve_transposed"
-        if transposed
-        else "relay_ops.topi.nn.convolution:convolve",
+        arguments=arguments,
+        attributes=_attributes(rank, transposed, arguments is QUANTIZED_OPERANDS),
+        relation=partial(_relation, arguments=arguments, transposed=transposed),
+        compute=f"relay_ops.topi.nn.convolution:{'convolve_transposed' if transposed else 'convolve'}",
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         support_level=2,
         layout_rule=windows.window_layout_rule(rank, "data_layout"),
@@ -207,7 +201,8 @@ for _suffix in ("", "_transpose"):
         layout_rule=windows.window_layout_rule(1, "data_layout"),
     )
     _register(f"nn.conv2d{_suffix}", 2, _FLOAT)
-    _register(f"dyn.nn.conv2d{_suffix}", 2, _FLOAT)
     _register(f"nn.conv3d{_suffix}", 3, _FLOAT)
-    _register(f"qnn.conv2d{_suffix}", 2, _QUANTIZED)
-_register("dyn.qnn.conv2d_transpose", 2, _QUANTIZED)
+    _register(f"qnn.conv2d{_suffix}", 2, QUANTIZED_OPERANDS)
+register_twin("nn.conv2d", (*_FLOAT, "padding"))
+register_twin("nn.conv2d_transpose", (*_FLOAT, "size"))
+register_twin("qnn.conv2d_transpose", (*QUANTIZED_OPERANDS, "size"))

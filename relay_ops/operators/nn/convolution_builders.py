@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from relay_ops.ir.expr import Call, Expr
-from relay_ops.operators.nn.windows import Sizes, call_of, documented, spatial_axes
+from relay_ops.operators.common import documented
+from relay_ops.operators.nn.windows import Sizes, spatial_axes, window_call
 
 
 def _convolution(rank: int) -> Callable[..., Call]:
@@ -25,7 +26,7 @@ def _convolution(rank: int) -> Callable[..., Call]:
         out_layout: str = "",
         out_dtype: str = "",
     ) -> Call:
-        return call_of(name, rank, locals())
+        return window_call(name, rank, locals())
 
     summary = "Convolve float data. `padding` is one number, one for each axis, or all befores and then all afters."
     return documented(build, name, summary)
@@ -49,7 +50,7 @@ def _transposed(rank: int) -> Callable[..., Call]:
         output_padding: Sizes = 0,
         out_dtype: str = "",
     ) -> Call:
-        return call_of(name, rank, locals())
+        return window_call(name, rank, locals())
 
     summary = "The transpose of a convolution. `padding` is cut off the result, and `output_padding` added at its end."
     return documented(build, name, summary)
@@ -78,7 +79,7 @@ def quantized_conv2d(
     out_dtype: str = "int32",
 ) -> Call:
     """Convolve 8-bit data, less the zero points, to int32. The kernel may have a zero point for each filter."""
-    return call_of("qnn.conv2d", 2, {**locals(), "weight": kernel})
+    return window_call("qnn.conv2d", 2, {**locals(), "weight": kernel})
 
 
 def quantized_conv2d_transpose(
@@ -101,4 +102,4 @@ def quantized_conv2d_transpose(
     out_dtype: str = "int32",
 ) -> Call:
     """The transpose of `qnn.conv2d`."""
-    return call_of("qnn.conv2d_transpose", 2, locals())
+    return window_call("qnn.conv2d_transpose", 2, locals())

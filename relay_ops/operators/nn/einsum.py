@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from relay_ops.dtypes import FLOATS
+from relay_ops.dtypes import DTYPES, FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -65,7 +65,8 @@ def _reshaped(data: Expr, dims: list[Expr]) -> Expr:
 def _contracted(lhs: _Labelled, rhs: _Labelled, needed: set[str], dtype: str) -> _Labelled:
     batch = [label for label in lhs.labels if label in rhs.labels and label in needed]
     inner = [label for label in lhs.labels if label in rhs.labels and label not in needed]
-    rows, columns = ([label for label in side.labels if label not in batch + inner] for side in (lhs, rhs))
+    rows = [label for label in lhs.labels if label not in rhs.labels]
+    columns = [label for label in rhs.labels if label not in lhs.labels]
     matrices = []
     for side, first, second in ((lhs, rows, inner), (rhs, inner, columns)):
         lengths = [reduce(each.multiply, side.dims(part) or [const([1], "int64")]) for part in (first, second)]
@@ -98,8 +99,9 @@ def _expansion(call: CallSite, data: Expr) -> Expr:
     if len(set(wanted)) < len(wanted) or not set(wanted) <= set(uses):
         call.refuse(f"the equation's result is {output!r}; it may name each letter of the inputs once")
     # Only a single sum or product is rounded once. With more, what lies between them may not fit float16.
-    sums_first = any(label not in wanted and sum(label in labels for labels in labelled) == 1 for label in uses)
-    wide = "float32" if dtype == "float16" and len(terms) + sums_first > 2 else dtype
+    owners = Counter(label for labels in labelled for label in set(labels))
+    sums_first = any(count == 1 and label not in wanted for label, count in owners.items())
+    wide = DTYPES[dtype].accumulator if len(terms) + sums_first > 2 else dtype
     operands = [item if wide == dtype else item.astype(wide) for item in fields_of(call, "data", data)]
     result = _Labelled(data, [])
     for number, operand in enumerate(map(_Labelled, operands, labelled)):

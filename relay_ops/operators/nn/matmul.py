@@ -11,8 +11,8 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import broadcast_shape
-from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, checked_operands
+from relay_ops.operators.common import broadcast_shape, call_of
+from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, QUANTIZED_OPERANDS, checked_operands
 
 
 def _sides(operand: TensorType, depth_is_last: bool) -> tuple[Value, tuple[Value, ...]]:
@@ -66,11 +66,7 @@ _UNITS, _NO = kinds.optional(kinds.integer)(None), kinds.flag(False)
 _register("nn.dense", ("data", "weight"), units=_UNITS)
 _register("nn.matmul", ("tensor_a", "tensor_b"), units=_UNITS, transpose_a=_NO, transpose_b=_NO)
 _register("nn.batch_matmul", ("tensor_a", "tensor_b"), transpose_a=_NO, transpose_b=_NO)
-_register(
-    "qnn.dense",
-    ("data", "weight", "input_zero_point", "kernel_zero_point", "input_scale", "kernel_scale"),
-    units=_UNITS,
-)
+_register("qnn.dense", QUANTIZED_OPERANDS, units=_UNITS)
 _register(
     "qnn.batch_matmul",
     ("x", "y", "x_zero_point", "y_zero_point", "x_scale", "y_scale"),
@@ -93,16 +89,14 @@ def matmul(
     transpose_b: bool = False,
 ) -> Call:
     """NumPy's `matmul`: leading axes broadcast, and either operand may be a vector."""
-    attrs = {"units": units, "out_dtype": out_dtype, "transpose_a": transpose_a, "transpose_b": transpose_b}
-    return Call("nn.matmul", [tensor_a, tensor_b], attrs)
+    return call_of("nn.matmul", locals())
 
 
 def batch_matmul(
     tensor_a: Expr, tensor_b: Expr, out_dtype: str = "", transpose_a: bool = False, transpose_b: bool = True
 ) -> Call:
     """[B, M, K] times [B, N, K], by default. A batch of 1 broadcasts."""
-    attrs = {"out_dtype": out_dtype, "transpose_a": transpose_a, "transpose_b": transpose_b}
-    return Call("nn.batch_matmul", [tensor_a, tensor_b], attrs)
+    return call_of("nn.batch_matmul", locals())
 
 
 def quantized_dense(
@@ -116,13 +110,11 @@ def quantized_dense(
     out_dtype: str = "int32",
 ) -> Call:
     """`nn.dense` of 8-bit data, less the zero points, to int32. The weight may have a zero point for each unit."""
-    arguments = [data, weight, input_zero_point, kernel_zero_point, input_scale, kernel_scale]
-    return Call("qnn.dense", arguments, {"units": units, "out_dtype": out_dtype})
+    return call_of("qnn.dense", locals())
 
 
 def quantized_batch_matmul(
     x: Expr, y: Expr, x_zero_point: Expr, y_zero_point: Expr, x_scale: Expr, y_scale: Expr, out_dtype: str = "int32"
 ) -> Call:
     """`nn.batch_matmul` of 8-bit data, less the zero points, to int32."""
-    attrs = {"out_dtype": out_dtype, "transpose_b": True}
-    return Call("qnn.batch_matmul", [x, y, x_zero_point, y_zero_point, x_scale, y_scale], attrs)
+    return call_of("qnn.batch_matmul", {**locals(), "transpose_b": True})

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relay_ops.dtypes import FLOATS
+from relay_ops.dtypes import DTYPES, FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -16,7 +16,7 @@ from relay_ops.ir.expr import Call, Expr, Tuple, TupleGetItem, TupleWrapper, con
 from relay_ops.ir.operator import Attrs, AxisMove, Pattern, register, register_composite
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import checked_axis
+from relay_ops.operators.common import call_of, checked_axis
 from relay_ops.operators.nn.windows import POSITIVE
 
 
@@ -45,7 +45,7 @@ class _Channels:
     def __init__(self, call: CallSite, **vectors: Expr) -> None:
         self._call, self.data = call, call.type("data", dtypes=FLOATS)
         self.axis = checked_axis(call, call.attrs.axis, self.data.rank)
-        self.dtype = "float32" if self.data.dtype == "float16" else self.data.dtype
+        self.dtype = DTYPES[self.data.dtype].accumulator
         self._vectors = vectors
         for name in vectors:
             (length,), channels = call.type(name, rank=1, dtypes=FLOATS).shape, self.data.shape[self.axis]
@@ -121,7 +121,7 @@ def _group_norm(call: CallSite, data: Expr, gamma: Expr, beta: Expr) -> Expr:
 
 def _l2_normalize(call: CallSite, data: Expr) -> Expr:
     dtype = call.type("data", dtypes=FLOATS).dtype
-    wide_dtype = "float32" if dtype == "float16" else dtype
+    wide_dtype = DTYPES[dtype].accumulator
     wide = data if wide_dtype == dtype else data.astype(wide_dtype)
     total = Call("sum", [wide * wide], {"axis": call.attrs.axis, "keepdims": True})
     result = wide / Call("sqrt", [Call("maximum", [total, const(call.attrs.eps, wide_dtype)])])
@@ -196,24 +196,21 @@ def batch_norm(
     scale: bool = True,
 ) -> TupleWrapper:
     """Normalise with stored statistics. Field 0 is the result, and the statistics follow unchanged."""
-    attrs = {"axis": axis, "epsilon": epsilon, "center": center, "scale": scale}
-    return TupleWrapper(Call("nn.batch_norm", [data, gamma, beta, moving_mean, moving_var], attrs), 3)
+    return TupleWrapper(call_of("nn.batch_norm", locals()), 3)
 
 
 def instance_norm(
     data: Expr, gamma: Expr, beta: Expr, axis: int = 1, epsilon: float = 1e-5, center: bool = True, scale: bool = True
 ) -> Call:
     """Normalise each channel of each image by its own mean and variance."""
-    attrs = {"axis": axis, "epsilon": epsilon, "center": center, "scale": scale}
-    return Call("nn.instance_norm", [data, gamma, beta], attrs)
+    return call_of("nn.instance_norm", locals())
 
 
 def layer_norm(
     data: Expr, gamma: Expr, beta: Expr, axis: int = -1, epsilon: float = 1e-5, center: bool = True, scale: bool = True
 ) -> Call:
     """Normalise by the mean and variance along `axis`."""
-    attrs = {"axis": axis, "epsilon": epsilon, "center": center, "scale": scale}
-    return Call("nn.layer_norm", [data, gamma, beta], attrs)
+    return call_of("nn.layer_norm", locals())
 
 
 def group_norm(
@@ -227,8 +224,7 @@ def group_norm(
     scale: bool = True,
 ) -> Call:
     """Normalise each group of channels of each image by its own mean and variance."""
-    attrs = {"num_groups": num_groups, "axis": axis, "epsilon": epsilon, "center": center, "scale": scale}
-    return Call("nn.group_norm", [data, gamma, beta], attrs)
+    return call_of("nn.group_norm", locals())
 
 
 def l2_normalize(data: Expr, eps: float, axis: Sequence[int] | None = None) -> Call:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,26 +20,24 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.operators.axis_rules import reorders
-from relay_ops.operators.common import (
-    require_one_element,
-    require_sizes,
-)
+from relay_ops.operators.common import require_one_element, require_sizes
+from relay_ops.operators.twins import EMPTY, call_twin, register_twin, takes
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 _WIDTHS = kinds.list_of(kinds.list_of(kinds.integer, 2))
 
 
-def _widths(call: CallSite, dynamic: bool) -> tuple[tuple[Value, Value], ...]:
+def _widths(call: CallSite) -> tuple[tuple[Value, Value], ...]:
     data = call.type("data")
-    if dynamic:
+    if takes(call, "pad_width"):
         return tuple(map(tuple, call.value("pad_width", shape=(data.rank, 2), dtypes=INTEGERS)))
     if len(call.attrs.pad_width) != data.rank:
         call.refuse(f"pad_width has {len(call.attrs.pad_width)} pairs, but data is {data}; give one for each axis")
     return call.attrs.pad_width
 
 
-def _relation(call: CallSite, *, dynamic: bool) -> TensorType:
-    data, widths, mode = call.type("data"), _widths(call, dynamic), call.attrs.pad_mode
+def _relation(call: CallSite) -> TensorType:
+    data, widths, mode = call.type("data"), _widths(call), call.attrs.pad_mode
     require_one_element(call, "pad_value")
     shape = []
     for axis, (length, (before, after)) in enumerate(zip(data.shape, widths, strict=True)):
@@ -56,8 +53,8 @@ def _relation(call: CallSite, *, dynamic: bool) -> TensorType:
     return TensorType(shape, data.dtype)
 
 
-def _values(call: CallSite, *, dynamic: bool) -> np.ndarray | None:
-    widths, same_dtype = _widths(call, dynamic), call.type("pad_value").dtype == call.type("data").dtype
+def _values(call: CallSite) -> np.ndarray | None:
+    widths, same_dtype = _widths(call), call.type("pad_value").dtype == call.type("data").dtype
     if call.attrs.pad_mode != "constant" or not all(scalar.known(w) and w >= 0 for w in itertools.chain(*widths)):
         return None
     data, value = call.value("data"), call.value("pad_value").flat[0]
@@ -70,24 +67,18 @@ def _values(call: CallSite, *, dynamic: bool) -> np.ndarray | None:
     return result
 
 
-def _register(name: str, *, dynamic: bool, **record: Any) -> None:
-    register(
-        name,
-        attributes={
-            "pad_width": kinds.empty(()) if dynamic else _WIDTHS(),
-            "pad_mode": kinds.choice(*MODES)("constant"),
-        },
-        relation=partial(_relation, dynamic=dynamic),
-        compute="relay_ops.topi.nn.padding:pad",
-        value_rule=partial(_values, dynamic=dynamic),
-        pattern=Pattern.INJECTIVE,
-        support_level=2,
-        **record,
-    )
-
-
-_register("nn.pad", dynamic=False, arguments=("data", "pad_value"), axis_rule=reorders("pad_width", neutral=(0, 0)))
-_register("dyn.nn.pad", dynamic=True, arguments=("data", "pad_width", "pad_value"))
+register(
+    "nn.pad",
+    arguments=("data", "pad_value"),
+    attributes={"pad_width": _WIDTHS(), "pad_mode": kinds.choice(*MODES)("constant")},
+    relation=_relation,
+    compute="relay_ops.topi.nn.padding:pad",
+    value_rule=_values,
+    pattern=Pattern.INJECTIVE,
+    support_level=2,
+    axis_rule=reorders("pad_width", neutral=(0, 0)),
+)
+register_twin("nn.pad", ("data", "pad_width", "pad_value"), pad_width=EMPTY)
 register_composite(
     "nn.mirror_pad",
     attributes={"mode": kinds.choice("SYMMETRIC", "REFLECT")("SYMMETRIC"), "pad_width": _WIDTHS()},
@@ -102,9 +93,7 @@ def pad(data: Expr, pad_width: Sequence[Sequence[int]] | Expr, pad_value: Any = 
     The modes are NumPy's `constant`, `edge`, `reflect`, `symmetric` and `wrap`. `pad_value` takes the data's dtype.
     """
     value = pad_value if isinstance(pad_value, Expr) else const(pad_value)
-    if isinstance(pad_width, Expr):
-        return Call("dyn.nn.pad", [data, pad_width, value], {"pad_mode": pad_mode})
-    return Call("nn.pad", [data, value], {"pad_width": pad_width, "pad_mode": pad_mode})
+    return call_twin("nn.pad", [data, value], {"pad_width": pad_width, "pad_mode": pad_mode})
 
 
 def mirror_pad(data: Expr, pad_width: Sequence[Sequence[int]], mode: str = "SYMMETRIC") -> Call:

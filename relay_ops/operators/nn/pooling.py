@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from relay_ops.dtypes import FLOATS, INTEGERS
+from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -13,12 +13,13 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import NUMBERS, checked_layout
+from relay_ops.operators.common import NUMBERS, checked_layout, documented
 from relay_ops.operators.nn import windows
-from relay_ops.operators.nn.windows import Sizes, Slide, call_of, documented, spatial_axes
+from relay_ops.operators.nn.windows import Sizes, Slide, spatial_axes, window_call
+from relay_ops.operators.twins import register_twin, takes
 
 # Sums of integers are taken in 64 bits, which holds those of these dtypes.
-_AVERAGED = (*FLOATS, *(dtype for dtype in INTEGERS if not dtype.endswith("64")))
+_AVERAGED = (*FLOATS, *(dtype for dtype in INTEGERS if DTYPES[dtype].bits < 64))
 
 
 def _image(call: CallSite, kind: str, rank: int) -> tuple[TensorType, tuple[int, ...]]:
@@ -80,10 +81,10 @@ def _relation(call: CallSite, *, kind: str, rank: int) -> TensorType:
     return _slide(call, kind, axes, attrs.pool_size, attrs.strides, slides)
 
 
-def _adaptive_relation(call: CallSite, *, kind: str, rank: int, dynamic: bool) -> TensorType:
+def _adaptive_relation(call: CallSite, *, kind: str, rank: int) -> TensorType:
     data, axes = _image(call, kind, rank)
     sizes, given = [data.shape[axis] for axis in axes], call.attrs.get("output_size")
-    if dynamic:
+    if takes(call, "size"):
         lengths = list(map(call.dynamic, call.value("size", shape=(rank,), dtypes=INTEGERS)))
     else:
         lengths = list(given * (rank // len(given))) if given else sizes
@@ -140,15 +141,10 @@ def _register(kind: str, rank: int) -> None:
     shared(
         f"nn.adaptive_{kind}_pool{rank}d",
         attributes={"output_size": kinds.optional(kinds.list_of(kinds.integer, 0, 1, rank))(None), **_placement(rank)},
-        relation=partial(_adaptive_relation, kind=kind, rank=rank, dynamic=False),
+        relation=partial(_adaptive_relation, kind=kind, rank=rank),
     )
     if rank == 2:
-        shared(
-            f"dyn.nn.adaptive_{kind}_pool2d",
-            arguments=("data", "size"),
-            attributes=_placement(rank),
-            relation=partial(_adaptive_relation, kind=kind, rank=rank, dynamic=True),
-        )
+        register_twin(f"nn.adaptive_{kind}_pool2d", ("data", "size"), output_size=None)
         register_composite(
             f"nn.global_{kind}_pool2d",
             attributes=_placement(rank),
@@ -176,7 +172,7 @@ def _max_pool(rank: int) -> Callable[..., Call]:
         out_layout: str = "",
         ceil_mode: bool = False,
     ) -> Call:
-        return call_of(name, rank, locals())
+        return window_call(name, rank, locals())
 
     return documented(build, name, "The greatest pixel under each window, or NaN if one is.")
 
@@ -195,7 +191,7 @@ def _avg_pool(rank: int) -> Callable[..., Call]:
         ceil_mode: bool = False,
         count_include_pad: bool = False,
     ) -> Call:
-        return call_of(name, rank, locals())
+        return window_call(name, rank, locals())
 
     summary = "The mean under each window. 8-bit data rounds half away from zero, and wider integers truncate."
     return documented(build, name, summary)
@@ -207,35 +203,26 @@ def _adaptive_pool(kind: str, rank: int) -> Callable[..., Call]:
     def build(
         data: Expr, output_size: Sizes | None = None, layout: str = "NC" + spatial_axes(rank), out_layout: str = ""
     ) -> Call:
-        return call_of(name, rank, locals())
+        return window_call(name, rank, locals())
 
     return documented(build, name, "Pool to `output_size`. Each result covers every pixel that its share touches.")
+
+
+def _global_pool(kind: str, rank: int) -> Callable[..., Call]:
+    name = f"nn.global_{kind}_pool{rank}d"
+    # As in Relay, only images have an operator of their own for this.
+    op = name if rank == 2 else f"nn.adaptive_{kind}_pool{rank}d"
+
+    def build(data: Expr, layout: str = "NC" + spatial_axes(rank), out_layout: str = "") -> Call:
+        return window_call(op, rank, {**locals(), "output_size": 1})
+
+    result = "greatest pixel" if kind == "max" else "mean"
+    return documented(build, name, f"The {result} of each channel, as an image of one pixel.")
 
 
 max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
 avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(partial(_adaptive_pool, "max"), (1, 2, 3))
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(partial(_adaptive_pool, "avg"), (1, 2, 3))
-
-
-def global_max_pool2d(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Call:
-    """The greatest pixel of each channel, as an image of one pixel."""
-    return call_of("nn.global_max_pool2d", 2, locals())
-
-
-def global_avg_pool2d(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Call:
-    """The mean of each channel, as an image of one pixel."""
-    return call_of("nn.global_avg_pool2d", 2, locals())
-
-
-def _global_pool(kind: str, rank: int) -> Callable[..., Call]:
-    """As in Relay, only images have an operator of their own for this."""
-
-    def build(data: Expr, layout: str = "NC" + spatial_axes(rank), out_layout: str = "") -> Call:
-        return call_of(f"nn.adaptive_{kind}_pool{rank}d", rank, {**locals(), "output_size": 1})
-
-    return documented(build, f"nn.global_{kind}_pool{rank}d", "Pool each channel to one pixel.")
-
-
-global_max_pool1d, global_max_pool3d = map(partial(_global_pool, "max"), (1, 3))
-global_avg_pool1d, global_avg_pool3d = map(partial(_global_pool, "avg"), (1, 3))
+global_max_pool1d, global_max_pool2d, global_max_pool3d = map(partial(_global_pool, "max"), (1, 2, 3))
+global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = map(partial(_global_pool, "avg"), (1, 2, 3))

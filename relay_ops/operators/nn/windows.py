@@ -9,11 +9,11 @@ from typing import Any
 
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
-from relay_ops.ir import operator, scalar
+from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call
 from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Value
-from relay_ops.operators.common import follows_layout
+from relay_ops.operators.common import call_of, follows_layout
 
 POSITIVE = kinds.integer_in(1, 2**20)
 NOT_NEGATIVE = kinds.integer_in(0, 2**20)
@@ -66,9 +66,8 @@ def slides(
     """How a window of so many taps slides over each spatial axis, by the call's attributes."""
     attrs, result = call.attrs, []
     names, pairs = spatial_axes(len(sizes)), padding_pairs(call, padding)
-    for name, size, taps, stride, gap, (before, after) in zip(
-        names, sizes, window, attrs.strides, attrs.dilation, pairs, strict=True
-    ):
+    axes = zip(names, sizes, window, attrs.strides, attrs.dilation, pairs, strict=True)
+    for name, size, taps, stride, gap, (before, after) in axes:
         reach = (taps - 1) * gap + 1
         if attrs.auto_pad:
             length = (size + stride - 1) // stride
@@ -80,14 +79,8 @@ def slides(
             if attrs.get("ceil_mode") and attrs.starts_inside:
                 length -= scalar.cast((length - 1) * stride >= size + before, "int64")
         message = "axis {} has {} pixels and {} of padding, too few for a filter that spans {}"
-        call.require(
-            scalar.all_of(size >= 1, length >= (0 if attrs.get("overhangs") else 1)),
-            message,
-            name,
-            size,
-            before + after,
-            reach,
-        )
+        least = 0 if attrs.get("overhangs") else 1
+        call.require(scalar.all_of(size >= 1, length >= least), message, name, size, before + after, reach)
         result.append(Slide(length, before, after))
     return result
 
@@ -103,20 +96,8 @@ def window_layout_rule(rank: int, attribute: str) -> Callable[[Attrs, str], Attr
     return rule
 
 
-def call_of(name: str, rank: int, given: Mapping[str, Any]) -> Call:
-    """A call from the `locals()` of a builder. Where a list is wanted, one number stands for every axis."""
-    op = operator.get(name)
+def window_call(name: str, rank: int, given: Mapping[str, Any]) -> Call:
+    """As `call_of`. Where a list is wanted, one number stands for every axis."""
     lists = ("strides", "padding", "dilation", "kernel_size", "output_padding", "pool_size", "output_size")
-    attrs = {
-        key: (value,) * rank if key in lists and isinstance(value, numbers.Integral) else value
-        for key, value in given.items()
-        if key in op.attributes
-    }
-    return Call(op, [given[key] for key in op.arguments], attrs)
-
-
-def documented(build: Callable[..., Call], name: str, summary: str) -> Callable[..., Call]:
-    """A builder that was made for the operator `name`, named after it."""
-    build.__name__ = build.__qualname__ = name.rpartition(".")[2]
-    build.__doc__ = summary
-    return build
+    repeated = {key: (given[key],) * rank for key in lists if isinstance(given.get(key), numbers.Integral)}
+    return call_of(name, {**given, **repeated})

@@ -8,15 +8,16 @@ from functools import partial
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleGetItem, const
 from relay_ops.ir.operator import register_composite
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import checked_axis
+from relay_ops.operators.common import as_tuple, checked_axis, documented
 from relay_ops.operators.nn.pooling import sliding_attributes
-from relay_ops.operators.nn.windows import Sizes, call_of, documented, window_layout_rule
+from relay_ops.operators.nn.windows import Sizes, window_call, window_layout_rule
 from relay_ops.operators.qnn import quantization
 from relay_ops.operators.qnn.quantization import EIGHT_BITS, QUANTIZED
 from relay_ops.topi.qnn.spec import fixed_point
@@ -42,7 +43,7 @@ def _levels(dtype: str) -> np.ndarray:
 
 
 def _looked_up(x: Expr, table: np.ndarray, dtype: str) -> Expr:
-    entries = np.clip(np.nan_to_num(table), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    entries = np.clip(np.nan_to_num(table), DTYPES[dtype].min, DTYPES[dtype].max).astype(dtype)
     return Call("take", [const(entries), x.astype("uint8").astype("int32")], {"axis": 0})
 
 
@@ -55,10 +56,7 @@ def _tabulated(call: CallSite, x: Expr, *_: Expr, function: Callable[[np.ndarray
 
 def _unary(name: str, function: Callable[[np.ndarray], np.ndarray]) -> Callable[..., Call]:
     _register(
-        name,
-        arguments=_UNARY,
-        expansion=partial(_tabulated, function=function),
-        axis_rule=lambda attrs, move: attrs,
+        name, arguments=_UNARY, expansion=partial(_tabulated, function=function), axis_rule=lambda attrs, move: attrs
     )
 
     def build(x: Expr, scale: Expr, zero_point: Expr, output_scale: Expr, output_zero_point: Expr) -> Call:
@@ -131,7 +129,7 @@ def _avg_pool2d(call: CallSite, data: Expr, *parameters: Expr) -> Expr:
         mean = Call("nn.avg_pool2d", [wide - out_zero], call.attrs) + out_zero
     else:
         mean = Call("nn.avg_pool2d", [wide], call.attrs)
-    return Call("clip", [mean], {"a_min": np.iinfo(dtype).min, "a_max": np.iinfo(dtype).max}).astype(dtype)
+    return Call("clip", [mean], {"a_min": DTYPES[dtype].min, "a_max": DTYPES[dtype].max}).astype(dtype)
 
 
 _register(
@@ -187,7 +185,7 @@ def concatenate(
     axis: int,
 ) -> Call:
     """Join quantised tensors, each with a scale and a zero point of its own."""
-    tuples = [items if isinstance(items, Expr) else Tuple(items) for items in (data, input_scales, input_zero_points)]
+    tuples = map(as_tuple, (data, input_scales, input_zero_points))
     return Call("qnn.concatenate", [*tuples, output_scale, output_zero_point], {"axis": axis})
 
 
@@ -207,4 +205,4 @@ def avg_pool2d(
     out_layout: str = "",
 ) -> Call:
     """`nn.avg_pool2d` of quantised data."""
-    return call_of("qnn.avg_pool2d", 2, locals())
+    return window_call("qnn.avg_pool2d", 2, locals())

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
+from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import broadcast_shape
-from relay_ops.operators.nn.windows import documented
+from relay_ops.operators.common import broadcast_shape, call_of, documented
 from relay_ops.operators.qnn import quantization
 from relay_ops.operators.qnn.quantization import EIGHT_BITS, QUANTIZED, Parameters
 
@@ -33,16 +32,13 @@ def _arithmetic(call: CallSite) -> dict[str, str]:
     return {"rounding": rounding.replace("None", "UPWARD"), "precision": precision.replace("None", default)}
 
 
-def _output_pair(call: CallSite, dtype: str) -> tuple[Any, Any]:
+def _output_pair(call: CallSite, dtype: str) -> tuple[Value, Value]:
     return quantization.scale(call, "output_scale"), quantization.zero_point(call, "output_zero_point", dtype)
 
 
 def _quantize(call: CallSite) -> TensorType:
-    data, dtype, given = (
-        call.type("data", dtypes=["float32", "float16"]),
-        call.attrs.out_dtype,
-        Parameters(call, "data"),
-    )
+    data = call.type("data", dtypes=["float32", "float16"])
+    dtype, given = call.attrs.out_dtype, Parameters(call, "data")
     pairs = [given.pair(*_OUTPUT, dtype, "data", "axis")]
     return given.result("qnn.quantize", data.shape, dtype, pairs, rounding=call.attrs.rounding)
 
@@ -133,8 +129,7 @@ def _binary(name: str, summary: str, rounding: kinds.Attribute) -> Callable[...,
         lhs_axis: int = -1,
         rhs_axis: int = -1,
     ) -> Call:
-        pairs = [lhs_scale, lhs_zero_point, rhs_scale, rhs_zero_point, output_scale, output_zero_point]
-        return Call(name, [lhs, rhs, *pairs], {"lhs_axis": lhs_axis, "rhs_axis": rhs_axis})
+        return call_of(name, locals())
 
     return documented(build, name, summary)
 
@@ -173,5 +168,4 @@ def requantize(
 
     `rounding` is UPWARD (the default) or TONEAREST, in fixed point unless `compute_dtype` is a float; or TOEVEN.
     """
-    attrs = {"axis": axis, "rounding": rounding, "compute_dtype": compute_dtype, "out_dtype": out_dtype}
-    return Call("qnn.requantize", [data, input_scale, input_zero_point, output_scale, output_zero_point], attrs)
+    return call_of("qnn.requantize", locals())

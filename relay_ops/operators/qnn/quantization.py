@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
+from relay_ops.dtypes import DTYPES
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
@@ -16,6 +14,9 @@ from relay_ops.topi.qnn.spec import PerChannel
 
 EIGHT_BITS = ("int8", "uint8")
 QUANTIZED = (*EIGHT_BITS, "int16", "uint16", "int32")
+
+# A scale and a zero point.
+Pair = tuple[Value | PerChannel, Value | PerChannel]
 
 
 def is_per_channel(call: CallSite, name: str) -> bool:
@@ -38,7 +39,7 @@ def scale(call: CallSite, name: str) -> Value:
 
 def zero_point(call: CallSite, name: str, dtype: str) -> Value:
     """The one zero point in an argument, which is for data of `dtype`."""
-    value, limits = _only_value(call, name, "int32"), np.iinfo(dtype)
+    value, limits = _only_value(call, name, "int32"), DTYPES[dtype]
     message = "{} is {}; for {} it must be from {} to {}"
     inside = scalar.all_of(value >= limits.min, value <= limits.max)
     call.require(inside, message, name, value, dtype, limits.min, limits.max)
@@ -51,13 +52,13 @@ class Parameters:
     def __init__(self, call: CallSite, *data: str) -> None:
         self._call, self.tensors = call, list(data)
 
-    def pair(self, scale_name: str, zero_name: str, dtype: str, data: str, axis: str) -> tuple[Any, Any]:
+    def pair(self, scale_name: str, zero_name: str, dtype: str, data: str, axis: str) -> Pair:
         """A scale and a zero point for `dtype`. They may vary along the axis of `data` in the attribute `axis`."""
         call = self._call
         first = self._per_channel(scale_name, "float32", data, axis) or scale(call, scale_name)
         return first, self._per_channel(zero_name, "int32", data, axis) or zero_point(call, zero_name, dtype)
 
-    def result(self, name: str, shape: Sequence[Value], dtype: str, pairs: Sequence[Any], **how: str) -> TensorType:
+    def result(self, name: str, shape: Sequence[Value], dtype: str, pairs: Sequence[Pair], **how: str) -> TensorType:
         keywords = {"function": name, "shape": tuple(shape), "pairs": tuple(pairs), "out_dtype": dtype}
         self._call.compute_with(*self.tensors, **keywords, **how)
         return TensorType(shape, dtype)

@@ -12,7 +12,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleWrapper, const
 from relay_ops.ir.operator import register_composite
 from relay_ops.operators.common import as_expr, as_tuple, checked_axes, fields_of, require_one_element
-from relay_ops.operators.control.ensure_range import ensure_range
+from relay_ops.operators.control.ensure import ensure_range
 from relay_ops.operators.tensor import elementwise as each
 from relay_ops.operators.tensor.creation import arange, broadcast_to, broadcast_to_like, zeros
 from relay_ops.operators.tensor.indexing import concatenate, stack

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.dtypes import FLOATS
+from relay_ops.dtypes import FLOATS, SHORT_FLOATS
 from relay_ops.graph.nodes import value_array
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
@@ -24,11 +24,12 @@ from relay_ops.operators.common import (
     as_list,
     broadcast_shape,
     checked_axis,
-    integers_of,
+    only_value,
     require_one_element,
     require_sizes,
 )
 from relay_ops.operators.tensor.reshape import shape_of
+from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin, takes
 
 
 def _asked_shape(call: CallSite) -> tuple[Value, ...]:
@@ -37,13 +38,11 @@ def _asked_shape(call: CallSite) -> tuple[Value, ...]:
     return tuple(shape)
 
 
-def _register_twins(name: str, arguments: tuple[str, ...], attributes: dict[str, Any], **record: Any) -> None:
-    """An operator whose shape is an attribute, and its twin that takes it as one more argument."""
-    record |= {"pattern": Pattern.INJECTIVE, "support_level": 3}
-    register(name, arguments=arguments, attributes={"shape": kinds.integers(), **attributes}, **record)
-    register(
-        f"dyn.{name}", arguments=(*arguments, "shape"), attributes={"shape": kinds.empty(()), **attributes}, **record
-    )
+def _register(name: str, arguments: tuple[str, ...], attributes: dict[str, kinds.Attribute], **record: Any) -> None:
+    """An operator whose shape is an attribute, and its twin."""
+    attributes = {"shape": kinds.integers(), **attributes}
+    register(name, arguments=arguments, attributes=attributes, pattern=Pattern.INJECTIVE, support_level=3, **record)
+    register_twin(name, (*arguments, "shape"), shape=EMPTY)
 
 
 def _fill_relation(call: CallSite, *, value: int) -> TensorType:
@@ -53,7 +52,7 @@ def _fill_relation(call: CallSite, *, value: int) -> TensorType:
 
 
 def _register_fill(name: str, value: int) -> None:
-    _register_twins(
+    _register(
         name,
         (),
         {"dtype": kinds.dtype()},
@@ -85,7 +84,7 @@ def _full_values(call: CallSite) -> np.ndarray | None:
     return call.value("fill_value").reshape(()) if exact else None
 
 
-_register_twins(
+_register(
     "full",
     ("fill_value",),
     {"dtype": kinds.dtype_or_same("")},
@@ -116,7 +115,7 @@ def _broadcast_relation(call: CallSite) -> TensorType:
     return TensorType(shape, data.dtype)
 
 
-_register_twins(
+_register(
     "broadcast_to",
     ("data",),
     {"dtype": kinds.dtype_or_same(""), "bidirectional": kinds.flag(False)},
@@ -130,6 +129,7 @@ register_composite(
     expansion=lambda call, data, like: broadcast_to(data, shape_of(like, "int64")),
 )
 
+Bound = float | Expr
 _RANGE = ("start", "stop", "step")
 
 
@@ -139,7 +139,7 @@ def _range(call: CallSite) -> tuple[Value, Value, Value, str]:
     precision = "float64" if any(dtype in FLOATS for dtype in dtypes) else "int64"
     start, stop, step = (scalar.cast(call.value(name, dtypes=NUMBERS).flat[0], precision) for name in _RANGE)
     # As in NumPy and LiteRT, the steps are counted in the bounds' own precision: 1 / 0.04 is 25 only in float32.
-    counting = "float32" if set(dtypes) <= {"float16", "float32"} else "float64"
+    counting = "float32" if set(dtypes) <= set(SHORT_FLOATS) else "float64"
     span = scalar.cast(stop, counting) - scalar.cast(start, counting)
     steps = scalar.divide(span, scalar.cast(step, counting))
     short = scalar.all_of(scalar.negate(scalar.equal(step, 0)), steps <= MAX_TENSOR_BYTES)
@@ -176,39 +176,31 @@ register(
 )
 
 
-def _one_hot_relation(call: CallSite, *, dynamic: bool) -> TensorType:
-    indices, depth = call.type("indices", dtypes=NUMBERS), call.attrs.depth
-    if dynamic:
-        require_one_element(call, "depth")
-        depth = scalar.cast(call.value("depth", dtypes=NUMBERS).flat[0], "int64")
+def _one_hot_relation(call: CallSite) -> TensorType:
+    indices = call.type("indices", dtypes=NUMBERS)
+    depth = scalar.cast(only_value(call, "depth", NUMBERS), "int64") if takes(call, "depth") else call.attrs.depth
     require_sizes(call, "depth", [depth])
     require_one_element(call, "off_value")
-    dtype = call.attrs.dtype or call.type("on_value").dtype
-    require_one_element(call, "on_value")
+    on_value = require_one_element(call, "on_value")
+    dtype = call.attrs.dtype or on_value.dtype
     axis = checked_axis(call, call.attrs.axis, indices.rank + 1)
     call.compute_with("indices", "on_value", "off_value", axis=axis, depth=depth, dtype=dtype)
     return TensorType([*indices.shape[:axis], depth, *indices.shape[axis:]], dtype)
 
 
-for _dynamic in (False, True):
-    register(
-        "dyn.one_hot" if _dynamic else "one_hot",
-        arguments=("indices", "on_value", "off_value", *["depth"] * _dynamic),
-        attributes={
-            "depth": kinds.restated(None) if _dynamic else kinds.integer(1),
-            "axis": kinds.integer(-1),
-            "dtype": kinds.dtype_or_same(""),
-        },
-        relation=partial(_one_hot_relation, dynamic=_dynamic),
-        compute="relay_ops.topi.tensor.creation:one_hot",
-        pattern=Pattern.INJECTIVE,
-    )
+register(
+    "one_hot",
+    arguments=("indices", "on_value", "off_value"),
+    attributes={"depth": kinds.integer(1), "axis": kinds.integer(-1), "dtype": kinds.dtype_or_same("")},
+    relation=_one_hot_relation,
+    compute="relay_ops.topi.tensor.creation:one_hot",
+    pattern=Pattern.INJECTIVE,
+)
+register_twin("one_hot", ("indices", "on_value", "off_value", "depth"), depth=kinds.restated(None))
 
 
-def _shaped(name: str, arguments: list[Expr], shape: Any, **attrs: Any) -> Call:
-    if isinstance(shape, Expr):
-        return Call(f"dyn.{name}", [*arguments, shape], attrs)
-    return Call(name, arguments, {"shape": as_list(shape), **attrs})
+def _shaped(name: str, arguments: list[Expr], shape: Sequence[int] | Expr, **attrs: object) -> Call:
+    return call_twin(name, arguments, {"shape": as_list(shape), **attrs})
 
 
 def zeros(shape: Sequence[int] | Expr, dtype: str) -> Call:
@@ -251,15 +243,15 @@ def broadcast_to_like(data: Expr, broadcast_type: Expr) -> Call:
     return Call("broadcast_to_like", [data, broadcast_type])
 
 
-def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32") -> Call:
+def arange(start: Bound, stop: Bound | None = None, step: Bound | None = None, dtype: str = "float32") -> Call:
     """Evenly spaced values, as `numpy.arange` gives them. The bounds are numbers or tensors of one element."""
-    bounds = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
+    if stop is None:
+        start, stop = 0, start
+    bounds = start, stop, 1 if step is None else step
     return Call("arange", [as_expr(bound, dtype) for bound in bounds], {"dtype": dtype_name(dtype)})
 
 
 def one_hot(indices: Expr, on_value: Expr, off_value: Expr, depth: int | Expr, axis: int, dtype: str) -> Call:
     """A new `axis` of length `depth`, with `on_value` at each index. One out of range leaves it all `off_value`."""
-    arguments, attrs = [indices, on_value, off_value], {"axis": axis, "dtype": dtype and dtype_name(dtype)}
-    if isinstance(depth, Expr):
-        return Call("dyn.one_hot", [*arguments, depth], attrs)
-    return Call("one_hot", arguments, {"depth": depth, **attrs})
+    attrs = {"depth": depth, "axis": axis, "dtype": dtype and dtype_name(dtype)}
+    return call_twin("one_hot", [indices, on_value, off_value], attrs)

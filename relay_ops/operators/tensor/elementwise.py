@@ -13,11 +13,11 @@ from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
-from relay_ops.ir.operator import Attrs, Pattern, register, register_composite
+from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import NUMBERS, broadcast_shape, checked_axis
+from relay_ops.operators.common import NUMBERS, broadcast_shape, checked_axis, documented
 
 # Values are 64-bit and do not wrap, so arithmetic on narrow or unsigned integers is left to kernels.
 _SYMBOLIC_DTYPES = (*FLOATS, "int32", "int64", "bool")
@@ -25,6 +25,8 @@ _BITS = (*INTEGERS, "bool")
 # A power with one of these as its exponent is a few products or a square root, which vectorise.
 _FIXED_EXPONENTS = (1, 2, 3, 4, -1, -2, 0.5, -0.5)
 _DIVISIONS = ("divide", "floor_divide", "trunc_divide", "mod", "floor_mod", "trunc_mod")
+
+_ValueRule = Callable[[CallSite], np.ndarray | None]
 
 
 def _shape(call: CallSite, arguments: Sequence[str]) -> tuple[Value, ...]:
@@ -55,15 +57,11 @@ def _relation(
     return TensorType(shape, call.attrs.get("dtype") or result or dtype)
 
 
-def _values(call: CallSite, *, arguments: tuple[str, ...], rule: Callable[..., Value]) -> Any:
+def _values(call: CallSite, *, arguments: tuple[str, ...], rule: Callable[..., Value]) -> np.ndarray | None:
     if call.attrs.get("dtype", call.type(arguments[-1]).dtype) not in _SYMBOLIC_DTYPES:
         return None
     with np.errstate(all="ignore"):
         return np.asarray(np.frompyfunc(rule, len(arguments), 1)(*map(call.value, arguments)), dtype=object)
-
-
-def _any_layout(attrs: Attrs, layout: str) -> Attrs:
-    return attrs
 
 
 def _register(
@@ -73,7 +71,7 @@ def _register(
     *,
     dtypes: Collection[str] = NUMBERS,
     result: str = "",
-    value_rule: Callable[[CallSite], Any] | None = None,
+    value_rule: _ValueRule | None = None,
     **attributes: kinds.Attribute,
 ) -> None:
     register(
@@ -84,7 +82,7 @@ def _register(
         compute="relay_ops.topi.tensor.elementwise:elementwise",
         pattern=Pattern.ELEMWISE if len(arguments) == 1 else Pattern.BROADCAST,
         support_level=1,
-        layout_rule=_any_layout if len(arguments) == 1 else None,
+        layout_rule=(lambda attrs, layout: attrs) if len(arguments) == 1 else None,
         value_rule=partial(_values, arguments=arguments, rule=rule) if rule else value_rule,
     )
 
@@ -95,8 +93,7 @@ def _unary(name: str, summary: str, rule: Callable[..., Value] | None = None, **
     def build(data: Expr) -> Call:
         return Call(name, [data])
 
-    build.__name__, build.__qualname__, build.__doc__ = name, name, summary
-    return build
+    return documented(build, name, summary)
 
 
 def _binary(
@@ -107,8 +104,7 @@ def _binary(
     def build(lhs: Expr, rhs: Expr) -> Call:
         return Call(name, [lhs, rhs])
 
-    build.__name__, build.__qualname__, build.__doc__ = name, name, summary
-    return build
+    return documented(build, name, summary)
 
 
 def _absolute(x: Value) -> Value:
@@ -128,10 +124,10 @@ def _divide(a: Value, b: Value) -> Value:
     return scalar.select(scalar.all_of(inexact, quotient < 0), quotient + 1, quotient)
 
 
-def _division_values(of_floats: np.ufunc, of_integers: Callable[[Value, Value], Value]) -> Callable[[CallSite], Any]:
+def _division_values(of_floats: np.ufunc, of_integers: Callable[[Value, Value], Value]) -> _ValueRule:
     """Scalars have no exact remainder of floats, so those are left to a kernel unless they are known."""
 
-    def values(call: CallSite) -> Any:
+    def values(call: CallSite) -> np.ndarray | None:
         if call.type("lhs").dtype not in FLOATS:
             return _values(call, arguments=("lhs", "rhs"), rule=of_integers)
         is_known = scalar.known(*call.value("lhs").flat, *call.value("rhs").flat)
@@ -159,7 +155,7 @@ def _not_equal(a: Value, b: Value) -> Value:
     return scalar.negate(scalar.equal(a, b))
 
 
-def keeping_nan(pick: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+def _keeping_nan(pick: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     return lambda a, b: scalar.select(scalar.equal(b, b), pick(a, b), b)
 
 
@@ -179,8 +175,8 @@ trunc_divide = _binary("trunc_divide", "Quotient, rounded towards zero.", lambda
 mod = _binary("mod", "The exact remainder that has the sign of `lhs`, as in C.", value_rule=_mod_values)
 trunc_mod = _binary("trunc_mod", "The same as `mod`.", value_rule=_mod_values)
 power = _binary("power", "`lhs ** rhs`. Integers are exact and wrap, and a fraction of theirs is 0.")
-maximum = _binary("maximum", "The greater, or NaN if either is.", keeping_nan(scalar.maximum))
-minimum = _binary("minimum", "The lesser, or NaN if either is.", keeping_nan(scalar.minimum))
+maximum = _binary("maximum", "The greater, or NaN if either is.", _keeping_nan(scalar.maximum))
+minimum = _binary("minimum", "The lesser, or NaN if either is.", _keeping_nan(scalar.minimum))
 equal = _binary("equal", "`lhs == rhs`, as bool.", scalar.equal, dtypes=DTYPES, result="bool")
 greater = _binary("greater", "`lhs > rhs`, as bool.", lambda a, b: scalar.less(b, a), result="bool")
 less = _binary("less", "`lhs < rhs`, as bool.", scalar.less, result="bool")

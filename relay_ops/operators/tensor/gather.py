@@ -17,9 +17,7 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import MAX_RANK, TensorType
-from relay_ops.operators.common import (
-    checked_axis,
-)
+from relay_ops.operators.common import checked_axis, same_dims
 
 # An index outside its axis is refused. `signed` ones may count from the end, and `fast` ones may not be negative.
 CHECKED_MODES = ("signed", "fast")
@@ -51,7 +49,7 @@ def _require_same_batch(call: CallSite, data: Sequence[Value], indices: Sequence
     count = call.attrs.batch_dims
     if count > min(len(data), len(indices)):
         call.refuse(f"batch_dims is {count}, which is more axes than the data and the indices share")
-    same = scalar.all_of(*map(scalar.equal, data[:count], indices[:count]))
+    same = same_dims(data[:count], indices[:count])
     call.require(same, "the batch of the data is {}, but that of the indices is {}", data[:count], indices[:count])
 
 

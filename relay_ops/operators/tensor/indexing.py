@@ -16,12 +16,13 @@ from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers, reorders
-from relay_ops.operators.common import as_list, as_tuple, checked_axis, fields_of, integers_of, require_sizes
+from relay_ops.operators.common import as_list, as_tuple, checked_axis, fields_of, require_sizes
 from relay_ops.operators.tensor.reshape import expand_dims, reshape
+from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin
 
 
 def _register(name: str, **record: Any) -> None:
-    compute = f"relay_ops.topi.tensor.transform:{name.removeprefix('dyn.')}"
+    compute = f"relay_ops.topi.tensor.transform:{name}"
     register(name, compute=compute, pattern=Pattern.INJECTIVE, support_level=3, **record)
 
 
@@ -108,9 +109,14 @@ def _tile_values(call: CallSite) -> np.ndarray | None:
     return np.tile(call.value("data"), reps) if scalar.known(*reps) and call.value("data").size and all(reps) else None
 
 
-_TILE: dict[str, Any] = {"relation": _tile_relation, "value_rule": _tile_values}
-_register("tile", attributes={"reps": kinds.integers()}, axis_rule=reorders("reps", neutral=1), **_TILE)
-_register("dyn.tile", arguments=("data", "reps"), attributes={"reps": kinds.empty(())}, **_TILE)
+_register(
+    "tile",
+    attributes={"reps": kinds.integers()},
+    relation=_tile_relation,
+    value_rule=_tile_values,
+    axis_rule=reorders("reps", neutral=1),
+)
+register_twin("tile", ("data", "reps"), reps=EMPTY)
 
 
 def _repeat_relation(call: CallSite) -> TensorType:
@@ -147,7 +153,7 @@ def stack(data: Sequence[Expr] | Expr, axis: int) -> Call:
 
 def tile(data: Expr, reps: Sequence[int] | Expr) -> Call:
     """Repeat the whole of `data` along its last axes, as `numpy.tile` does."""
-    return Call("dyn.tile", [data, reps]) if isinstance(reps, Expr) else Call("tile", [data], {"reps": as_list(reps)})
+    return call_twin("tile", [data], {"reps": as_list(reps)})
 
 
 def repeat(data: Expr, repeats: int, axis: int | None) -> Call:

@@ -9,11 +9,8 @@ from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
-from relay_ops.ir.layout import Layout
 from relay_ops.ir.operator import register_composite
-from relay_ops.operators.common import (
-    checked_layout,
-)
+from relay_ops.operators.common import checked_layout, parsed_layout
 from relay_ops.operators.tensor.indexing import transpose
 from relay_ops.operators.tensor.reshape import reshape
 
@@ -24,13 +21,18 @@ def _transposed(data: Expr, old: Sequence[str], new: Sequence[str]) -> Expr:
     return data if list(old) == list(new) else transpose(data, [old.index(axis) for axis in new])
 
 
+def _with_parts(axes: Sequence[str], parts: Sequence[str]) -> list[str]:
+    """The axes, each followed by its inner part if that is among `parts`."""
+    result = []
+    for axis in axes:
+        result += [axis, axis.lower()] if axis.lower() in parts else [axis]
+    return result
+
+
 def _layout_transform(call: CallSite, data: Expr) -> Expr:
     canonical = "".join(filter(str.isupper, call.attrs.src_layout))
     source = checked_layout(call, canonical, whole="", attribute="src_layout")
-    try:
-        target = Layout.parse(call.attrs.dst_layout, canonical)
-    except ValueError as reason:
-        call.refuse(f"dst_layout {call.attrs.dst_layout!r} is not supported: {reason}")
+    target = parsed_layout(call, "dst_layout", canonical)
     axes = list(source.axes)
     dims = dict(zip(axes, call.type("data").shape, strict=True))
     # The inner parts that go, and those that come. One that changes its length does both.
@@ -38,8 +40,8 @@ def _layout_transform(call: CallSite, data: Expr) -> Expr:
     split = [part for part, factor in target.factors.items() if source.factors.get(part) != factor]
     if merged:
         order = [axis for axis in target.axes if axis not in split]
-        apart = [name for axis in order for name in ([axis, axis.lower()] if axis.lower() in merged else [axis])]
-        data = reshape(_transposed(data, axes, apart), [_MERGE if axis.lower() in merged else 0 for axis in order])
+        data = _transposed(data, axes, _with_parts(order, merged))
+        data = reshape(data, [_MERGE if axis.lower() in merged else 0 for axis in order])
         axes = order
     if split:
         for part in split:
@@ -48,7 +50,7 @@ def _layout_transform(call: CallSite, data: Expr) -> Expr:
             call.require(scalar.equal(length % factor, 0), message, part.upper(), length, target.name, factor)
         codes = ([_SPLIT, -1, target.factors[axis.lower()]] if axis.lower() in split else [0] for axis in axes)
         data = reshape(data, list(itertools.chain(*codes)))
-        axes = [name for axis in axes for name in ([axis, axis.lower()] if axis.lower() in split else [axis])]
+        axes = _with_parts(axes, split)
     return _transposed(data, axes, target.axes)
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
-from relay_ops.dtypes import DTYPES, FLOATS
+from relay_ops.dtypes import DTYPES, FLOATS, SHORT_FLOATS
 from relay_ops.graph.nodes import value_array
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
@@ -19,12 +18,7 @@ from relay_ops.ir.operator import Attrs, AxisMove, Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import (
-    NUMBERS,
-    as_list,
-    checked_axes,
-    checked_axis,
-)
+from relay_ops.operators.common import NUMBERS, as_list, call_of, checked_axes, checked_axis, documented, same_dims
 
 Axes = Sequence[int] | int | None
 
@@ -56,7 +50,7 @@ def _relation(call: CallSite, *, function: str, dtypes: Collection[str]) -> Tens
     if function == "variance":
         arguments.append("mean")
         given = call.type("mean", rank=data.rank, dtypes=dict.fromkeys([dtype, "float64"])).shape
-        call.require(scalar.all_of(*map(scalar.equal, given, kept)), "mean has shape {}; it must have {}", given, kept)
+        call.require(same_dims(given, kept), "mean has shape {}; it must have {}", given, kept)
     elif function.startswith("arg"):
         count, dtype = scalar.product(data.shape[axis] for axis in axes), "int32"
         message = "it is to choose among {} elements; they must number from 1 to 2^31 - 1"
@@ -71,7 +65,7 @@ def _relation(call: CallSite, *, function: str, dtypes: Collection[str]) -> Tens
     call.compute_with(*arguments, function=function, axes=axes, **options)
     consecutive = axes and axes[-1] - axes[0] == len(axes) - 1
     # Other reductions get plain loops, which let them fuse with what comes before them.
-    if function in ("sum", "mean", "variance") and dtype in ("float16", "float32") and consecutive:
+    if function in ("sum", "mean", "variance") and dtype in SHORT_FLOATS and consecutive:
         call.use_template("reduce")
     shape = [dim for axis, dim in enumerate(kept) if attrs.keepdims or axis not in axes]
     return TensorType(shape, "float64" if attrs.get("wide") and dtype in FLOATS else dtype)
@@ -84,9 +78,8 @@ def _values(call: CallSite, *, function: str) -> np.ndarray | None:
         return None
     if not data.size:
         return value_array([int(function in ("prod", "all"))], ()) if function not in ("max", "min") else None
-    shape = tuple(
-        1 if axis in axes else n for axis, n in enumerate(data.shape) if call.attrs.keepdims or axis not in axes
-    )
+    kept = [1 if axis in axes else dim for axis, dim in enumerate(data.shape)]
+    shape = tuple(dim for axis, dim in enumerate(kept) if call.attrs.keepdims or axis not in axes)
     rows = np.moveaxis(data, axes, range(len(axes))).reshape(-1, math.prod(shape))
     return value_array((reduce(_FOLDS[function], column) for column in rows.T), shape)
 
@@ -100,10 +93,10 @@ def _axis_rule(attrs: Attrs, move: AxisMove, *, positions: bool) -> Attrs | None
     return Attrs({**attrs, "axis": tuple(sorted(moved)), "exclude": False})
 
 
-def _register(name: str, dtypes: Collection[str], arguments: Sequence[str] = ("data",), **options: Any) -> None:
+def _register(name: str, dtypes: Collection[str], *others: str, **options: kinds.Attribute) -> None:
     register(
         name,
-        arguments=arguments,
+        arguments=("data", *others),
         attributes={
             "axis": kinds.optional(kinds.integers)(None),
             "keepdims": kinds.flag(False),
@@ -119,15 +112,13 @@ def _register(name: str, dtypes: Collection[str], arguments: Sequence[str] = ("d
     )
 
 
-def _reduction(name: str, summary: str, dtypes: Collection[str], **options: Any) -> Callable[..., Call]:
+def _reduction(name: str, summary: str, dtypes: Collection[str], **options: kinds.Attribute) -> Callable[..., Call]:
     _register(name, dtypes, **options)
 
     def build(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Call:
         return Call(name, [data], {"axis": as_list(axis), "keepdims": keepdims, "exclude": exclude})
 
-    build.__name__ = build.__qualname__ = name
-    build.__doc__ = f"{summary} over `axis`, over the other axes with `exclude`, or over all."
-    return build
+    return documented(build, name, f"{summary} over `axis`, over the other axes with `exclude`, or over all.")
 
 
 def _arg_reduction(name: str, extreme: str) -> Callable[..., Call]:
@@ -136,14 +127,10 @@ def _arg_reduction(name: str, extreme: str) -> Callable[..., Call]:
     def build(
         data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False, select_last_index: bool = False
     ) -> Call:
-        attrs = {"axis": as_list(axis), "keepdims": keepdims, "exclude": exclude}
-        return Call(name, [data], {**attrs, "select_last_index": select_last_index})
+        return call_of(name, {**locals(), "axis": as_list(axis)})
 
-    build.__name__ = build.__qualname__ = name
-    build.__doc__ = (
-        f"The int32 position of the first, or the last, {extreme} element along `axis`. NaN comes before all."
-    )
-    return build
+    summary = f"The int32 position of the first, or the last, {extreme} element along `axis`. NaN comes before all."
+    return documented(build, name, summary)
 
 
 reduce_sum = _reduction("sum", "The sum", NUMBERS, wide=_WIDE)
@@ -155,7 +142,7 @@ reduce_any = _reduction("any", "Whether any holds", ["bool"])
 reduce_all = _reduction("all", "Whether all hold", ["bool"])
 argmax = _arg_reduction("argmax", "greatest")
 argmin = _arg_reduction("argmin", "least")
-_register("variance", FLOATS, ("data", "mean"), unbiased=kinds.flag(False), wide=_WIDE)
+_register("variance", FLOATS, "mean", unbiased=kinds.flag(False), wide=_WIDE)
 
 
 def variance(
@@ -227,9 +214,8 @@ def _scan(function: str, summary: str) -> Callable[..., Call]:
     def build(data: Expr, axis: int | None = None, dtype: str | None = None, exclusive: bool | None = None) -> Call:
         return Call(name, [data], {"axis": axis, "dtype": dtype and dtype_name(dtype), "exclusive": exclusive})
 
-    build.__name__ = build.__qualname__ = name
-    build.__doc__ = f"{summary} along `axis`, or of the flattened data. `exclusive` leaves each element itself out."
-    return build
+    summary += " along `axis`, or of the flattened data. `exclusive` leaves each element itself out."
+    return documented(build, name, summary)
 
 
 cumsum = _scan("sum", "The running sum")

@@ -18,7 +18,8 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import MAX_RANK, TensorType
-from relay_ops.operators.common import as_list, checked_axis, integers_of, require_one_element
+from relay_ops.operators.common import as_list, call_of, checked_axis, only_value
+from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin, takes
 
 
 def _register(name: str, new_shape: Callable[[CallSite], Sequence[Value]], **record: Any) -> None:
@@ -30,15 +31,8 @@ def _register(name: str, new_shape: Callable[[CallSite], Sequence[Value]], **rec
     def values(call: CallSite) -> np.ndarray:
         return call.value("data").reshape(new_shape(call))
 
-    register(
-        name,
-        relation=relation,
-        compute=RESHAPE,
-        value_rule=values,
-        pattern=Pattern.INJECTIVE,
-        support_level=3,
-        **record,
-    )
+    record |= {"relation": relation, "value_rule": values}
+    register(name, compute=RESHAPE, pattern=Pattern.INJECTIVE, support_level=3, **record)
 
 
 def _completed(call: CallSite, asked: Sequence[Value], dims: Sequence[Value]) -> list[Value]:
@@ -97,13 +91,13 @@ def _dynamic_shape(call: CallSite) -> list[Value]:
     return _completed(call, asked, dims)
 
 
-def _squeezed_shape(call: CallSite, axes: Sequence[Value] | None) -> list[Value]:
+def _squeezed_shape(call: CallSite) -> list[Value]:
     data = call.type("data")
-    if axes is None:
+    if call.attrs.axis is None:
         if not scalar.known(*data.shape):
             call.refuse(f"data is {data}, so name the axes to squeeze")
         return [dim for dim in data.shape if dim != 1]
-    axes = list(dict.fromkeys(_position(call, axis, data.rank) for axis in axes))
+    axes = list(dict.fromkeys(_position(call, axis, data.rank) for axis in integers_of(call, "axis")))
     dropped = [scalar.any_of(*(scalar.equal(axis, number) for axis in axes)) for number in range(data.rank)]
     # The place that each axis takes in the result, if it stays.
     places = list(itertools.accumulate((scalar.select(drop, 0, 1) for drop in dropped), initial=0))
@@ -120,13 +114,13 @@ def _position(call: CallSite, axis: Value, rank: int) -> Value:
     """As `checked_axis`, for an axis that may be known only at run time."""
     if scalar.known(axis):
         return checked_axis(call, axis, rank)
-    call.require(
-        scalar.all_of(axis >= -rank, axis < rank), "axis is {}; it must be from {} to {}", axis, -rank, rank - 1
-    )
+    valid = scalar.all_of(axis >= -rank, axis < rank)
+    call.require(valid, "axis is {}; it must be from {} to {}", axis, -rank, rank - 1)
     return scalar.select(axis < 0, axis + rank, axis)
 
 
-def _expanded_shape(call: CallSite, axis: Value) -> list[Value]:
+def _expanded_shape(call: CallSite) -> list[Value]:
+    axis = only_value(call, "axis", INTEGERS) if takes(call, "axis") else call.attrs.axis
     shape, count = call.type("data").shape, call.attrs.num_newaxis
     axis = _position(call, axis, len(shape) + 1)
     call.require(0 <= count <= MAX_RANK, "num_newaxis is {}; it must be from 0 to {}", count, MAX_RANK)
@@ -137,18 +131,12 @@ def _expanded_shape(call: CallSite, axis: Value) -> list[Value]:
     ]
 
 
-def _dynamic_expanded_shape(call: CallSite) -> list[Value]:
-    require_one_element(call, "axis")
-    return _expanded_shape(call, call.value("axis", dtypes=INTEGERS).flat[0])
-
-
 def _shape_like(call: CallSite) -> list[Value]:
     old, like, attrs = call.type("data").shape, call.type("shape_like").shape, call.attrs
     start, stop, _ = slice(attrs.lhs_begin, attrs.lhs_end).indices(len(old))
     new = [*old[:start], *like[attrs.rhs_begin : attrs.rhs_end], *old[max(start, stop) :]]
-    call.require(
-        scalar.equal(scalar.product(new), scalar.product(old)), "data of shape {} cannot take shape {}", old, new
-    )
+    fits = scalar.equal(scalar.product(new), scalar.product(old))
+    call.require(fits, "data of shape {} cannot take shape {}", old, new)
     return new
 
 
@@ -159,12 +147,10 @@ def _flattened_shape(call: CallSite) -> list[Value]:
     return [data.shape[0], scalar.product(data.shape[1:])]
 
 
-_register("reshape", _static_shape, attributes={"newshape": kinds.integers(), "allowzero": kinds.flag(False)})
 _register(
-    "dyn.reshape",
-    _dynamic_shape,
-    arguments=("data", "newshape"),
-    attributes={"newshape": kinds.empty(()), "allowzero": kinds.flag(False)},
+    "reshape",
+    lambda call: _dynamic_shape(call) if takes(call, "newshape") else _static_shape(call),
+    attributes={"newshape": kinds.integers(), "allowzero": kinds.flag(False)},
 )
 _register(
     "reshape_like",
@@ -176,25 +162,11 @@ _register(
     },
 )
 _register("nn.batch_flatten", _flattened_shape)
-_register(
-    "squeeze",
-    lambda call: _squeezed_shape(call, call.attrs.axis),
-    attributes={"axis": kinds.optional(kinds.integers)(None)},
-)
-_register(
-    "dyn.squeeze",
-    lambda call: _squeezed_shape(call, integers_of(call, "axis")),
-    arguments=("data", "axis"),
-    attributes={"axis": kinds.empty(())},
-)
-_register(
-    "expand_dims",
-    lambda call: _expanded_shape(call, call.attrs.axis),
-    attributes={"axis": kinds.integer(), "num_newaxis": kinds.integer(1)},
-)
-_register(
-    "dyn.expand_dims", _dynamic_expanded_shape, arguments=("data", "axis"), attributes={"num_newaxis": kinds.integer(1)}
-)
+_register("squeeze", _squeezed_shape, attributes={"axis": kinds.optional(kinds.integers)(None)})
+_register("expand_dims", _expanded_shape, attributes={"axis": kinds.integer(), "num_newaxis": kinds.integer(1)})
+register_twin("reshape", ("data", "newshape"), newshape=EMPTY)
+register_twin("squeeze", ("data", "axis"), axis=EMPTY)
+register_twin("expand_dims", ("data", "axis"), axis=None)
 
 
 def _shape_of_relation(call: CallSite) -> TensorType:
@@ -220,11 +192,9 @@ def _size(call: CallSite, data: Expr) -> Expr:
 register_composite("ndarray_size", attributes={"dtype": kinds.dtype("int32")}, expansion=_size)
 
 
-def reshape(data: Expr, newshape: Any, allowzero: bool = False) -> Call:
+def reshape(data: Expr, newshape: Sequence[int] | int | Expr, allowzero: bool = False) -> Call:
     """Give `data` another shape: a list, in which 0 copies a dim and -1 infers one, or an integer tensor."""
-    if isinstance(newshape, Expr):
-        return Call("dyn.reshape", [data, newshape], {"allowzero": allowzero})
-    return Call("reshape", [data], {"newshape": as_list(newshape), "allowzero": allowzero})
+    return call_twin("reshape", [data], {"newshape": as_list(newshape), "allowzero": allowzero})
 
 
 def reshape_like(
@@ -236,8 +206,7 @@ def reshape_like(
     rhs_end: int | None = None,
 ) -> Call:
     """Replace the dims `lhs_begin:lhs_end` of `data` by the dims `rhs_begin:rhs_end` of `shape_like`."""
-    attrs = {"lhs_begin": lhs_begin, "lhs_end": lhs_end, "rhs_begin": rhs_begin, "rhs_end": rhs_end}
-    return Call("reshape_like", [data, shape_like], attrs)
+    return call_of("reshape_like", locals())
 
 
 def batch_flatten(data: Expr) -> Call:
@@ -247,16 +216,12 @@ def batch_flatten(data: Expr) -> Call:
 
 def squeeze(data: Expr, axis: Sequence[int] | int | Expr | None = None) -> Call:
     """Drop the given axes of length 1, or all such axes."""
-    if isinstance(axis, Expr):
-        return Call("dyn.squeeze", [data, axis])
-    return Call("squeeze", [data], {"axis": as_list(axis)})
+    return call_twin("squeeze", [data], {"axis": as_list(axis)})
 
 
 def expand_dims(data: Expr, axis: int | Expr, num_newaxis: int = 1) -> Call:
     """Insert axes of length 1 at `axis`."""
-    if isinstance(axis, Expr):
-        return Call("dyn.expand_dims", [data, axis], {"num_newaxis": num_newaxis})
-    return Call("expand_dims", [data], {"axis": axis, "num_newaxis": num_newaxis})
+    return call_twin("expand_dims", [data], {"axis": axis, "num_newaxis": num_newaxis})
 
 
 def shape_of(data: Expr, dtype: str = "int32") -> Call:

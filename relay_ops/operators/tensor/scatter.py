@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,19 +13,20 @@ from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
+from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import NUMBERS
+from relay_ops.operators.common import NUMBERS, same_dims
 from relay_ops.operators.tensor.gather import INDEX_MODE, indexed_axis, indexed_shape
 
 _ARGUMENTS = ("data", "indices", "updates")
 _MODE = kinds.choice("update", "add", "mul", "min", "max")("update")
 
 
-def _scattered(call: CallSite, wanted: Any, mode: str, *, axis: int | None, count: int) -> TensorType:
+def _scattered(call: CallSite, wanted: Sequence[Value], mode: str, *, axis: int | None, count: int) -> TensorType:
     data = call.type("data", dtypes=DTYPES if mode == "update" else NUMBERS)
     given = call.type("updates", rank=len(wanted), dtypes=[data.dtype]).shape
     message = "updates has shape {}, but the indices need {}"
-    call.require(scalar.all_of(*map(scalar.equal, given, wanted)), message, given, tuple(wanted))
+    call.require(same_dims(given, wanted), message, given, tuple(wanted))
     call.compute_with(*_ARGUMENTS, axis=axis, count=count, mode=mode)
     return data
 
@@ -48,15 +50,14 @@ def _nd_relation(call: CallSite) -> TensorType:
     return _scattered(call, indexed_shape(call), call.attrs.mode, axis=None, count=call.type("indices").shape[0])
 
 
-def _register(name: str, **record: Any) -> None:
-    shared: dict[str, Any] = {
-        "compute": "relay_ops.topi.tensor.scatter:scatter",
-        "template": "scatter",
-        "pattern": Pattern.OPAQUE,
-    }
-    register(name, arguments=_ARGUMENTS, support_level=3, **shared | record)
-
-
+_register = partial(
+    register,
+    arguments=_ARGUMENTS,
+    compute="relay_ops.topi.tensor.scatter:scatter",
+    template="scatter",
+    pattern=Pattern.OPAQUE,
+    support_level=3,
+)
 _register(
     "scatter_elements",
     attributes={"axis": kinds.integer(0), "reduction": _MODE, **INDEX_MODE},

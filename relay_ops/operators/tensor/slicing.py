@@ -16,13 +16,9 @@ from relay_ops.ir.operator import Attrs, AxisMove, Pattern, register, register_c
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import MAX_RANK, TensorType
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import (
-    as_expr,
-    checked_axes,
-    checked_axis,
-    integers_of,
-)
+from relay_ops.operators.common import checked_axes, checked_axis
 from relay_ops.operators.tensor.reshape import dim_of, reshape
+from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin
 
 MAX_SECTIONS = 10_000
 # Each slice of a free axis adds its bounds to the shape function. More sections than this are picked by number.
@@ -43,7 +39,7 @@ def _register(name: str, slices_of: Callable[[CallSite], dict[int, Slice]], **re
 
     def relation(call: CallSite) -> TensorType:
         found = slices(call)
-        starts, steps, shape = (tuple(item[part] for item in found) for part in range(3))
+        starts, steps, shape = zip(*found, strict=True) if found else ((), (), ())
         call.compute_with("data", starts=starts, steps=steps, shape=shape)
         return TensorType(shape, call.type("data").dtype)
 
@@ -53,16 +49,8 @@ def _register(name: str, slices_of: Callable[[CallSite], dict[int, Slice]], **re
             return None
         return call.value("data")[np.ix_(*(start + step * np.arange(count) for start, step, count in found))]
 
-    compute = "relay_ops.topi.tensor.transform:strided_slice"
-    register(
-        name,
-        relation=relation,
-        compute=compute,
-        value_rule=values,
-        pattern=Pattern.INJECTIVE,
-        support_level=3,
-        **record,
-    )
+    record |= {"relation": relation, "compute": "relay_ops.topi.tensor.transform:strided_slice", "value_rule": values}
+    register(name, pattern=Pattern.INJECTIVE, support_level=3, **record)
 
 
 def _bound(index: Value, length: Value, step: Value) -> Value:
@@ -91,9 +79,8 @@ def _strided(call: CallSite) -> dict[int, Slice]:
     shape, by_size = call.type("data").shape, call.attrs.slice_mode == "size"
     begin, end, strides = (integers_of(call, name) for name in ("begin", "end", "strides"))
     count = max(len(begin), len(end))
-    axes = [
-        checked_axis(call, axis, len(shape)) for axis in (range(count) if call.attrs.axes is None else call.attrs.axes)
-    ]
+    named = range(count) if call.attrs.axes is None else call.attrs.axes
+    axes = [checked_axis(call, axis, len(shape)) for axis in named]
     moving = scalar.negate(scalar.any_of(*(scalar.equal(step, 0) for step in strides)))
     message = f"axes {axes} must differ and cover begin and end, and strides {{}} hold no 0"
     call.require(scalar.all_of(count <= len(set(axes)) == len(axes), moving), message, strides)
@@ -122,19 +109,19 @@ def _strided_axis_rule(attrs: Attrs, move: AxisMove) -> Attrs | None:
     return Attrs({**attrs, "begin": tuple(begin), "end": tuple(end), "axes": tuple(map(move.position, axes))})
 
 
-_SLICE_OPTIONS = {"slice_mode": kinds.choice("end", "size")("end"), "axes": kinds.optional(kinds.integers)(None)}
 _register(
     "strided_slice",
     _strided,
-    attributes={"begin": kinds.integers(), "end": kinds.integers(), "strides": kinds.integers(()), **_SLICE_OPTIONS},
+    attributes={
+        "begin": kinds.integers(),
+        "end": kinds.integers(),
+        "strides": kinds.integers(()),
+        "slice_mode": kinds.choice("end", "size")("end"),
+        "axes": kinds.optional(kinds.integers)(None),
+    },
     axis_rule=_strided_axis_rule,
 )
-_register(
-    "dyn.strided_slice",
-    _strided,
-    arguments=("data", "begin", "end", "strides"),
-    attributes={**dict.fromkeys(("begin", "end", "strides"), kinds.empty(())), **_SLICE_OPTIONS},
-)
+register_twin("strided_slice", ("data", "begin", "end", "strides"), begin=EMPTY, end=EMPTY, strides=EMPTY)
 
 
 def _reversed(call: CallSite) -> dict[int, Slice]:
@@ -204,10 +191,7 @@ def strided_slice(
 ) -> Call:
     """Slice `axes`, or the first axes, as Python does. With `slice_mode="size"`, `end` holds lengths."""
     bounds = {"begin": begin, "end": end, "strides": () if strides is None else strides}
-    attrs = {"axes": axes, "slice_mode": slice_mode}
-    if any(isinstance(bound, Expr) for bound in bounds.values()):
-        return Call("dyn.strided_slice", [data, *(as_expr(bound, "int64") for bound in bounds.values())], attrs)
-    return Call("strided_slice", [data], bounds | attrs)
+    return call_twin("strided_slice", [data], {**bounds, "axes": axes, "slice_mode": slice_mode})
 
 
 def reverse(data: Expr, axis: int) -> Call:

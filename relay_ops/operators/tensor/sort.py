@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from relay_ops.dtypes import INTEGERS
@@ -15,9 +13,10 @@ from relay_ops.ir.expr import Call, Expr, Tuple, TupleWrapper, const
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
-from relay_ops.operators.common import NUMBERS, checked_axis, require_one_element
+from relay_ops.operators.common import NUMBERS, checked_axis, only_value
 from relay_ops.operators.tensor.reshape import reshape
 from relay_ops.operators.tensor.slicing import strided_slice
+from relay_ops.operators.twins import call_twin
 
 # The longest axis whose every position each dtype holds.
 _POSITIONS = {"int32": 2**31, "int64": scalar.MAX_DIM, "float32": 2**24, "float64": scalar.MAX_DIM}
@@ -84,8 +83,7 @@ def _top(call: CallSite, data: Expr, k: Expr | None = None) -> Expr:
     if k is None:
         order = _order(call, data, attrs.k if attrs.k >= 1 else None)
     else:
-        require_one_element(call, "k")
-        _require_enough(call, call.value("k", dtypes=INTEGERS).flat[0])
+        _require_enough(call, only_value(call, "k", INTEGERS))
         count = reshape(k, [1]).astype("int64")
         size = Call("where", [Call("less", [count, const(1, "int64")]), const(-1, "int64"), count])
         order = strided_slice(_order(call, data), [0], size, axes=[attrs.axis], slice_mode="size")
@@ -129,8 +127,8 @@ def topk(
     ret_type: str = "both",
     is_ascend: bool = False,
     dtype: str = "int32",
-) -> Any:
+) -> Call | TupleWrapper:
     """The `k` greatest, or least, elements along `axis` in order: their values, their indices, or both."""
     attrs = {"axis": axis, "ret_type": ret_type, "is_ascend": is_ascend, "dtype": dtype_name(dtype)}
-    call = Call("dyn.topk", [data, k], attrs) if isinstance(k, Expr) else Call("topk", [data], {"k": k, **attrs})
+    call = call_twin("topk", [data], {"k": k, **attrs})
     return TupleWrapper(call, 2) if ret_type == "both" else call

@@ -9,7 +9,7 @@ from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.operator import Attrs, Pattern, register
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import require_one_element
+from relay_ops.operators.common import require_one_element, same_dims
 from relay_ops.operators.nn.windows import POSITIVE
 
 _LAYOUTS = ("NCHW", "NHWC")
@@ -40,7 +40,7 @@ def _pick_relation(call: CallSite) -> TensorType:
     boxes, scores = (call.type(name, rank=3, dtypes=("float32",)).shape for name in ("boxes", "scores"))
     wanted = (scores[0], scores[2], 4)
     message = "boxes has shape {}; for scores of shape {} it must have shape {}"
-    call.require(scalar.all_of(*map(scalar.equal, boxes, wanted)), message, boxes, scores, wanted)
+    call.require(same_dims(boxes, wanted), message, boxes, scores, wanted)
     call.require(scores[2] <= _MAX_BOXES, "there are {} boxes; the limit is {}", scores[2], _MAX_BOXES)
     for name in ("limit", "iou_threshold", "score_threshold"):
         call.type(name, dtypes=INTEGERS if name == "limit" else ("float32",))
