@@ -34,13 +34,20 @@ def refuse_baked_sizes(module: IRModule, declared: Declared, load: Load) -> None
     _refuse_scrambling(module, declared, load)
 
 
+def _shapes(module: IRModule) -> dict[str, Shape]:
+    return {param.name_hint: getattr(param.type_annotation, "shape", ()) for param in module["main"].params}
+
+
+def _fixed_dims(module: IRModule, declared: Declared) -> Iterator[tuple[str, int, int, Value]]:
+    """For each dim that the file fixes: its input, its axis, its size there, and what it is in the module."""
+    for name, shape in _shapes(module).items():
+        for axis, (old, new) in enumerate(zip(declared.get(name) or (), shape, strict=False)):
+            if isinstance(old, int):
+                yield name, axis, old, new
+
+
 def _refuse_freeing(module: IRModule, declared: Declared) -> None:
-    freed = {
-        (param.name_hint, axis): size
-        for param in module["main"].params
-        for axis, size in enumerate(declared.get(param.name_hint) or ())
-        if isinstance(size, int) and getattr(param.type_annotation, "shape", ())[axis : axis + 1] == (Any(),)
-    }
+    freed = {(name, axis): old for name, axis, old, new in _fixed_dims(module, declared) if new == Any()}
     if freed:
         _Check(elaborate(module), freed).run()
 
@@ -50,20 +57,15 @@ def _refuse_scrambling(module: IRModule, declared: Declared, load: Load) -> None
 
     With the changed dims free, the module shows where they go.
     """
-    given = {param.name_hint: getattr(param.type_annotation, "shape", ()) for param in module["main"].params}
-    changed = {
-        (name, axis): old
-        for name, shape in given.items()
-        for axis, (old, new) in enumerate(zip(declared.get(name) or (), shape, strict=False))
-        if isinstance(old, int) and isinstance(new, int) and old != new
-    }
+    fixed, given = _fixed_dims(module, declared), _shapes(module)
+    changed = {(name, axis): old for name, axis, old, new in fixed if new not in (old, Any())}
     if not changed:
         return
-    freed = {
-        name: tuple(Any() if (name, n) in changed else d for n, d in enumerate(given[name])) for name, _ in changed
-    }
+    freed = {name: list(given[name]) for name, _ in changed}
+    for name, axis in changed:
+        freed[name][axis] = Any()
     try:
-        graph = elaborate(load(freed))
+        graph = elaborate(load({name: tuple(shape) for name, shape in freed.items()}))
     except ProgramError:
         return  # Some operator needs these dims fixed, so they cannot be followed.
     _Check(graph, changed).compare(given)
@@ -151,12 +153,16 @@ class _Check:
         # An axis that was 1 fits in anywhere, so it is set aside if it is plainly kept.
         kept = [dim for dim in before if dim in self._freed and dim in after and scalar.same(self._declared(dim), 1)]
         before, after = ([dim for dim in shape if dim not in kept] for shape in (before, after))
-        ends: list[dict[Value, list[int]]] = [defaultdict(list), defaultdict(list)]
-        for shape, by_count in zip((before, after), ends, strict=True):
-            for end, count in enumerate(itertools.accumulate(map(self._declared, shape), scalar.multiply, initial=1)):
-                by_count[count].append(end)
-        cuts = sorted(pair for count in ends[0] for pair in zip(ends[0][count], ends[1][count], strict=False))
+        old, new = self._ends(before), self._ends(after)
+        cuts = sorted(pair for count in old for pair in zip(old[count], new[count], strict=False))
         whole = (len(before), len(after))
         cuts = [(0, 0), *(cut for cut in cuts if 0 < cut[0] < whole[0] and cut[1] < whole[1]), whole]
         for (start, new_start), (end, new_end) in itertools.pairwise(cuts):
             yield before[start:end], after[new_start:new_end]
+
+    def _ends(self, shape: Shape) -> dict[Value, list[int]]:
+        """For each number of elements, how many of the first axes may hold just so many."""
+        ends = defaultdict(list)
+        for end, count in enumerate(itertools.accumulate(map(self._declared, shape), scalar.multiply, initial=1)):
+            ends[count].append(end)
+        return ends

@@ -6,6 +6,7 @@ import pytest
 import relay_ops as relay
 from relay_ops import nn
 from relay_ops.frontend.common import builders
+from relay_ops.frontend.common.node import Node
 from relay_ops.graph.elaborate import Typer
 from relay_ops.qnn import op as qnn
 from tests import reference
@@ -13,15 +14,6 @@ from tests.operators.test_arithmetic import compiled, each_target
 from tests.support import free_like, random_data
 
 HALF = float(np.finfo("float16").eps)
-
-
-class Node:
-    """As much of an importer's node as the shared builders need."""
-
-    type_of = Typer().type_of
-
-    def call(self, op, /, *args, **attrs):
-        return relay.Call(op, args, attrs)
 
 
 def of_halves(x, dtype):
@@ -65,9 +57,11 @@ def test_activations_of_half_floats_are_rounded_once():
     data = np.linspace(-17, 12, 999).astype("float16")
     half, single = free_like(data), free_like(data.astype("float32"))
     names = ["hard_swish", "silu", "gelu", "selu", "softplus", "softsign", "mish"]
-    results = compiled([getattr(builders, name)(Node(), half) for name in names], "cpu")(data)
+    results = compiled([getattr(builders, name)(Node("half", Typer()), half) for name in names], "cpu")(data)
     for name, found in zip(names, results, strict=True):
-        expected = reference.evaluate(getattr(builders, name)(Node(), single), {single: data.astype("float32")})
+        expected = reference.evaluate(
+            getattr(builders, name)(Node("half", Typer()), single), {single: data.astype("float32")}
+        )
         np.testing.assert_allclose(found, expected, HALF, 1e-6, err_msg=name)
 
 

@@ -8,14 +8,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce, wraps
-from typing import Any, Protocol, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from relay_ops.dtypes import FLOATS
+from relay_ops.dtypes import DTYPES, FLOATS, HALVES
 from relay_ops.errors import ProgramError
+from relay_ops.frontend.common.node import Node
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple
-from relay_ops.ir.types import TensorType
+from relay_ops.operators import twins
 
 # One dim: a number where it is known, else an int64 tensor of shape (1,).
 Dim: TypeAlias = int | Expr
@@ -23,16 +24,10 @@ _Activation: TypeAlias = Callable[..., Expr]
 _CAST_THROUGH = {**dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32"), "uint32": "int64"}
 
 
-class Node(Protocol):
-    def call(self, op: str, /, *args: Expr, **attrs: Any) -> Call: ...
-
-    def type_of(self, expr: Expr, /) -> TensorType: ...
-
-
 def number(node: Node, value: float, *, like: Expr) -> Constant:
     """A scalar of the dtype of `like`."""
     with np.errstate(over="ignore"):
-        return Constant(np.array(value).astype(node.type_of(like).dtype))
+        return Constant(np.array(value).astype(node.dtype_of(like)))
 
 
 def apply(node: Node, op: str, *operands: Expr | float) -> Call:
@@ -42,12 +37,12 @@ def apply(node: Node, op: str, *operands: Expr | float) -> Call:
 
 
 def cast(node: Node, data: Expr, dtype: str) -> Expr:
-    return data if node.type_of(data).dtype == dtype else node.call("cast", data, dtype=dtype)
+    return data if node.dtype_of(data) == dtype else node.call("cast", data, dtype=dtype)
 
 
 def wrapping_cast(node: Node, data: Expr, dtype: str) -> Expr:
     """As in PyTorch and ONNX Runtime, a float that a narrow integer cannot hold wraps, where `cast` saturates."""
-    if node.type_of(data).dtype in FLOATS and dtype in _CAST_THROUGH:
+    if node.dtype_of(data) in FLOATS and dtype in _CAST_THROUGH:
         data = cast(node, data, _CAST_THROUGH[dtype])
     return cast(node, data, dtype)
 
@@ -60,10 +55,11 @@ def _in_float32(activation: _Activation) -> _Activation:
     """Half floats go through all of its steps in float32, and are rounded once."""
 
     @wraps(activation)
-    def widened(node: Node, data: Expr, *arguments: Any, **options: Any) -> Expr:
-        if node.type_of(data).dtype != "float16":
+    def widened(node: Node, data: Expr, *arguments: float, **options: float) -> Expr:
+        if (dtype := node.dtype_of(data)) not in HALVES:
             return activation(node, data, *arguments, **options)
-        return cast(node, activation(node, cast(node, data, "float32"), *arguments, **options), "float16")
+        wide = cast(node, data, DTYPES[dtype].accumulator)
+        return cast(node, activation(node, wide, *arguments, **options), dtype)
 
     return widened
 
@@ -144,12 +140,14 @@ def item(node: Node, vector: Expr, index: int) -> Expr:
 
 def dims(node: Node, data: Expr) -> list[Dim]:
     shape = node.call("shape_of", data, dtype="int64")
-    return [d if isinstance(d, int) else item(node, shape, axis) for axis, d in enumerate(node.type_of(data).shape)]
+    declared = enumerate(node.type_of(data).shape)
+    return [dim if isinstance(dim, int) else item(node, shape, axis) for axis, dim in declared]
 
 
 def product(node: Node, factors: Iterable[Dim]) -> Dim:
     listed = list(factors)
-    known, free = math.prod(d for d in listed if isinstance(d, int)), [d for d in listed if isinstance(d, Expr)]
+    known = math.prod(dim for dim in listed if isinstance(dim, int))
+    free = [dim for dim in listed if isinstance(dim, Expr)]
     return scaled(node, reduce(partial(node.call, "multiply"), free), known) if free else known
 
 
@@ -159,6 +157,14 @@ def shape_tensor(node: Node, shape: Sequence[Dim]) -> Expr:
         return Constant(np.array(shape, "int64"))
     pieces = [dim if isinstance(dim, Expr) else Constant(np.array([dim], "int64")) for dim in shape]
     return node.call("concatenate", Tuple(pieces), axis=0)
+
+
+def call_twin(node: Node, op: str, /, *args: Expr, **attrs: object) -> Call:
+    """A call of `op`, or of its `dyn` twin if an attribute is a tensor, or a list of dims that are not all known."""
+    for name, value in attrs.items():
+        if isinstance(value, list | tuple) and any(isinstance(dim, Expr) for dim in value):
+            attrs[name] = shape_tensor(node, value)
+    return twins.call_twin(op, args, attrs, span=node.name)
 
 
 def positions(node: Node, length: Dim) -> Expr:
@@ -187,12 +193,12 @@ def flatten(node: Node, data: Expr, axis: int) -> Expr:
 def along(node: Node, vector: Expr, axis: int, rank: int) -> Expr:
     """A vector that broadcasts along `axis` of a tensor of this rank. A scalar stays as it is."""
     after = rank - 1 - axis % rank
-    return (
-        node.call("expand_dims", vector, axis=1, num_newaxis=after) if after and node.type_of(vector).rank else vector
-    )
+    return node.call("expand_dims", vector, axis=1, num_newaxis=after) if after and node.rank(vector) else vector
 
 
 def broadcast_to(node: Node, data: Expr, shape: Sequence[Dim]) -> Expr:
-    if not all(isinstance(dim, int) for dim in shape):
-        return node.call("dyn.broadcast_to", data, shape_tensor(node, shape))
-    return data if tuple(shape) == node.type_of(data).shape else node.call("broadcast_to", data, shape=shape)
+    return data if tuple(shape) == node.type_of(data).shape else call_twin(node, "broadcast_to", data, shape=shape)
+
+
+def full_like(node: Node, like: Expr, value: float) -> Expr:
+    return broadcast_to(node, number(node, value, like=like), dims(node, like))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from relay_ops.frontend.common.builders import Node
+from relay_ops.frontend.common.node import Node
 from relay_ops.ir.expr import Constant, Expr
 
 _LIMIT, _WIDEST_STEP = 2**31 - 1, 255

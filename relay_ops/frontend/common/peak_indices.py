@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common.node import Node
 from relay_ops.ir.expr import Expr
 
 _NO_INDEX = 2**62
@@ -21,7 +22,7 @@ class Window(NamedTuple):
     dilation: int
 
 
-def peak_indices(node: build.Node, data: Expr, peaks: Expr, windows: Sequence[Window]) -> Expr:
+def peak_indices(node: Node, data: Expr, peaks: Expr, windows: Sequence[Window]) -> Expr:
     """Where in its flattened image each window has its first greatest pixel. The image is the last axes."""
     apply, sizes, lengths = partial(build.apply, node), build.dims(node, data), build.dims(node, peaks)
     rank, first = len(windows), len(sizes) - len(windows)

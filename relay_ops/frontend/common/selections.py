@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks
+from relay_ops.frontend.common.node import Node
 from relay_ops.ir.expr import Expr, TupleGetItem
 
 _RANK_WOULD_CHANGE = (
@@ -14,21 +13,19 @@ _RANK_WOULD_CHANGE = (
 )
 
 
-def top_k(node: build.Node, data: Expr, k: int | Expr, *, axis: int, **attrs: Any) -> list[Expr]:
+def top_k(node: Node, data: Expr, k: int | Expr, *, axis: int, **attrs: object) -> list[Expr]:
     """The values and their indices. A `k` of 0 picks nothing, where in Relay it picks all."""
     if isinstance(k, int) and k >= 1:
         both = node.call("topk", data, k=k, axis=axis, ret_type="both", **attrs)
         return [TupleGetItem(both, 0), TupleGetItem(both, 1)]
-    count = (
-        build.shape_tensor(node, [k]) if isinstance(k, int) else build.cast(node, build.reshape(node, k, [1]), "int64")
-    )
-    count = checks.within(node, count, "k", 0)
+    count = build.shape_tensor(node, [k]) if isinstance(k, int) else build.reshape(node, k, [1])
+    count = checks.within(node, build.cast(node, count, "int64"), "k", 0)
     both = node.call("dyn.topk", data, count, axis=axis, ret_type="both", **attrs)
     bounds = build.shape_tensor(node, [0]), count, build.shape_tensor(node, [1])
     return [node.call("dyn.strided_slice", TupleGetItem(both, field), *bounds, axes=[axis]) for field in range(2)]
 
 
-def squeeze_ones(node: build.Node, data: Expr) -> Expr:
+def squeeze_ones(node: Node, data: Expr) -> Expr:
     """Without its dims of 1. A rank is fixed on import, so free dims stay, and a call in which one is 1 is refused."""
     dims = build.dims(node, data)
     for axis, dim in enumerate(dims):
@@ -37,3 +34,17 @@ def squeeze_ones(node: build.Node, data: Expr) -> Expr:
             data = checks.provided(node, data, stays, _RANK_WOULD_CHANGE.format(axis=axis), dim)
     ones = [axis for axis, dim in enumerate(dims) if isinstance(dim, int) and dim == 1]
     return node.call("squeeze", data, axis=ones) if ones else data
+
+
+def coordinates_first(node: Node, indices: Expr) -> Expr:
+    """The indices of a gather or a scatter, whose coordinates Relay has on the first axis and not on the last."""
+    rank = node.rank(indices)
+    return node.call("transpose", indices, axes=(rank - 1, *range(rank - 1))) if rank > 1 else indices
+
+
+def scan(node: Node, op: str, data: Expr, axis: int, *, exclusive: bool, reverse: bool) -> Expr:
+    """A running sum or product, which with `reverse` runs from the end."""
+    if not reverse:
+        return node.call(op, data, axis=axis, exclusive=exclusive)
+    result = node.call(op, node.call("reverse", data, axis=axis), axis=axis, exclusive=exclusive)
+    return node.call("reverse", result, axis=axis)

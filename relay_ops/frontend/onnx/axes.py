@@ -54,7 +54,7 @@ def conditions(node: Node, axes: Expr, rank: int) -> list[Expr]:
 def dims_at(node: Node, data: Expr, positions: Expr) -> Expr:
     """The dims of `data` at these positions, and 1 where there is none."""
     shape, result = node.call("shape_of", data, dtype="int64"), vector((1,) * node.length(positions))
-    for axis in range(node.type_of(data).rank):
+    for axis in range(node.rank(data)):
         result = node.call("where", build.apply(node, "equal", positions, axis), build.item(node, shape, axis), result)
     return result
 
@@ -66,7 +66,7 @@ def _counted(node: Node, named: Expr, axis: int, positions: Expr) -> Expr:
 
 
 def squeeze(node: Node, data: Expr, axes: Integers) -> Expr:
-    rank = node.type_of(data).rank
+    rank = node.rank(data)
     if not isinstance(axes, Expr):
         return node.call("squeeze", data, axis=known(node, axes, rank))
     named, sources = _named(node, axes, rank), vector(tuple(range(rank - node.length(axes))))
@@ -76,7 +76,7 @@ def squeeze(node: Node, data: Expr, axes: Integers) -> Expr:
 
 
 def unsqueeze(node: Node, data: Expr, axes: Integers) -> Expr:
-    rank = node.type_of(data).rank + node.length(axes)
+    rank = node.rank(data) + node.length(axes)
     if not isinstance(axes, Expr):
         for axis in sorted(known(node, axes, rank)):
             data = node.call("expand_dims", data, axis=axis)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from relay_ops.dtypes import HALVES
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx.node import Converter, Node
 from relay_ops.graph.nodes import flatten
@@ -22,7 +23,7 @@ def converted(converter: Converter, node: Node, inputs: Sequence[Expr | None]) -
         return results
     widened = {item: build.cast(node, item, "float32") for item in halves}
     wide = _outputs(converter, node, [item and widened.get(item, item) for item in inputs])
-    return [build.cast(node, item, node.type_of(like).dtype) for item, like in zip(wide, results, strict=True)]
+    return [build.cast(node, item, node.dtype_of(like)) for item, like in zip(wide, results, strict=True)]
 
 
 def _outputs(converter: Converter, node: Node, inputs: Sequence[Expr | None]) -> list[Expr]:
@@ -31,7 +32,7 @@ def _outputs(converter: Converter, node: Node, inputs: Sequence[Expr | None]) ->
 
 
 def _is_half(node: Node, expr: Expr) -> bool:
-    return any(tensor.type.dtype == "float16" for tensor in flatten(node.typer.evaluate(expr)))
+    return any(tensor.type.dtype in HALVES for tensor in flatten(node.typer.evaluate(expr)))
 
 
 def _roundings(node: Node, step: Expr) -> int:

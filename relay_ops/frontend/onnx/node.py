@@ -11,12 +11,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.errors import ProgramError
-from relay_ops.graph.elaborate import Typer
+from relay_ops.frontend.common import builders
+from relay_ops.frontend.common import node as common
 from relay_ops.ir import attributes as kinds
-from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.expr import Expr
 from relay_ops.ir.operator import Attrs
-from relay_ops.ir.types import TensorType
 
 OPTIONAL_LIST = kinds.optional(kinds.integers)(None)
 OPTIONAL_INTEGER = kinds.optional(kinds.integer)(None)
@@ -26,24 +27,15 @@ Integers: TypeAlias = tuple[int, ...] | Expr
 
 
 @dataclass(frozen=True)
-class Node:
-    """A node's checked attributes and number of outputs, and the means to build and inspect its expressions."""
+class Node(common.Node):
+    """With its checked attributes, and its number of outputs."""
 
-    name: str
     attrs: Attrs
-    typer: Typer
     outputs: int = 1
-
-    def call(self, op: str, /, *args: Expr, **attrs: Any) -> Call:
-        """A call that names this node in messages."""
-        return Call(op, args, attrs, span=self.name)
-
-    def type_of(self, expr: Expr) -> TensorType:
-        return self.typer.type_of(expr)
 
     def scalar(self, operand: Expr) -> Any:
         """The only element of an operand, if it is known now."""
-        values = self.typer.value_of(operand)
+        values = self.value_of(operand)
         return values.item() if values is not None and values.size == 1 else None
 
     def integers(self, name: str, operand: Expr | None) -> Integers | None:
@@ -52,13 +44,16 @@ class Node:
             return self.attrs.get(name)
         if self.attrs.get(name) is not None:
             raise ProgramError(f"{name} is both an attribute and an input; give one")
-        found, values = self.type_of(operand), self.typer.value_of(operand)
+        found, values = self.type_of(operand), self.value_of(operand)
         if values is not None:
             return kinds.checked("an input", name, kinds.integers, np.atleast_1d(values))
-        if found.rank > 1 or "int" not in found.dtype or not all(isinstance(dim, int) for dim in found.shape):
+        if found.rank > 1 or found.dtype not in INTEGERS or not all(isinstance(dim, int) for dim in found.shape):
             raise ProgramError(f"{name} is {found}; it must be a list of integers, of a fixed length")
-        vector = operand if found.rank else self.call("expand_dims", operand, axis=0)
-        return vector if found.dtype == "int64" else self.call("cast", vector, dtype="int64")
+        return builders.cast(self, operand if found.rank else self.call("expand_dims", operand, axis=0), "int64")
+
+    def unless_empty(self, operand: Expr | None) -> Expr | None:
+        """Some exporters write an input that is left out as an empty tensor."""
+        return None if operand is None or 0 in self.type_of(operand).shape else operand
 
     def length(self, items: Integers) -> int:
         return self.type_of(items).shape[0] if isinstance(items, Expr) else len(items)
@@ -81,7 +76,7 @@ class Converter:
     since: int
     attributes: Mapping[str, kinds.Attribute]
 
-    def bind(self, given: Mapping[str, Any]) -> Attrs:
+    def bind(self, given: Mapping[str, object]) -> Attrs:
         """Check a node's attributes, and fill in the defaults. The error names every one that is refused."""
         accepted = ", ".join(self.attributes) or "none"
         faults = [
@@ -122,13 +117,13 @@ class Converter:
 CONVERTERS: dict[str, list[Converter]] = {}
 
 
-def converts(op_type: str, since: int = 1, /, **attributes: kinds.Attribute) -> Callable[[Callable[..., Any]], Any]:
+def converts(op_type: str, since: int = 1, /, **attributes: kinds.Attribute) -> Callable[[common.Entry], common.Entry]:
     """Enter a function in the table, for opsets from `since` on. Attributes not listed here are refused.
 
     An operator of another domain than ONNX's own is called `domain.Name`.
     """
 
-    def enter(build: Callable[..., Any]) -> Callable[..., Any]:
+    def enter(build: common.Entry) -> common.Entry:
         CONVERTERS.setdefault(op_type, []).append(Converter(build, since, attributes))
         return build
 

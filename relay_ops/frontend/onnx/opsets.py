@@ -13,16 +13,15 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 NEWEST = {**dict.fromkeys(STANDARD_DOMAINS, 29), "com.microsoft": 1}
 
 
-def checked(version: int, domain: str = "") -> int:
-    if not 1 <= version <= NEWEST[domain]:
-        raise ProgramError(
-            f"opset {version} of {domain or 'ai.onnx'} is not known; the newest that is supported is {NEWEST[domain]}"
-        )
-    return version
-
-
 def standard(entries: Iterable[onnx.OperatorSetIdProto], chosen: int | None = None) -> int | None:
     """The opset of ONNX's own operators: `chosen`, or else the last one listed, as in ONNX Runtime."""
     versions = {"" if entry.domain in STANDARD_DOMAINS else entry.domain: entry.version for entry in entries}
-    versions |= {} if chosen is None else {"": chosen}
-    return {domain: checked(version, domain) for domain, version in versions.items() if domain in NEWEST}.get("")
+    if chosen is not None:
+        versions[""] = chosen
+    for domain, version in versions.items():
+        if domain in NEWEST and not 1 <= version <= NEWEST[domain]:
+            name = domain or "ai.onnx"
+            raise ProgramError(
+                f"opset {version} of {name} is not known; the newest that is supported is {NEWEST[domain]}"
+            )
+    return versions.get("")

@@ -7,30 +7,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
-from relay_ops.frontend.onnx import (
-    half_floats,
-    opsets,
-    reading,
-)
-from relay_ops.frontend.onnx.converters import (
-    detection,  # noqa: F401 (these fill the table)
-    elementwise,  # noqa: F401 (these fill the table)
-    image,  # noqa: F401 (these fill the table)
-    indexing,  # noqa: F401 (these fill the table)
-    integer_operators,  # noqa: F401 (these fill the table)
-    matmul,  # noqa: F401 (these fill the table)
-    normalization,  # noqa: F401 (these fill the table)
-    reductions,  # noqa: F401 (these fill the table)
-    tensors,  # noqa: F401 (these fill the table)
-    windows,  # noqa: F401 (these fill the table)
-)
+from relay_ops.frontend.common.node import joined, reason_of, refusal
+from relay_ops.frontend.onnx import converters, half_floats, opsets, reading  # noqa: F401 (the first fills the table)
 from relay_ops.frontend.onnx.node import CONVERTERS, Node, find_converter
 from relay_ops.frontend.onnx.opsets import STANDARD_DOMAINS
 from relay_ops.graph.elaborate import Typer
@@ -43,6 +27,8 @@ MAX_DEPTH = 32  # of branches and function calls
 # The result of a node that was refused, or that follows one.
 _REFUSED = Constant(np.empty(0))
 
+_Attributes = Mapping[str, onnx.AttributeProto]
+
 
 @dataclass
 class _Scope:
@@ -53,7 +39,7 @@ class _Scope:
     outer: _Scope | None = None
     initializers: dict[str, onnx.TensorProto] = field(default_factory=dict)
     # Within a function: the attributes of the call, and its name for messages.
-    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    attributes: _Attributes = field(default_factory=dict)
     prefix: str = ""
     # The number of each node that leads here and of its branch, by which refusals are listed.
     path: tuple[int, ...] = ()
@@ -104,9 +90,8 @@ class Walk:
         """`inputs` may also replace initializers."""
         outputs = self._graph(self._model.graph, _Scope(self._opset, dict(inputs)))
         if self._refusals:
-            lines = "".join(f"\n  {self._refusals[path]}" for path in sorted(self._refusals))
-            raise ProgramError(f"{len(self._refusals)} of the model's nodes cannot be imported:{lines}")
-        return outputs[0] if len(outputs) == 1 else Tuple(outputs)
+            raise refusal(len(self._refusals), [self._refusals[path] for path in sorted(self._refusals)])
+        return joined(outputs)
 
     def _graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Expr]:
         if graph.sparse_initializer:
@@ -138,9 +123,7 @@ class Walk:
             except ProgramError as error:
                 if self._over_limit or isinstance(error, reading.ExternalDataError):
                     raise
-                # A relation's message begins with its operator and the node's name.
-                reason = str(error).split(f" ({label}): ", 1)[-1]
-                self._refusals[*scope.path, number] = f"{_kind(node)} ({label}): {reason}"
+                self._refusals[*scope.path, number] = f"{_kind(node)} ({label}): {reason_of(error, label)}"
                 results = [_REFUSED] * len(node.output)
             scope.values.update((name, result) for name, result in zip(node.output, results, strict=False) if name)
 
@@ -169,11 +152,10 @@ class Walk:
         wanted = max((number + 1 for number, name in enumerate(node.output) if name), default=0)
         results: Sequence[Expr]
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
-            results = self._call(
-                function, self._inputs(node, scope), given, _Scope(scope.opset, {}, prefix=f"{label}/", path=(*path, 0))
-            )
+            inner = _Scope(scope.opset, {}, prefix=f"{label}/", path=(*path, 0))
+            results = self._call(function, self._inputs(node, scope), given, inner)
         elif _kind(node) in CONTROL_FLOW:
-            results = self._if(Node(label, Attrs(), self._typer), self._inputs(node, scope), given, scope, path)
+            results = self._if(Node(label, self._typer, Attrs()), self._inputs(node, scope), given, scope, path)
         else:
             converter = find_converter(_kind(node), scope.opset)
             attrs = converter.bind({name: reading.read_attribute(item, self._file) for name, item in given.items()})
@@ -183,7 +165,7 @@ class Walk:
                 return [_REFUSED] * wanted
             # A part of a Split counts even if it has no name.
             count = len(node.output) if node.op_type == "Split" else wanted
-            results = half_floats.converted(converter, Node(label, attrs, self._typer, count), inputs)
+            results = half_floats.converted(converter, Node(label, self._typer, attrs, count), inputs)
         if not 1 <= wanted <= len(results):
             raise ProgramError(f"it has {wanted} outputs, but gives {len(results)}")
         for result in results[:wanted]:
@@ -195,7 +177,7 @@ class Walk:
         return [self._value(name, scope) if name else None for name in node.input]
 
     def _call(
-        self, function: onnx.FunctionProto, inputs: list[Expr | None], given: Mapping[str, Any], scope: _Scope
+        self, function: onnx.FunctionProto, inputs: list[Expr | None], given: _Attributes, scope: _Scope
     ) -> list[Expr]:
         if len(inputs) > len(function.input):
             raise ProgramError(f"it has {len(inputs)} inputs; it takes at most {len(function.input)}")
@@ -208,7 +190,7 @@ class Walk:
         return [self._output(name, scope) for name in function.output]
 
     def _if(
-        self, node: Node, inputs: list[Expr | None], given: Mapping[str, Any], scope: _Scope, path: tuple[int, ...]
+        self, node: Node, inputs: list[Expr | None], given: _Attributes, scope: _Scope, path: tuple[int, ...]
     ) -> Sequence[Expr]:
         def branch(name: str) -> list[Expr]:
             inner = (*path, name == "else_branch")
@@ -224,7 +206,7 @@ class Walk:
         if _REFUSED in (condition, *first, *second):
             return [_REFUSED] * len(first)
         for one, other in zip(first, second, strict=False):
-            if Tuple not in (type(one), type(other)) and node.type_of(one).rank != node.type_of(other).rank:
+            if Tuple not in (type(one), type(other)) and node.rank(one) != node.rank(other):
                 raise ProgramError(
                     f"one branch gives {node.type_of(one)} and the other {node.type_of(other)}; they must agree in "
                     "rank. PyTorch writes this for the squeeze of a free dim: fix that dim with shapes= or --shape"

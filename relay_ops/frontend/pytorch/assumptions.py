@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from traceback import FrameSummary
-from typing import Any
 
 import sympy
 import torch
@@ -21,7 +20,7 @@ from relay_ops.frontend.pytorch.branches import decisions, is_as_traced
 from relay_ops.frontend.pytorch.formulas import formula_value
 from relay_ops.frontend.pytorch.source import has_no_branch_on_a_size
 from relay_ops.frontend.pytorch.tracing import is_about_storage, is_in_pytorch, is_more_than_one
-from relay_ops.frontend.pytorch.walk import arguments_of
+from relay_ops.frontend.pytorch.walk import arguments_of, nodes_of
 from relay_ops.graph.nodes import Check, Tensor
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import scalar
@@ -39,6 +38,9 @@ _UNKNOWN_ADVICE = (
     "give from_pytorch the nn.Module itself, or the program as torch.export.export returned it"
 )
 _EMPTY_ADVICE = ". PyTorch assumes that of every dynamic dim, and the model may branch on it"
+
+# Comparisons of sizes, each with the stack that made it.
+_Decisions = list[tuple[sympy.Basic, str]]
 
 
 class Assumptions:
@@ -96,12 +98,12 @@ class Assumptions:
         made = list(self._checks.values())
         return made[:early], made[early:]
 
-    def _decisions(self) -> list[tuple[sympy.Basic, str]] | None:
+    def _decisions(self) -> _Decisions | None:
         """The model's comparisons of sizes, or None if they cannot be known."""
         found = list(decisions(self._program)) if self._is_as_traced else None
         return [] if found != [] and has_no_branch_on_a_size(self._program) else found
 
-    def _is_harmless(self, expr: sympy.Basic, origin: Any, decided: list | None) -> bool:
+    def _is_harmless(self, expr: sympy.Basic, origin: FrameSummary | str, decided: _Decisions | None) -> bool:
         """A guard that a kernel made also answers a later branch, so it is dropped only where those are known."""
         file = getattr(origin, "filename", "")
         if self._is_as_traced:
@@ -110,7 +112,7 @@ class Assumptions:
         # The branches of a decomposition are in the graph.
         return decided is not None and is_about_storage(expr, file) and Path(file).parent.name != "_decomp"
 
-    def _check_decisions(self, decided: list[tuple[sympy.Basic, str]] | None) -> None:
+    def _check_decisions(self, decided: _Decisions | None) -> None:
         for expr, stack in decided or ():
             if expr.free_symbols and self._is_of_inputs(expr):
                 self._assume(_text(expr), _advice(*_last_frame(stack)))
@@ -129,8 +131,9 @@ class Assumptions:
 
     def _check_slices(self) -> None:
         """With no guard, the trace takes `x[:2]` to have 2 rows, and the model may have used that number."""
-        graphs = (part.graph for part in self._program.graph_module.modules() if hasattr(part, "graph"))
-        for node in (node for graph in graphs for node in graph.nodes if node.target is torch.ops.aten.slice.Tensor):
+        for node in nodes_of(self._program):
+            if node.target is not torch.ops.aten.slice.Tensor:
+                continue
             (data, dim, *bounds), _ = map_arg(arguments_of(node), lambda source: source.meta["val"])
             sizes = (data.shape[dim], node.meta["val"].shape[dim], *bounds)
             exprs = [size.node.expr if isinstance(size, torch.SymInt) else size for size in sizes]
@@ -148,12 +151,12 @@ class Assumptions:
         factor, symbol = term.as_coeff_Mul()
         if symbol.is_Symbol and offset.is_Integer and factor.is_Integer and str(symbol) not in self._symbols:
             name = f"({name} - {offset})".replace("- -", "+ ") if offset else name
-            self._symbols[str(symbol)] = (value - int(offset)) // int(factor), name
+            whole_name = name if factor == 1 else f"({name} // {factor})"
+            self._symbols[str(symbol)] = (value - int(offset)) // int(factor), whole_name
             if factor != 1:
-                self._symbols[str(symbol)] = self._symbols[str(symbol)][0], f"({name} // {factor})"
                 self._require(scalar.equal((value - int(offset)) % int(factor), 0), f"{name} is a multiple of {factor}")
 
-    def _guards(self) -> Iterator[tuple[sympy.Basic, Any]]:
+    def _guards(self) -> Iterator[tuple[sympy.Basic, FrameSummary | str]]:
         """Each with the frame that it came from. Only a program that was traced in this process has these."""
         if not self._sizes:
             return
@@ -191,7 +194,8 @@ class Assumptions:
         """The input that PyTorch calls `L['images'][0]`, and whose placeholder is `images_0`."""
         path = re.findall(r"[a-z0-9]+", source[1:].lower())
         for node, tensor in self._inputs.items():
-            if path in (words := re.findall(r"[a-z0-9]+", node.name), words[:-1] if words[-1] == "1" else None):
+            words = re.findall(r"[a-z0-9]+", node.name)
+            if words in (path, [*path, "1"]):
                 return tensor
         if path[:-1] in (["flat", "args"], ["args"]):
             name = self._program.graph_signature.user_inputs[int(path[-1])]
@@ -199,7 +203,7 @@ class Assumptions:
         raise LookupError(source)
 
 
-def _sizes(example: Any, tensor: Tensor) -> Iterator[tuple[Any, Value, str]]:
+def _sizes(example: torch.Tensor | torch.SymInt, tensor: Tensor) -> Iterator[tuple[int | torch.SymInt, Value, str]]:
     if isinstance(example, torch.SymInt):
         yield example, tensor.values()[()], str(tensor.name)
     else:
@@ -229,8 +233,8 @@ def _last_frame(stack: str) -> tuple[str, str]:
 
 def _advice(place: str, line: str | None) -> str:
     """For a branch in the model's own code."""
+    code = f", `{line[:120]}`" if line else ""
     return (
-        f". A trace keeps one side of the branch at {place}"
-        + (f", `{line[:120]}`" if line else "")
-        + ". Write that step with no branch on sizes, or export the model with an example that takes the other side"
+        f". A trace keeps one side of the branch at {place}{code}. Write that step with no branch on sizes, or export "
+        "the model with an example that takes the other side"
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 
@@ -40,7 +39,7 @@ def exported(model: torch.nn.Module, inputs: Mapping[str, TensorType]) -> torch.
     ) from cause
 
 
-def _example(found: TensorType, sizes: tuple[int, ...], device: Any) -> torch.Tensor:
+def _example(found: TensorType, sizes: tuple[int, ...], device: torch.device | str) -> torch.Tensor:
     """Tracing reads no element, so none is set."""
 
     def size(axis: int) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,25 +13,26 @@ from torch.export.graph_signature import InputKind
 
 from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
+from relay_ops.frontend.common.node import joined
 from relay_ops.frontend.files import checked_shapes
 from relay_ops.frontend.pytorch.assumptions import Assumptions
 from relay_ops.frontend.pytorch.exporting import RECIPE, exported
-from relay_ops.frontend.pytorch.node import dtype_of
+from relay_ops.frontend.pytorch.node import Operand, dtype_of
 from relay_ops.frontend.pytorch.preparing import prepared
 from relay_ops.frontend.pytorch.walk import Walk
 from relay_ops.graph.elaborate import Typer
 from relay_ops.graph.nodes import Check
-from relay_ops.ir.expr import Call, Constant, Expr, Function, Let, Tuple, Var, post_order
+from relay_ops.ir.expr import Call, Constant, Expr, Function, Let, Var, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.control.ensure_sizes import ensure_sizes
 
 # By input name, the dims and perhaps the dtype.
-Infos = Mapping[str, tuple[Sequence[Any], str | None]]
+Infos = Mapping[str, tuple[Sequence[int | AnyDim], str | None]]
 
 
-def imported(model: Any, input_infos: Sequence[Any] | None) -> tuple[IRModule, dict[str, np.ndarray]]:
+def imported(model: object, input_infos: Sequence[object] | None) -> tuple[IRModule, dict[str, np.ndarray]]:
     infos = None if input_infos is None else _infos(input_infos)
     traced = _program(model, infos)
     program = prepared(traced)
@@ -58,9 +58,10 @@ def imported(model: Any, input_infos: Sequence[Any] | None) -> tuple[IRModule, d
 
     walk = Walk(typer)
     outputs = walk.outputs(program.graph_module, [values.get(node) for node in specs])
-    body: Expr = outputs[0] if len(outputs) == 1 else Tuple(outputs)
+    body = joined(outputs)
     if late:
-        body = Let(result := Var("result"), body, _checked(result, typer, inputs, late, ()))
+        result = Var("result")
+        body = Let(result, body, _checked(result, typer, inputs, late, ()))
     body = _checked(body, typer, inputs, early, walk.conditions)
     used = set(post_order(body))
     weights = {item: data for item, data in weights.items() if item in used}
@@ -68,7 +69,7 @@ def imported(model: Any, input_infos: Sequence[Any] | None) -> tuple[IRModule, d
     return IRModule.from_expr(main), {item.name_hint: data for item, data in weights.items()}
 
 
-def _program(model: Any, infos: Infos | None) -> ExportedProgram:
+def _program(model: object, infos: Infos | None) -> ExportedProgram:
     if isinstance(model, ExportedProgram):
         return model
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
@@ -90,7 +91,7 @@ def _program(model: Any, infos: Infos | None) -> ExportedProgram:
     return exported(model, {name: TensorType(shape, dtype or usual) for name, (shape, dtype) in infos.items()})
 
 
-def _infos(given: Any) -> Infos:
+def _infos(given: object) -> Infos:
     infos = {}
     listed = list(given.items()) if isinstance(given, Mapping) else given
     for item in listed if isinstance(listed, list | tuple) else [None]:
@@ -148,10 +149,10 @@ def _traced_type(node: torch.fx.Node) -> TensorType:
         raise ProgramError(f"input {node.name!r}: {error}") from None
 
 
-def _with_shared_dims(inputs: Mapping[torch.fx.Node, Var]) -> dict[torch.fx.Node, Any]:
+def _with_shared_dims(inputs: Mapping[torch.fx.Node, Var]) -> dict[torch.fx.Node, Operand]:
     """The inputs, in which dims that the export took as equal are one symbol."""
-    values: dict[torch.fx.Node, Any] = dict(inputs)
-    first: dict[Any, tuple[Var, int]] = {}
+    values: dict[torch.fx.Node, Operand] = dict(inputs)
+    first: dict[object, tuple[Var, int]] = {}
     for node, item in inputs.items():
         for axis, dim in enumerate(getattr(node.meta["val"], "shape", ())):
             if isinstance(dim, torch.SymInt):
@@ -175,7 +176,11 @@ def _array(program: ExportedProgram, name: str) -> np.ndarray:
 
 
 def _checked(
-    body: Expr, typer: Typer, inputs: Mapping[Any, Var], checks: list[Check], conditions: Sequence[tuple[Expr, str]]
+    body: Expr,
+    typer: Typer,
+    inputs: Mapping[torch.fx.Node, Var],
+    checks: list[Check],
+    conditions: Sequence[tuple[Expr, str]],
 ) -> Expr:
     """`body`, after these checks of the export and these conditions of its nodes."""
     stated = [Check(typer.evaluate(condition).values()[()], (message,), ()) for condition, message in conditions]

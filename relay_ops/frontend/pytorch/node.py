@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from torch.fx.node import Target
 
 from relay_ops.dtypes import INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
-from relay_ops.graph.elaborate import Typer
+from relay_ops.frontend.common import node as common
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Constant, Expr
-from relay_ops.ir.types import TensorType, dtype_name
+from relay_ops.ir.expr import Constant, Expr
+from relay_ops.ir.types import dtype_name
 
 # A Python number, or an expression. A size that is known only at run time is an int64 tensor of rank 0.
 Operand: TypeAlias = Any
+Converter: TypeAlias = Callable[..., Operand]
 
 _FOLDS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "floor_divide": operator.floordiv}
 _NUMBER_DTYPES = {"bool": (bool, torch.SymBool), "int64": (int, torch.SymInt), "float64": (float, torch.SymFloat)}
@@ -34,27 +37,15 @@ def dtype_of(example: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Node:
-    """The means to build one node's expressions. `example` and `examples` are its result and arguments as traced."""
+class Node(common.Node):
+    """`example` and `examples` are its result and arguments as traced."""
 
-    name: str
-    typer: Typer
     # The conditions to check at run time, each with its message.
     conditions: list[tuple[Expr, str]]
     example: Any = None
     examples: Sequence[Any] = ()
     # That in which the node is worked out, where it is not the result's.
     working_dtype: str = ""
-
-    def call(self, op: str, /, *args: Expr, **attrs: Any) -> Call:
-        """A call that names this node in messages."""
-        return Call(op, args, attrs, span=self.name)
-
-    def type_of(self, expr: Expr) -> TensorType:
-        return self.typer.type_of(expr)
-
-    def rank(self, expr: Expr) -> int:
-        return self.type_of(expr).rank
 
     def axis(self, data: Expr, dim: int) -> int:
         return dim % max(self.rank(data), 1)
@@ -94,13 +85,19 @@ class Node:
 
     def count(self, op: str, *sizes: Operand) -> Operand:
         """Arithmetic on sizes, which stays in Python where they are known."""
-        if op in _FOLDS and not any(isinstance(size, Expr) for size in sizes):
+        if op in _FOLDS and is_fixed(*sizes):
             return _FOLDS[op](*sizes)
         return self.folded(self.apply(op, *sizes, dtype="int64"))
 
+    def product(self, sizes: Iterable[Operand]) -> Operand:
+        return reduce(partial(self.count, "multiply"), sizes, 1)
+
+    def positions(self, length: Operand) -> Expr:
+        return build.positions(self, *self.dims([length]))
+
     def folded(self, number: Expr) -> Operand:
         """A tensor of one element as a Python number, if that is known now."""
-        value = self.typer.value_of(number)
+        value = self.value_of(number)
         return number if value is None else value.item()
 
     def size(self, data: Expr, dim: int) -> Operand:
@@ -136,16 +133,16 @@ def is_fixed(*sizes: Operand) -> bool:
     return not any(isinstance(size, Expr) for size in sizes)
 
 
-def per_axis(values: Any, rank: int) -> list[Operand]:
+def per_axis(values: Operand | Sequence[Operand], rank: int) -> list[Operand]:
     """PyTorch lets one number stand for every axis."""
     listed = list(values) if isinstance(values, Sequence) else [values]
     return listed * rank if len(listed) == 1 else listed
 
 
-CONVERTERS: dict[str, Callable[..., Any]] = {}
+CONVERTERS: dict[str, Converter] = {}
 
 
-def converts(*names: str) -> Callable[[Callable[..., Any]], Any]:
+def converts(*names: str) -> Callable[[common.Entry], common.Entry]:
     """Enter a function in the table: for one overload (`max.dim`), or for the others of an operator (`max`).
 
     It takes the `Node` and then the arguments of the operator's schema, with defaults filled in, and gives the result
@@ -153,14 +150,14 @@ def converts(*names: str) -> Callable[[Callable[..., Any]], Any]:
     `namespace::name`.
     """
 
-    def enter(convert: Callable[..., Any]) -> Callable[..., Any]:
+    def enter(convert: common.Entry) -> common.Entry:
         CONVERTERS.update(dict.fromkeys(names, convert))
         return convert
 
     return enter
 
 
-def name_of(target: Any) -> str:
+def name_of(target: Target) -> str:
     """The name of a node's operator, with its overload."""
     if hasattr(target, "_schema"):
         return f"{target._schema.name.removeprefix('aten::')}.{target._schema.overload_name or 'default'}"
@@ -168,9 +165,10 @@ def name_of(target: Any) -> str:
     return f"{'python' if is_python else getattr(target, 'namespace', target.__module__)}::{target.__name__}"
 
 
-def find_converter(target: Any) -> Callable[..., Any] | None:
+def find_converter(target: Target) -> Converter | None:
     name, _, overload = name_of(target).partition(".")
     if any(argument.is_out for argument in getattr(getattr(target, "_schema", None), "arguments", ())):
         return None
-    names = (name, name.removesuffix("_"))
-    return next((CONVERTERS[key] for each in names for key in (f"{each}.{overload}", each) if key in CONVERTERS), None)
+    out_of_place = name.removesuffix("_")
+    keys = f"{name}.{overload}", name, f"{out_of_place}.{overload}", out_of_place
+    return next((CONVERTERS[key] for key in keys if key in CONVERTERS), None)

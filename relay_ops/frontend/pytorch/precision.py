@@ -9,26 +9,25 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 
-from relay_ops.frontend.pytorch.node import Node, converts, dtype_of
+from relay_ops.dtypes import DTYPES, HALVES
+from relay_ops.frontend.common.node import Entry
+from relay_ops.frontend.pytorch.node import Node, Operand, converts, dtype_of
 from relay_ops.ir.expr import Expr
-
-Converter = Callable[..., Any]
 
 
 def common_dtype(node: Node) -> str:
     """That of the first two operands. It is not the result's in a comparison, or in an operator that is in place."""
-    first, second = (
-        np.zeros((), dtype_of(item)).item()
-        if not isinstance(item, torch.Tensor)
-        else torch.empty((0,) * min(item.ndim, 1), dtype=item.dtype)
-        for item in node.examples[:2]
-    )
-    return dtype_of(torch.empty(0, dtype=torch.result_type(first, second)))
+
+    def stand_in(example: Operand) -> Operand:
+        if isinstance(example, torch.Tensor):
+            return torch.empty((0,) * min(example.ndim, 1), dtype=example.dtype)
+        return np.zeros((), dtype_of(example)).item()
+
+    return dtype_of(torch.empty(0, dtype=torch.result_type(*map(stand_in, node.examples[:2]))))
 
 
 def widened(node: Node) -> Node:
@@ -37,22 +36,22 @@ def widened(node: Node) -> Node:
     # An operator that is in place may have operands that are wider than its result.
     common = functools.reduce(torch.promote_types, shaped, getattr(torch, node.dtype))
     dtype = str(common).removeprefix("torch.")
-    return dataclasses.replace(node, working_dtype="float32" if dtype == "float16" else dtype)
+    return dataclasses.replace(node, working_dtype=DTYPES[dtype].accumulator if dtype in HALVES else dtype)
 
 
 def wide_sums(node: Node) -> dict[str, str]:
     """The attributes of a product that more steps follow. Its operands stay float16, as weights are large."""
-    return {"out_dtype": "float32"} if node.dtype == "float16" else {}
+    return {"out_dtype": "float32"} if node.dtype in HALVES else {}
 
 
-def computes(*names: str) -> Callable[[Converter], Any]:
+def computes(*names: str) -> Callable[[Entry], Entry]:
     """`converts`, for an operator of several steps. Its converter never sees float16."""
 
-    def enter(convert: Converter) -> Converter:
+    def enter(convert: Entry) -> Entry:
         @functools.wraps(convert)
-        def convert_widened(node: Node, *args: Any, **keywords: Any) -> Any:
-            def wide(operand: Any) -> Any:
-                is_half = isinstance(operand, Expr) and node.type_of(operand).dtype == "float16"
+        def convert_widened(node: Node, *args: Operand, **keywords: Operand) -> Operand:
+            def wide(operand: Operand) -> Operand:
+                is_half = isinstance(operand, Expr) and node.dtype_of(operand) in HALVES
                 return node.tensor(operand, "float32") if is_half else operand
 
             return convert(widened(node), *map(wide, args), **{name: wide(item) for name, item in keywords.items()})

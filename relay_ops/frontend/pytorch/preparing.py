@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
+from torch.fx.node import Target
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.pytorch.node import name_of
-from relay_ops.frontend.pytorch.walk import arguments_of, is_supported, label_of
+from relay_ops.frontend.pytorch.walk import arguments_of, is_supported, label_of, nodes_of
 from relay_ops.frontend.pytorch.writes import undeclared_views, with_plain_writes
 
 MAX_NODES = 100_000
@@ -21,7 +21,7 @@ _MUTATED = {"BUFFER_MUTATION": "buffer", "PARAMETER_MUTATION": "parameter", "USE
 
 def prepared(program: ExportedProgram) -> ExportedProgram:
     """PyTorch rewrites the program only if it must: that is slow, and its pieces compile worse than the whole."""
-    calls = list(_calls(program))
+    calls = [node for node in nodes_of(program) if node.op == "call_function"]
     if len(calls) > MAX_NODES:
         raise ProgramError(f"the model has {len(calls):,} nodes; the limit is {MAX_NODES:,}")
     if training := next(filter(_is_training, calls), None):
@@ -44,13 +44,7 @@ def prepared(program: ExportedProgram) -> ExportedProgram:
     return program
 
 
-def _calls(program: ExportedProgram) -> Iterator[torch.fx.Node]:
-    for module in program.graph_module.modules():
-        if isinstance(module, torch.fx.GraphModule):
-            yield from (node for node in module.graph.nodes if node.op == "call_function")
-
-
-def _decompositions(views: set[Any]) -> dict[Any, Any]:
+def _decompositions(views: set[Target]) -> dict[Target, Callable[..., object]]:
     """PyTorch's own rules for these views, and for the operators that have no converter."""
     rules = torch.export.default_decompositions()
     return {op: rule for op, rule in rules.items() if op in views or not is_supported(op)}

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from relay_ops.frontend.pytorch.walk import nodes_of
+
 _SIZE_READERS = {"shape", "size", "numel", "nelement", "nbytes", "stride", "is_same_size", "len", "getattr"}
 # These compare their arguments, or may.
 _COMPARERS = {"min", "max", "bool", "any", "all", "sorted", "filter", "index", "count", "is_same_size"}
@@ -23,21 +25,23 @@ _TRUSTED_PACKAGES = ("torch", "builtins", "math", "itertools", "collections", "t
 
 def has_no_branch_on_a_size(program: ExportedProgram) -> bool:
     """Whether the code of the model's classes, and all that it calls, reads no size or else tests no variable."""
-    graphs = (module.graph for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule))
-    stacks = (node.meta.get("nn_module_stack") or {} for graph in graphs for node in graph.nodes)
-    classes = dict(entry for stack in stacks for entry in stack.values())
+    classes: dict[str, str] = {}
+    for node in nodes_of(program):
+        classes.update((node.meta.get("nn_module_stack") or {}).values())
     classes.pop(_NO_MODULE, None)
     paths = [entry.fqn for entry in program.module_call_graph]
     inputs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
     used = [*classes, *(spec.target for node, spec in inputs if node.users and spec.target)]
     # The program does not name the class of a submodule that left nothing in it.
-    if "" not in classes or not set(paths) <= {name.rsplit(".", n)[0] for name in used for n in range(len(name) + 1)}:
+    with_parents = {name.rsplit(".", depth)[0] for name in used for depth in range(name.count(".") + 1)}
+    if "" not in classes or not set(paths) <= with_parents:
         return False
-    members = [*paths, *(spec.target or "" for spec in program.graph_signature.input_specs)]
+    targets = [spec.target or "" for spec in program.graph_signature.input_specs]
+    members = [name.rpartition(".") for name in (*paths, *targets)]
     reading = _Reading()
     try:
         for path, name in classes.items():
-            own = {last for parent, _, last in (member.rpartition(".") for member in members) if parent == path}
+            own = {last for parent, _, last in members if parent == path}
             owner = _named(name)
             reading.follow(owner.forward, owner, frozenset(own))
     except (LookupError, AttributeError, OSError, SyntaxError, TypeError):
@@ -56,7 +60,7 @@ class _Reading:
 
     def __init__(self) -> None:
         self.reads_size = self.tests_variable = False
-        self._seen: set[Any] = set()
+        self._seen: set[object] = set()
 
     def follow(self, function: Any, owner: type, members: frozenset[str]) -> None:
         """`self` is of class `owner`, and has the submodules and tensors that `members` names."""
@@ -67,7 +71,7 @@ class _Reading:
         self.reads_size |= any(_word(node) in _SIZE_READERS for node in nodes)
         self.tests_variable |= any(map(_is_variable, _tests(nodes)))
         fields = {_word(node) for node in nodes if isinstance(node, ast.Attribute) and _word(node.value) == "self"}
-        methods = [found for field in fields - members if (found := inspect.getattr_static(owner, field, None))]
+        methods = [inspect.getattr_static(owner, field, None) for field in fields - members]
         for method in filter(_is_code, methods):
             self.follow(getattr(method, "fget", getattr(method, "__func__", method)), owner, members)
         scope = {**function.__builtins__, **function.__globals__, **inspect.getclosurevars(function).nonlocals}
@@ -87,14 +91,14 @@ class _Reading:
                 raise LookupError(path)
 
 
-def _is_trusted(function: Any) -> bool:
+def _is_trusted(function: object) -> bool:
     """PyTorch's own layers give the same result by either side of their branches on a size of 1."""
     package = (getattr(function, "__module__", None) or "").partition(".")[0]
     is_native = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
     return is_native or (package in _TRUSTED_PACKAGES and not isinstance(function, torch.nn.Module))
 
 
-def _is_code(attribute: Any) -> bool:
+def _is_code(attribute: object) -> bool:
     return inspect.isfunction(attribute) or isinstance(attribute, property | staticmethod | classmethod)
 
 

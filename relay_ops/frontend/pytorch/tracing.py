@@ -63,7 +63,7 @@ def _is_order(expr: sympy.Basic) -> bool:
     return isinstance(expr, sympy.Gt | sympy.Ge | sympy.Lt | sympy.Le)
 
 
-def _guard_forgetting_storage(node: Any, file: str, line: int) -> bool:
+def _guard_forgetting_storage(node: sym_node.SymNode, file: str, line: int) -> bool:
     """Only C++ gives a file. `contiguous` asks from there, and no frame of PyTorch's lies between it and its caller."""
     expr = node.expr
     forget = file and isinstance(expr, sympy.Rel) and (is_more_than_one(expr) or is_more_than_one(expr.negated))
@@ -81,7 +81,7 @@ def _evaluate_forgetting_storage(environment: Any, expr: sympy.Basic, hint: Any 
         return _evaluate(environment, expr, hint, *more, **rest)
 
 
-def _pooled_length_without_a_branch(size: Any, taps: Any, before: Any, after: Any, *others: Any) -> Any:
+def _pooled_length_without_a_branch(size: int, taps: int, before: int, after: int, *others: int) -> int:
     """`ceil_mode` is more padding at the end, but never so much that a window starts in it."""
     stride, dilation, ceil_mode = others
     after = min(after + stride - 1, dilation * (taps - 1)) if ceil_mode else after

@@ -5,29 +5,16 @@ from __future__ import annotations
 import inspect
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import torch
-from torch.fx.node import map_arg
+from torch.fx.node import Target, map_arg
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
-from relay_ops.frontend.pytorch.converters import (
-    creation,  # noqa: F401 (these fill the table)
-    elementwise,  # noqa: F401 (these fill the table)
-    gather,  # noqa: F401 (these fill the table)
-    image,  # noqa: F401 (these fill the table)
-    indexing,  # noqa: F401 (these fill the table)
-    matmul,  # noqa: F401 (these fill the table)
-    normalization,  # noqa: F401 (these fill the table)
-    quantized,  # noqa: F401 (these fill the table)
-    reductions,  # noqa: F401 (these fill the table)
-    sizes,  # noqa: F401 (these fill the table)
-    views,  # noqa: F401 (these fill the table)
-    windows,  # noqa: F401 (these fill the table)
-)
-from relay_ops.frontend.pytorch.node import CONVERTERS, Node, dtype_of, find_converter, name_of
+from relay_ops.frontend.common.node import reason_of, refusal
+from relay_ops.frontend.pytorch import converters  # noqa: F401 (it fills the table)
+from relay_ops.frontend.pytorch.node import CONVERTERS, Node, Operand, dtype_of, find_converter, name_of
 from relay_ops.graph.elaborate import Typer
 from relay_ops.ir.expr import Expr
 
@@ -40,7 +27,7 @@ _REFUSED = object()
 _NODES_SHOWN = 3
 
 
-def is_supported(target: Any) -> bool:
+def is_supported(target: Target) -> bool:
     return target is operator.getitem or name_of(target) in REGIONS or find_converter(target) is not None
 
 
@@ -50,13 +37,21 @@ def supported_operators() -> list[str]:
     return sorted({name.replace("::", ".") for name in names})
 
 
+def nodes_of(program: torch.export.ExportedProgram) -> Iterator[torch.fx.Node]:
+    """Those of its regions too."""
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            yield from module.graph.nodes
+
+
 def label_of(node: torch.fx.Node) -> str:
     """The node's name, and the submodule that made it."""
-    path = next(reversed((node.meta.get("nn_module_stack") or {"": ("",)}).values()))[0]
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    path = stack[-1][0] if stack else ""
     return f"{node.name} in {path}" if path else str(node.name)
 
 
-def arguments_of(node: torch.fx.Node) -> tuple[list[Any], dict[str, Any]]:
+def arguments_of(node: torch.fx.Node) -> tuple[list[Operand], dict[str, Operand]]:
     """Every argument of the schema, with its default if it is not given: by position, and those only by keyword."""
     if not hasattr(node.target, "_schema"):
         return list(node.args), dict(node.kwargs)
@@ -78,21 +73,18 @@ class Walk:
         self._typer = typer
         self._refusals: dict[tuple[str, str], list[str]] = defaultdict(list)
 
-    def outputs(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> list[Expr]:
+    def outputs(self, module: torch.fx.GraphModule, inputs: Sequence[Operand]) -> list[Expr]:
         results = self._graph(module, inputs)
         if self._refusals:
-            count = sum(map(len, self._refusals.values()))
-            lines = "".join(
-                f"\n  {kind} ({_listed(labels)}): {reason}" for (kind, reason), labels in self._refusals.items()
-            )
-            raise ProgramError(f"{count} of the model's nodes cannot be imported:{lines}")
+            lines = [f"{kind} ({_listed(labels)}): {reason}" for (kind, reason), labels in self._refusals.items()]
+            raise refusal(sum(map(len, self._refusals.values())), lines)
         node = Node("output", self._typer, self.conditions)
         kept = [result for result in results if isinstance(result, Expr | int | float)]
         if not kept:
             raise ProgramError("the model returns no tensor")
         return [result if isinstance(result, Expr) else node.tensor(result, dtype_of(result)) for result in kept]
 
-    def _graph(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
+    def _graph(self, module: torch.fx.GraphModule, inputs: Sequence[Operand]) -> list[Operand]:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         for node in module.graph.nodes:
             if node.op == "get_attr":
@@ -101,13 +93,11 @@ class Walk:
                 try:
                     values[node] = self._call(node, values)
                 except ProgramError as error:
-                    # A relation's message begins with its operator and the node's name.
-                    reason = str(error).split(f" ({label_of(node)}): ", 1)[-1]
-                    self._refusals[_kind(node.target), reason].append(label_of(node))
+                    self._refusals[_kind(node.target), reason_of(error, label_of(node))].append(label_of(node))
                     values[node] = _REFUSED
         return list(map_arg(module.graph.output_node().args[0], values.__getitem__))
 
-    def _call(self, traced: torch.fx.Node, values: dict[torch.fx.Node, Any]) -> Any:
+    def _call(self, traced: torch.fx.Node, values: dict[torch.fx.Node, Operand]) -> Operand:
         if not is_supported(traced.target):
             raise ProgramError("this operator is not supported")
         given = arguments_of(traced)
@@ -120,22 +110,22 @@ class Walk:
             return _REFUSED
         examples = map_arg(given[0], lambda source: source.meta.get("val"))
         node = Node(label_of(traced), self._typer, self.conditions, traced.meta.get("val"), examples)
-        if traced.target is operator.getitem:
+        convert = find_converter(traced.target)
+        if convert is None:  # It is a `getitem`.
             return self._field(node, *args) if traced.users else None
-        convert: Callable[..., Any] = find_converter(traced.target)  # type: ignore[assignment]
         try:
             inspect.signature(convert).bind(node, *args, **keywords)
         except TypeError:
             raise ProgramError("this overload is not supported") from None
         return self._conformed(node, convert(node, *args, **keywords))
 
-    def _field(self, node: Node, results: Sequence[Any], index: int) -> Any:
+    def _field(self, node: Node, results: Sequence[Operand], index: int) -> Operand:
         if index >= len(results):
             raise ProgramError(f"result {index} of its operator is used, and is not supported")
         # Some results cost work to build, and so are left as functions until they are used.
         return self._conformed(node, results[index]() if inspect.isfunction(results[index]) else results[index])
 
-    def _conformed(self, node: Node, result: Any) -> Any:
+    def _conformed(self, node: Node, result: Operand) -> Operand:
         """A result in the dtype that it had when traced."""
         if not isinstance(result, Expr):
             return result
@@ -146,7 +136,7 @@ class Walk:
         return build.cast(node, result, node.dtype)
 
 
-def _kind(target: Any) -> str:
+def _kind(target: Target) -> str:
     name = name_of(target)
     return name.replace("::", ".") if "::" in name else f"aten.{name}"
 

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
-from torch.fx.node import map_arg
+from torch.fx.node import Target, map_arg
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
@@ -22,7 +21,7 @@ from torch.utils._pytree import tree_leaves
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.pytorch.node import name_of
 from relay_ops.frontend.pytorch.tracing import assuming_little
-from relay_ops.frontend.pytorch.walk import REGIONS, label_of
+from relay_ops.frontend.pytorch.walk import REGIONS, label_of, nodes_of
 
 _aten = torch.ops.aten
 # Not `unbind`, whose inverse fixes the dynamic dims.
@@ -46,8 +45,7 @@ _FILLS = {"fill_", "zero_"}
 
 def with_plain_writes(program: ExportedProgram) -> ExportedProgram | None:
     """The program, ready to have its writes removed. None if, like most `relu_`, each shows only in its own result."""
-    graphs = [part.graph for part in program.graph_module.modules() if isinstance(part, GraphModule)]
-    if not any(_written(node) for graph in graphs for node in graph.nodes):
+    if not any(map(_written, nodes_of(program))):
         return None
     result = copy.copy(program)
     result._graph_module = module = copy.deepcopy(program.graph_module)
@@ -114,7 +112,8 @@ def _show_views(module: GraphModule) -> None:
     for node in reversed(module.graph.nodes):
         written.update(*map(_storages, _written(node)))
         is_hidden = _kind(node) in _DROPOUTS or (node.op == "call_function" and node.target in _HIDDEN_VIEWS)
-        if is_hidden and written & (storages := _storages(node) | _storages(node.args[0])):
+        storages = _storages(node) | _storages(node.args[0]) if is_hidden else set()
+        if written & storages:
             written, is_stale = written | storages, True
             if node.target in _HIDDEN_VIEWS:
                 node.target = _HIDDEN_VIEWS[node.target]
@@ -131,7 +130,7 @@ def _trace_again(module: GraphModule) -> None:
         FakeTensorProp(module, mode).propagate_dont_convert_inputs(*inputs)
 
 
-def undeclared_views(program: ExportedProgram) -> set[Any]:
+def undeclared_views(program: ExportedProgram) -> set[Target]:
     """The operators, such as `meshgrid`, that give a view with no word of it in their schemas."""
     calls = (node for node in program.graph.nodes if hasattr(node.target, "_schema") and any(_sources(node)))
     return {call.target for call in calls if not any(result.alias_info for result in call.target._schema.returns)}
@@ -189,15 +188,15 @@ def _scatter(write: Node, target: Node) -> None:
     """Write to a clone of the view, and put that where the same view of the base's positions says."""
     graph, base, storage = write.graph, _lineage(target)[-1], _storages(target)
     call = graph.call_function
-    sharers = (node for node in graph.nodes if _storages(node) & storage)
-    sharers = (node for node in sharers if _kind(node) != "detach_")
-    if reshaped := next((node for node in sharers if torch.Tag.inplace_view in getattr(node.target, "tags", ())), None):
+    sharers = (node for node in graph.nodes if _storages(node) & storage and _kind(node) != "detach_")
+    reshaped = next((node for node in sharers if torch.Tag.inplace_view in getattr(node.target, "tags", ())), None)
+    if reshaped:
         raise ProgramError(
             f"{name_of(reshaped.target)} ({label_of(reshaped)}) reshapes in place a tensor that is written to through "
             "a view; use the form that is not in place"
         )
 
-    def positions(node: Node) -> Any:
+    def positions(node: Node) -> Node:
         if node is base:
             count = call(_aten.sym_size.int, (call(_aten.flatten.using_ints, (base,)), 0))
             flat = call(_aten.arange.default, (count,), {"device": base.meta["val"].device})

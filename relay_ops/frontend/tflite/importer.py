@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from relay_ops.errors import ProgramError
+from relay_ops.frontend.common.node import joined
 from relay_ops.frontend.freed_dims import refuse_baked_sizes
 from relay_ops.frontend.tflite.node import Context, Node, declared_type
 from relay_ops.frontend.tflite.operators import CONVERTERS
 from relay_ops.frontend.tflite.reader import read
 from relay_ops.frontend.tflite.records import Operator, Subgraph, Tensor
 from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS
-from relay_ops.ir.expr import Constant, Expr, Function, Tuple, Var, post_order, substitute
+from relay_ops.ir.expr import Constant, Expr, Function, Var, post_order, substitute
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
@@ -48,16 +49,17 @@ def from_tflite(
         raise ProgramError(
             f"from_tflite takes a tflite.Model or a file's bytes, not a {type(model).__name__}; relay.load takes a path"
         )
-    graph = read(bytes(file), source := "the TFLite model")
+    source = "the TFLite model"
+    graph = read(bytes(file), source)
 
-    def with_shapes(shapes: Any) -> IRModule:
+    def with_shapes(shapes: Shapes | None) -> IRModule:
         return IRModule.from_expr(_import(graph, source, shapes, dtype_dict, truncate_uint8=truncate_uint8))
 
     module = with_shapes(shape_dict)
     refuse_baked_sizes(module, _declared(graph), lambda freed: with_shapes({**(shape_dict or {}), **freed}))
     main = module["main"]
     taken = {param.name_hint for param in main.params}
-    names = (name for number in itertools.count(1) if (name := f"_param_{number}") not in taken)
+    names = (name for name in map("_param_{}".format, itertools.count(1)) if name not in taken)
     weights = [e for e in post_order(main.body) if isinstance(e, Constant) and e.data.size > MAX_VALUE_ELEMENTS]
     variables = [Var(next(names), weight.checked_type) for weight in weights]
     body = substitute(main.body, dict(zip(weights, variables, strict=True)))
@@ -99,7 +101,7 @@ def _named_inputs(graph: Subgraph) -> dict[str, Tensor]:
     return named
 
 
-def _by_input(given: Any, what: str, inputs: Mapping[str, Tensor]) -> Mapping[str, Any]:
+def _by_input(given: object, what: str, inputs: Mapping[str, Tensor]) -> Mapping[str, Any]:
     if not isinstance(given, Mapping | None):
         raise ProgramError(f"the {what} are a {type(given).__name__}; give a mapping from the names of inputs")
     for name in given or ():
@@ -108,7 +110,7 @@ def _by_input(given: Any, what: str, inputs: Mapping[str, Tensor]) -> Mapping[st
     return given or {}
 
 
-def _input_type(name: str, tensor: Tensor, shape: Any, dtype: Any) -> TensorType:
+def _input_type(name: str, tensor: Tensor, shape: Sequence[int | AnyDim] | None, dtype: str | None) -> TensorType:
     declared = declared_type(tensor)
     try:
         wanted = TensorType(declared.shape if shape is None else shape, tensor.dtype if dtype is None else dtype)
@@ -146,12 +148,17 @@ def _convert(operator: Operator, label: str, context: Context) -> None:
     if len(results) != len(node.outputs):
         node.refuse(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
     for tensor, result in zip(node.outputs, results, strict=True):
-        if (dtype := node.type_of(result).dtype) != tensor.dtype:
+        if (dtype := node.dtype_of(result)) != tensor.dtype:
             node.refuse(f"it gives {dtype}, but its output is declared as {tensor.dtype}")
         context.values[tensor] = result
 
 
-def _import(graph: Subgraph, source: str, shapes: Any, dtypes: Any, *, truncate_uint8: bool) -> Function:
+def _unsupported(labels: Sequence[str]) -> str:
+    more = f" and {len(labels) - 1} more" if len(labels) > 1 else ""
+    return f"{labels[0]}{more}: the operator is not supported"
+
+
+def _import(graph: Subgraph, source: str, shapes: object, dtypes: object, *, truncate_uint8: bool) -> Function:
     inputs = _named_inputs(graph)
     shapes, dtypes = _by_input(shapes, "shapes", inputs), _by_input(dtypes, "dtypes", inputs)
     context, problems = Context(truncate_uint8), []
@@ -169,17 +176,14 @@ def _import(graph: Subgraph, source: str, shapes: Any, dtypes: Any, *, truncate_
         try:
             _convert(operator, label, context)
         except ProgramError as error:
-            # Shared builders and the typer do not always say where they were.
+            # Calls, shared builders and the typer do not always say where they were.
             problems.append(str(error) if label in str(error) else f"{label}: {error}")
-    problems[:0] = [
-        f"{first}{f' and {len(others)} more' if others else ''}: the operator is not supported"
-        for first, *others in missing.values()
-    ]
     try:
         _check_tensors("the model's inputs and outputs", [*graph.inputs, *graph.outputs])
     except ProgramError as error:
         problems.append(str(error))
-    if problems:
-        raise ProgramError("\n  ".join([f"{source} cannot be imported:", *problems]))
-    results = [context.values[tensor] for tensor in graph.outputs]
-    return Function(params, results[0] if len(results) == 1 else Tuple(results))
+    if missing or problems:
+        raise ProgramError(
+            "\n  ".join([f"{source} cannot be imported:", *map(_unsupported, missing.values()), *problems])
+        )
+    return Function(params, joined([context.values[tensor] for tensor in graph.outputs]))

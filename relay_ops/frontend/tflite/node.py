@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from relay_ops.errors import ProgramError
-from relay_ops.frontend.common import builders
+from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common import node as common
 from relay_ops.frontend.tflite.reader import default_options, enum_name
 from relay_ops.frontend.tflite.records import Operator, Tensor
 from relay_ops.graph.elaborate import Typer
-from relay_ops.ir.expr import Call, Constant, Expr, Var
+from relay_ops.ir.expr import Constant, Expr, Var
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
 
@@ -53,19 +54,20 @@ class Context:
     reals: dict[object, Expr] = field(default_factory=dict)
 
 
-class Node:
+class Node(common.Node):
     """Gives a converter its operands and options, and notes which options it has read."""
 
     def __init__(self, operator: Operator, label: str, context: Context, options_table: str) -> None:
+        super().__init__(label, context.typer)
         self.inputs, self.outputs, self.custom_options = operator.inputs, operator.outputs, operator.custom_options
-        self.context, self._label = context, label
+        self.context = context
         self._unread = dict(operator.options)
         self._options = {**default_options(options_table), **operator.options}
         if operator.options and operator.options_table != options_table:
             self.refuse(f"it has {operator.options_table} ({', '.join(operator.options)}), which are not its own")
 
     def refuse(self, reason: str) -> NoReturn:
-        raise ProgramError(f"{self._label}: {reason}")
+        raise ProgramError(f"{self.name}: {reason}")
 
     def option(self, name: str) -> Any:
         self._unread.pop(name, None)
@@ -96,12 +98,9 @@ class Node:
             self.refuse(f"input {tensor.name!r} is {kind}; it must be {' or '.join(dtypes)}")
         return self.context.values[tensor]
 
-    def type_of(self, expr: Expr) -> TensorType:
-        return self.context.typer.type_of(expr)
-
     def known(self, position: int) -> np.ndarray | None:
         """The data of an integer operand, unless it comes only at run time."""
-        return self.context.typer.value_of(self.operand(position, INDICES))
+        return self.value_of(self.operand(position, INDICES))
 
     def constant(self, position: int, name: str) -> list[int]:
         data = self.known(position)
@@ -113,19 +112,14 @@ class Node:
         axes = self.constant(position, "axis")
         return axes[0] if len(axes) == 1 else self.refuse(f"axis is {axes}; it must be one number")
 
-    def dims(self, position: int, name: str) -> list[builders.Dim]:
+    def dims(self, position: int, name: str) -> list[build.Dim]:
         """The elements of an integer vector, of which only some may be known."""
         if (known := self.known(position)) is not None:
             return known.ravel().tolist()
-        vector = builders.cast(self, self.operand(position), "int64")
+        vector = build.cast(self, self.operand(position), "int64")
         found = self.type_of(vector)
         if found.rank != 1 or not isinstance(found.shape[0], int) or found.shape[0] > 32:
             self.refuse(f"{name} has shape {found.shape}; it must be a vector with a fixed number of dims")
-        items = [builders.item(self, vector, index) for index in range(found.shape[0])]
-        return [item if (value := self.context.typer.value_of(item)) is None else value.item() for item in items]
-
-    def call(self, operator: str, /, *arguments: Expr, **attributes: Any) -> Call:
-        try:
-            return Call(operator, arguments, attributes, span=self._label)
-        except ProgramError as error:
-            self.refuse(str(error))
+        items = [build.item(self, vector, index) for index in range(found.shape[0])]
+        values = map(self.value_of, items)
+        return [item if value is None else value.item() for item, value in zip(items, values, strict=True)]

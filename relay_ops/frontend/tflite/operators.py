@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from relay_ops.dtypes import FLOATS
-from relay_ops.frontend.common import builders
+from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.converters import arithmetic, detection, indexing, layers, shapes, spatial
 from relay_ops.frontend.tflite.converters.arithmetic import elementwise
@@ -25,12 +24,12 @@ class Converter:
     options_table: str = ""
 
 
-def _real(convert: Callable[..., Expr], **keywords: Any) -> Callable[[Node], Expr]:
+def _real(convert: Callable[..., Expr], **keywords: object) -> Callable[[Node], Expr]:
     """For a converter that may give real numbers where the output is quantised."""
     return lambda node: quantization.as_stored(node, convert(node, **keywords))
 
 
-def _fused(convert: Callable[..., Expr], **keywords: Any) -> Callable[[Node], Expr]:
+def _fused(convert: Callable[..., Expr], **keywords: object) -> Callable[[Node], Expr]:
     """The same, for an operator that has a fused activation."""
     return lambda node: quantization.with_fused_activation(node, convert(node, **keywords))
 
@@ -108,9 +107,9 @@ CONVERTERS = {
     # Activations and normalisation
     **{name: Converter(partial(arithmetic.clamp, name=name), _ONE) for name in quantization.RANGES},
     "LEAKY_RELU": Converter(_real(arithmetic.leaky_relu), _ONE, "LeakyReluOptions"),
-    "PRELU": Converter(_built(builders.prelu), _TWO),
-    "HARD_SWISH": Converter(_built(builders.hard_swish), _ONE),
-    "ELU": Converter(_built(builders.elu), _ONE),
+    "PRELU": Converter(_built(build.prelu), _TWO),
+    "HARD_SWISH": Converter(_built(build.hard_swish), _ONE),
+    "ELU": Converter(_built(build.elu), _ONE),
     "GELU": Converter(_real(arithmetic.gelu), _ONE, "GeluOptions"),
     "SOFTMAX": Converter(_real(arithmetic.softmax), _ONE, "SoftmaxOptions"),
     "L2_NORMALIZATION": Converter(_fused(arithmetic.l2_normalization), _ONE, "L2NormOptions"),

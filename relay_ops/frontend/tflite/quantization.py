@@ -10,13 +10,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from relay_ops.dtypes import FLOATS
+from relay_ops.dtypes import BYTES, FLOATS, HALVES
 from relay_ops.frontend.tflite.node import Node
 from relay_ops.frontend.tflite.records import Quantization, Tensor
 from relay_ops.ir.expr import Constant, Expr
 
-EIGHT_BIT = ("uint8", "int8")
-QUANTISED = (*EIGHT_BIT, "int16")
+QUANTISED = (*BYTES, "int16")
 ROUNDING = "TOEVEN"
 RANGES = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
 
@@ -68,8 +67,9 @@ def zero_of(node: Node, tensor: Tensor) -> int:
 
 def _dequantized(node: Node, tensor: Tensor, stored: Expr) -> Expr:
     if tensor.dtype in FLOATS:
-        is_weight = isinstance(stored, Constant)
-        return Constant(stored.data.astype("float32")) if is_weight else node.call("cast", stored, dtype="float32")  # type: ignore[attr-defined]
+        if isinstance(stored, Constant):
+            return Constant(stored.data.astype("float32"))
+        return node.call("cast", stored, dtype="float32")
     if not isinstance(stored, Constant):
         return node.call("qnn.dequantize", stored, *parameters(node, tensor))
     found, shape = checked(node, tensor), [1] * stored.data.ndim
@@ -97,17 +97,17 @@ def real(node: Node, position: int, plain: Collection[str] | None = FLOATS) -> E
     float16 is widened too, as a step on the way may not fit it where the result does.
     """
     tensor = node.tensor(position)
-    is_half = tensor.dtype == "float16" and (plain is None or tensor.dtype in plain)
+    is_half = tensor.dtype in HALVES and (plain is None or tensor.dtype in plain)
     return dequantize(node, position) if is_half or is_quantised(tensor) else node.operand(position, plain)
 
 
 def as_stored(node: Node, result: Expr) -> Expr:
     """A result as the node's output holds it."""
     output = node.outputs[0]
-    if node.type_of(result).dtype != "float32" or not (is_quantised(output) or output.dtype == "float16"):
+    if node.dtype_of(result) != "float32" or not (is_quantised(output) or output.dtype in HALVES):
         return result
-    if output.dtype == "float16":
-        return node.call("cast", result, dtype="float16")
+    if output.dtype in HALVES:
+        return node.call("cast", result, dtype=output.dtype)
     return node.call("qnn.quantize", result, *parameters(node, output), out_dtype=output.dtype, rounding=ROUNDING)
 
 
@@ -120,7 +120,7 @@ def requantized(node: Node, stored: Expr, scale: np.float32 | np.ndarray, zero_p
     output_scale, output_zero = per_tensor(node, output)
     with np.errstate(over="ignore"):
         ratio = np.maximum(scale / output_scale, np.finfo("float32").tiny)
-    if node.type_of(stored).dtype == "float64":
+    if node.dtype_of(stored) == "float64":
         steps = node.call("multiply", node.call("cast", stored, dtype="float32"), Constant(np.asarray(ratio)))
         unit = _constants(np.float32(1), output_zero)
         return node.call("qnn.quantize", steps, *unit, out_dtype=output.dtype, rounding=ROUNDING)

@@ -173,7 +173,7 @@ class _Reader:
         if len(declared) != len(shape) or min((*shape, *signature), default=0) < -1:
             raise Damage(f"tensor {name!r} has shape {shape[:MAX_RANK]} and signature {signature[:MAX_RANK]}")
         # Buffer 0 stands for no data, even in a file that has no buffers.
-        stored = _pick(self._buffers, number, "buffer") if (number := table.Buffer()) else _array(0)
+        stored = _pick(self._buffers, table.Buffer(), "buffer") if table.Buffer() else _array(0)
         sparsity, is_packed = table.Sparsity(), dtype == "int4" and stored.size > 0
         if is_packed:
             self._unpacking(2 * stored.size)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +44,7 @@ class Operator:
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
     options_table: str
-    options: Mapping[str, Any]  # those that differ from their defaults
+    options: Mapping[str, object]  # those that differ from their defaults
     custom_options: np.ndarray  # bytes
 
 

@@ -15,8 +15,8 @@ from relay_ops.topi.qnn.spec import PerChannel
 EIGHT_BITS = ("int8", "uint8")
 QUANTIZED = (*EIGHT_BITS, "int16", "uint16", "int32")
 
-# A scale and a zero point.
-Pair = tuple[Value | PerChannel, Value | PerChannel]
+# A scale and a zero point, each a value or a `PerChannel`.
+Pair = tuple[Value, Value]
 
 
 def is_per_channel(call: CallSite, name: str) -> bool:

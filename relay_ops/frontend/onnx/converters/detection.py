@@ -27,7 +27,7 @@ _COORDINATES = kinds.choice("half_pixel", "output_half_pixel")
 @converts("RoiAlign", 10, **_POOLING, coordinate_transformation_mode=_COORDINATES("output_half_pixel"))
 @converts("RoiAlign", 16, **_POOLING, coordinate_transformation_mode=_COORDINATES("half_pixel"))
 def _roi_align(node: Node, data: Expr, rois: Expr, batch_indices: Expr) -> Expr:
-    attrs, dtype = node.attrs, "float64" if node.type_of(rois).dtype == "float64" else "float32"
+    attrs, dtype = node.attrs, "float64" if node.dtype_of(rois) == "float64" else "float32"
     furthest = node.call("max", build.apply(node, "abs", rois))
     is_finite = build.apply(node, "less", furthest, math.inf)
     rois = checks.provided(node, rois, is_finite, "an edge of a box is {}; it must be finite", furthest)
@@ -46,7 +46,7 @@ def _roi_align(node: Node, data: Expr, rois: Expr, batch_indices: Expr) -> Expr:
 
 def _corners(node: Node, boxes: Expr) -> Expr:
     """The lows and then the highs, from a centre and a size or from any two opposite corners."""
-    if node.type_of(boxes).rank != 3:
+    if node.rank(boxes) != 3:
         raise ProgramError(f"boxes is {node.type_of(boxes)}; it must have rank 3")
     boxes, apply = node.call("ensure_shape", boxes, shape=[-1, -1, 4]), partial(build.apply, node)
     first, second = (node.call("strided_slice", boxes, begin=[at], end=[at + 2], axes=[2]) for at in (0, 2))
@@ -72,11 +72,7 @@ def _non_max_suppression(
     iou_threshold: Expr | None = None,
     score_threshold: Expr | None = None,
 ) -> Expr:
-    # An empty operand counts as left out.
-    limit, overlap, least = (
-        None if item is None or 0 in node.type_of(item).shape else item
-        for item in (max_output_boxes_per_class, iou_threshold, score_threshold)
-    )
+    limit, overlap, least = map(node.unless_empty, (max_output_boxes_per_class, iou_threshold, score_threshold))
     zero = Constant(np.array(0, "float32"))
     operands = limit or Constant(np.array(0, "int64")), _checked_overlap(node, overlap or zero), least or zero
     if least is None:  # With no threshold to fail, a box whose score is NaN is picked last.

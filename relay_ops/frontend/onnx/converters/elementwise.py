@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from relay_ops.dtypes import FLOATS
+from relay_ops.dtypes import DTYPES, FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, Node, converts
@@ -16,9 +16,12 @@ from relay_ops.frontend.onnx.reading import read_dtype
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr
 
-_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Sigmoid Sign Sin"
+_SAME_NAME = (
+    *("Abs", "Ceil", "Erf", "Exp", "Expm1", "Floor", "IsNaN", "Log", "Log1p", "Sigmoid", "Sign", "Sqrt"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+)
 _UNARY = {
-    **{op_type: op_type.lower() for op_type in (*_SAME_NAME.split(), "Sinh", "Sqrt", "Tan", "Tanh")},
+    **{op_type: op_type.lower() for op_type in _SAME_NAME},
     "BitwiseNot": "bitwise_not",
     "Neg": "negative",
     "Not": "logical_not",
@@ -57,7 +60,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
     "com.microsoft.Gelu": (build.gelu, {}),
     "com.microsoft.QuickGelu": (build.silu, {"alpha": 1.702}),
 }
-_FLOAT32_MAX = float(np.finfo("float32").max)
+_FLOAT32_MAX = float(DTYPES["float32"].max)
 # These two only concern 8-bit floats, which are refused as types.
 _CAST = {"saturate": kinds.flag(True), "round_mode": kinds.choice("up", "down", "nearest")("up")}
 
@@ -75,7 +78,7 @@ def _variadic(op: str, node: Node, data: Expr, *others: Expr) -> Expr:
 
 
 def _activation(builder: Callable[..., Expr], node: Node, data: Expr) -> Expr:
-    if (dtype := node.type_of(data).dtype) not in FLOATS:
+    if (dtype := node.dtype_of(data)) not in FLOATS:
         raise ProgramError(f"data has dtype {dtype}; it must be {' or '.join(FLOATS)}")
     return builder(node, data, **node.attrs)
 
@@ -107,7 +110,7 @@ def _cast(node: Node, data: Expr) -> Expr:
 
 @converts("CastLike", **_CAST)
 def _cast_like(node: Node, data: Expr, target: Expr) -> Expr:
-    return build.wrapping_cast(node, data, node.type_of(target).dtype)
+    return build.wrapping_cast(node, data, node.dtype_of(target))
 
 
 @converts("Where")
@@ -141,7 +144,7 @@ def _pow(node: Node, base: Expr, exponent: Expr) -> Expr:
 def _holds(node: Node, like: Expr, value: float | None, dtype: str) -> bool:
     """Whether the dtype of `like` holds `value`, or every value of `dtype` if that is not known."""
     if value is None:
-        return np.can_cast(dtype, node.type_of(like).dtype)
+        return np.can_cast(dtype, node.dtype_of(like))
     return build.number(node, value, like=like).data.item() == value
 
 
@@ -154,8 +157,9 @@ def _bit_shift(node: Node, data: Expr, count: Expr) -> Expr:
 def _is_inf(node: Node, data: Expr) -> Expr:
     if node.attrs.detect_negative and node.attrs.detect_positive:
         return node.call("isinf", data)
-    wanted = math.inf if node.attrs.detect_positive else -math.inf if node.attrs.detect_negative else math.nan
-    return build.apply(node, "equal", data, wanted)
+    if node.attrs.detect_positive:
+        return build.apply(node, "equal", data, math.inf)
+    return build.apply(node, "equal", data, -math.inf if node.attrs.detect_negative else math.nan)
 
 
 @converts("Reciprocal")
@@ -186,10 +190,10 @@ def _thresholded_relu(node: Node, data: Expr) -> Expr:
 @converts("Shrink", bias=kinds.real(0.0), lambd=kinds.real(0.5))
 def _shrink(node: Node, data: Expr) -> Expr:
     apply, bias, limit = partial(build.apply, node), node.attrs.bias, node.attrs.lambd
-    wide = data if node.type_of(data).dtype in FLOATS else build.cast(node, data, "float64")
+    wide = data if node.dtype_of(data) in FLOATS else build.cast(node, data, "float64")
     above = apply("where", apply("greater", wide, limit), apply("subtract", wide, bias), 0)
     result = apply("where", apply("less", wide, -limit), apply("add", wide, bias), above)
-    return build.cast(node, result, node.type_of(data).dtype)
+    return build.cast(node, result, node.dtype_of(data))
 
 
 @converts("Clip", min=kinds.real(-_FLOAT32_MAX), max=kinds.real(_FLOAT32_MAX))
@@ -203,7 +207,7 @@ def _clip(node: Node, data: Expr, low: Expr | None = None, high: Expr | None = N
     if found.dtype not in FLOATS:
         data = data if low is None else node.call("maximum", data, low)
         return data if high is None else node.call("minimum", data, high)
-    widest = float(np.finfo(found.dtype).max)
+    widest = float(DTYPES[found.dtype].max)
     low, high = low or build.number(node, -widest, like=data), high or build.number(node, widest, like=data)
     a_min, a_max = node.scalar(low), node.scalar(high)
     # Shape arithmetic follows `where`. On an image, one `clip` is the cheaper.

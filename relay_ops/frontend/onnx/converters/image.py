@@ -19,7 +19,7 @@ _EARLY_RULES = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": 
 _BLOCKS = {"blocksize": kinds.integer_in(1, 2**15)(1), "mode": kinds.choice("DCR", "CRD")("DCR")}
 
 # Opset 20 dropped the "bi" from the names.
-_SAMPLING_METHODS = {"nearest": "nearest", **{name: f"bi{name}" for name in ("linear", "cubic")}}
+_SAMPLING_METHODS = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
 _SAMPLING_METHODS |= {name: name for name in _SAMPLING_METHODS.values()}
 _SAMPLING = {
     "align_corners": kinds.flag(False),
@@ -65,7 +65,7 @@ def _resize(
     ones = build.broadcast_to(node, Constant(np.ones((), "uint8")), build.dims(node, data))
     plain = {"mode": "nearest", "antialias": False, "exclude_outside": False, "extrapolation_value": 0.0}
     inside = build.cast(node, _resized(node, ones, roi, scales, sizes, **{**node.attrs, **plain}), "bool")
-    fill = build.cast(node, Constant(np.array(node.attrs.extrapolation_value, "float32")), node.type_of(data).dtype)
+    fill = build.cast(node, Constant(np.array(node.attrs.extrapolation_value, "float32")), node.dtype_of(data))
     return node.call("where", inside, result, fill)
 
 
@@ -97,7 +97,7 @@ def _depth_to_space(node: Node, data: Expr) -> Expr:
 @converts("com.microsoft.GridSample", **_SAMPLING)
 @converts("GridSample", **_SAMPLING)
 def _grid_sample(node: Node, data: Expr, grid: Expr) -> Expr:
-    attrs, rank = node.attrs, node.type_of(grid).rank
+    attrs, rank = node.attrs, node.rank(grid)
     if rank not in (4, 5):
         raise ProgramError(f"the grid is {node.type_of(grid)}; it must have rank 4 or 5")
     grid = node.call("transpose", grid, axes=(0, rank - 1, *range(1, rank - 1)))
@@ -117,7 +117,7 @@ def _affine_grid(node: Node, theta: Expr, size: Expr) -> Expr:
 
 
 def _image(node: Node, data: Expr) -> Expr:
-    if node.type_of(data).rank != 4:
+    if node.rank(data) != 4:
         raise ProgramError(f"the data is {node.type_of(data)}; it must have rank 4")
     return data
 
@@ -126,7 +126,7 @@ def _image(node: Node, data: Expr) -> Expr:
 @converts("ImageScaler", scale=kinds.real(1.0), bias=kinds.list_of(kinds.real)(()))
 def _image_scaler(node: Node, data: Expr) -> Expr:
     result, bias = build.scaled(node, _image(node, data), node.attrs.scale), node.attrs.bias
-    return node.call("nn.bias_add", result, Constant(np.array(bias, node.type_of(data).dtype))) if bias else result
+    return node.call("nn.bias_add", result, Constant(np.array(bias, node.dtype_of(data)))) if bias else result
 
 
 @converts("Affine", alpha=kinds.real(1.0), beta=kinds.real(0.0))

@@ -9,6 +9,7 @@ from functools import partial
 from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common import checks, selections
 from relay_ops.frontend.onnx import axes as axis_lists
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, OPTIONAL_LIST, Integers, Node, converts
 from relay_ops.ir import attributes as kinds
@@ -37,23 +38,19 @@ def _slice(
 def _sliced(
     node: Node, data: Expr, begin: Integers, end: Integers, axes: Integers | None, steps: Integers | None
 ) -> Expr:
-    lists = [items for items in (begin, end, axes, steps) if items is not None]
-    if len(set(lengths := list(map(node.length, lists)))) > 1:
+    lengths = [node.length(items) for items in (begin, end, axes, steps) if items is not None]
+    first_axes = tuple(range(lengths[0]))
+    if len(set(lengths)) > 1:
         raise ProgramError(f"starts, ends, axes and steps have {lengths} items; they must have one length")
     if isinstance(steps, Expr) or min(steps or (1,)) < 0:
-        begin, end = _backwards(node, data, begin, end, axes or tuple(range(lengths[0])), steps or ())
+        begin, end = _backwards(node, data, begin, end, axes or first_axes, steps or ())
     if not any(isinstance(items, Expr) for items in (begin, end, axes, steps)):
         return node.call("strided_slice", data, begin=begin, end=end, axes=axes, strides=steps or ())
     bounds = (begin, end, steps or (1,) * lengths[0])
     if not isinstance(axes, Expr):
-        return node.call(
-            "dyn.strided_slice", data, *map(axis_lists.vector, bounds), axes=axes or tuple(range(lengths[0]))
-        )
-    rank = node.type_of(data).rank
-    spread = (
-        axis_lists.spread(node, axes, items, rest, rank) for items, rest in zip(bounds, (0, _END, 1), strict=True)
-    )
-    return node.call("dyn.strided_slice", data, *spread)
+        return node.call("dyn.strided_slice", data, *map(axis_lists.vector, bounds), axes=axes or first_axes)
+    spread = partial(axis_lists.spread, node, axes, rank=node.rank(data))
+    return node.call("dyn.strided_slice", data, *map(spread, bounds, (0, _END, 1)))
 
 
 def _backwards(
@@ -68,7 +65,7 @@ def _backwards(
     is_open = apply("logical_or", *(apply("equal", last, number) for number in _OPEN_ENDS))
     last = apply("where", apply("logical_and", is_backward, is_open), -_END, last)
     if isinstance(begin, Expr) or min(begin) < -1:
-        lengths = axis_lists.dims_at(node, data, apply("floor_mod", axis_lists.vector(axes), node.type_of(data).rank))
+        lengths = axis_lists.dims_at(node, data, apply("floor_mod", axis_lists.vector(axes), node.rank(data)))
         first = apply("where", is_backward, apply("maximum", first, apply("negative", lengths)), first)
     return node.integers("starts", first) or (), node.integers("ends", last) or ()
 
@@ -87,8 +84,7 @@ def _split_into(node: Node, data: Expr, axis: int, sizes: Integers) -> list[Expr
         if min(sizes) < 0 or (isinstance(length, int) and sum(sizes) != length):
             raise ProgramError(f"split is {list(sizes)}; it must hold sizes that add up to the length of axis {axis}")
         if not isinstance(length, int):
-            shape = [sum(sizes) if n == axis else -1 for n in range(node.type_of(data).rank)]
-            data = node.call("ensure_shape", data, shape=shape)
+            data = checks.with_length(node, data, axis, sum(sizes))
         return _cut(node, data, axis, list(itertools.accumulate(sizes[:-1])))
     each = [build.item(node, sizes, number) for number in range(node.length(sizes))]
     parts = _cut(node, data, axis, list(itertools.accumulate(each[:-1], partial(node.call, "add"))))
@@ -103,12 +99,10 @@ def _held_to(node: Node, data: Expr, axis: int, size: Expr) -> Expr:
 
 @converts("Split", 2, axis=kinds.integer(0), split=OPTIONAL_LIST, num_outputs=OPTIONAL_INTEGER)
 def _split(node: Node, data: Expr, split: Expr | None = None) -> list[Expr]:
-    axis, sizes, count = (
-        node.axis(node.attrs.axis, node.type_of(data).rank),
-        node.integers("split", split),
-        node.outputs,
-    )
-    if (given := node.length(sizes) if sizes else node.attrs.num_outputs) not in (None, count):
+    axis = node.axis(node.attrs.axis, node.rank(data))
+    sizes, count = node.integers("split", split), node.outputs
+    given = node.length(sizes) if sizes else node.attrs.num_outputs
+    if given not in (None, count):
         raise ProgramError(f"it splits into {given} parts, but has {count} outputs")
     if sizes:
         return _split_into(node, data, axis, sizes)
@@ -125,8 +119,8 @@ def _split(node: Node, data: Expr, split: Expr | None = None) -> list[Expr]:
 
 @converts("SplitToSequence", axis=kinds.integer(0), keepdims=kinds.flag(True))
 def _split_to_sequence(node: Node, data: Expr, split: Expr | None = None) -> Expr:
-    axis = node.axis(node.attrs.axis, node.type_of(data).rank)
-    if split is not None and node.type_of(split).rank:
+    axis = node.axis(node.attrs.axis, node.rank(data))
+    if split is not None and node.rank(split):
         return Tuple(_split_into(node, data, axis, node.integers("split", split) or ()))
     length, size = node.type_of(data).shape[axis], 1 if split is None else node.scalar(split)
     if not (isinstance(length, int) and isinstance(size, int) and 0 < length <= size * MAX_PARTS):
@@ -142,14 +136,13 @@ def _pad_by_attributes(node: Node, data: Expr) -> Expr:
 
 @converts("Pad", 11, mode=_PAD_MODE)
 def _pad(node: Node, data: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None) -> Expr:
-    # Some exporters write a missing value as an empty tensor.
-    missing = value is None or 0 in node.type_of(value).shape
-    fill = build.number(node, 0, like=data) if value is None or missing else build.reshape(node, value, [])
+    value = node.unless_empty(value)
+    fill = build.number(node, 0, like=data) if value is None else build.reshape(node, value, [])
     return _padded(node, data, node.integers("pads", pads) or (), fill, node.integers("axes", axes))
 
 
 def _padded(node: Node, data: Expr, pads: Integers, fill: Expr, axes: Integers | None) -> Expr:
-    rank, mode = node.type_of(data).rank, node.attrs.get("mode", "constant")
+    rank, mode = node.rank(data), node.attrs.get("mode", "constant")
     count = rank if axes is None else node.length(axes)
     if node.length(pads) != 2 * count:
         raise ProgramError(f"pads has {node.length(pads)} items; it must have {2 * count}")
@@ -176,24 +169,19 @@ def _center_crop_pad(node: Node, data: Expr, shape: Expr) -> Expr:
 
 @converts("Gather", axis=kinds.integer(0))
 def _gather(node: Node, data: Expr, indices: Expr) -> Expr:
-    axis = node.axis(node.attrs.axis, node.type_of(data).rank)
+    axis = node.axis(node.attrs.axis, node.rank(data))
     return node.call("take", data, indices, axis=axis, mode="signed")
 
 
 @converts("GatherElements", axis=kinds.integer(0))
 def _gather_elements(node: Node, data: Expr, indices: Expr) -> Expr:
-    axis = node.axis(node.attrs.axis, node.type_of(data).rank)
+    axis = node.axis(node.attrs.axis, node.rank(data))
     return node.call("gather", data, indices, axis=axis)
-
-
-def _coordinates_first(node: Node, indices: Expr) -> Expr:
-    rank = node.type_of(indices).rank
-    return node.call("transpose", indices, axes=(rank - 1, *range(rank - 1))) if rank > 1 else indices
 
 
 @converts("GatherND", batch_dims=kinds.integer(0))
 def _gather_nd(node: Node, data: Expr, indices: Expr) -> Expr:
-    return node.call("gather_nd", data, _coordinates_first(node, indices), batch_dims=node.attrs.batch_dims)
+    return node.call("gather_nd", data, selections.coordinates_first(node, indices), batch_dims=node.attrs.batch_dims)
 
 
 def _scattered(node: Node, data: Expr, updates: Expr, write: Callable[[Expr, Expr, str], Expr]) -> Expr:
@@ -201,15 +189,14 @@ def _scattered(node: Node, data: Expr, updates: Expr, write: Callable[[Expr, Exp
     reduction = node.attrs.get("reduction", "none")
     if reduction != "mean":
         return write(data, updates, "update" if reduction == "none" else reduction)
-    ones = (build.broadcast_to(node, build.number(node, 1, like=x), build.dims(node, x)) for x in (data, updates))
-    divide = "divide" if node.type_of(data).dtype in FLOATS else "floor_divide"
-    return node.call(divide, write(data, updates, "add"), write(next(ones), next(ones), "add"))
+    counts = write(build.full_like(node, data, 1), build.full_like(node, updates, 1), "add")
+    return node.call("divide" if node.dtype_of(data) in FLOATS else "floor_divide", write(data, updates, "add"), counts)
 
 
 @converts("Scatter", 9, axis=kinds.integer(0))
 @converts("ScatterElements", axis=kinds.integer(0), reduction=_SCATTER_REDUCTION)
 def _scatter_elements(node: Node, data: Expr, indices: Expr, updates: Expr) -> Expr:
-    axis = node.axis(node.attrs.axis, node.type_of(data).rank)
+    axis = node.axis(node.attrs.axis, node.rank(data))
     return _scattered(
         node, data, updates, lambda x, y, how: node.call("scatter_elements", x, indices, y, axis=axis, reduction=how)
     )
@@ -217,7 +204,7 @@ def _scatter_elements(node: Node, data: Expr, indices: Expr, updates: Expr) -> E
 
 @converts("ScatterND", reduction=_SCATTER_REDUCTION)
 def _scatter_nd(node: Node, data: Expr, indices: Expr, updates: Expr) -> Expr:
-    at = _coordinates_first(node, indices)
+    at = selections.coordinates_first(node, indices)
     return _scattered(node, data, updates, lambda x, y, how: node.call("scatter_nd", x, at, y, mode=how))
 
 

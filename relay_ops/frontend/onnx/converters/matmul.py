@@ -19,14 +19,14 @@ GEMM = {"alpha": kinds.real(1.0), "transA": kinds.flag(False), "transB": kinds.f
 @converts("MatMul")
 def _matmul(node: Node, lhs: Expr, rhs: Expr) -> Expr:
     product = partial(node.call, "qnn.batch_matmul", transpose_b=False)
-    depth = max(node.type_of(rhs).rank - 2, 0)
+    depth = max(node.rank(rhs) - 2, 0)
     return in_integers(node, product, lhs, rhs, None, (-1, -1), (depth,)) or node.call("nn.matmul", lhs, rhs)
 
 
 @converts("Gemm", 7, **GEMM, beta=kinds.real(1.0))
 def _gemm(node: Node, lhs: Expr, rhs: Expr, addend: Expr | None = None) -> Expr:
     attrs, found = node.attrs, node.type_of(lhs)
-    if node.type_of(rhs).rank != 2:
+    if node.rank(rhs) != 2:
         raise ProgramError(f"B is {node.type_of(rhs)}; it must have rank 2")
     if found.dtype not in FLOATS and not (attrs.alpha.is_integer() and attrs.beta.is_integer()):
         raise ProgramError(f"alpha and beta are {attrs.alpha} and {attrs.beta}; for {found.dtype} they must be whole")
@@ -42,7 +42,7 @@ def _gemm(node: Node, lhs: Expr, rhs: Expr, addend: Expr | None = None) -> Expr:
         return result
     total = node.call("add", result, build.scaled(node, addend, attrs.beta))
     # C may not enlarge the product.
-    for axis in range(-min(node.type_of(addend).rank, node.type_of(result).rank), 0):
+    for axis in range(-min(node.rank(addend), node.rank(result)), 0):
         if not scalar.same(*(node.typer.evaluate(item).type.shape[axis] for item in (total, result))):
             total = node.call("ensure_dim", total, result, axis=axis, like_axis=axis)
     return total

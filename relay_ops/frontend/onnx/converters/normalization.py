@@ -20,7 +20,7 @@ _STASH_TYPE = kinds.integer(TensorProto.FLOAT)
 
 
 def _like(node: Node, data: Expr, *others: Expr) -> list[Expr]:
-    return [build.cast(node, other, node.type_of(data).dtype) for other in others]
+    return [build.cast(node, other, node.dtype_of(data)) for other in others]
 
 
 @converts(
@@ -35,10 +35,9 @@ def _batch_normalization(node: Node, data: Expr, scale: Expr, bias: Expr, mean: 
     if node.attrs.training_mode or node.outputs > 1:
         raise ProgramError("training mode is not supported: export the model for inference")
     scale, bias, mean, variance = _like(node, data, scale, bias, mean, variance)
-    if node.attrs.spatial or node.type_of(scale).rank == 1:
-        return TupleGetItem(
-            node.call("nn.batch_norm", data, scale, bias, mean, variance, epsilon=node.attrs.epsilon), 0
-        )
+    if node.attrs.spatial or node.rank(scale) == 1:
+        results = node.call("nn.batch_norm", data, scale, bias, mean, variance, epsilon=node.attrs.epsilon)
+        return TupleGetItem(results, 0)
     factor = node.call("divide", scale, node.call("sqrt", build.apply(node, "add", variance, node.attrs.epsilon)))
     return node.call("add", node.call("multiply", node.call("subtract", data, mean), factor), bias)
 
@@ -51,7 +50,7 @@ def _instance_normalization(node: Node, data: Expr, scale: Expr, bias: Expr) -> 
 def _stashed(node: Node, data: Expr) -> Expr:
     """The data in the dtype of the statistics, or in its own if that is the more precise."""
     dtype = read_dtype(node.attrs.stash_type, "attribute stash_type")
-    return data if node.type_of(data).dtype == "float64" else build.cast(node, data, dtype)
+    return data if node.dtype_of(data) == "float64" else build.cast(node, data, dtype)
 
 
 @converts("GroupNormalization", 18, epsilon=_EPSILON, num_groups=kinds.integer_in(1, 2**31)(), stash_type=_STASH_TYPE)
@@ -64,12 +63,13 @@ def _group_normalization(node: Node, data: Expr, scale: Expr, bias: Expr) -> Exp
         columns = (node.call("expand_dims", factor, axis=1) for factor in factors)
         factors = [build.reshape(node, build.broadcast_to(node, column, each), [-1]) for column in columns]
     result = node.call("nn.group_norm", wide, *factors, num_groups=groups, axis=1, epsilon=node.attrs.epsilon)
-    return build.cast(node, result, node.type_of(data).dtype)
+    return build.cast(node, result, node.dtype_of(data))
 
 
 def _standardized(node: Node, data: Expr, *, centred: bool) -> Standardized:
     """Over the axes from `axis` on."""
-    found = node.type_of(wide := _stashed(node, data))
+    wide = _stashed(node, data)
+    found = node.type_of(wide)
     axes = range(node.axis(node.attrs.axis, found.rank), found.rank)
     return standardized(wide, found.dtype, axes, node.attrs.epsilon, centred=centred)
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
-from relay_ops.dtypes import FLOATS, INTEGERS
+from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import selections
@@ -30,13 +28,13 @@ def _log_sum_exp(node: Node, over: Over, data: Expr) -> Expr:
 
 def _as_integers(node: Node, result: Expr, dtype: str) -> Expr:
     """Rounded down, and saturated. A cast alone stops short of the greatest int64, which float64 does not hold."""
-    greatest, whole = np.iinfo(dtype).max, node.call("cast", node.call("floor", result), dtype=dtype)
+    greatest, whole = DTYPES[dtype].max, node.call("cast", node.call("floor", result), dtype=dtype)
     return build.apply(node, "where", build.apply(node, "less_equal", float(greatest), result), greatest, whole)
 
 
 def _in_floats(rule: Rule, node: Node, over: Over, data: Expr) -> Expr:
     """Integers are reduced in float64, where their squares fit."""
-    if (dtype := node.type_of(data).dtype) not in INTEGERS:
+    if (dtype := node.dtype_of(data)) not in INTEGERS:
         return rule(node, over, data)
     return _as_integers(node, rule(node, over, build.cast(node, data, "float64")), dtype)
 
@@ -46,19 +44,19 @@ def _unwrapped(rule: Rule, node: Node, over: Over, data: Expr, terms: int = 1) -
 
     `terms` is the most that the rule may divide the total by.
     """
-    dtype, exact = node.type_of(data).dtype, rule(node, over, data)
+    dtype, exact = node.dtype_of(data), rule(node, over, data)
     # Arithmetic on sizes must stay plain, so that equal dims can be told.
     if dtype not in INTEGERS or node.typer.evaluate(data).derived_values is not None:
         return exact
     apply, estimate = partial(build.apply, node), rule(node, over, build.cast(node, data, "float64"))
     error = apply("abs", apply("subtract", estimate, build.cast(node, exact, "float64")))
-    has_wrapped = apply("greater", error, 2.0 ** (np.iinfo(dtype).bits - 1) / terms)
+    has_wrapped = apply("greater", error, 2.0 ** (DTYPES[dtype].bits - 1) / terms)
     return apply("where", has_wrapped, _as_integers(node, estimate, dtype), exact)
 
 
 def _mean(node: Node, over: Over, data: Expr) -> Expr:
     """Relay sums narrower integers in 64 bits, where they fit."""
-    if node.type_of(data).dtype not in ("int64", "uint64"):
+    if node.dtype_of(data) not in ("int64", "uint64"):
         return over("mean", data)
     return _unwrapped(lambda node, over, x: over("mean", x), node, over, data, terms=2**36)
 
@@ -79,19 +77,19 @@ _REDUCTIONS: dict[str, Rule] = {
 
 def _on_axes_named(node: Node, axes: Expr, data: Expr, step: Callable[[Expr, int], Expr]) -> Expr:
     """Apply `step` along each of the axes that turn out to be named at run time."""
-    for axis, condition in enumerate(axis_lists.conditions(node, axes, node.type_of(data).rank)):
+    for axis, condition in enumerate(axis_lists.conditions(node, axes, node.rank(data))):
         data = If(condition, step(data, axis), data)
     return data
 
 
 def _reduce(rule: Rule, node: Node, data: Expr, axes: Expr | None = None) -> Expr:
-    rank, named = node.type_of(data).rank, node.integers("axes", axes)
+    rank, named = node.rank(data), node.integers("axes", axes)
     named = named or (() if node.attrs.noop_with_empty_axes else tuple(range(rank)))
 
     def over(op: str, operand: Expr) -> Expr:
         if not isinstance(named, Expr):
             return node.call(op, operand, axis=axis_lists.known(node, named, rank), keepdims=True) if named else operand
-        if op == "mean" and node.type_of(operand).dtype not in FLOATS:
+        if op == "mean" and node.dtype_of(operand) not in FLOATS:
             raise ProgramError("axes is known only at run time; for a mean of integers it must be constant")
         return _on_axes_named(node, named, operand, lambda x, axis: node.call(op, x, axis=[axis], keepdims=True))
 
@@ -128,7 +126,7 @@ _SOFTMAXES: dict[str, Callable[[Node, Expr, int], Expr]] = {
 
 
 def _along_axis(rule: Callable[[Node, Expr, int], Expr], node: Node, data: Expr) -> Expr:
-    return rule(node, data, node.axis(node.attrs.axis, node.type_of(data).rank))
+    return rule(node, data, node.axis(node.attrs.axis, node.rank(data)))
 
 
 def _from_axis_on(rule: Callable[[Node, Expr, int], Expr], node: Node, data: Expr) -> Expr:
@@ -147,8 +145,7 @@ for _op_type, _softmax in _SOFTMAXES.items():
 
 def _scan(op: str, node: Node, data: Expr, axis: Expr) -> Expr:
     def step(operand: Expr, index: int) -> Expr:
-        flipped = partial(node.call, "reverse", axis=index) if node.attrs.reverse else lambda x: x
-        return flipped(node.call(op, flipped(operand), axis=index, exclusive=node.attrs.exclusive))
+        return selections.scan(node, op, operand, index, **node.attrs)
 
     named = node.integers("axis", axis) or ()
     if node.length(named) != 1:

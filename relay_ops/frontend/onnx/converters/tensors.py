@@ -11,7 +11,7 @@ from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks, selections
 from relay_ops.frontend.onnx import axes as axis_lists
-from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, OPTIONAL_LIST, Integers, Node, converts
+from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, OPTIONAL_LIST, Node, converts
 from relay_ops.frontend.onnx.quantization import picked
 from relay_ops.frontend.onnx.reading import read_dtype
 from relay_ops.ir import attributes as kinds
@@ -44,14 +44,14 @@ def _constant(node: Node) -> Expr:
 
 @converts("Shape", start=kinds.integer(0), end=OPTIONAL_INTEGER)
 def _shape(node: Node, data: Expr) -> Expr:
-    shape, rank = node.call("shape_of", data, dtype="int64"), node.type_of(data).rank
+    shape, rank = node.call("shape_of", data, dtype="int64"), node.rank(data)
     start, end, _ = slice(node.attrs.start, node.attrs.end).indices(rank)
     return shape if (start, end) == (0, rank) else node.call("strided_slice", shape, begin=[start], end=[end])
 
 
 @converts("Reshape", 5, allowzero=kinds.flag(False))
 def _reshape(node: Node, data: Expr, shape: Expr) -> Expr:
-    dims = node.typer.value_of(shape)
+    dims = node.value_of(shape)
     # Relay's static form gives a meaning to -2 and below, which ONNX forbids and the dynamic form refuses.
     if dims is None or dims.ndim != 1 or (dims < -1).any():
         return node.call("dyn.reshape", data, shape, allowzero=node.attrs.allowzero)
@@ -65,7 +65,7 @@ def _size(node: Node, data: Expr) -> Expr:
 
 @converts("Flatten", axis=kinds.integer(1))
 def _flatten(node: Node, data: Expr) -> Expr:
-    rank = node.type_of(data).rank
+    rank = node.rank(data)
     axis = rank if node.attrs.axis == rank else node.axis(node.attrs.axis, rank)
     return picked(node, partial(build.flatten, node, axis=axis), data)
 
@@ -94,24 +94,17 @@ def _concat(node: Node, data: Expr, *others: Expr) -> Expr:
     return node.call("concatenate", Tuple([data, *others]), axis=node.attrs.axis)
 
 
-def _with_list(node: Node, op: str, data: Expr, name: str, items: Integers | None, **attrs: object) -> Expr:
-    """A call that takes a list as an attribute, or of its `dyn` twin if the list comes at run time."""
-    if isinstance(items, Expr):
-        return node.call(f"dyn.{op}", data, items, **attrs)
-    return node.call(op, data, **{name: items}, **attrs)
-
-
 @converts("Expand", 8)
 def _expand(node: Node, data: Expr, shape: Expr) -> Expr:
-    return _with_list(node, "broadcast_to", data, "shape", node.integers("shape", shape), bidirectional=True)
+    return build.call_twin(node, "broadcast_to", data, shape=node.integers("shape", shape), bidirectional=True)
 
 
 @converts("Tile", 6)
 def _tile(node: Node, data: Expr, repeats: Expr) -> Expr:
-    counts, rank = node.integers("repeats", repeats) or (), node.type_of(data).rank
+    counts, rank = node.integers("repeats", repeats) or (), node.rank(data)
     if node.length(counts) != rank:
         raise ProgramError(f"repeats has {node.length(counts)} items; it must have {rank}")
-    return _with_list(node, "tile", data, "reps", counts) if rank else data
+    return build.call_twin(node, "tile", data, reps=counts) if rank else data
 
 
 @converts("ConstantOfShape", value=_TENSOR(np.zeros(1, "float32")))
@@ -119,13 +112,13 @@ def _constant_of_shape(node: Node, shape: Expr) -> Expr:
     if node.attrs.value.size != 1:
         raise ProgramError(f"value has {node.attrs.value.size} elements; it must have 1")
     value = Constant(node.attrs.value.reshape(()))
-    return _with_list(node, "full", value, "shape", node.integers("the shape", shape), dtype=value.data.dtype.name)
+    return build.call_twin(node, "full", value, shape=node.integers("the shape", shape), dtype=value.data.dtype.name)
 
 
 # As in ONNX Runtime, floats are counted in float64, whatever `stash_type` says.
 @converts("Range", stash_type=kinds.integer(1))
 def _range(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
-    dtype = node.type_of(start).dtype
+    dtype = node.dtype_of(start)
     wide = "float64" if dtype in FLOATS else dtype
     bounds = (build.cast(node, build.reshape(node, bound, []), wide) for bound in (start, limit, delta))
     return node.call("arange", *bounds, dtype=dtype)
@@ -133,7 +126,7 @@ def _range(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
 
 @converts("OneHot", axis=kinds.integer(-1))
 def _one_hot(node: Node, indices: Expr, depth: Expr, values: Expr) -> Expr:
-    apply, rank = partial(build.apply, node), node.type_of(indices).rank + 1
+    apply, rank = partial(build.apply, node), node.rank(indices) + 1
     axis, count = node.axis(node.attrs.axis, rank), build.reshape(node, build.cast(node, depth, "int64"), [1])
     count = checks.within(node, count, "depth", 1)
     picks = node.call("expand_dims", build.cast(node, indices, "int64"), axis=axis)

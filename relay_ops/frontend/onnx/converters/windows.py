@@ -131,7 +131,7 @@ def _long_enough(node: Node, data: Expr, attrs: dict[str, Any], spare: list[int]
     return data
 
 
-def _pool(node: Node, kind: str, data: Expr, **attrs: Any) -> Expr:
+def _pool(node: Node, kind: str, data: Expr, **attrs: object) -> Expr:
     rank = spatial_rank(node, data)
     attrs |= {"pool_size": node.attrs.kernel_shape, "ceil_mode": node.attrs.ceil_mode}
     attrs |= {"starts_inside": True, "overhangs": True}
@@ -188,33 +188,31 @@ def _peak_indices(node: Node, data: Expr, peaks: Expr) -> Expr:
 
 @converts("MaxUnpool", kernel_shape=kinds.integers(), pads=OPTIONAL_LIST, strides=OPTIONAL_LIST)
 def _max_unpool(node: Node, data: Expr, indices: Expr, output_shape: Expr | None = None) -> Expr:
-    rank, shape, attrs = node.type_of(data).rank - 2, build.dims(node, data), node.attrs
+    rank, shape, attrs = node.rank(data) - 2, build.dims(node, data), node.attrs
     strides, pads = attrs.strides or (1,) * rank, attrs.pads or (0,) * 2 * rank
     if (len(attrs.kernel_shape), len(strides), len(pads)) != (rank, rank, 2 * rank):
         raise ProgramError(f"kernel_shape and strides must have {rank} items each, and pads {2 * rank}")
-    extra = [
-        size - stride - pads[n] - pads[rank + n]
-        for n, (size, stride) in enumerate(zip(attrs.kernel_shape, strides, strict=True))
-    ]
+    axes = zip(attrs.kernel_shape, strides, pads[:rank], pads[rank:], strict=True)
+    extra = [taps - stride - before - after for taps, stride, before, after in axes]
     scaled = node.call("multiply", build.shape_tensor(node, shape), build.shape_tensor(node, [1, 1, *strides]))
     wanted = output_shape or node.call("add", scaled, build.shape_tensor(node, [0, 0, *extra]))
     zeros = node.call("dyn.broadcast_to", build.number(node, 0, like=data), wanted)
     flat = (build.reshape(node, item, [build.product(node, build.dims(node, item))]) for item in (zeros, indices, data))
-    return node.call(
-        "dyn.reshape", node.call("scatter_elements", *flat, axis=0, index_mode="fast"), wanted, allowzero=True
-    )
+    result = node.call("scatter_elements", *flat, axis=0, index_mode="fast")
+    return node.call("dyn.reshape", result, wanted, allowzero=True)
 
 
 @converts("Col2Im", 18, dilations=OPTIONAL_LIST, pads=OPTIONAL_LIST, strides=OPTIONAL_LIST)
 def _col2im(node: Node, data: Expr, image_shape: Expr, block_shape: Expr) -> Expr:
     apply, rank = partial(build.apply, node), node.length(node.integers("image_shape", image_shape) or ())
-    if node.type_of(data).rank != 3 or not 1 <= rank == node.length(node.integers("block_shape", block_shape) or ()):
+    if node.rank(data) != 3 or not 1 <= rank == node.length(node.integers("block_shape", block_shape) or ()):
         raise ProgramError("the data must have rank 3, and image_shape and block_shape one item for each spatial axis")
-    plain = {"strides": (1,) * rank, "dilations": (1,) * rank, "pads": (0,) * 2 * rank}
-    strides, gaps, pads = given = [node.attrs[name] or default for name, default in plain.items()]
-    if list(map(len, given)) != [rank, rank, 2 * rank] or min(*strides, *gaps) < 1 or min(pads) < 0:
+    attrs = node.attrs
+    strides, gaps, pads = attrs.strides or (1,) * rank, attrs.dilations or (1,) * rank, attrs.pads or (0,) * 2 * rank
+    if (len(strides), len(gaps), len(pads)) != (rank, rank, 2 * rank) or min(*strides, *gaps) < 1 or min(pads) < 0:
         raise ProgramError(f"strides and dilations must have {rank} positive items each, and pads {2 * rank} sizes")
-    sizes, blocks = ([build.item(node, item, axis) for axis in range(rank)] for item in (image_shape, block_shape))
+    sizes = [build.item(node, image_shape, axis) for axis in range(rank)]
+    blocks = [build.item(node, block_shape, axis) for axis in range(rank)]
     # For each tap and each block, the pixel that it adds to. The padding is one spare pixel at the end.
     index: Expr | int = 0
     inside: Expr | bool = True
@@ -227,11 +225,8 @@ def _col2im(node: Node, data: Expr, image_shape: Expr, block_shape: Expr) -> Exp
         pixels = apply("subtract", apply("add", offsets, starts), pads[axis])
         within = apply("logical_and", apply("less_equal", 0, pixels), apply("less", pixels, size))
         index, inside = apply("add", apply("multiply", index, size), pixels), apply("logical_and", inside, within)
-    (batch, rows, columns), area, block = (
-        build.dims(node, data),
-        build.product(node, sizes),
-        build.product(node, blocks),
-    )
+    batch, rows, columns = build.dims(node, data)
+    area, block = build.product(node, sizes), build.product(node, blocks)
     channels = apply("floor_divide", build.shape_tensor(node, [rows]), block)
     index = build.reshape(node, apply("where", inside, index, area), [block, columns])
     shape = [batch, channels, build.product(node, [block, columns])]
@@ -242,7 +237,7 @@ def _col2im(node: Node, data: Expr, image_shape: Expr, block_shape: Expr) -> Exp
     return build.reshape(node, node.call("strided_slice", sums, begin=[0], end=[-1], axes=[2]), [*shape[:2], *sizes])
 
 
-def _lp(node: Node, data: Expr, total: Any) -> Expr:
+def _lp(node: Node, data: Expr, total: Callable[[Expr], Expr]) -> Expr:
     powers = total(build.apply(node, "power", node.call("abs", data), node.attrs.p))
     return build.apply(node, "power", powers, 1 / node.attrs.p)
 
@@ -253,7 +248,7 @@ def _lp_pool(node: Node, data: Expr) -> Expr:
 
 
 def over_image(op: str, node: Node, data: Expr) -> Expr:
-    rank = node.type_of(data).rank
+    rank = node.rank(data)
     if rank < 2:
         raise ProgramError(f"the data is {node.type_of(data)}; it must have a batch and channels")
     if rank == 4 and op != "sum":

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from relay_ops.dtypes import FLOATS
 from relay_ops.frontend.common import builders as build
-from relay_ops.frontend.pytorch.node import Node, Operand, converts
+from relay_ops.frontend.pytorch.node import Node, Operand, converts, dtype_of
 from relay_ops.ir.expr import Expr
 
 
 @converts("to", "_to_copy", "type_as", "clone", "contiguous", "alias", "detach", "lift_fresh_copy", "lift_fresh")
 @converts("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "resolve_conj", "resolve_neg")
-def _converted(node: Node, data: Expr, *placement: Any) -> Expr:
+def _converted(node: Node, data: Expr, *placement: object) -> Expr:
     """The same elements, in the result's dtype. Dropout that drops was refused before the walk."""
     return build.wrapping_cast(node, data, node.dtype)
 
@@ -53,7 +52,7 @@ converts("zero")(partial(_full_like, value=0))
 
 
 @converts("empty_strided", "empty_permuted")
-def _empty_in_any_order(node: Node, sizes: Sequence[Operand], order: Any) -> Expr:
+def _empty_in_any_order(node: Node, sizes: Sequence[Operand], order: object) -> Expr:
     return _full(node, sizes, 0)
 
 
@@ -66,12 +65,13 @@ def _scalar(node: Node, value: Operand) -> Expr:
 def _arange(node: Node, first: Operand, stop: Operand = None, step: Operand = 1) -> Expr:
     """Integers go from a truncated start in truncated steps, but only int64 counts its length so."""
     bounds = (0, first, step) if stop is None else (first, stop, step)
-    is_real = any(isinstance(b, float) or (isinstance(b, Expr) and node.type_of(b).dtype in FLOATS) for b in bounds)
-    is_real &= node.dtype != "int64"
-    apply = partial(node.apply, dtype="float64" if is_real else "int64")
+    dtypes = [node.dtype_of(bound) if isinstance(bound, Expr) else dtype_of(bound) for bound in bounds]
+    is_real = node.dtype != "int64" and any(dtype in FLOATS for dtype in dtypes)
+    counting = "float64" if is_real else "int64"
+    apply = partial(node.apply, dtype=counting)
     span = apply("multiply", apply("subtract", bounds[1], bounds[0]), apply("sign", step))
     node.require(node.folded(apply("greater_equal", span, 0)), "its step leads away from its end")
-    values = node.call("arange", *(node.tensor(b, "float64" if is_real else "int64") for b in bounds), dtype=node.dtype)
+    values = node.call("arange", *(node.tensor(bound, counting) for bound in bounds), dtype=node.dtype)
     if node.dtype in FLOATS or not is_real:
         return values
     whole = partial(node.apply, dtype="int64")
@@ -83,7 +83,7 @@ def _linspace(node: Node, start: Operand, end: Operand, steps: Operand) -> Expr:
     """The ends are first converted to the result's dtype, and each value is counted from the nearer one."""
     wide, whole = partial(node.apply, dtype="float64"), partial(node.apply, dtype="int64")
     start, end = (node.tensor(node.filling(bound), "float64") for bound in (start, end))
-    places, last = build.positions(node, *node.dims([steps])), node.count("subtract", steps, 1)
+    places, last = node.positions(steps), node.count("subtract", steps, 1)
     step = wide("divide", wide("subtract", end, start), node.count("maximum", last, 1))
     is_early = whole("less", places, node.count("maximum", node.count("floor_divide", steps, 2), 1))
     nearer = node.call("where", is_early, start, end)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
@@ -23,12 +22,14 @@ _RENAMED = {
     **{"max.other": "maximum", "min.other": "minimum"},
     **{"__and__": "bitwise_and", "__or__": "bitwise_or", "__xor__": "bitwise_xor"},
 }
-_COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"}
-_COMPARISONS["ge"] = "greater_equal"
+COMPARISONS = {
+    **{"eq": "equal", "lt": "less", "gt": "greater"},
+    **{"ne": "not_equal", "le": "less_equal", "ge": "greater_equal"},
+}
 
 
 def _plain(op: str, node: Node, first: Operand, second: Operand = None) -> Expr:
-    return node.apply(op, first, *([] if second is None else [second]))
+    return node.apply(op, first) if second is None else node.apply(op, first, second)
 
 
 def _compare(op: str, node: Node, lhs: Operand, rhs: Operand) -> Expr:
@@ -41,12 +42,12 @@ def _remainder(op: str, node: Node, lhs: Operand, rhs: Operand) -> Expr:
 
 
 def _classify(op: str, node: Node, data: Expr) -> Expr:
-    return node.call(op, data if node.type_of(data).dtype in FLOATS else node.tensor(data, "float32"))
+    return node.call(op, data if node.dtype_of(data) in FLOATS else node.tensor(data, "float32"))
 
 
 for _name, _op in (dict(zip(_SAME_NAME, _SAME_NAME, strict=True)) | _RENAMED).items():
     converts(_name)(partial(_plain, _op))
-for _name, _op in _COMPARISONS.items():
+for _name, _op in COMPARISONS.items():
     converts(_name)(partial(_compare, _op))
 for _name in ("isnan", "isinf", "isfinite"):
     converts(_name)(partial(_classify, _name))
@@ -173,7 +174,7 @@ def _leaky_relu(node: Node, data: Expr, slope: float) -> Expr:
 
 
 @computes("rrelu")
-def _randomized_relu(node: Node, data: Expr, lower: float, upper: float, training: bool, generator: Any) -> Expr:
+def _randomized_relu(node: Node, data: Expr, lower: float, upper: float, training: bool, generator: object) -> Expr:
     return _leaky_relu(node, data, (lower + upper) / 2)
 
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import Any
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
@@ -35,7 +34,7 @@ def _one_hot(node: Node, classes: Expr, count: Operand) -> Expr:
     node.require(node.count("less", 0, count), "num_classes must be given, or a size would depend on the data")
     bounds = node.tensor(0), node.tensor(node.count("subtract", count, 1))
     checked = node.call("ensure_range", classes, *bounds, what="a class")
-    return node.call("equal", views.unsqueeze(node, checked, -1), build.positions(node, *node.dims([count])))
+    return node.call("equal", views.unsqueeze(node, checked, -1), node.positions(count))
 
 
 @converts("index_select")
@@ -44,7 +43,7 @@ def _index_select(node: Node, data: Expr, dim: int, indices: Expr) -> Expr:
 
 
 @converts("embedding")
-def _embedding(node: Node, table: Expr, indices: Expr, *for_training: Any) -> Expr:
+def _embedding(node: Node, table: Expr, indices: Expr, *for_training: object) -> Expr:
     return _take(node, table, 0, indices)
 
 
@@ -54,7 +53,7 @@ def _gather(node: Node, data: Expr, dim: int, indices: Expr, sparse_grad: bool) 
 
 
 def _is_mask(node: Node, index: Expr | None) -> bool:
-    return index is not None and node.type_of(index).dtype in ("bool", "uint8")
+    return index is not None and node.dtype_of(index) in ("bool", "uint8")
 
 
 def _indexed(node: Node, indices: Sequence[Expr | None]) -> tuple[list[int], list[Expr]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,9 @@ _RESIZES = {
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-def _resize(mode: str, antialias: bool, node: Node, data: Expr, sizes: Sequence[Operand] | None, *rest: Any) -> Expr:
+def _resize(
+    mode: str, antialias: bool, node: Node, data: Expr, sizes: Sequence[Operand] | None, *rest: Operand
+) -> Expr:
     """One overload takes sizes or a list of scales. The other takes sizes, and then the scales that gave them."""
     rank = node.rank(data) - 2
     align_corners, *scales = (None, *rest) if mode.startswith("nearest") else rest
@@ -68,7 +69,8 @@ def _channel_shuffle(node: Node, data: Expr, groups: int) -> Expr:
 def _pad(node: Node, data: Expr, sides: Sequence[Operand], mode: str, value: Operand = None) -> Expr:
     """`sides` holds a pair for each of the last axes, starting with the very last."""
     rank, fill = node.rank(data), node.filling(0 if value is None else value)
-    pairs = [*zip(sides[::2], sides[1::2], strict=True), *[(0, 0)] * rank][:rank][::-1]
+    given = list(zip(sides[::2], sides[1::2], strict=True))
+    pairs = [(0, 0)] * (rank - len(given)) + given[::-1]
     if is_fixed(*sides):
         return node.call("nn.pad", data, fill, pad_width=pairs, pad_mode=_PAD_MODES[mode]) if any(sides) else data
     widths = build.reshape(node, node.vector([side for pair in pairs for side in pair]), [rank, 2])

@@ -17,13 +17,11 @@ _END = 2**63 - 1
 
 @converts("slice.Tensor", "slice_copy.Tensor")
 def sliced(node: Node, data: Expr, dim: int, start: Operand, end: Operand, step: Operand = 1) -> Expr:
-    bounds = [0 if start is None else start, _END if end is None else end, step]
-    axes = [node.axis(data, dim)]
-    if not is_fixed(*bounds):
-        return node.call("dyn.strided_slice", data, *(node.vector([bound]) for bound in bounds), axes=axes)
-    if bounds == [0, _END, 1]:
+    start, end, step = node.dims([0 if start is None else start, _END if end is None else end, step])
+    if (start, end, step) == (0, _END, 1):
         return data
-    return node.call("strided_slice", data, begin=bounds[:1], end=bounds[1:2], strides=bounds[2:], axes=axes)
+    axes = [node.axis(data, dim)]
+    return build.call_twin(node, "strided_slice", data, begin=[start], end=[end], strides=[step], axes=axes)
 
 
 def _from_start(node: Node, data: Expr, dim: int, index: Operand) -> Operand:
@@ -86,9 +84,8 @@ def _split(node: Node, data: Expr, size: Operand, dim: int) -> list[Expr]:
 
 @converts("chunk", "unsafe_chunk")
 def _chunk(node: Node, data: Expr, chunks: int, dim: int) -> list[Expr]:
-    return _split(
-        node, data, node.count("floor_divide", node.count("add", node.size(data, dim), chunks - 1), chunks), dim
-    )
+    size = node.count("floor_divide", node.count("add", node.size(data, dim), chunks - 1), chunks)
+    return _split(node, data, size, dim)
 
 
 @computes("glu")
@@ -98,16 +95,12 @@ def _gated_linear_unit(node: Node, data: Expr, dim: int) -> Expr:
     return node.call("multiply", value, node.call("sigmoid", gate))
 
 
-def _positions(node: Node, length: Operand) -> Expr:
-    return build.positions(node, *node.dims([length]))
-
-
 @converts("roll")
 def _roll(node: Node, data: Expr, shifts: Sequence[Operand], dims: Sequence[int]) -> Expr:
     if not dims:
         return views.reshape(node, _roll(node, views.flatten(node, data), shifts, [0]), node.sizes(data))
     for shift, dim in zip(per_axis(shifts, 1), per_axis(dims, 1), strict=True):
-        sources = node.apply("subtract", _positions(node, node.size(data, dim)), shift, dtype="int64")
+        sources = node.apply("subtract", node.positions(node.size(data, dim)), shift, dtype="int64")
         data = node.call("take", data, sources, axis=dim, mode="wrap")
     return data
 
@@ -116,8 +109,8 @@ def _roll(node: Node, data: Expr, shifts: Sequence[Operand], dims: Sequence[int]
 def _unfold(node: Node, data: Expr, dim: int, size: int, step: int) -> Expr:
     spare = node.count("subtract", node.size(data, dim), size)
     node.require(node.count("less_equal", 0, spare), f"axis {dim} is shorter than a window of {size}")
-    starts = _positions(node, node.count("add", node.count("floor_divide", spare, step), 1))
-    sources = node.call("add", views.unsqueeze(node, build.scaled(node, starts, step), 1), _positions(node, size))
+    starts = node.positions(node.count("add", node.count("floor_divide", spare, step), 1))
+    sources = node.call("add", views.unsqueeze(node, build.scaled(node, starts, step), 1), node.positions(size))
     return views.move_axes(node, node.call("take", data, sources, axis=dim), node.axis(data, dim) + 1, -1)
 
 
@@ -126,7 +119,7 @@ def _diagonal(node: Node, data: Expr, offset: int, first: int, second: int) -> E
     matrices = views.move_axes(node, data, [first, second], [-2, -1])
     matrices = sliced(node, sliced(node, matrices, -2, max(-offset, 0), None), -1, max(offset, 0), None)
     rows, columns = node.sizes(matrices)[-2:]
-    steps = _positions(node, node.count("minimum", rows, columns))
+    steps = node.positions(node.count("minimum", rows, columns))
     places = node.apply("multiply", steps, node.count("add", columns, 1), dtype="int64")
     return node.call("take", views.flatten(node, matrices, -2), places, axis=-1)
 
@@ -141,7 +134,7 @@ def _slice_scatter(node: Node, data: Expr, part: Expr, dim: int, start: Operand,
     if is_fixed(length) and length == 0:
         return data
     whole = partial(node.apply, dtype="int64")
-    offsets = whole("subtract", _positions(node, total), start)
+    offsets = whole("subtract", node.positions(total), start)
     sources = whole("minimum", whole("maximum", whole("floor_divide", offsets, step), 0), whole("subtract", length, 1))
     replaced = build.along(node, whole("equal", whole("multiply", sources, step), offsets), dim, node.rank(data))
     return node.call("where", replaced, node.call("take", node.tensor(part), sources, axis=dim), data)
@@ -153,7 +146,7 @@ def _select_scatter(node: Node, data: Expr, part: Expr, dim: int, index: Operand
 
 
 def _triangle(op: str, node: Node, data: Expr, diagonal: Operand) -> Expr:
-    rows, columns = (_positions(node, node.size(data, dim)) for dim in (-2, -1))
+    rows, columns = (node.positions(node.size(data, dim)) for dim in (-2, -1))
     distance = node.call("subtract", columns, views.unsqueeze(node, rows, 1))
     return node.call("where", node.apply(op, distance, diagonal, dtype="int64"), data, node.tensor(0))
 

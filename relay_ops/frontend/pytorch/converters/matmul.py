@@ -57,7 +57,7 @@ def _attention(
         scores = where(node, node.call("less_equal", columns, views.unsqueeze(node, rows, 1)), scores, -math.inf)
     if mask is None:
         return _matmul(node, node.call("nn.softmax", scores, axis=-1), value)
-    is_flag = node.type_of(mask).dtype == "bool"
+    is_flag = node.dtype_of(mask) == "bool"
     scores = where(node, mask, scores, -math.inf) if is_flag else node.apply("add", scores, mask)
     # A query that may see no key gives zeros, where softmax alone would give NaN.
     is_blind = node.apply("equal", node.call("max", scores, axis=[-1], keepdims=True), -math.inf)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +17,9 @@ from relay_ops.operators.nn.normalization import standardized
 Vector: TypeAlias = Expr | None
 
 
-def _norm(op: str, node: Node, data: Expr, weight: Vector, bias: Vector, *more: Expr, axis: int, **attrs: Any) -> Expr:
+def _norm(
+    op: str, node: Node, data: Expr, weight: Vector, bias: Vector, *more: Expr, axis: int, **attrs: object
+) -> Expr:
     """Relay's operators take both vectors, even where they use neither."""
     unused = weight or bias or views.expand(node, node.tensor(0), [node.size(data, axis)])
     attrs |= {"axis": axis, "scale": weight is not None, "center": bias is not None}
@@ -31,7 +32,7 @@ def _standardized(node: Node, data: Expr, axes: Sequence[int], epsilon: float, *
 
 
 def _require_several(node: Node, data: Expr, axes: Sequence[int]) -> None:
-    count = reduce(partial(node.count, "multiply"), (node.size(data, axis) for axis in axes), 1)
+    count = node.product(node.size(data, axis) for axis in axes)
     node.require(node.count("not_equal", count, 1), "each channel has one value, and its statistics need more")
 
 
@@ -44,9 +45,8 @@ def _by_statistics(node: Node, data: Expr, vectors: Sequence[Vector], epsilon: f
     """`vectors` are the weight, the bias, and the stored mean and variance. Without those, the batch gives its own."""
     weight, bias, mean, variance = vectors
     if mean is not None and variance is not None:
-        return TupleGetItem(
-            _norm("nn.batch_norm", node, data, weight, bias, mean, variance, axis=1, epsilon=epsilon), 0
-        )
+        results = _norm("nn.batch_norm", node, data, weight, bias, mean, variance, axis=1, epsilon=epsilon)
+        return TupleGetItem(results, 0)
     rank = node.rank(data)
     _require_several(node, data, [0, *range(2, rank)])
     result = _standardized(node, data, [0, *range(2, rank)], epsilon)
@@ -54,24 +54,24 @@ def _by_statistics(node: Node, data: Expr, vectors: Sequence[Vector], epsilon: f
 
 
 @computes("batch_norm")
-def _batch_norm(node: Node, data: Expr, *arguments: Any) -> Expr:
+def _batch_norm(node: Node, data: Expr, *arguments: Operand) -> Expr:
     *vectors, _training, _momentum, epsilon, _cudnn = arguments
     return _by_statistics(node, data, vectors, epsilon)
 
 
 @computes("native_batch_norm", "_native_batch_norm_legit.default", "_native_batch_norm_legit_no_training")
 @computes("_batch_norm_no_update")
-def _native_batch_norm(node: Node, data: Expr, *arguments: Any) -> list[Expr]:
+def _native_batch_norm(node: Node, data: Expr, *arguments: Operand) -> list[Expr]:
     return [_by_statistics(node, data, arguments[:4], arguments[-1])]
 
 
 @computes("_native_batch_norm_legit.no_stats")
-def _batch_norm_without_statistics(node: Node, data: Expr, weight: Vector, bias: Vector, *rest: Any) -> list[Expr]:
+def _batch_norm_without_statistics(node: Node, data: Expr, weight: Vector, bias: Vector, *rest: Operand) -> list[Expr]:
     return [_by_statistics(node, data, [weight, bias, None, None], rest[-1])]
 
 
 @computes("instance_norm")
-def _instance_norm(node: Node, data: Expr, *arguments: Any) -> Expr:
+def _instance_norm(node: Node, data: Expr, *arguments: Operand) -> Expr:
     *vectors, own_statistics, _momentum, epsilon, _cudnn = arguments
     if own_statistics:
         _require_several(node, data, range(2, node.rank(data)))
@@ -85,7 +85,7 @@ def _group_norm(node: Node, data: Expr, groups: int, weight: Vector, bias: Vecto
 
 
 @computes("native_group_norm")
-def _native_group_norm(node: Node, data: Expr, weight: Vector, bias: Vector, *rest: Any) -> list[Expr]:
+def _native_group_norm(node: Node, data: Expr, weight: Vector, bias: Vector, *rest: Operand) -> list[Expr]:
     *_sizes, groups, epsilon = rest
     return [_group_norm(node, data, groups, weight, bias, epsilon, False)]
 
@@ -100,7 +100,7 @@ def _layer_norm(
 
 
 @computes("native_layer_norm")
-def _native_layer_norm(node: Node, *arguments: Any) -> list[Expr]:
+def _native_layer_norm(node: Node, *arguments: Operand) -> list[Expr]:
     return [_layer_norm(node, *arguments)]
 
 

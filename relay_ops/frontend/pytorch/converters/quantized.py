@@ -5,22 +5,26 @@ PyTorch multiplies by the inverse of a scale where `qnn.quantize` divides, and t
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed
 from relay_ops.ir.expr import Expr
 
 
-def _quantize(node: Node, data: Expr, scale: Operand, zero: Operand, low: Operand, high: Operand, *dtype: Any) -> Expr:
+def _quantize(
+    node: Node, data: Expr, scale: Operand, zero: Operand, low: Operand, high: Operand, *dtype: object
+) -> Expr:
     apply = partial(node.apply, dtype="float32")
-    inverse = 1 / scale if is_fixed(scale) else node.apply("divide", 1, scale, dtype=node.type_of(scale).dtype)
+    inverse = 1 / scale if is_fixed(scale) else node.apply("divide", 1, scale, dtype=node.dtype_of(scale))
     steps = apply("add", apply("round_even", apply("multiply", data, inverse)), zero)
     return apply("minimum", apply("maximum", steps, low), high)
 
 
-def _dequantize(node: Node, data: Expr, scale: Operand, zero: Operand, *stored: Any, out_dtype: Any = None) -> Expr:
+def _dequantize(
+    node: Node, data: Expr, scale: Operand, zero: Operand, *stored: object, out_dtype: object = None
+) -> Expr:
     apply = partial(node.apply, dtype="float64" if node.dtype == "float64" else "float32")
     return apply("multiply", data if zero is None else apply("subtract", data, zero), scale)
 
@@ -31,13 +35,20 @@ def _round_trip(node: Node, data: Expr, scale: Operand, zero: Operand, low: int,
 
 
 def _per_channel(
-    convert: Any, node: Node, data: Expr, scale: Expr, zero: Any, axis: int, *rest: Any, **more: Any
-) -> Any:
+    convert: Callable[..., Expr],
+    node: Node,
+    data: Expr,
+    scale: Expr,
+    zero: Expr | None,
+    axis: int,
+    *rest: object,
+    **more: object,
+) -> Expr:
     vectors = (vector and build.along(node, vector, axis, node.rank(data)) for vector in (scale, zero))
     return convert(node, data, *vectors, *rest, **more)
 
 
-def _without_mask(convert: Any, *arguments: Any) -> list[Expr]:
+def _without_mask(convert: Callable[..., Expr], *arguments: object) -> list[Expr]:
     return [convert(*arguments)]
 
 

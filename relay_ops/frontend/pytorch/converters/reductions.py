@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
-from typing import Any
+from functools import partial
 
 from relay_ops.frontend.pytorch.converters import indexing
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed, per_axis
@@ -66,12 +65,12 @@ def _variance(node: Node, data: Expr, dims: Dims, correction: Operand, keepdim: 
     """The variance and the mean."""
     axes = _axes(node, data, dims)
     correction = 1 if correction is None else correction
-    mean, dtype = _along("mean", node, data, axes, True), node.type_of(data).dtype
+    mean, dtype = _along("mean", node, data, axes, True), node.dtype_of(data)
     result = node.call("variance", data, mean, axis=axes, keepdims=keepdim, unbiased=correction == 1)
     if correction not in (0, 1):
-        count, apply = reduce(partial(node.count, "multiply"), (node.size(data, n) for n in axes), 1), node.apply
-        freedom = apply("maximum", apply("subtract", count, correction, dtype=dtype), 0, dtype=dtype)
-        result = node.call("multiply", result, apply("divide", count, freedom, dtype=dtype))
+        count, apply = node.product(node.size(data, axis) for axis in axes), partial(node.apply, dtype=dtype)
+        freedom = apply("maximum", apply("subtract", count, correction), 0)
+        result = node.call("multiply", result, apply("divide", count, freedom))
     return [result, mean if keepdim else node.call("squeeze", mean, axis=axes)]
 
 
@@ -117,7 +116,7 @@ def _log_sum_exp(node: Node, data: Expr, dims: Dims, keepdim: bool) -> Expr:
     return node.call("add", total, node.call("reshape_like", peak, total))
 
 
-def _on_axis(op: str, node: Node, data: Expr, dim: int, conversion: Any = None) -> Expr:
+def _on_axis(op: str, node: Node, data: Expr, dim: int, conversion: object = None) -> Expr:
     """`conversion` asks for the result's dtype, in one of two ways."""
     return node.call(op, node.tensor(data), axis=dim)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from functools import partial, reduce
-from typing import Any
 
 from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.pytorch.converters.elementwise import COMPARISONS
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, dtype_of
 from relay_ops.ir.expr import Expr
 
@@ -18,7 +18,7 @@ _ARITHMETIC = {
 }
 # These work in the dtype of their operands, which is not that of their result.
 _OF_OPERANDS = {
-    **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
+    **COMPARISONS,
     **{"floor": "floor", "ceil": "ceil", "trunc": "trunc", "sym_int": "trunc", "round": "round_even"},
 }
 
@@ -54,7 +54,7 @@ def _power(node: Node, base: Operand, exponent: Operand) -> Operand:
 
 
 @converts("python::sym_sum")
-def _sum(node: Node, *terms: Any) -> Operand:
+def _sum(node: Node, *terms: Operand) -> Operand:
     return reduce(partial(node.count, "add"), terms[0] if isinstance(terms[0], list | tuple) else terms)
 
 
@@ -69,8 +69,8 @@ def _size(node: Node, data: Expr, dim: int) -> Operand:
 
 
 @converts("sym_numel", "numel")
-def element_count(node: Node, data: Expr) -> Operand:
-    return reduce(partial(node.count, "multiply"), node.sizes(data), 1)
+def _element_count(node: Node, data: Expr) -> Operand:
+    return node.product(node.sizes(data))
 
 
 @converts("item", "_local_scalar_dense")
@@ -89,5 +89,5 @@ def _assert_tensor(node: Node, condition: Expr, message: str = "an assertion fai
 
 
 @converts("sym_constrain_range", "sym_constrain_range_for_size", "_assert_tensor_metadata")
-def _restated(node: Node, *arguments: Any, **bounds: Any) -> None:
+def _restated(node: Node, *arguments: object, **bounds: object) -> None:
     """The export follows a range with assertions of its ends, and a tensor's type is checked where it enters."""

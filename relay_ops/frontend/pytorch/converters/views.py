@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial, reduce
 
+import torch
+
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed, per_axis
@@ -24,9 +26,7 @@ def _reshape_as(node: Node, data: Expr, like: Expr) -> Expr:
 @converts("flatten.using_ints")
 def flatten(node: Node, data: Expr, first: int = 0, last: int = -1) -> Expr:
     sizes, start, stop = node.sizes(data), node.axis(data, first), node.axis(data, last) + 1
-    return reshape(
-        node, data, [*sizes[:start], reduce(partial(node.count, "multiply"), sizes[start:stop], 1), *sizes[stop:]]
-    )
+    return reshape(node, data, [*sizes[:start], node.product(sizes[start:stop]), *sizes[stop:]])
 
 
 @converts("unflatten.int")
@@ -35,14 +35,16 @@ def _unflatten(node: Node, data: Expr, dim: int, parts: Sequence[Operand]) -> Ex
     return reshape(node, data, [*sizes[:axis], *parts, *sizes[axis + 1 :]])
 
 
+def _storage(example: torch.Tensor) -> list[tuple[str, str]]:
+    """The size and the stride of each axis, as text, which compares with no guard. One of length 1 has no stride."""
+    axes = zip(example.shape, example.stride(), strict=True)
+    return [(str(size), "" if isinstance(size, int) and size == 1 else str(stride)) for size, stride in axes]
+
+
 @converts("as_strided")
 def _as_strided(node: Node, data: Expr, sizes: Sequence[Operand], strides: Sequence[Operand], offset: Operand) -> Expr:
     """Only the form that changes the strides of axes of length 1, which PyTorch emits for channels-last pooling."""
-    old, new = (
-        [(str(size), str(size != 1 and stride) if isinstance(size, int) else str(stride)) for size, stride in pairs]
-        for pairs in (zip(item.shape, item.stride(), strict=True) for item in (node.examples[0], node.example))
-    )
-    if old != new or offset not in (None, 0):
+    if _storage(node.examples[0]) != _storage(node.example) or offset not in (None, 0):
         raise ProgramError("it depends on how the tensor is stored; use view, permute or unfold")
     return data
 
@@ -87,16 +89,17 @@ def _reverse_axes(node: Node, data: Expr) -> Expr:
 
 @converts("movedim", "moveaxis")
 def move_axes(node: Node, data: Expr, sources: int | Sequence[int], places: int | Sequence[int]) -> Expr:
-    old, new = ([node.axis(data, dim) for dim in per_axis(dims, 1)] for dims in (sources, places))
-    moved, rest = dict(zip(new, old, strict=True)), (axis for axis in range(node.rank(data)) if axis not in old)
-    return permute(node, data, [moved[place] if place in moved else next(rest) for place in range(node.rank(data))])
+    old = [node.axis(data, dim) for dim in per_axis(sources, 1)]
+    new = [node.axis(data, dim) for dim in per_axis(places, 1)]
+    order = [axis for axis in range(node.rank(data)) if axis not in old]
+    for place, axis in sorted(zip(new, old, strict=True)):
+        order.insert(place, axis)
+    return permute(node, data, order)
 
 
 @converts("expand", "broadcast_to")
 def expand(node: Node, data: Expr, sizes: Sequence[Operand], implicit: bool = False) -> Expr:
-    wanted = [
-        node.size(data, n - len(sizes)) if is_fixed(size) and size == -1 else size for n, size in enumerate(sizes)
-    ]
+    wanted = [node.size(data, dim) if size == -1 else size for dim, size in enumerate(sizes, -len(sizes))]
     result = build.broadcast_to(node, data, node.dims(wanted))
     return data if node.same_shape(result, data) else result
 
@@ -117,7 +120,7 @@ def _meshgrid(node: Node, vectors: Sequence[Expr], indexing: str = "ij") -> list
 
 @converts("repeat", "tile")
 def _tile(node: Node, data: Expr, times: Sequence[Operand]) -> Expr:
-    return node.call("tile", data, reps=times) if is_fixed(*times) else node.call("dyn.tile", data, node.vector(times))
+    return build.call_twin(node, "tile", data, reps=node.dims(times))
 
 
 @converts("repeat_interleave.self_int")

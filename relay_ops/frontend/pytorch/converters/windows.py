@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from relay_ops.frontend.common.peak_indices import Window, peak_indices
 from relay_ops.frontend.pytorch.converters import views
@@ -22,19 +21,18 @@ def _batched(node: Node, rank: int, data: Expr, layer: Callable[[Expr], Expr]) -
     return node.call("squeeze", layer(views.unsqueeze(node, data, 0)), axis=[0])
 
 
-def _transposed(node: Node, data: Expr, weight: Expr, extra: Sizes, attrs: dict[str, Any]) -> Expr:
+def _transposed(node: Node, data: Expr, weight: Expr, extra: Sizes, attrs: dict[str, object]) -> Expr:
     name = f"nn.conv{len(extra)}d_transpose"
     if is_fixed(*extra) or len(extra) != 2:
         return node.call(name, data, weight, output_padding=extra, **attrs)
     # A module that is given an `output_size` works out its `output_padding` from the data's size.
     least = node.sizes(node.call(name, data, weight, **attrs))[2:]
-    return node.call(
-        f"dyn.{name}", data, weight, node.vector(list(map(partial(node.count, "add"), least, extra))), **attrs
-    )
+    size = node.vector(list(map(partial(node.count, "add"), least, extra)))
+    return node.call(f"dyn.{name}", data, weight, size, **attrs)
 
 
-@converts("convolution", "_convolution")
-def _convolution(
+@converts("conv1d", "conv2d", "conv3d")
+def _conv(
     node: Node,
     data: Expr,
     weight: Expr,
@@ -42,11 +40,10 @@ def _convolution(
     strides: Sizes,
     padding: Sizes | str,
     dilation: Sizes,
-    transposed: bool,
-    output_padding: Sizes,
     groups: int,
-    *for_cudnn: bool,
+    output_padding: Sizes | None = None,
 ) -> Expr:
+    """With an `output_padding`, it is transposed."""
     rank = node.rank(weight) - 2
     strides, dilation = per_axis(strides, rank), per_axis(dilation, rank)
     attrs = {"strides": strides, "dilation": dilation, "groups": groups, **({} if bias is None else wide_sums(node))}
@@ -58,7 +55,7 @@ def _convolution(
         sides = per_axis(padding, rank) * 2
 
     def layer(image: Expr) -> Expr:
-        if transposed:
+        if output_padding is not None:
             result = _transposed(node, image, weight, per_axis(output_padding, rank), {**attrs, "padding": sides})
         elif is_fixed(*sides) or rank != 2:
             result = node.call(f"nn.conv{rank}d", image, weight, padding=sides, **attrs)
@@ -69,37 +66,20 @@ def _convolution(
     return _batched(node, rank, data, layer)
 
 
-@converts("conv1d", "conv2d", "conv3d")
-def _conv(
-    node: Node,
-    data: Expr,
-    weight: Expr,
-    bias: Expr | None,
-    strides: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    groups: int,
-) -> Expr:
-    return _convolution(node, data, weight, bias, strides, padding, dilation, False, [0], groups)
+@converts("convolution", "_convolution")
+def _convolution(node: Node, data: Expr, weight: Expr, bias: Expr | None, *settings: Operand) -> Expr:
+    strides, padding, dilation, transposed, output_padding, groups, *_for_cudnn = settings
+    return _conv(node, data, weight, bias, strides, padding, dilation, groups, output_padding if transposed else None)
 
 
 @converts("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
-def _conv_transpose(
-    node: Node,
-    data: Expr,
-    weight: Expr,
-    bias: Expr | None,
-    strides: Sizes,
-    padding: Sizes,
-    output_padding: Sizes,
-    groups: int,
-    dilation: Sizes,
-) -> Expr:
-    return _convolution(node, data, weight, bias, strides, padding, dilation, True, output_padding, groups)
+def _conv_transpose(node: Node, data: Expr, weight: Expr, bias: Expr | None, *settings: Operand) -> Expr:
+    strides, padding, output_padding, groups, dilation = settings
+    return _conv(node, data, weight, bias, strides, padding, dilation, groups, output_padding)
 
 
 def _pool(
-    kind: str, rank: int, node: Node, data: Expr, window: Sizes, strides: Sizes, padding: Sizes, **attrs: Any
+    kind: str, rank: int, node: Node, data: Expr, window: Sizes, strides: Sizes, padding: Sizes, **attrs: object
 ) -> Expr:
     window, padding = per_axis(window, rank), per_axis(padding, rank)
     attrs |= {"pool_size": window, "strides": per_axis(strides or window, rank), "padding": padding}
@@ -109,9 +89,8 @@ def _pool(
 def _max_pool(
     rank: int, node: Node, data: Expr, window: Sizes, strides: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> Expr:
-    return _pool(
-        "max", rank, node, data, window, strides, padding, dilation=per_axis(dilation, rank), ceil_mode=ceil_mode
-    )
+    attrs = {"dilation": per_axis(dilation, rank), "ceil_mode": ceil_mode}
+    return _pool("max", rank, node, data, window, strides, padding, **attrs)
 
 
 def _average_pool(
@@ -142,7 +121,7 @@ def _adaptive_max_pool(rank: int, node: Node, data: Expr, sizes: Sizes) -> list[
 
 def _max_pool_with_indices(
     rank: int, node: Node, data: Expr, window: Sizes, strides: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
-) -> list[Any]:
+) -> list[Expr | Callable[[], Expr]]:
     peaks = _max_pool(rank, node, data, window, strides, padding, dilation, ceil_mode)
     axes = zip(*(per_axis(sizes, rank) for sizes in (window, strides or window, padding, dilation)), strict=True)
     return [peaks, lambda: peak_indices(node, data, peaks, [Window(*axis) for axis in axes])]

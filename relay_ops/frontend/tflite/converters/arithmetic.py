@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import partial, reduce
 
-from relay_ops.dtypes import FLOATS
-from relay_ops.frontend.common import builders, checks
+from relay_ops.dtypes import BYTES, FLOATS
+from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common import checks, selections
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.node import INDICES, Node
-from relay_ops.frontend.tflite.quantization import EIGHT_BIT, real
+from relay_ops.frontend.tflite.quantization import real
 from relay_ops.ir.expr import Expr
 
 # LiteRT reads narrower integers as quantised, so that with no scale they mean nothing.
@@ -35,7 +36,7 @@ def binary(node: Node, operator: str) -> Expr:
     if operator != "multiply":
         node.option("pot_scale_int16")  # It picks one of LiteRT's kernels.
     tensors = node.tensor(0), node.tensor(1), node.outputs[0]
-    if not all(t.dtype == tensors[0].dtype and t.dtype in EIGHT_BIT and t.quantization for t in tensors):
+    if not all(t.dtype == tensors[0].dtype and t.dtype in BYTES and t.quantization for t in tensors):
         return elementwise(node, operator)
     name, rounding = _IN_INTEGERS[operator]
     parameters = [constant for tensor in tensors for constant in quantization.parameters(node, tensor)]
@@ -44,13 +45,11 @@ def binary(node: Node, operator: str) -> Expr:
 
 def _dividing(node: Node, divisor: Expr) -> Expr:
     """`divisor`, which must hold no zero though it is of floats."""
-    known = node.context.typer.value_of(divisor)
+    known = node.value_of(divisor)
     if known is not None and known.all():
         return divisor
-    divides, zero = (
-        node.call("all", builders.apply(node, "not_equal", divisor, 0)),
-        builders.number(node, 0, like=divisor),
-    )
+    divides = node.call("all", build.apply(node, "not_equal", divisor, 0))
+    zero = build.number(node, 0, like=divisor)
     return checks.provided(node, divisor, divides, "a divisor is {}; it must be any other number", zero)
 
 
@@ -65,7 +64,7 @@ def reciprocal_root(node: Node) -> Expr:
     data = real(node, 0)
     if quantization.is_quantised(node.tensor(0)):
         least = node.call("min", data)
-        is_valid = builders.apply(node, "greater_equal", least, 0)
+        is_valid = build.apply(node, "greater_equal", least, 0)
         data = checks.provided(node, data, is_valid, "an element is {}; it must not be negative", least)
     return node.call("rsqrt", data)
 
@@ -73,15 +72,15 @@ def reciprocal_root(node: Node) -> Expr:
 def floor_divide(node: Node) -> Expr:
     """LiteRT rounds down a float64 quotient, and refuses a zero divisor of floats too."""
     lhs, rhs = _reals(node, NUMBERS)
-    if (dtype := node.type_of(lhs).dtype) not in FLOATS or node.type_of(rhs).dtype != dtype:
+    if (dtype := node.dtype_of(lhs)) not in FLOATS or node.dtype_of(rhs) != dtype:
         return node.call("floor_divide", lhs, rhs)
-    quotient = node.call("divide", *(builders.cast(node, item, "float64") for item in (lhs, _dividing(node, rhs))))
-    return builders.cast(node, node.call("floor", quotient), dtype)
+    quotient = node.call("divide", *(build.cast(node, item, "float64") for item in (lhs, _dividing(node, rhs))))
+    return build.cast(node, node.call("floor", quotient), dtype)
 
 
 def power(node: Node) -> Expr:
     base, exponent = _reals(node, NUMBERS)
-    if node.type_of(exponent).dtype in INDICES:
+    if node.dtype_of(exponent) in INDICES:
         exponent = checks.within(node, exponent, "an exponent", 0)
     return node.call("power", base, exponent)
 
@@ -109,10 +108,8 @@ def cast(node: Node) -> Expr:
 
 
 def clamp(node: Node, name: str) -> Expr:
-    is_quantised = quantization.is_quantised(node.tensor(0))
-    return quantization.activated(
-        node, name, quantization.like_output(node, 0) if is_quantised else node.operand(0, FLOATS)
-    )
+    data = quantization.like_output(node, 0) if quantization.is_quantised(node.tensor(0)) else node.operand(0, FLOATS)
+    return quantization.activated(node, name, data)
 
 
 def leaky_relu(node: Node) -> Expr:
@@ -120,11 +117,11 @@ def leaky_relu(node: Node) -> Expr:
 
 
 def gelu(node: Node) -> Expr:
-    return builders.gelu(node, real(node, 0), approximate=node.option("approximate"))
+    return build.gelu(node, real(node, 0), approximate=node.option("approximate"))
 
 
 def softmax(node: Node) -> Expr:
-    return node.call("nn.softmax", builders.scaled(node, real(node, 0), node.option("beta")), axis=-1)
+    return node.call("nn.softmax", build.scaled(node, real(node, 0), node.option("beta")), axis=-1)
 
 
 def l2_normalization(node: Node) -> Expr:
@@ -142,7 +139,7 @@ def reduction(node: Node, operator: str) -> Expr:
     """An axis may be named twice, and naming none reduces none."""
     keepdims, axes = node.option("keep_dims"), node.constant(1, "axis")
     data = real(node, 0, NUMBERS) if operator in ("sum", "mean", "prod") else quantization.like_output(node, 0)
-    rank = node.type_of(data).rank
+    rank = node.rank(data)
     if not axes or not rank:
         return data
     axes = sorted({axis + rank if -rank <= axis < 0 else axis for axis in axes})
@@ -154,23 +151,18 @@ def arg_extreme(node: Node, operator: str) -> Expr:
     output = node.outputs[0]
     if output.dtype not in INDICES:
         node.refuse(f"the output is {output.dtype}; it must be {' or '.join(INDICES)}")
-    return builders.cast(node, node.call(operator, node.operand(0), axis=[node.axis(1)]), output.dtype)
+    return build.cast(node, node.call(operator, node.operand(0), axis=[node.axis(1)]), output.dtype)
 
 
 def cumulative_sum(node: Node) -> Expr:
-    axis = node.axis(1)
-
-    def in_order(data: Expr) -> Expr:
-        return node.call("reverse", data, axis=axis) if node.option("reverse") else data
-
-    data = in_order(real(node, 0, NUMBERS))
-    return in_order(node.call("cumsum", data, axis=axis, exclusive=node.option("exclusive")))
+    axis, options = node.axis(1), {name: node.option(name) for name in ("exclusive", "reverse")}
+    return selections.scan(node, "cumsum", real(node, 0, NUMBERS), axis, **options)
 
 
 def select(node: Node, *, by_rows: bool) -> Expr:
     """With `by_rows`, a condition that is a vector picks along the first axis."""
     condition, first, second = node.operand(0), quantization.like_output(node, 1), quantization.like_output(node, 2)
-    rank = node.type_of(first).rank
-    if by_rows and node.type_of(condition).rank == 1 < rank:
-        condition = builders.along(node, condition, 0, rank)
+    rank = node.rank(first)
+    if by_rows and node.rank(condition) == 1 < rank:
+        condition = build.along(node, condition, 0, rank)
     return node.call("where", condition, first, second)

@@ -24,16 +24,14 @@ _MAX_OPTIONS, _MAX_COUNT = 64, 2**20
 
 def _options(node: Node) -> dict[str, Any]:
     """Those whose names begin with an underscore were for the converter."""
-    options: dict[str, Any]
     try:
         table = flexbuffers.GetRoot(node.custom_options.tobytes()).AsMap
         names = [table.Keys[number].AsKey for number in range(min(len(table), _MAX_OPTIONS))]
         given = {name: table[name] for name in names if not name.startswith("_")}
-        options = _DEFAULTS | {
-            name: item.Value if item.IsNumeric or item.IsBool else None for name, item in given.items()
-        }
+        values = {name: item.Value if item.IsNumeric or item.IsBool else None for name, item in given.items()}
     except (ValueError, TypeError, LookupError, OverflowError, struct.error):
         node.refuse("its options are damaged")
+    options: dict[str, Any] = _DEFAULTS | values
     for name in sorted({*_OPTIONS, *options}):
         if name not in _OPTIONS:
             node.refuse(f"option {name} is not supported")
@@ -54,7 +52,8 @@ def _columns(node: Node, matrix: Expr, first: int, count: int) -> Expr:
 
 def _matrix(node: Node, position: int, least_columns: int) -> Expr:
     """An operand with a row for each anchor, without its batch of one."""
-    found = node.type_of(data := real(node, position, ["float32"]))
+    data = real(node, position, ["float32"])
+    found = node.type_of(data)
     if found.rank != 3 or not isinstance(found.shape[2], int) or found.shape[2] < least_columns:
         node.refuse(f"input {position} is {found}; it must have 3 dims, the last fixed and at least {least_columns}")
     return node.call("squeeze", node.call("ensure_shape", data, shape=[1, -1, -1]), axis=[0])
@@ -65,7 +64,8 @@ def _boxes(node: Node, options: dict[str, Any]) -> Expr:
     apply, scales = partial(build.apply, node), Constant(np.array([options[name] for name in _SCALES], "float32"))
     offsets = apply("divide", _columns(node, _matrix(node, 0, 4), 0, 4), scales)
     anchors = node.call("ensure_shape", real(node, 2, ["float32"]), shape=[-1, 4])
-    (shift, growth), (centre, size) = ([_columns(node, x, at, 2) for at in (0, 2)] for x in (offsets, anchors))
+    shift, growth = _columns(node, offsets, 0, 2), _columns(node, offsets, 2, 2)
+    centre, size = _columns(node, anchors, 0, 2), _columns(node, anchors, 2, 2)
     centre = apply("add", apply("multiply", shift, size), centre)
     half = apply("multiply", apply("multiply", node.call("exp", growth), 0.5), size)
     return node.call("concatenate", Tuple(apply(op, centre, half) for op in ("subtract", "add")), axis=1)
@@ -89,10 +89,8 @@ def _lengthened(node: Node, rows: Expr, length: int) -> Expr:
 
 def _by_best_class(node: Node, options: dict[str, Any], boxes: Expr, scores: Expr) -> tuple[Expr, Expr]:
     """The anchors and classes of the detections, where an anchor competes with its best score alone."""
-    best, each = (
-        node.call("expand_dims", node.call("max", scores, axis=[1]), axis=0),
-        options["max_classes_per_detection"],
-    )
+    best = node.call("expand_dims", node.call("max", scores, axis=[1]), axis=0)
+    each = options["max_classes_per_detection"]
     anchors = build.reshape(node, _picks(node, options, boxes, best, options["max_detections"]), [-1])
     classes = node.call("argsort", node.call("take", scores, anchors, axis=0), is_ascend=False, count=each)
     return node.call("repeat", anchors, repeats=each, axis=0), build.reshape(node, classes, [-1])
@@ -103,9 +101,8 @@ def _by_class(node: Node, options: dict[str, Any], boxes: Expr, scores: Expr) ->
     apply, most = partial(build.apply, node), options["max_detections"]
     limit, scores = min(options["detections_per_class"], most), node.call("transpose", scores)
     picks = _picks(node, options, boxes, scores, limit)
-    marks = apply(
-        "where", apply("less", picks, 0), -math.inf, node.call("gather", scores, picks, axis=1, index_mode="clip")
-    )
+    marks = node.call("gather", scores, picks, axis=1, index_mode="clip")
+    marks = apply("where", apply("less", picks, 0), -math.inf, marks)
     count = min(most, limit * options["num_classes"])
     order = node.call("argsort", build.reshape(node, marks, [1, -1]), is_ascend=False, count=count)
     anchors = node.call("take", build.reshape(node, picks, [-1]), order, axis=0)
@@ -118,7 +115,8 @@ def _by_class(node: Node, options: dict[str, Any], boxes: Expr, scores: Expr) ->
 def post_process(node: Node) -> list[Expr]:
     """The boxes, classes and scores of the detections, filled up with zeros, and their number."""
     apply, options = partial(build.apply, node), _options(node)
-    boxes, scores = _boxes(node, options), _matrix(node, 1, count := options["num_classes"])
+    count = options["num_classes"]
+    boxes, scores = _boxes(node, options), _matrix(node, 1, count)
     # The first column may be the background.
     if (background := node.type_of(scores).shape[1] - count) > 1:
         node.refuse(f"the scores are for {count + background} classes, but option num_classes is {count}")

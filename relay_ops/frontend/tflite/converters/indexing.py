@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from relay_ops.frontend.common import builders, checks, selections
+from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common import checks, selections
 from relay_ops.frontend.common.builders import Dim
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.node import INDICES, Node
@@ -16,35 +17,32 @@ _OPEN_END = 2**63 - 1
 
 def transpose(node: Node) -> Expr:
     axes, data = node.constant(1, "perm"), node.operand(0)
-    if len(axes) != node.type_of(data).rank:
+    if len(axes) != node.rank(data):
         node.refuse(f"perm has {len(axes)} entries; it needs one for each axis of {node.type_of(data)}")
     return node.call("transpose", data, axes=axes)
 
 
 def reverse(node: Node) -> Expr:
     data, axes = node.operand(0), node.constant(1, "axis")
-    if len(axes) > node.type_of(data).rank:
+    if len(axes) > node.rank(data):
         node.refuse(f"axis has {len(axes)} entries; it may name each axis of {node.type_of(data)} once")
     for axis in axes:
         data = node.call("reverse", data, axis=axis)
     return data
 
 
-def _sliced(node: Node, data: Expr, *bounds: Sequence[Dim], axes: Sequence[int], slice_mode: str = "end") -> Expr:
+def _sliced(node: Node, data: Expr, *bounds: Sequence[Dim], **attrs: object) -> Expr:
     """`bounds` are begin, end and strides."""
-    if all(isinstance(bound, int) for bound in itertools.chain(*bounds)):
-        begin, end, strides = bounds
-        return node.call("strided_slice", data, begin=begin, end=end, strides=strides, axes=axes, slice_mode=slice_mode)
-    vectors = (builders.shape_tensor(node, vector) for vector in bounds)
-    return node.call("dyn.strided_slice", data, *vectors, axes=axes, slice_mode=slice_mode)
+    begin, end, strides = bounds
+    return build.call_twin(node, "strided_slice", data, begin=begin, end=end, strides=strides, **attrs)
 
 
 def _after(node: Node, index: Dim, length: Dim) -> Dim:
     """The end of a slice that takes just this index."""
     if isinstance(index, int):
         return index + 1 or _OPEN_END
-    is_last = builders.apply(node, "equal", index, -1)
-    return builders.apply(node, "where", is_last, length, builders.apply(node, "add", index, 1))
+    is_last = build.apply(node, "equal", index, -1)
+    return build.apply(node, "where", is_last, length, build.apply(node, "add", index, 1))
 
 
 def strided_slice(node: Node) -> Expr:
@@ -54,7 +52,7 @@ def strided_slice(node: Node) -> Expr:
     count = len(begins)
     masks = [node.option(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
     open_begin, open_end, ellipsis, new_axis, shrink = ({i for i in range(count) if mask >> i & 1} for mask in masks)
-    spanned = node.type_of(data).rank - (count - len(ellipsis | new_axis))
+    spanned = node.rank(data) - (count - len(ellipsis | new_axis))
     if not count == len(ends) == len(strides) or len(ellipsis) > 1 or spanned < 0:
         node.refuse(f"{count} begins, {len(ends)} ends and strides {strides} are no subscript of {node.type_of(data)}")
     axis, slices, dropped = 0, {}, []
@@ -66,7 +64,7 @@ def strided_slice(node: Node) -> Expr:
             data = node.call("expand_dims", data, axis=axis)
         elif i in shrink:
             begin = 0 if i in open_begin else begin
-            slices[axis] = (begin, _after(node, begin, builders.dims(node, data)[axis]), 1)
+            slices[axis] = (begin, _after(node, begin, build.dims(node, data)[axis]), 1)
             dropped.append(axis)
         elif (stride, i in open_begin, i in open_end) != (1, True, True):
             far = _OPEN_END if stride > 0 else -_OPEN_END
@@ -80,9 +78,9 @@ def strided_slice(node: Node) -> Expr:
 def _inside(node: Node, axis: int, start: Dim, size: Dim, length: Dim) -> tuple[Dim, Dim]:
     """A slice that runs past the end is an error in LiteRT, where `strided_slice` shortens it."""
     if isinstance(start, Expr) or (start and size == -1):
-        start = checks.within(node, builders.shape_tensor(node, [start]), f"the begin on axis {axis}", 0, length)
+        start = checks.within(node, build.shape_tensor(node, [start]), f"the begin on axis {axis}", 0, length)
     if isinstance(size, Expr):
-        rest = builders.apply(node, "subtract", builders.shape_tensor(node, [length]), start)
+        rest = build.apply(node, "subtract", build.shape_tensor(node, [length]), start)
         size = checks.within(node, size, f"the size on axis {axis}", -1, rest)
     return start, size
 
@@ -91,7 +89,7 @@ def sized_slice(node: Node) -> Expr:
     data, begin, size = node.operand(0), node.dims(1, "begin"), node.dims(2, "size")
     if len(begin) != len(size) or any(isinstance(start, int) and start < 0 for start in begin):
         node.refuse(f"begin has {len(begin)} entries and size {len(size)}; they must be as long, and no begin negative")
-    for axis, length in enumerate(builders.dims(node, data)[: len(size)]):
+    for axis, length in enumerate(build.dims(node, data)[: len(size)]):
         begin[axis], size[axis] = _inside(node, axis, begin[axis], size[axis], length)
     result = _sliced(node, data, begin, size, [1] * len(size), axes=[*range(len(size))], slice_mode="size")
     # This checks the sizes that are known.
@@ -99,9 +97,8 @@ def sized_slice(node: Node) -> Expr:
 
 
 def gather(node: Node) -> Expr:
-    return node.call(
-        "take", node.operand(0), node.operand(1, ("int16", *INDICES)), axis=node.option("axis"), mode="fast"
-    )
+    indices = node.operand(1, ("int16", *INDICES))
+    return node.call("take", node.operand(0), indices, axis=node.option("axis"), mode="fast")
 
 
 def embedding_lookup(node: Node) -> Expr:
@@ -110,25 +107,20 @@ def embedding_lookup(node: Node) -> Expr:
     return node.call("take", table, node.operand(0, INDICES), axis=0, mode="fast")
 
 
-def _coordinates(node: Node, position: int) -> Expr:
-    """Relay has the coordinates on the first axis of the indices, and TFLite on the last."""
-    indices = node.operand(position, INDICES)
-    rank = node.type_of(indices).rank
-    return node.call("transpose", indices, axes=[rank - 1, *range(rank - 1)])
-
-
 def gather_nd(node: Node) -> Expr:
-    return node.call("gather_nd", node.operand(0), _coordinates(node, 1), index_mode="fast")
+    indices = selections.coordinates_first(node, node.operand(1, INDICES))
+    return node.call("gather_nd", node.operand(0), indices, index_mode="fast")
 
 
 def scatter_nd(node: Node) -> Expr:
     updates = node.operand(1)
-    zeros = builders.broadcast_to(node, builders.number(node, 0, like=updates), node.dims(2, "shape"))
-    return node.call("scatter_nd", zeros, _coordinates(node, 0), updates, mode="add", index_mode="fast")
+    zeros = build.broadcast_to(node, build.number(node, 0, like=updates), node.dims(2, "shape"))
+    indices = selections.coordinates_first(node, node.operand(0, INDICES))
+    return node.call("scatter_nd", zeros, indices, updates, mode="add", index_mode="fast")
 
 
 def where(node: Node) -> Expr:
-    return builders.cast(node, node.call("argwhere", node.operand(0)), "int64")
+    return build.cast(node, node.call("argwhere", node.operand(0)), "int64")
 
 
 def top_k(node: Node) -> list[Expr]:
@@ -150,9 +142,8 @@ def pack(node: Node) -> Expr:
     axis = node.option("axis")
     if node.option("values_count") != len(node.inputs):
         node.refuse(f"values_count is {node.option('values_count')}, but it has {len(node.inputs)} inputs")
-    return node.call(
-        "concatenate", Tuple(node.call("expand_dims", part, axis=axis) for part in _parts(node)), axis=axis
-    )
+    parts = [node.call("expand_dims", part, axis=axis) for part in _parts(node)]
+    return node.call("concatenate", Tuple(parts), axis=axis)
 
 
 def _cut_axis(node: Node, data: Expr, axis: int, count_option: str) -> int:
@@ -162,13 +153,9 @@ def _cut_axis(node: Node, data: Expr, axis: int, count_option: str) -> int:
     return axis % found.rank
 
 
-def _with_length(node: Node, data: Expr, axis: int, length: int) -> Expr:
-    return node.call("ensure_shape", data, shape=[length if i == axis else -1 for i in range(node.type_of(data).rank)])
-
-
 def unpack(node: Node) -> list[Expr]:
     count, axis = len(node.outputs), _cut_axis(node, node.operand(0), node.option("axis"), "num")
-    data = _with_length(node, node.operand(0), axis, count)
+    data = checks.with_length(node, node.operand(0), axis, count)
     return [node.call("take", data, const(index), axis=axis) for index in range(count)]
 
 
@@ -185,9 +172,9 @@ def split_by_sizes(node: Node) -> list[Expr]:
     if sum(size for size in sizes if size < 0) < -1:
         node.refuse(f"size_splits is {sizes}; it may hold one -1 and no other negative size")
     if -1 not in sizes:
-        data = _with_length(node, data, axis, sum(sizes))
+        data = checks.with_length(node, data, axis, sum(sizes))
     rest = sizes.index(-1) if -1 in sizes else len(sizes)
     behind = [-total or _OPEN_END for total in itertools.accumulate(sizes[:rest:-1], initial=0)][::-1]
     cuts = [*itertools.accumulate(sizes[:rest], initial=0), *(behind if -1 in sizes else ())]
     parts = (_sliced(node, data, [start], [stop], [1], axes=[axis]) for start, stop in itertools.pairwise(cuts))
-    return [_with_length(node, part, axis, size) for part, size in zip(parts, sizes, strict=True)]
+    return [checks.with_length(node, part, axis, size) for part, size in zip(parts, sizes, strict=True)]

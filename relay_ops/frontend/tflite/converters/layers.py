@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from relay_ops.frontend.common import builders
+from relay_ops.dtypes import BYTES
+from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common.integer_sums import sums_fit
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.node import Node
-from relay_ops.frontend.tflite.quantization import EIGHT_BIT, real
+from relay_ops.frontend.tflite.quantization import real
 from relay_ops.ir.expr import Constant, Expr
 from relay_ops.ir.types import TensorType
 
@@ -42,7 +42,7 @@ def _types(node: Node, data: int, weight: int, rank: int) -> tuple[TensorType, T
 
 
 def _biased(node: Node, result: Expr, bias: Expr) -> Expr:
-    return node.call("nn.bias_add", result, bias, axis=node.type_of(result).rank - 1)
+    return node.call("nn.bias_add", result, bias, axis=node.rank(result) - 1)
 
 
 def _on_reals(node: Node, product: Product, data: int, weight: int, bias: int) -> Expr:
@@ -56,7 +56,7 @@ def _on_reals(node: Node, product: Product, data: int, weight: int, bias: int) -
 def _layer(node: Node, product: Product, data: int, weight: int, bias: int, filters_axis: int = 0) -> Expr:
     """In integers if the data, the weights and the result all have 8 bits. Other mixtures are computed in float32."""
     image, kernel = node.tensor(data), node.tensor(weight)
-    if not all(tensor.dtype in EIGHT_BIT for tensor in (image, kernel, node.outputs[0])):
+    if not all(tensor.dtype in BYTES for tensor in (image, kernel, node.outputs[0])):
         return _on_reals(node, product, data, weight, bias)
     found = quantization.checked(node, kernel)
     if found.per_channel and (quantization.channel_axis(node, kernel) != filters_axis or len({*found.zero_points}) > 1):
@@ -68,7 +68,7 @@ def _layer(node: Node, product: Product, data: int, weight: int, bias: int, filt
     if node.has(bias):  # whose scale is that of the sums, whatever the file says
         addend, steps = node.operand(bias, ["int32"]), node.known(bias)
         if steps is None or not sums_fit(node, node.operand(weight), filters_axis, zero_points[1].data, steps):
-            sums, addend = (builders.cast(node, item, "float64") for item in (sums, addend))
+            sums, addend = (build.cast(node, item, "float64") for item in (sums, addend))
         sums = _biased(node, sums, addend)
     with np.errstate(over="ignore"):
         return quantization.requantized(node, sums, scale.data * scales)
@@ -104,7 +104,7 @@ def depthwise_convolution(node: Node) -> Expr:
     return _convolve(node, "IHWO")
 
 
-def _volume_attributes(node: Node, kernel_layout: str) -> dict[str, Any]:
+def _volume_attributes(node: Node, kernel_layout: str) -> dict[str, object]:
     return {
         "strides": _per_axis(node, "stride_{}", "dhw"),
         "dilation": _per_axis(node, "dilation_{}_factor", "dhw"),
@@ -119,7 +119,7 @@ def convolution_3d(node: Node) -> Expr:
     return _on_reals(node, lambda _, *arguments: node.call("nn.conv3d", *arguments, **attributes), 0, 1, 2)
 
 
-def _output_size(node: Node, rank: int) -> Sequence[builders.Dim]:
+def _output_size(node: Node, rank: int) -> Sequence[build.Dim]:
     """The spatial dims of the shape that a transposed convolution is given first."""
     _types(node, 2, 1, rank)
     shape = node.dims(0, "output_shape")
@@ -128,7 +128,7 @@ def _output_size(node: Node, rank: int) -> Sequence[builders.Dim]:
     return shape[1:-1]
 
 
-def _sized_as_declared(node: Node, data: Expr, size: Sequence[builders.Dim]) -> Expr:
+def _sized_as_declared(node: Node, data: Expr, size: Sequence[build.Dim]) -> Expr:
     """A constant output size was worked out for the data that the file declares, and would crop or pad any other."""
     declared = node.tensor(2).shape[1:-1]
     if len(declared) != len(size):
@@ -138,13 +138,13 @@ def _sized_as_declared(node: Node, data: Expr, size: Sequence[builders.Dim]) -> 
     return data if node.type_of(checked) == node.type_of(data) else checked
 
 
-def _transposed(node: Node, size: Sequence[builders.Dim] | None, **attributes: Any) -> Product:
+def _transposed(node: Node, size: Sequence[build.Dim] | None, **attributes: object) -> Product:
     attributes |= {"data_layout": "NHWC", "kernel_layout": "OHWI"}
 
     def product(prefix: str, *arguments: Expr) -> Expr:
         if size is None or all(isinstance(dim, int) for dim in size):
             return node.call(f"{prefix}.conv2d_transpose", *arguments, output_size=size, **attributes)
-        return node.call(f"dyn.{prefix}.conv2d_transpose", *arguments, builders.shape_tensor(node, size), **attributes)
+        return node.call(f"dyn.{prefix}.conv2d_transpose", *arguments, build.shape_tensor(node, size), **attributes)
 
     return product
 
@@ -190,19 +190,19 @@ def fully_connected(node: Node) -> Expr:
     node.choice("weights_format", "FullyConnectedOptionsWeightsFormat", ["DEFAULT"])
     node.option("quantized_bias_type")
     node.option("asymmetric_quantize_inputs")  # Float data stays float here.
-    matrix, leading = node.type_of(node.operand(1)), builders.dims(node, node.operand(0))[:-1]
+    matrix, leading = node.type_of(node.operand(1)), build.dims(node, node.operand(0))[:-1]
     if matrix.rank != 2 or not all(isinstance(dim, int) and dim for dim in matrix.shape):
         node.refuse(f"the weights are {matrix}; they must be a matrix whose shape is fixed and not empty")
     units, depth = matrix.shape
 
     def product(prefix: str, data: Expr, *others: Expr) -> Expr:
-        rows = data if node.type_of(data).shape[1:] == (depth,) else builders.reshape(node, data, [-1, depth])
+        rows = data if node.type_of(data).shape[1:] == (depth,) else build.reshape(node, data, [-1, depth])
         return node.call(f"{prefix}.dense", rows, *others, units=units)
 
     result = _layer(node, product, 0, 1, 2)
     if not node.option("keep_num_dims") or len(leading) == 1:
         return result
-    return builders.reshape(node, result, [*leading, units])
+    return build.reshape(node, result, [*leading, units])
 
 
 def batch_matmul(node: Node) -> Expr:

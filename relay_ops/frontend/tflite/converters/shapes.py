@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from relay_ops.frontend.common import builders, checks, selections
+from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common import checks, selections
 from relay_ops.frontend.tflite import quantization
 from relay_ops.frontend.tflite.node import INDICES, Node
 from relay_ops.frontend.tflite.reader import enum_name
@@ -18,12 +19,12 @@ def shape(node: Node) -> Expr:
 
 
 def rank(node: Node) -> Expr:
-    return Constant(np.array(node.type_of(node.operand(0)).rank, "int32"))
+    return Constant(np.array(node.rank(node.operand(0)), "int32"))
 
 
 def reshape(node: Node) -> Expr:
     data, dims = node.operand(0), list(node.option("new_shape"))
-    if node.has(1) and node.type_of(node.operand(1)).rank == 1:  # The operand overrides the option.
+    if node.has(1) and node.rank(node.operand(1)) == 1:  # The operand overrides the option.
         known = node.known(1)
         if known is None:
             return node.call("dyn.reshape", data, node.operand(1), allowzero=True)
@@ -45,29 +46,28 @@ def expand_dims(node: Node) -> Expr:
 
 
 def broadcast_to(node: Node) -> Expr:
-    return builders.broadcast_to(node, node.operand(0), node.dims(1, "shape"))
+    return build.broadcast_to(node, node.operand(0), node.dims(1, "shape"))
 
 
 def broadcast_args(node: Node) -> Expr:
     """The shape of a sum of two tensors with these shapes, which is never computed."""
     zero = Constant(np.zeros((), "int8"))
-    operands = (builders.broadcast_to(node, zero, node.dims(position, "each shape")) for position in range(2))
+    operands = (build.broadcast_to(node, zero, node.dims(position, "each shape")) for position in range(2))
     return node.call("shape_of", node.call("add", *operands), dtype=node.tensor(0).dtype)
 
 
 def fill(node: Node) -> Expr:
-    return builders.broadcast_to(node, builders.reshape(node, node.operand(1), []), node.dims(0, "dims"))
+    return build.broadcast_to(node, build.reshape(node, node.operand(1), []), node.dims(0, "dims"))
 
 
 def zeros_like(node: Node) -> Expr:
-    data = node.operand(0)
-    return builders.broadcast_to(node, builders.number(node, 0, like=data), builders.dims(node, data))
+    return build.full_like(node, node.operand(0), 0)
 
 
 def sequence(node: Node) -> Expr:
     """LiteRT refuses a step that leads away from the limit, where Relay gives nothing."""
-    start, limit, delta = (builders.reshape(node, node.operand(position), []) for position in range(3))
-    rises, is_upward = node.call("less", start, limit), builders.apply(node, "less", 0, delta)
+    start, limit, delta = (build.reshape(node, node.operand(position), []) for position in range(3))
+    rises, is_upward = node.call("less", start, limit), build.apply(node, "less", 0, delta)
     arrives = node.call("logical_or", node.call("equal", rises, is_upward), node.call("equal", start, limit))
     delta = checks.provided(node, delta, arrives, "delta is {}; it must lead from the start to the limit", delta)
     return node.call("arange", start, limit, delta, dtype=node.tensor(0).dtype)
@@ -77,14 +77,14 @@ def one_hot(node: Node) -> Expr:
     depth = node.constant(1, "depth")
     if len(depth) != 1:
         node.refuse(f"depth is {depth}; it must be one number")
-    on, off = (builders.reshape(node, node.operand(position), []) for position in (2, 3))
+    on, off = (build.reshape(node, node.operand(position), []) for position in (2, 3))
     attributes = {"depth": depth[0], "axis": node.option("axis"), "dtype": node.tensor(2).dtype}
     return node.call("one_hot", node.operand(0, INDICES), on, off, **attributes)
 
 
 def tile(node: Node) -> Expr:
     data, counts = node.operand(0), node.dims(1, "multiples")
-    if len(counts) != node.type_of(data).rank:
+    if len(counts) != node.rank(data):
         node.refuse(f"multiples has {len(counts)} entries; it needs one for each axis of {node.type_of(data)}")
     if all(isinstance(count, int) for count in counts):
         return node.call("tile", data, reps=counts)
@@ -92,7 +92,7 @@ def tile(node: Node) -> Expr:
 
 
 def _check_shape_of_paddings(node: Node) -> None:
-    found, wanted = node.type_of(node.operand(1)), (node.type_of(node.operand(0)).rank, 2)
+    found, wanted = node.type_of(node.operand(1)), (node.rank(node.operand(0)), 2)
     if found.shape != wanted:
         node.refuse(f"paddings is {found}; its shape must be {wanted}")
 
@@ -109,20 +109,20 @@ def _padded(node: Node, value: Expr, mode: str) -> Expr:
 def pad(node: Node) -> Expr:
     _check_shape_of_paddings(node)
     if node.has(2):
-        return _padded(node, builders.reshape(node, quantization.like_output(node, 2), []), "constant")
+        return _padded(node, build.reshape(node, quantization.like_output(node, 2), []), "constant")
     zero = quantization.zero_of(node, node.outputs[0])
-    return _padded(node, builders.number(node, zero, like=node.operand(0)), "constant")
+    return _padded(node, build.number(node, zero, like=node.operand(0)), "constant")
 
 
 def mirror_pad(node: Node) -> Expr:
     mode = node.choice("mode", "MirrorPadMode", ("REFLECT", "SYMMETRIC"))
     _check_shape_of_paddings(node)
     # LiteRT mirrors once, where `nn.pad` would go back and forth. The fill has the check, so the data still fuses.
-    lengths = builders.shape_tensor(node, builders.dims(node, node.operand(0)))
-    room = builders.apply(node, "maximum", builders.apply(node, "subtract", lengths, int(mode == "REFLECT")), 0)
-    widest = node.call("max", builders.cast(node, node.operand(1), "int64"), axis=[1])
+    lengths = build.shape_tensor(node, build.dims(node, node.operand(0)))
+    room = build.apply(node, "maximum", build.apply(node, "subtract", lengths, int(mode == "REFLECT")), 0)
+    widest = node.call("max", build.cast(node, node.operand(1), "int64"), axis=[1])
     excess = node.call("max", node.call("subtract", widest, room))
-    fits = builders.apply(node, "less_equal", excess, 0)
-    zero = builders.number(node, 0, like=node.operand(0))
+    fits = build.apply(node, "less_equal", excess, 0)
+    zero = build.number(node, 0, like=node.operand(0))
     fill = checks.provided(node, zero, fits, "a padding is {} more than its axis can mirror", excess)
     return _padded(node, fill, mode.lower())

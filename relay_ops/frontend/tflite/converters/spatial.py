@@ -6,8 +6,6 @@ while the batch operators need it to be that of their input.
 
 from __future__ import annotations
 
-from typing import Any
-
 from relay_ops.frontend.tflite.node import INDICES, Node
 from relay_ops.frontend.tflite.quantization import require_same_quantization, zero_of
 from relay_ops.ir.expr import Expr
@@ -39,7 +37,7 @@ def depth(node: Node, operator: str) -> Expr:
     return node.call(operator, node.operand(0), block_size=node.option("block_size"), layout="NHWC")
 
 
-def _batch(node: Node, operator: str, margins_name: str, **attributes: Any) -> Expr:
+def _batch(node: Node, operator: str, margins_name: str, **attributes: object) -> Expr:
     require_same_quantization(node, 0)
     data = node.operand(0)
     found = node.type_of(data)
