@@ -21,7 +21,7 @@ from relay_ops.ir.operator import Operator
 
 # The node that each part of a pattern has matched.
 NodeMap: TypeAlias = Mapping["DFPattern", Expr]
-# Takes the context of the match, which knows the types of the graph, and a node.
+# Takes the context of the match, whose `type_of` gives the type of a tensor, and a node.
 Condition: TypeAlias = Callable[[Any, Any], object]
 
 _COMMUTATIVE = ("add", "multiply")
@@ -64,7 +64,7 @@ class DFPattern:
         return self.where(lambda _, call: isinstance(call, Call) and attrs.items() <= call.attrs.items())
 
     def has_dtype(self, *dtypes: str) -> DFPattern:
-        return self.where(lambda context, expr: context.dtype(expr) in dtypes)
+        return self.where(lambda context, expr: context.type_of(expr).dtype in dtypes)
 
     def optional(self, around: Callable[[DFPattern], DFPattern]) -> DFPattern:
         """This pattern, with or without what `around` puts around it."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from relay_ops.ir.expr import Call, Constant, Expr, Function, If, Let, Tuple, Tu
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Operator
 from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import TensorType
 from relay_ops.operators.control.ensure_sizes import ensure_sizes
 from relay_ops.transform.rule import Rule, RuleSet
 
@@ -117,11 +118,15 @@ class Flow:
             self._typer.evaluate(expr, self._values)
         return self._values[expr]
 
+    def type_of(self, expr: Expr) -> TensorType:
+        """Of a tensor, with a symbol for each free dim."""
+        return cast(TensorType, expr.checked_type if isinstance(expr, Constant) else self.tensor(expr).type)
+
     def shape(self, expr: Expr) -> tuple[Value, ...]:
-        return expr.data.shape if isinstance(expr, Constant) else self.tensor(expr).type.shape
+        return self.type_of(expr).shape
 
     def dtype(self, expr: Expr) -> str:
-        return expr.data.dtype.name if isinstance(expr, Constant) else self.tensor(expr).type.dtype
+        return self.type_of(expr).dtype
 
     def same_shape(self, a: Expr, b: Expr) -> bool:
         first, second = self.shape(a), self.shape(b)

@@ -6,9 +6,7 @@ or from run time give plain arithmetic with the same results.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,23 +14,11 @@ from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common.integer_sums import sums_fit
 from relay_ops.frontend.onnx.node import Node
-from relay_ops.ir import operator
-from relay_ops.ir.expr import Call, Constant, Expr
-from relay_ops.operators.qnn.quantization import EIGHT_BITS, QUANTIZED
+from relay_ops.ir.expr import Constant, Expr
+from relay_ops.operators.qnn.quantization import QUANTIZED
 
 _STORED = ("int8", "uint8", "int16", "uint16")
 _ONE, _ZERO = np.ones((), "float32"), np.zeros((), "int32")
-# Quantisers round the product of two scales in their own ways.
-_BIAS_SCALE_TOLERANCE = 1e-6
-
-
-class Stored(NamedTuple):
-    """Integers with a scale and a zero point that are each a scalar, or a vector along `axis`."""
-
-    data: Expr
-    scale: np.ndarray
-    zero_point: np.ndarray
-    axis: int
 
 
 def is_single(node: Node, parameter: Expr) -> bool:
@@ -61,12 +47,12 @@ def _from_blocks(node: Node, parameter: Expr, length: build.Dim, axis: int, bloc
 
 def _known_scale(node: Node, scale: Expr) -> np.ndarray | None:
     values = node.typer.value_of(scale)
-    if values is None or values.dtype != "float32" or not _is_usable(values):
+    if values is None or values.dtype != "float32" or not is_usable(values):
         return None
     return values.reshape(()) if values.size == 1 else values if values.ndim == 1 else None
 
 
-def _is_usable(scale: np.ndarray) -> bool:
+def is_usable(scale: np.ndarray) -> bool:
     return bool(scale.size and np.all((scale > 0) & np.isfinite(scale)))
 
 
@@ -111,20 +97,9 @@ def quantized(
     dtype = _checked(node.type_of(zero_point).dtype if zero_point else dtype)
     data = build.cast(node, data, node.type_of(scale).dtype)
     if not block_size and (known := _known(node, scale, zero_point)):
-        direct = (source := _stored(data)) and _from_stored(node, source, known, dtype)
-        return direct or node.call("qnn.quantize", data, *known, axis=axis, out_dtype=dtype, rounding="TOEVEN")
+        return node.call("qnn.quantize", data, *known, axis=axis, out_dtype=dtype, rounding="TOEVEN")
     steps = node.call("divide", data, per_element(node, scale, data, axis, block_size))
     return rounded(node, steps, zero_point and per_element(node, zero_point, data, axis, block_size), dtype)
-
-
-def _from_stored(node: Node, source: Stored, wanted: tuple[Constant, Constant], dtype: str) -> Expr | None:
-    """Values that are already stored as wanted, or the sums of a layer, need not pass through real numbers."""
-    found = node.type_of(source.data).dtype
-    if found == "int32" and not source.zero_point.any():
-        return _rescaled(node, source.data, source.scale, source.axis, wanted, dtype)
-    pairs = zip((source.scale, source.zero_point), wanted, strict=True)
-    is_alike = found == dtype and not source.scale.ndim and all(np.array_equal(a, b.data) for a, b in pairs)
-    return source.data if is_alike else None
 
 
 def dequantized(
@@ -137,14 +112,15 @@ def dequantized(
     return node.call("multiply", steps, build.cast(node, per_element(node, scale, data, axis, block_size), "float32"))
 
 
-def _rescaled(
+def rescaled(
     node: Node, sums: Expr, scale: np.ndarray, axis: int, result: tuple[Constant, Constant], dtype: str
 ) -> Expr | None:
+    """The sums of a layer, which have this scale, stored with the scale and the zero point of `result`."""
     if result[0].data.ndim:
         return None
     with np.errstate(all="ignore"):
         factor = np.asarray(scale / result[0].data)
-    if not _is_usable(factor):
+    if not is_usable(factor):
         return None
     arguments = (*map(Constant, (factor, _ZERO, _ONE)), result[1])
     return node.call("qnn.requantize", sums, *arguments, axis=axis, out_dtype=dtype, rounding="TOEVEN")
@@ -167,67 +143,10 @@ def requantized(node: Node, sums: Expr, scales: tuple[Expr, Expr, Expr], zero_po
     lhs, rhs = (_known_scale(node, scale) for scale in scales[:2])
     if known and lhs is not None and rhs is not None and not lhs.ndim and node.type_of(sums).dtype == "int32":
         with np.errstate(all="ignore"):
-            if (fast := _rescaled(node, sums, lhs * rhs, axis, known, dtype)) is not None:
+            if (fast := rescaled(node, sums, lhs * rhs, axis, known, dtype)) is not None:
                 return fast
     first, second, result = (build.cast(node, scale, "float32") for scale in scales)
     second = per_element(node, second, sums, axis) if node.type_of(second).rank == 1 else second
     factor = node.call("divide", node.call("multiply", first, second), build.reshape(node, result, []))
     steps = node.call("multiply", build.cast(node, sums, "float32"), factor)
     return rounded(node, steps, build.reshape(node, zero_point, []), dtype)
-
-
-def _stored(real: Expr | None) -> Stored | None:
-    """What `real` was dequantised from, if it was."""
-    if not isinstance(real, Call) or real.op is not operator.get("qnn.dequantize"):
-        return None
-    data, scale, zero_point = real.args
-    return Stored(data, scale.data, zero_point.data, real.attrs.axis)  # type: ignore[attr-defined]
-
-
-def picked(node: Node, pick: Callable[[Expr], Expr], data: Expr) -> Expr:
-    """`pick` only moves or compares elements, so it may work on the smaller values that `data` was dequantised from."""
-    source = _stored(data)
-    if not source or source.scale.ndim or node.type_of(source.data).dtype not in EIGHT_BITS:
-        return pick(data)
-    return node.call("qnn.dequantize", pick(source.data), Constant(source.scale), Constant(source.zero_point))
-
-
-def in_integers(
-    node: Node,
-    product: Callable[..., Expr],
-    data: Expr,
-    weight: Expr,
-    bias: Expr | None,
-    axes: tuple[int, int],
-    summed: tuple[int, ...] = (),
-) -> Expr | None:
-    """A layer of a QDQ model, whose operands were just dequantised, from its stored values. Else None.
-
-    `product` takes the arguments of a `qnn` operator. `axes` are those of the filters in the weight and in the result.
-    `summed` is as for `sums_fit`.
-    """
-    lhs, rhs, addend = _stored(data), _stored(weight), _stored(bias)
-    if not lhs or not rhs or lhs.scale.ndim or rhs.zero_point.ndim:
-        return None
-    found = node.type_of(rhs.data)
-    if not {node.type_of(lhs.data).dtype, found.dtype} <= set(EIGHT_BITS):
-        return None
-    if rhs.scale.ndim and (found.rank < 2 or (rhs.axis - axes[0]) % found.rank):
-        return None
-    with np.errstate(all="ignore"):
-        scale = np.asarray(lhs.scale * rhs.scale)
-    fits = partial(sums_fit, node, rhs.data, axes[0], rhs.zero_point, summed=summed)
-    if not _is_usable(scale) or not fits(0):
-        return None
-    sums = product(lhs.data, rhs.data, *map(Constant, (lhs.zero_point, rhs.zero_point, lhs.scale, rhs.scale)))
-    steps = node.typer.value_of(addend.data) if addend and _has_scale(node, addend, scale) else None
-    if addend and steps is not None and fits(steps):
-        sums, bias = node.call("nn.bias_add", sums, addend.data, axis=axes[1]), None
-    result = node.call("qnn.dequantize", sums, Constant(scale), Constant(_ZERO), axis=axes[1])
-    return result if bias is None else node.call("nn.bias_add", result, bias, axis=axes[1])
-
-
-def _has_scale(node: Node, bias: Stored, scale: np.ndarray) -> bool:
-    if node.type_of(bias.data).dtype != "int32" or bias.zero_point.any() or bias.scale.shape != scale.shape:
-        return False
-    return np.allclose(bias.scale, scale, rtol=_BIAS_SCALE_TOLERANCE, atol=0)

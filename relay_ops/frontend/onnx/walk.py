@@ -14,7 +14,7 @@ import onnx
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common.node import joined, reason_of, refusal
-from relay_ops.frontend.onnx import converters, half_floats, opsets, reading  # noqa: F401 (the first fills the table)
+from relay_ops.frontend.onnx import converters, half_floats, opsets, qdq, reading  # noqa: F401 (converters registers)
 from relay_ops.frontend.onnx.node import CONVERTERS, Node, find_converter
 from relay_ops.frontend.onnx.opsets import STANDARD_DOMAINS
 from relay_ops.graph.elaborate import Typer
@@ -165,7 +165,8 @@ class Walk:
                 return [_REFUSED] * wanted
             # A part of a Split counts even if it has no name.
             count = len(node.output) if node.op_type == "Split" else wanted
-            results = half_floats.converted(converter, Node(label, self._typer, attrs, count), inputs)
+            converting = Node(label, self._typer, attrs, count)
+            results = qdq.fused(converting, half_floats.converted(converter, converting, inputs), inputs)
         if not 1 <= wanted <= len(results):
             raise ProgramError(f"it has {wanted} outputs, but gives {len(results)}")
         for result in results[:wanted]:

@@ -161,6 +161,14 @@ def test_deep_sums_of_two_quantised_inputs():
         np.testing.assert_allclose(found, 255**2, rtol=1e-3)  # 2**16 equal terms, summed in float32
 
 
+def test_a_quantised_layer_with_operands_of_the_wrong_rank_is_refused():
+    reals = [make_node("DequantizeLinear", [name, "scale"], [f"{name}2"]) for name in "xw"]
+    for op_type, weight in [("MatMul", u8(1)), ("Conv", u8([[1]]))]:
+        nodes = [*reals, make_node(op_type, ["x2", "w2"], ["y"], name="it")]
+        with pytest.raises(relay.Error, match=r"\(it\): .*rank"):
+            imported(make_model(nodes, {"x": ("uint8", (1, 1, 2, 2))}, {"scale": f32(1), "w": weight}))
+
+
 def test_sums_that_leave_int32():
     """ONNX Runtime's integer kernels wrap here, so the oracle is arithmetic on the real numbers."""
     x, weight, bias = u8([[0, 0], [255, 200]]), np.int8([[100, 127], [-100, -127]]), i32([2**31 - 1, -(2**31)])

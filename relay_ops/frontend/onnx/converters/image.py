@@ -7,7 +7,6 @@ import numpy as np
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx.node import Node, converts
-from relay_ops.frontend.onnx.quantization import picked
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr
 from relay_ops.ir.scalar import MAX_DIM
@@ -44,13 +43,7 @@ def _resized(
         _operand(node, scales, "float32", count),
         _operand(node, sizes, "int64", count),
     )
-
-    def resize(source: Expr) -> Expr:
-        return node.call("image.onnx_resize", source, *operands, **attrs)
-
-    # A crop may fill with a value of its own.
-    only_picks = attrs["mode"] == "nearest" and attrs["coordinate_transformation_mode"] != "tf_crop_and_resize"
-    return picked(node, resize, data) if only_picks else resize(data)
+    return node.call("image.onnx_resize", data, *operands, **attrs)
 
 
 @converts("Resize", 11, **onnx_resize.ATTRIBUTES)

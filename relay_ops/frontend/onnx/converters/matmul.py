@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx.node import Node, converts
-from relay_ops.frontend.onnx.quantization import in_integers
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Expr, Tuple
@@ -18,9 +15,7 @@ GEMM = {"alpha": kinds.real(1.0), "transA": kinds.flag(False), "transB": kinds.f
 
 @converts("MatMul")
 def _matmul(node: Node, lhs: Expr, rhs: Expr) -> Expr:
-    product = partial(node.call, "qnn.batch_matmul", transpose_b=False)
-    depth = max(node.rank(rhs) - 2, 0)
-    return in_integers(node, product, lhs, rhs, None, (-1, -1), (depth,)) or node.call("nn.matmul", lhs, rhs)
+    return node.call("nn.matmul", lhs, rhs)
 
 
 @converts("Gemm", 7, **GEMM, beta=kinds.real(1.0))
@@ -31,12 +26,6 @@ def _gemm(node: Node, lhs: Expr, rhs: Expr, addend: Expr | None = None) -> Expr:
     if found.dtype not in FLOATS and not (attrs.alpha.is_integer() and attrs.beta.is_integer()):
         raise ProgramError(f"alpha and beta are {attrs.alpha} and {attrs.beta}; for {found.dtype} they must be whole")
     sides = {"transpose_a": attrs.transA and found.rank > 1, "transpose_b": attrs.transB}
-    filters = 0 if attrs.transB else 1
-    is_bias = addend is None or node.type_of(addend).shape == (node.type_of(rhs).shape[filters],)
-    if is_bias and attrs.alpha == attrs.beta == 1:
-        product = partial(node.call, "qnn.batch_matmul", **sides)
-        if exact := in_integers(node, product, lhs, rhs, addend, (filters, -1)):
-            return exact
     result = build.scaled(node, node.call("nn.matmul", lhs, rhs, **sides), attrs.alpha)
     if not addend or not attrs.beta:
         return result

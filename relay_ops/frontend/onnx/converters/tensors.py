@@ -12,7 +12,6 @@ from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks, selections
 from relay_ops.frontend.onnx import axes as axis_lists
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, OPTIONAL_LIST, Node, converts
-from relay_ops.frontend.onnx.quantization import picked
 from relay_ops.frontend.onnx.reading import read_dtype
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, Tuple
@@ -67,7 +66,7 @@ def _size(node: Node, data: Expr) -> Expr:
 def _flatten(node: Node, data: Expr) -> Expr:
     rank = node.rank(data)
     axis = rank if node.attrs.axis == rank else node.axis(node.attrs.axis, rank)
-    return picked(node, partial(build.flatten, node, axis=axis), data)
+    return build.flatten(node, data, axis)
 
 
 @converts("Squeeze", axes=OPTIONAL_LIST)
@@ -86,7 +85,7 @@ def _unsqueeze(node: Node, data: Expr, axes: Expr | None = None) -> Expr:
 
 @converts("Transpose", perm=OPTIONAL_LIST)
 def _transpose(node: Node, data: Expr) -> Expr:
-    return picked(node, partial(node.call, "transpose", axes=node.attrs.perm), data)
+    return node.call("transpose", data, axes=node.attrs.perm)
 
 
 @converts("Concat", axis=kinds.integer())

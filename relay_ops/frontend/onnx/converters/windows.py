@@ -12,7 +12,6 @@ from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks
 from relay_ops.frontend.common.peak_indices import Window, peak_indices
 from relay_ops.frontend.onnx.node import OPTIONAL_LIST, Node, converts
-from relay_ops.frontend.onnx.quantization import in_integers, picked
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Expr
 from relay_ops.operators.nn.windows import split_padding
@@ -57,12 +56,7 @@ def convolution_attributes(node: Node, rank: int) -> dict[str, Any]:
 @converts("Conv", **CONVOLUTION)
 def conv(node: Node, data: Expr, weight: Expr, bias: Expr | None = None) -> Expr:
     rank = spatial_rank(node, data)
-    attrs = convolution_attributes(node, rank)
-    if rank == 2 and (
-        exact := in_integers(node, partial(node.call, "qnn.conv2d", **attrs), data, weight, bias, (0, 1))
-    ):
-        return exact
-    result = node.call(f"nn.conv{rank}d", data, weight, **attrs)
+    result = node.call(f"nn.conv{rank}d", data, weight, **convolution_attributes(node, rank))
     return result if bias is None else node.call("nn.bias_add", result, bias)
 
 
@@ -155,7 +149,7 @@ def _early_average_pool(node: Node, data: Expr) -> Expr:
 
 @converts("MaxPool", **POOL, storage_order=kinds.flag(False))
 def _max_pool(node: Node, data: Expr) -> list[Expr]:
-    peaks = picked(node, partial(_pool, node, "max"), data)
+    peaks = _pool(node, "max", data)
     return [peaks] if node.outputs == 1 else [peaks, _peak_indices(node, data, peaks)]
 
 
