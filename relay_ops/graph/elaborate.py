@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES, INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.graph.nodes import (
     MEMORY_LIMIT,
@@ -337,7 +338,7 @@ class Elaborator:
         self.graph.data_checks.append(DataCheck(by_kernel, by_value))
 
     def _limit_size(self, site: CallSite, result: TensorType) -> None:
-        size = np.float64(np.dtype(result.dtype).itemsize)  # a float cannot overflow
+        size = np.float64(DTYPES[result.dtype].bytes)  # a float cannot overflow
         # An empty axis counts as 1, since NumPy cannot describe even an empty array whose other dims are huge.
         size = scalar.product([size, *(scalar.cast(scalar.maximum(dim, 1), "float64") for dim in result.shape)])
         message = "a result of shape {} takes {} bytes, over the memory limit of {} (RELAY_OPS_MEMORY_LIMIT)"
@@ -383,9 +384,9 @@ def _derive_values(tensor: Tensor, op: Operator, site: CallSite, operands: Seque
     dtype, shape = tensor.type.dtype, tensor.type.shape
     items = [scalar.cast(value, dtype) for value in np.broadcast_to(values, shape).flat]
     tensor.follows_dims = op.name == "shape_of" or not op.built_in or any(item.follows_dims for item in operands)
-    on_integers = dtype in ("int32", "int64") and all("int" in item.type.dtype for item in operands)
+    on_integers = dtype in ("int32", "int64") and all(item.type.dtype in INTEGERS for item in operands)
     if op.name in _WRAPPING and on_integers and not tensor.follows_dims:
-        items = [scalar.wrapped(item, 8 * np.dtype(dtype).itemsize) for item in items]
+        items = [scalar.wrapped(item, DTYPES[dtype].bits) for item in items]
     tensor.derived_values = value_array(items, shape)
 
 
@@ -418,6 +419,15 @@ class Typer:
             if isinstance(item, Var) and item not in self._environment:
                 self._environment[item] = self._elaborator.declare(item)
         return self._elaborator.evaluate(expr, self._environment)
+
+    def function(self, params: Sequence[Var], body: Expr) -> Function:
+        """The importer's result, with the types that are found already. The calls in `body` must be its own."""
+        function = Function(params, body, public_type(self.evaluate(body)))
+        for expr in post_order(body):
+            if expr._type is None and expr in self._environment:
+                expr._set(_type=public_type(self._environment[expr]))
+        function._set(_is_typed=True)
+        return function
 
     def type_of(self, expr: Expr) -> TensorType:
         found = public_type(self.evaluate(expr))

@@ -270,6 +270,8 @@ class Function(Expr):
     params: tuple[Var, ...]
     body: Expr
     ret_type: Type | None
+    # Whether all in it has a type that holds in any module, so that it need not be typed again.
+    _is_typed = False
 
     def __init__(self, params: Iterable[Var], body: Expr, ret_type: Type | None = None) -> None:
         _expressions("a function's body", [body])

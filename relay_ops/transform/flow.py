@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from relay_ops.errors import ProgramError
 from relay_ops.graph.elaborate import Closure, Elaborator, Environment, public_type
 from relay_ops.graph.nodes import MEMORY_LIMIT, Check, Nested, Tensor, map_nested
 from relay_ops.ir import scalar
@@ -226,10 +225,3 @@ def _size_checks(checks: Iterable[Check]) -> list[Check]:
 
 def _leaves(checks: Sequence[Check]) -> list[scalar.Scalar]:
     return scalar.post_order(value for check in checks for value in check.scalars)
-
-
-def checked_module(owner: object, module: IRModule) -> IRModule:
-    if not isinstance(module, IRModule):
-        kind = type(module).__name__
-        raise ProgramError(f"{type(owner).__name__} takes a module, not a {kind}: use IRModule.from_expr")
-    return module

@@ -3,7 +3,7 @@
 from relay_ops.errors import ProgramError
 from relay_ops.graph.elaborate import Closure, Elaborator, Environment, public_type
 from relay_ops.graph.nodes import flatten
-from relay_ops.ir.expr import Expr, Function, post_order
+from relay_ops.ir.expr import Expr, Function, GlobalVar, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any, TensorType, TupleType, Type
 
@@ -15,26 +15,34 @@ class InferType:
     """
 
     def __call__(self, module: IRModule) -> IRModule:
-        if not isinstance(module, IRModule):
-            raise ProgramError(f"InferType takes a module, not a {type(module).__name__}: use IRModule.from_expr")
-        return IRModule({name: _typed(module, name) for name in module.functions}, module.defaults)
+        functions = checked_module(self, module).functions
+        return IRModule({name: _typed(module, name) for name in functions}, module.defaults)
+
+
+def checked_module(owner: object, module: IRModule) -> IRModule:
+    if not isinstance(module, IRModule):
+        kind = type(module).__name__
+        raise ProgramError(f"{type(owner).__name__} takes a module, not a {kind}: use IRModule.from_expr")
+    return module
 
 
 def _typed(module: IRModule, name: str) -> Function:
     function = module[name]
-    if name != "main" and any(param.type_annotation is None for param in function.params):
+    if function._is_typed or (name != "main" and any(param.type_annotation is None for param in function.params)):
         return function
     elaborator = Elaborator(module, typing_only=True)
     values: Environment = {}
     inputs = [elaborator.declare(param) for param in function.params]
-    result = elaborator.call(Closure(function, {}, f"@{name}"), inputs, True, values)
+    value = elaborator.call(Closure(function, {}, f"@{name}"), inputs, True, values)
     copies: dict[Expr, Expr] = {}
     for expr in post_order(function.body):
         copy = copies[expr] = expr.with_children([copies[child] for child in expr.children])
         typed = expr in values and not any(isinstance(item, Closure) for item in flatten(values[expr]))
         if typed and copy is not expr:
             copy._set(_type=public_type(values[expr]))
-    return Function(function.params, copies[function.body], _tightest(public_type(result), function.ret_type))
+    result = Function(function.params, copies[function.body], _tightest(public_type(value), function.ret_type))
+    result._set(_is_typed=not any(isinstance(expr, GlobalVar) for expr in copies))
+    return result
 
 
 def _tightest(inferred: Type, declared: Type | None) -> Type:

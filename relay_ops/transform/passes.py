@@ -11,9 +11,9 @@ from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Attrs, Operator
 from relay_ops.transform.cse import without_duplicates
 from relay_ops.transform.dead_code import without_dead_code
-from relay_ops.transform.flow import Flow, checked_module, name_of
+from relay_ops.transform.flow import Flow, name_of
 from relay_ops.transform.fuse import fused
-from relay_ops.transform.infer_type import InferType
+from relay_ops.transform.infer_type import InferType, checked_module
 from relay_ops.transform.layout.arrays import parsed
 from relay_ops.transform.layout.convert import convert_layout, layout_attribute
 from relay_ops.transform.rules.folding import fold_constant
@@ -22,40 +22,19 @@ from relay_ops.transform.rules.simplify import SIMPLIFY
 from relay_ops.transform.rules.static import to_static
 from relay_ops.transform.rules.strides import join_chains
 from relay_ops.transform.rules.windows import dilate, fold_padding, regular_weights
+from relay_ops.transform.sequential import FlowPass
 
 _TRAINING = ("nn.batch_norm", "nn.dropout", "nn.layer_norm", "nn.group_norm", "nn.instance_norm", "nn.l2_normalize")
 
 
-class _Rewriting:
-    """A pass over the typed graph of each function. It inlines lets, and calls of functions."""
-
-    def __call__(self, module: IRModule) -> IRModule:
-        functions = dict(checked_module(self, module).functions)
-        for name, function in module.functions.items():
-            # A function whose parameters have no types is rewritten where it is called.
-            if name == "main" or all(param.type_annotation for param in function.params):
-                flow = Flow(module, name, self._expands)
-                if flow.is_rewritable:
-                    self._rewrite(flow)
-                    functions[name] = flow.function(all_checks=False)
-        return InferType()(IRModule(functions))
-
-    def _expands(self, op: Operator) -> bool:
-        """Whether this composite operator is replaced by those that state it."""
-        return False
-
-    def _rewrite(self, flow: Flow) -> None:
-        raise NotImplementedError
-
-
-class DynamicToStatic(_Rewriting):
+class DynamicToStatic(FlowPass):
     """Replace each `dyn` operator whose operands are known by its static form, which gives the same sizes."""
 
     def _rewrite(self, flow: Flow) -> None:
         flow.rewrite(to_static)
 
 
-class FoldConstant(_Rewriting):
+class FoldConstant(FlowPass):
     """Work out shape arithmetic on fixed dims, and what is done to constants. `qnn` is folded only with `fold_qnn`."""
 
     def __init__(self, fold_qnn: bool = False) -> None:
@@ -65,7 +44,7 @@ class FoldConstant(_Rewriting):
         flow.rewrite(fold_constant.where(lambda _, call: self._fold_qnn or "qnn." not in name_of(call)))
 
 
-class SimplifyInference(_Rewriting):
+class SimplifyInference(FlowPass):
     """Replace normalisations by their arithmetic, and drop dropouts."""
 
     def _expands(self, op: Operator) -> bool:
@@ -75,39 +54,41 @@ class SimplifyInference(_Rewriting):
         """Expanding is all of it."""
 
 
-class FoldScaleAxis(_Rewriting):
+class FoldScaleAxis(FlowPass):
     """Fold constant scales and shifts of channels into the convolution or dense layer before them, or else after."""
 
     def _rewrite(self, flow: Flow) -> None:
         flow.rewrite(fold_constant, regular_weights, *FOLD_SCALES)
 
 
-class FoldExplicitPadding(_Rewriting):
+class FoldExplicitPadding(FlowPass):
     """Make a pad the padding of the convolution or pool that reads it."""
 
     def _rewrite(self, flow: Flow) -> None:
         flow.rewrite(fold_padding)
 
 
-class SimplifyExpr(_Rewriting):
+class SimplifyExpr(FlowPass):
     """Drop calls that do nothing, join reshapes and transposes, and recognise depth/space operators and dilation."""
 
     def _rewrite(self, flow: Flow) -> None:
         flow.rewrite(*SIMPLIFY, join_chains(), dilate)
 
 
-class FlattenAtrousConv(_Rewriting):
+class FlattenAtrousConv(FlowPass):
     """Replace space to batch, a convolution and batch to space by a dilated convolution, where that is exact."""
 
     def _rewrite(self, flow: Flow) -> None:
         flow.rewrite(dilate)
 
 
-class FuseOps(_Rewriting):
+class FuseOps(FlowPass):
     """Write each group of operators that can share a kernel as a call of a local function; at level 0, each operator.
 
     `relay.compile` inlines these functions and fuses by the same rules, after its other passes.
     """
+
+    _needs_own_flow = True
 
     def __init__(self, fuse_opt_level: int = -1) -> None:
         if not isinstance(fuse_opt_level, int):
@@ -121,12 +102,14 @@ class FuseOps(_Rewriting):
         flow.root = fused(flow, apart=self._apart)
 
 
-class ConvertLayout(_Rewriting):
+class ConvertLayout(FlowPass):
     """Put operators in other layouts, which flow on through their neighbours as far as they can.
 
     >>> import relay_ops as relay
     >>> _ = relay.transform.ConvertLayout({"nn.conv2d": ["NCHW16c", "default"], "image.resize2d": ["NCHW16c"]})
     """
+
+    _needs_own_flow = True
 
     def __init__(self, desired_layouts: Mapping[str, Sequence[str]]) -> None:
         if not isinstance(desired_layouts, Mapping):
@@ -159,10 +142,8 @@ def _checked_layouts(name: str, layouts: Sequence[str]) -> tuple[str, ...]:
         if len(data.factors) > 1 or (data.factors and data.axes[-1].isupper()):
             raise ValueError("only one axis may be split, and its inner part must come last")
         # The layout of `interpolate` also gives its number of spatial axes.
-        if (
-            op.layout_rule(defaults, data.name) is None
-            and op.layout_rule(Attrs(defaults, layout=data.name), data.name) is None
-        ):
+        tried = defaults, Attrs(defaults, layout=data.name)
+        if all(op.layout_rule(attrs, data.name) is None for attrs in tried):
             raise ValueError(f"it cannot work in layout {data.name}")
         if most == len(layouts[:2]) == 2 and layouts[1] != "default":
             kernel = parsed(layouts[1])

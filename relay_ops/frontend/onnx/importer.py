@@ -111,9 +111,7 @@ class _Source:
             raise ProgramError("the model has no outputs: it is damaged or truncated, or is not an ONNX model")
         inputs = [*_inputs(model.graph, self.shapes, self.dtype), *_overridden_inputs(model.graph, overridden)]
         walk = Walk(model, self.file, _opset(model, self.opset), MAX_NODES)
-        return Function(
-            inputs, walk.result({**self.weights, **{item.name_hint: item for item in inputs}})
-        ), walk.weights
+        return walk.function(inputs, self.weights), walk.weights
 
     def defaults(self, model: onnx.ModelProto, weights: Mapping[str, Constant]) -> Defaults | None:
         """The initializers that are also inputs. The model is kept to be read again, without a copy of `weights`."""

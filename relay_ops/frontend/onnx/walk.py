@@ -18,7 +18,7 @@ from relay_ops.frontend.onnx import converters, half_floats, opsets, qdq, readin
 from relay_ops.frontend.onnx.node import CONVERTERS, Node, find_converter
 from relay_ops.frontend.onnx.opsets import STANDARD_DOMAINS
 from relay_ops.graph.elaborate import Typer
-from relay_ops.ir.expr import Constant, Expr, If, Tuple, TupleGetItem
+from relay_ops.ir.expr import Constant, Expr, Function, If, Tuple, TupleGetItem, Var
 from relay_ops.ir.operator import Attrs
 
 # The operators that hold graphs, and so are not in the table.
@@ -86,12 +86,13 @@ class Walk:
         self._count = 0
         self._over_limit = False
 
-    def result(self, inputs: Mapping[str, Expr]) -> Expr:
-        """`inputs` may also replace initializers."""
-        outputs = self._graph(self._model.graph, _Scope(self._opset, dict(inputs)))
+    def function(self, inputs: Sequence[Var], weights: Mapping[str, Constant]) -> Function:
+        """`inputs`, and `weights` that are read already, replace the initializers of their names."""
+        values: dict[str, Expr | None] = {**weights, **{item.name_hint: item for item in inputs}}
+        outputs = self._graph(self._model.graph, _Scope(self._opset, values))
         if self._refusals:
             raise refusal(len(self._refusals), [self._refusals[path] for path in sorted(self._refusals)])
-        return joined(outputs)
+        return self._typer.function(inputs, joined(outputs))
 
     def _graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Expr]:
         if graph.sparse_initializer:

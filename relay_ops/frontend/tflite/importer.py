@@ -186,4 +186,4 @@ def _import(graph: Subgraph, source: str, shapes: object, dtypes: object, *, tru
         raise ProgramError(
             "\n  ".join([f"{source} cannot be imported:", *map(_unsupported, missing.values()), *problems])
         )
-    return Function(params, joined([context.values[tensor] for tensor in graph.outputs]))
+    return context.typer.function(params, joined([context.values[tensor] for tensor in graph.outputs]))
