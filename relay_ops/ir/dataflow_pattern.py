@@ -73,11 +73,17 @@ class DFPattern:
     def __or__(self, other: DFPattern) -> DFPattern:
         return _Either(self, other)
 
+    def __add__(self, other: DFPattern) -> DFPattern:
+        return is_op("add")(self, other)
+
     def __sub__(self, other: DFPattern) -> DFPattern:
         return is_op("subtract")(self, other)
 
     def __mul__(self, other: DFPattern) -> DFPattern:
         return is_op("multiply")(self, other)
+
+    def __truediv__(self, other: DFPattern) -> DFPattern:
+        return is_op("divide")(self, other)
 
 
 @dataclass(eq=False)

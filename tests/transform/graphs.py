@@ -7,7 +7,7 @@ import numpy as np
 import relay_ops as relay
 from relay_ops.graph.elaborate import Example, elaborate
 from relay_ops.graph.nodes import flatten
-from relay_ops.transform.flow import data_order, name_of
+from relay_ops.transform.flow import Flow, data_order, name_of
 from tests import reference
 
 ANY = relay.Any()
@@ -29,6 +29,13 @@ def conv(data, channels, filters, size=3, **attrs):
 
 def module_of(*results):
     return relay.IRModule.from_expr(results[0] if len(results) == 1 else relay.Tuple(results))
+
+
+def rewritten(module, *rules):
+    """With only these rules applied, as a compile would apply them."""
+    flow = Flow(module, "main", expands=lambda op: True)
+    flow.rewrite(*rules)
+    return relay.IRModule({"main": flow.function(all_checks=True)})
 
 
 def without_checks(module):

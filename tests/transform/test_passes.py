@@ -1,9 +1,11 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
 import relay_ops as relay
 from relay_ops import transform
-from relay_ops.graph.elaborate import Example, elaborate
+from relay_ops.graph.elaborate import Elaborator, Example, elaborate
 from relay_ops.ir.expr import post_order
 from relay_ops.ir.module import digest
 from relay_ops.plan.interface import input_layouts
@@ -237,3 +239,57 @@ def test_what_holds_of_sizes_is_not_assumed_of_data_that_wraps():
     x, one = relay.var("x", shape=(2,), dtype="int32"), relay.const(1)
     before = module_of(relay.less(x, x + one).astype("int32"), relay.equal(x * relay.const(3), one))
     assert_kept(before, optimized(before), [2**31 - 1, -1431655765])
+
+
+@pytest.fixture
+def typings(monkeypatch):
+    """How often a call of each operator has been typed."""
+    counts, original = Counter(), Elaborator._operator
+
+    def counted(self, call, op, *rest):
+        counts[op.name] += 1
+        return original(self, call, op, *rest)
+
+    monkeypatch.setattr(Elaborator, "_operator", counted)
+    return counts
+
+
+@pytest.mark.parametrize("name", ["espcn_x2.onnx", "espcn_x2.tflite", "relay/espcn_x2.relay"])
+def test_a_model_is_typed_once_to_import_it_and_once_for_the_passes(name, shared, typings):
+    module = transform.InferType()(relay.load(shared / "models" / name))
+    assert all(expr.checked_type for expr in post_order(module["main"].body))
+    assert typings["tanh"] == len(calls(module, "tanh")) > 0
+    optimized(module)
+    assert typings["tanh"] == 2 * len(calls(module, "tanh"))
+
+
+def test_a_sequence_of_passes_types_the_graph_no_more_often_than_one_pass(typings):
+    before = module_of(relay.tanh(conv(relay.var("x", shape=(1, 4, ANY, ANY)), 4, 4) * weights(4, 1, 1)))
+    transform.FoldConstant()(before)
+    for_one = typings.pop("tanh")
+    steps = [PASSES["FoldConstant"], transform.InferType(), PASSES["SimplifyExpr"], PASSES["FoldScaleAxis"]]
+    assert names(transform.Sequential(steps)(before)) == {"nn.conv2d": 1, "tanh": 1}
+    assert typings["tanh"] == for_one
+
+
+def test_a_sequence_gives_what_its_passes_give_one_by_one():
+    before = module_of(relay.nn.relu(_batch_norm(conv(relay.var("x", shape=(1, 4, 5, 5)), 4, 6), 6)))
+    order = ["FoldConstant", "SimplifyInference", "FoldScaleAxis", "ConvertLayout", "FuseOps", "SimplifyExpr"]
+    steps, expected = [PASSES[name] for name in order], before
+    for count, step in enumerate(steps, 1):
+        expected = step(expected)
+        assert transform.Sequential(steps[:count])(before) == expected
+
+
+def test_a_function_is_typed_again_when_one_that_it_calls_is_another():
+    module = relay.parse("def @f(%t) { %t }\ndef @main(%x: Tensor[(3), float32]) { @f(%x) }")
+    module["f"] = relay.Function([t := relay.var("t")], t.astype("int32"))
+    with pytest.raises(relay.Error, match=r"int32.* is declared"):
+        transform.InferType()(module)
+
+
+def test_folding_a_bias_leaves_the_weight_where_it_is():
+    layer = call("nn.matmul", relay.var("x", shape=(2, 4)), weights(4, 3))
+    after = optimized(module_of(layer + weights(3)))
+    assert names(after) == {"nn.matmul": 1, "nn.bias_add": 1}
+    assert calls(after, "nn.matmul")[0].args[1] is layer.args[1]

@@ -96,8 +96,7 @@ _BIAS = _is_scaled(wildcard()).named("bias")
 
 
 @rule(
-    is_op("nn.bias_add")(_is_sums("qnn.conv2d"), _BIAS).has_attr({"axis": 1})
-    | is_op("add")(_is_sums("qnn.batch_matmul"), _BIAS)
+    is_op("nn.bias_add")(_is_sums("qnn.conv2d"), _BIAS).has_attr({"axis": 1}) | (_is_sums("qnn.batch_matmul") + _BIAS)
 )
 def _bias(
     node: Node, call: Call, result: Call, sums: Call, weight: Expr, weight_zero: Constant, bias: Call

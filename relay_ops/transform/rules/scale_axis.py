@@ -39,7 +39,7 @@ class _Affine:
 
 
 def _is_scale(data: DFPattern) -> DFPattern:
-    return is_op("multiply", "divide")(data, is_constant()).has_dtype(*REGROUPED_DTYPES)
+    return (data * is_constant() | data / is_constant()).has_dtype(*REGROUPED_DTYPES)
 
 
 def _is_affine(data: DFPattern) -> DFPattern:
