@@ -18,7 +18,7 @@ from relay_ops.packs.host import Job, Pack
 from relay_ops.runtime import no_torch  # noqa: F401  In a pack, its package does not import it.
 from relay_ops.runtime.gpu import Gpu, Support
 from relay_ops.runtime.library import Library, ffi
-from relay_ops.runtime.manifest import RUNTIME, checksum, read_file, type_from_json
+from relay_ops.runtime.manifest import RUNTIME, checksum, read_file
 from relay_ops.runtime.runner import Interface, Runner, Stats
 from relay_ops.workers import Failure, Worker
 
@@ -43,11 +43,9 @@ class ModelPack(Pack):
 
     def model(self, entry: Mapping[str, Any], tier: str) -> Runner:
         """One that `ModelWriter.add_model` added."""
-        inputs = {name: type_from_json(declared) for name, declared in entry["inputs"].items()}
-        interface = Interface(inputs, type_from_json(entry["outputs"]), tuple(entry["by_value"]))
         gpu, weights = Gpu(self.card.number, self.support), list(self.arrays(entry["weights"]).values())
         library = Library(zlib.decompress(self.read(entry["tiers"][tier])))
-        model = Runner(interface, weights, library, Stats(loads=1), gpu)
+        model = Runner(Interface.from_json(entry), weights, library, Stats(loads=1), gpu)
         model._move_to(gpu)
         return model
 

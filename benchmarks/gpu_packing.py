@@ -18,12 +18,11 @@ import numpy as np
 from relay_ops.codegen.build import build
 from relay_ops.codegen.choices import Choices
 from relay_ops.errors import BuildError
-from relay_ops.ir.module import IRModule
+from relay_ops.ir.module import IRModule, constants_of
 from relay_ops.packs.host import Pack
 from relay_ops.packs.writing import Writer
 from relay_ops.plan.interface import interface_of
-from relay_ops.plan.steps import make_plan, weights_of
-from relay_ops.runtime import manifest
+from relay_ops.plan.steps import make_plan
 from relay_ops.store.cache import Cache
 from relay_ops.tuning.calls import Run
 
@@ -55,13 +54,11 @@ class ModelWriter(Writer):
         interface, plans = interface_of(generic), {"specialised": generic}
         if not interface.is_static:
             plans = {"generic": generic, "specialised": Run(module, generic, example).specialised}
-        libraries = {tier: zlib.compress(build(plan, choices, Cache())) for tier, plan in plans.items()}
+        libraries = {tier: zlib.compress(build(plan, choices, Cache()).code) for tier, plan in plans.items()}
         return {
             "tiers": {tier: self.add(library, ".so.z") for tier, library in libraries.items()},
-            "weights": self.add_arrays({str(place): weight for place, weight in enumerate(weights_of(module))}),
-            "inputs": {name: manifest.type_to_json(declared) for name, declared in interface.inputs.items()},
-            "outputs": manifest.type_to_json(interface.result),
-            "by_value": interface.by_value,
+            "weights": self.add_arrays({str(place): each.data for place, each in enumerate(constants_of(module))}),
+            **interface.to_json(),
         }
 
 

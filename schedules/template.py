@@ -10,12 +10,14 @@ from relay_ops.schedules.cpu.isa import Isa
 from relay_ops.schedules.machine import Machine
 
 if TYPE_CHECKING:  # These import TVM, which declaring a template or reading its records must not.
-    from relay_ops.schedules.loops.builder import Array, Builder
+    from relay_ops.schedules.loops.builder import Array, Builder, Pointer
     from relay_ops.schedules.loops.epilogue import Epilogue
     from relay_ops.topi.arithmetic import Expr
 
 Config: TypeAlias = Mapping[str, Any]
 Knobs: TypeAlias = Mapping[str, Sequence[Any]]
+# Emits the loops that read an input through the first pointer, and write its packed form through the second.
+Packing: TypeAlias = Callable[["Builder", "Pointer", "Pointer"], None]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Work:
     epilogue: Epilogue
     # Emits plain loops for the whole kernel, fused operators included.
     plain: Callable[[], None]
+    # The positions of the inputs that are constants.
+    constants: frozenset[int]
+    # Takes an input's position, the dtype and the length of its packed form, and the `Packing` that writes that.
+    # A constant is packed once, when the model is compiled, and the kernel gets the packed form in its place: read
+    # it through the pointer that this returns. It returns None if the input or the packing can vary between calls.
+    prepack: Callable[[int, str, Expr, Packing], Pointer | None]
 
     @property
     def isa(self) -> Isa:

@@ -10,11 +10,13 @@ import relay_ops as relay
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.target import machine_for
 from relay_ops.compiler.job import Job
-from relay_ops.plan.interface import examples_of, interface_of
-from relay_ops.plan.steps import make_plan, weights_of
+from relay_ops.compiler.program import prepare
+from relay_ops.plan.interface import examples_of
+from relay_ops.plan.steps import make_plan
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Runner, Stats
-from relay_ops.transform.bind import bound_module
+from relay_ops.store.cache import Cache
+from relay_ops.transform.bind import bound_module, with_params
 
 
 def recorded_cases(framework, keep=lambda case: True):
@@ -57,11 +59,13 @@ def _generic(module, inputs, params=None):
 
 def _specialised(module, inputs, params=None):
     """As `Model.specialize` builds it, but with no generic module first."""
-    plan = make_plan(module := bound_module("a test", module, params))
-    interface, job = interface_of(plan), Job.generic(module, plan, Choices(machine_for("cpu")))
+    choices, cache = Choices(machine_for("cpu")), Cache()
+    program = prepare(with_params("a test", module, params), choices.machine, cache)
+    interface = program.interface
     signature = interface.signature([inputs[name] for name in interface.inputs])
-    library = Library(job.specialised(examples_of(interface, signature)).build())
-    return Runner(interface, weights_of(module), library, Stats()).run(inputs)
+    job = Job(program, choices, cache, examples_of(interface, signature))
+    built = job.build()
+    return Runner(interface, job.weights(built), Library(built.code), Stats()).run(inputs)
 
 
 # Each tier as a function from a module and inputs to outputs.

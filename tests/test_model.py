@@ -3,6 +3,7 @@ import pickle
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import cloudpickle
@@ -225,10 +226,11 @@ def test_a_graph_thousands_of_nodes_deep_reaches_the_worker(monkeypatch):
     for _ in range(3000):
         y = relay.negative(y)
     job = relay.compile(upscale())._job
-    monkeypatch.setattr(Job, "build", lambda job: job.program)
+    monkeypatch.setattr(Job, "build", lambda job: job.program.module)
+    deep = relay.IRModule.from_expr(y)
     builder = background._Builder()
     builder.worker = Worker()
-    assert builder._build(Job(relay.IRModule.from_expr(y), job.choices, job.cache, "deep")) == "deep"
+    assert builder._build(replace(job, program=replace(job.program, module=deep))) == deep
 
 
 def test_what_cannot_work_is_refused_with_the_reason():

@@ -47,10 +47,11 @@ def _bench_file(options: argparse.Namespace) -> None:
     from relay_ops.tuning.profile import time_kernels, time_model
     from relay_ops.tuning.report import table
 
-    module = optimized(load_model(options))
+    source = load_model(options)
+    module = optimized(source)
     inputs, generic = read_example(options, module["main"]), make_plan(module)
     run, choices = Run(module, generic, inputs), Choices(machine_for(options.target), options.tune_logs)
-    model = Model(module, choices, specialize=False)
+    model = Model(source, choices, specialize=False)
     times = [f"{1e3 * time_model(model, inputs, options.seconds):.3g} ms"]
     model.specialize(inputs)
     model.run(inputs)

@@ -17,7 +17,7 @@ the GPU, and each input may be on either side.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -25,6 +25,7 @@ from tvm import ir, relax
 
 from relay_ops.codegen import interrupts
 from relay_ops.codegen.cuda.strided import Gather
+from relay_ops.codegen.forms import Form, Packer
 from relay_ops.codegen.shape_function import MIN_CAPACITY, shape_function, sources_of, variant_function
 from relay_ops.graph.elaborate import Example
 from relay_ops.graph.nodes import Check, Tensor, flatten
@@ -32,7 +33,6 @@ from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.plan.footprint import footprint
 from relay_ops.plan.fusion import MAX_INPUTS
-from relay_ops.plan.kernel import Kernel
 from relay_ops.plan.memory import bytes_of, plan_memory
 from relay_ops.plan.steps import Plan, Step
 
@@ -47,6 +47,19 @@ class Variant(NamedTuple):
 
     examples: Sequence[Example]
     plan: Plan
+
+
+class Linkage:
+    """How a program reaches its kernels, and the weights that they take."""
+
+    def __init__(self) -> None:
+        # By each kernel's repr: its symbol, and the packers of the inputs that it takes packed.
+        self.kernels: dict[str, tuple[str, Mapping[int, Packer]]] = {}
+        # The position of each in the program's argument `weights`.
+        self.forms: dict[Form, int] = {}
+
+    def position(self, form: Form) -> int:
+        return self.forms.setdefault(form, len(self.forms))
 
 
 class _Sizes:
@@ -101,7 +114,7 @@ class _Sizes:
 
 
 def assemble(
-    plan: Plan, symbol_of: Callable[[Kernel], str], variants: Sequence[Variant] = (), *, gpu: bool = False
+    plan: Plan, linkage: Linkage, variants: Sequence[Variant] = (), *, gpu: bool = False
 ) -> tuple[Any, dict[Any, Any]]:
     """The VM's program, and the TIR functions that it calls besides the kernels."""
     program, functions, function = relax.ExecBuilder(), {}, _GpuFunction if gpu else _Function
@@ -110,14 +123,14 @@ def assemble(
     for name, each in zip(names, [plan, *(variant.plan for variant in variants)], strict=True):
         sizes = _Sizes(each, name, gpu)
         functions.update(sizes.functions)
-        function(program, each, sizes, symbol_of).emit(name, into=False)
+        function(program, each, sizes, linkage).emit(name, into=False)
     if variants:
         examples = [variant.examples for variant in variants]
         functions[ir.GlobalVar("find_variant")] = variant_function("find_variant", plan.inputs, examples, gpu=gpu)
         fetched = [_FIRST_INPUT + n for n, tensor in enumerate(plan.inputs) if gpu and tensor in plan.read_by_value]
         _emit_dispatch(program, names, _FIRST_INPUT + len(plan.inputs), fetched)
     elif any(step.kernel and step.output is plan.result for step in plan.steps):
-        function(program, plan, sizes, symbol_of).emit("main_into", into=True)
+        function(program, plan, sizes, linkage).emit("main_into", into=True)
     with program.function("release", num_inputs=0):
         program.emit_call("vm.builtin.null_value", [], 0)
         program.emit_ret(0)
@@ -146,8 +159,8 @@ def _emit_dispatch(program: Any, names: Sequence[str], count: int, fetched: Sequ
 
 
 class _Function:
-    def __init__(self, program: Any, plan: Plan, sizes: _Sizes, symbol_of: Callable[[Kernel], str]) -> None:
-        self._program, self._plan, self._sizes, self._symbol_of = program, plan, sizes, symbol_of
+    def __init__(self, program: Any, plan: Plan, sizes: _Sizes, linkage: Linkage) -> None:
+        self._program, self._plan, self._sizes, self._linkage = program, plan, sizes, linkage
         self._registers = {tensor: _FIRST_INPUT + number for number, tensor in enumerate(plan.inputs)}
         self._scalars: dict[Value, int] = {}
         self._count = _FIRST_INPUT + len(plan.inputs)
@@ -200,11 +213,13 @@ class _Function:
             tensors = [self._for_sizes(tensor) for tensor in self._sizes.arguments[stage]]
             self._program.emit_call(f"{self._sizes.name}_sizes{stage}", [self._heap, _MEMORY_LIMIT, *tensors])
 
+    def _weight(self, tensor: Tensor, packer: Packer | None = None) -> int:
+        position = self._linkage.position(Form(self._plan.weights[tensor], packer))
+        return self._builtin("tuple_getitem", _WEIGHTS, self._program.imm(position))
+
     def _tensor(self, tensor: Tensor) -> int:
         if tensor not in self._registers:
-            self._registers[tensor] = self._builtin(
-                "tuple_getitem", _WEIGHTS, self._program.imm(self._plan.weights[tensor])
-            )
+            self._registers[tensor] = self._weight(tensor)
         return self._registers[tensor]
 
     _for_sizes = _for_steps = _tensor
@@ -252,7 +267,12 @@ class _Function:
 
     def _step(self, step: Step) -> None:
         program, output = self._program, step.output
-        inputs, shape = [self._for_steps(tensor) for tensor in step.inputs], self._shape(output.type.shape)
+        symbol, packers = self._linkage.kernels[repr(step.kernel)] if step.kernel else ("", {})
+        inputs = [
+            self._weight(tensor, packers[number]) if number in packers else self._for_steps(tensor)
+            for number, tensor in enumerate(step.inputs)
+        ]
+        shape = self._shape(output.type.shape)
         given = output in self._registers
         # Each entry is one instruction, so that a false guard can jump over them.
         calls: list[_Call] = []
@@ -263,7 +283,7 @@ class _Function:
                 calls += self._allocation(output, shape, register)
             scalars = [self._scalar(value) for value in step.scalars]
             room = self._scalar(self._sizes.footprint.room[output])
-            calls.append((self._symbol_of(step.kernel), [*inputs, register, *scalars, _THREADS, room], None))
+            calls.append((symbol, [*inputs, register, *scalars, _THREADS, room], None))
         elif step.condition is not None:
             # Picking needs no jump: the tensor of the branch that was not taken is simply absent.
             pair = [inputs[1], inputs[0]]

@@ -132,9 +132,8 @@ class Choices:
             for record, _ in self._own
         )
 
-    def digest(self, generic_kernels: Sequence[Kernel]) -> str:
-        """Changes whenever `config` could, for these kernels at any shape."""
-        workloads = {workload for kernel in generic_kernels if (workload := workload_of(kernel, self.machine))}
+    def digest(self, workloads: Sequence[Workload]) -> str:
+        """Changes whenever `config` could, for the generic kernels with these workloads, at any shape."""
         fixed = {workload.kind for workload in workloads}
         families = {(w.template, w.version, w.family) for w in workloads if w.generic}
         records = [

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import pkgutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvm import ir, te, tirx
 
 from relay_ops.codegen import dltensor
+from relay_ops.codegen.forms import Packer
 from relay_ops.errors import ProgramError
 from relay_ops.graph.nodes import map_nested
 from relay_ops.ir.operator import Pattern
 from relay_ops.plan.kernel import Kernel, Operation, Slot, map_leaves
 from relay_ops.runtime.library import ERROR_KIND
 from relay_ops.schedules.backend import backend_for
-from relay_ops.schedules.loops.builder import Array, pointer_type
+from relay_ops.schedules.loops.builder import Array, Pointer, pointer_type
 from relay_ops.schedules.loops.epilogue import Epilogue, PartialRows
 from relay_ops.schedules.loops.evaluator import identity
 from relay_ops.schedules.loops.stages import UnsupportedCompute
 from relay_ops.schedules.machine import Machine
-from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.template import Config, Knobs, Packing, Template, Work
 from relay_ops.topi.arithmetic import Expr, index, static
 
 # Importing TVM wraps the hook in one that kills the children of multiprocessing at any uncaught error.
@@ -34,12 +36,14 @@ if getattr(sys.excepthook, "__module__", "") == "tvm":
 _NO_ROOM = "its scratch would take this call over the memory limit (RELAY_OPS_MEMORY_LIMIT)"
 
 
+Functions: TypeAlias = dict[ir.GlobalVar, tirx.PrimFunc]
+
+
 @dataclass(frozen=True)
 class Lowered:
-    functions: dict[Any, Any]
-    # The template that was used and its knobs. Plain loops have neither.
-    template: Template | None
-    config: Config
+    functions: Functions
+    # For each input that the kernel takes packed: its packer, which is called as a kernel is, and the packer's code.
+    packers: dict[int, tuple[Packer, Functions]] = field(default_factory=dict)
 
 
 def lower(kernel: Kernel, machine: Machine, symbol: str, chosen: Config | None) -> Lowered:
@@ -50,11 +54,10 @@ def lower(kernel: Kernel, machine: Machine, symbol: str, chosen: Config | None) 
     lowering = _Lowering(kernel, machine)
     with lowering.builder.block() as body:
         try:
-            template, config = lowering.emit(chosen)
+            lowering.emit(chosen)
         except UnsupportedCompute as error:
             raise ProgramError(f"{kernel.name}: {error}") from None
-    entry = tirx.PrimFunc(lowering.arguments, body[0]).with_attr("global_symbol", symbol)
-    return Lowered({**lowering.builder.functions, ir.GlobalVar(symbol): entry}, template, config)
+    return Lowered(lowering.named(symbol, body[0]), lowering.packers)
 
 
 def offered_knobs(kernel: Kernel, machine: Machine) -> Knobs | None:
@@ -65,14 +68,35 @@ def offered_knobs(kernel: Kernel, machine: Machine) -> Knobs | None:
         return lowering.knobs()
 
 
-class _Lowering:
-    def __init__(self, kernel: Kernel, machine: Machine) -> None:
-        self.kernel, self.machine, self.backend = kernel, machine, backend_for(machine)
+class _Function:
+    """One that is called as a kernel is."""
+
+    def __init__(self, name: str, machine: Machine, tensors: int, scalars: int) -> None:
+        self.name, self.machine, self.backend = name, machine, backend_for(machine)
         self.builder = self.backend.builder()
-        self.builder.no_room = ERROR_KIND, f"{kernel.name}: {_NO_ROOM}"
-        self.handles = [tirx.Var("tensor", "handle") for _ in range(len(kernel.inputs) + 1)]
-        self.packed = [tirx.Var("scalar", "int64") for _ in kernel.scalars]
+        self.builder.no_room = ERROR_KIND, f"{name}: {_NO_ROOM}"
+        self.handles = [tirx.Var("tensor", "handle") for _ in range(tensors)]
+        self.packed = [tirx.Var("scalar", "int64") for _ in range(scalars)]
         self.arguments = [*self.handles, *self.packed, self.builder.threads, self.builder.room]
+
+    def array(self, number: int, shape: tuple[Expr, ...], dtype: str) -> Array:
+        return Array(dltensor.data_of(self.builder, self.handles[number], dtype), shape, dtype)
+
+    def named(self, symbol: str, body: tirx.Stmt) -> Functions:
+        """It, with the private functions that it calls."""
+        entry = tirx.PrimFunc(self.arguments, body).with_attr("global_symbol", symbol)
+        return {**self.builder.functions, ir.GlobalVar(symbol): entry}
+
+
+def digest(functions: Functions) -> str:
+    return hashlib.sha256(ir.IRModule(functions).script(show_meta=True).encode()).hexdigest()
+
+
+class _Lowering(_Function):
+    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+        super().__init__(kernel.name, machine, len(kernel.inputs) + 1, len(kernel.scalars))
+        self.kernel = kernel
+        self.packers: dict[int, tuple[Packer, Functions]] = {}
 
     def declare(self) -> None:
         """Read the arguments, and state each operation's compute."""
@@ -82,10 +106,7 @@ class _Lowering:
             for bits, parameter in zip(self.packed, kernel.scalars, strict=True)
         ]
         slots = [*kernel.inputs, kernel.operations[-1].result]
-        *self.inputs, self.output = (
-            Array(dltensor.data_of(builder, handle, slot.dtype), self.shape(slot), slot.dtype)
-            for handle, slot in zip(self.handles, slots, strict=True)
-        )
+        *self.inputs, self.output = (self.array(n, self.shape(slot), slot.dtype) for n, slot in enumerate(slots))
         self.tensors = [te.placeholder(array.shape, array.dtype) for array in self.inputs]
         self.in_memory = {tensor.op: array for tensor, array in zip(self.tensors, self.inputs, strict=True)}
         for operation in kernel.operations:
@@ -109,7 +130,25 @@ class _Lowering:
         epilogue = Epilogue(*arguments, output=output, result=result, reduces=reduces and fused)
         plain = partial(self.backend.write_stages, self.builder, last, result, self.in_memory)
         arrays = map_nested(self.inputs.__getitem__, anchor.inputs)
-        return Work(arrays, output, self.concrete(anchor.parameters), self.machine, epilogue, plain)
+        constants = frozenset(place for place, n in enumerate(anchor.inputs) if n in self.kernel.constants)
+        parameters = self.concrete(anchor.parameters)
+        return Work(arrays, output, parameters, self.machine, epilogue, plain, constants, self.prepack)
+
+    def prepack(self, place: int, dtype: str, length: Expr, packing: Packing) -> Pointer | None:
+        """See `Work.prepack`."""
+        number = self.kernel.operations[self.anchor_number()].inputs[place]
+        if number not in self.kernel.constants or static(length) is None:
+            return None
+        given, shape = self.inputs[number], (index(length),)
+        function = _Function("packing a weight", self.machine, tensors=2, scalars=0)
+        with function.builder.block() as body:
+            source, target = function.array(0, given.shape, given.dtype), function.array(1, shape, dtype)
+            packing(function.builder, source.pointer, target.pointer)
+        if tirx.analysis.undefined_vars(body[0], function.arguments):  # such as a zero point that comes with the call
+            return None
+        symbol = f"pack_{digest(function.named('pack', body[0]))[:24]}"
+        self.packers[number] = Packer(symbol, dtype, int(length)), function.named(symbol, body[0])
+        return self.array(number, shape, dtype).pointer
 
     def anchor_number(self) -> int:
         return next(n for n, operation in enumerate(self.kernel.operations) if operation is self.kernel.anchor)
@@ -122,7 +161,7 @@ class _Lowering:
         with self.builder.block():
             return template.knobs(self.work(self.spare_address())) if template else None
 
-    def emit(self, chosen: Config | None) -> tuple[Template | None, Config]:
+    def emit(self, chosen: Config | None) -> None:
         self.declare()
         template = self.template()
         knobs = None if chosen is None and not (template and template.is_definition) else self.knobs()
@@ -134,7 +173,6 @@ class _Lowering:
                 self.backend.write_stages(self.builder, self.tensors[-1], self.output, self.in_memory)
             elif not self._emit_template(template, config, fused=True):
                 self._emit_template(template, config, fused=False)
-        return None if knobs is None else template, config
 
     def _emit_template(self, template: Template, config: Config, *, fused: bool) -> bool:
         """Emits nothing, and says so, if the template is left to apply the `fused` operators and does not."""
@@ -153,8 +191,11 @@ class _Lowering:
         if not body or not work.epilogue.applied:
             for function in set(builder.functions) - functions:
                 del builder.functions[function]
+            self.packers.clear()
             return False
         used = set(tirx.analysis.undefined_vars(body[0]))
+        if any(self.inputs[number].pointer.buffer in used for number in self.packers):
+            raise TypeError(f"template {template.name} reads an input that it has asked to be given packed")
         if work.output is not self.output and used & {spare, work.output.pointer.buffer}:
             builder.emit(tirx.Bind(spare, builder.scratch(work.output.dtype, work.output.size).address()))
             builder.emit(declaration[0])

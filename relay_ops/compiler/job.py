@@ -2,61 +2,73 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.cuda.toolkit import code_key
+from relay_ops.codegen.forms import Build
+from relay_ops.codegen.packing import weights_for
+from relay_ops.compiler.program import Program
+from relay_ops.errors import BuildError
 from relay_ops.graph.elaborate import Example
-from relay_ops.ir.expr import Call, Constant, Expr
-from relay_ops.ir.module import IRModule, digest
-from relay_ops.ir.operator import Operator
-from relay_ops.plan.steps import Plan, expressions_of, make_plan
-from relay_ops.schedules.tuning.versions import code_version
+from relay_ops.ir.module import IRModule, constants_of
+from relay_ops.plan.steps import make_plan
 from relay_ops.store.cache import Cache, make_key
+from relay_ops.store.listing import Listing
+from relay_ops.store.weights import move_to_cache
 
 
 @dataclass(frozen=True)
 class Job:
-    module: IRModule
+    program: Program
     choices: Choices
     cache: Cache
-    program: str  # identifies the module, with its tuning records and the code of users' operators
+    # Those of the specialised module. None builds the generic one.
     examples: tuple[Example, ...] | None = None
-
-    @staticmethod
-    def generic(module: IRModule, plan: Plan, choices: Choices) -> Job:
-        order = expressions_of(module)
-        # Code takes weights by position, so which equal constants are one node matters here.
-        places: dict[Expr, int] = {
-            expr: place for place, expr in enumerate(e for e in order if isinstance(e, Constant))
-        }
-        uses = [[places.get(child) for child in expr.children] for expr in order]
-        program = [digest(module), hashlib.sha256(repr(uses).encode()).hexdigest(), choices.digest(plan.kernels)]
-        operators = dict.fromkeys(e.op for e in order if isinstance(e, Call) and isinstance(e.op, Operator))
-        if own := [op for op in operators if not op.built_in]:
-            from relay_ops.codegen.build import fingerprint
-
-            program += [code_version(op.relation, op.compute, op.value_rule, int(op.pattern)) for op in own]
-            program += [fingerprint(kernel, choices.machine) for kernel in plan.kernels]
-        return Job(module, choices, Cache(), " ".join(program))
 
     def specialised(self, examples: tuple[Example, ...]) -> Job:
         return replace(self, examples=examples)
 
     @property
     def key(self) -> str:
-        inputs = [example.key for example in self.examples or ()]
-        return make_key(program=self.program, inputs=repr(inputs), target=code_key(self.choices.machine))
+        return make_key(
+            program=self.program.digest,
+            records=self.choices.digest(self.program.workloads),
+            inputs=repr([example.key for example in self.examples or ()]),
+            target=code_key(self.choices.machine),
+        )
 
-    def cached(self) -> bytes | None:
-        return self.cache.read(self.key)
+    def cached(self) -> Build | None:
+        content = self.cache.read(self.key)
+        return None if content is None else Build.from_bytes(content)
 
-    def build(self) -> bytes:
+    def build(self) -> Build:
         from relay_ops.codegen.build import build
 
-        library = build(make_plan(self.module, self.examples), self.choices, self.cache)
+        is_planned = self.examples is None and self.program.plan
+        plan = is_planned or make_plan(self.program.module, self.examples)
+        built = build(plan, self.choices, self.cache)
         inputs = ", ".join(str(e.shape if e.data is None else e.data.tolist()) for e in self.examples or ())
-        label = f"{self.choices.machine.name} module {self.program[:8]} for {inputs or 'all inputs'}"
-        self.cache.write(self.key, library, label)
-        return library
+        label = f"{self.choices.machine.name} module {self.program.digest[:8]} for {inputs or 'all inputs'}"
+        self.cache.write(self.key, built.to_bytes(), label)
+        return built
+
+    def weights(self, built: Build) -> list[np.ndarray]:
+        return weights_for(built, constants_of(self.program.module), self.cache)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process maps the weights from the cache, unless that cannot hold them."""
+        module = self.program.module
+        sent = Listing.of(module) if move_to_cache(constants_of(module), self.cache) else module
+        program = replace(self.program, module=IRModule(), plan=None)
+        return _received, (sent, program, self.choices, self.cache, self.examples)
+
+
+def _received(sent: Listing | IRModule, program: Program, choices: Choices, cache: Cache, examples: Any) -> Job:
+    module = sent.module(cache) if isinstance(sent, Listing) else sent
+    if module is None:
+        raise BuildError(f"the model's weights were removed from {cache.folder} as the build began")
+    return Job(replace(program, module=module), choices, cache, examples)

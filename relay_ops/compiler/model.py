@@ -15,23 +15,24 @@ import numpy as np
 
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.cuda.toolkit import support_library
+from relay_ops.codegen.forms import Build
 from relay_ops.codegen.target import machine_for
 from relay_ops.compiler import background
 from relay_ops.compiler.job import Job
+from relay_ops.compiler.program import prepare
 from relay_ops.errors import BuildError, InputError, ProgramError
 from relay_ops.graph.elaborate import elaborate
 from relay_ops.graph.nodes import flatten
 from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import TensorType
-from relay_ops.plan.interface import examples_of, interface_of
-from relay_ops.plan.steps import make_plan, weights_of
+from relay_ops.plan.interface import examples_of
 from relay_ops.runtime.cpu import check_runs_here
 from relay_ops.runtime.gpu import Gpu, best_arch
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Interface, Runner, Signature, Stats, checked_device
 from relay_ops.runtime.threads import this_caller
+from relay_ops.store.cache import Cache
 from relay_ops.transform.bind import with_params
-from relay_ops.transform.pipeline import optimized
 
 _CALLS_BEFORE_SPECIALISING = 3
 _MAX_COUNTED_SIGNATURES = 1024
@@ -65,7 +66,7 @@ def compile(
     module = with_params("relay.compile", module, params)
     machine = machine_for(target, device := checked_device(device))
     checked_device(device, on_cpu=not machine.cuda_arch)
-    return Model(optimized(module), Choices(machine, tune_logs, device), specialize, device, module.defaults)
+    return Model(module, Choices(machine, tune_logs, device), specialize, device)
 
 
 class Model(Runner):
@@ -74,17 +75,18 @@ class Model(Runner):
     Its tables change only by single dictionary operations, so calls take no lock that a fork could leave held.
     """
 
-    def __init__(
-        self, module: IRModule, choices: Choices, specialize: bool, device: int = 0, defaults: Defaults | None = None
-    ) -> None:
+    def __init__(self, module: IRModule, choices: Choices, specialize: bool, device: int = 0) -> None:
         if not choices.machine.cuda_arch:
             check_runs_here(choices.machine.name, choices.machine.isa.cpu_flags)
         with this_caller().no_fork:
-            plan = make_plan(module)
-            self._job = Job.generic(module, plan, choices)
-            gpu = Gpu(device, support_library(self._job.cache)) if choices.machine.cuda_arch else None
-        interface, self.stats = interface_of(plan), Stats()
-        super().__init__(interface, weights_of(module), self._obtain(self._job), self.stats, gpu)
+            cache = Cache()
+            program = prepare(module, choices.machine, cache)
+            self._job = Job(program, choices, cache)
+            gpu = Gpu(device, support_library(cache)) if choices.machine.cuda_arch else None
+            interface, defaults, self.stats = program.interface, module.defaults, Stats()
+            build, is_new = _obtain(self._job)
+            self._forms, weights, library = build.forms, self._job.weights(build), self._load(build, is_new)
+        super().__init__(interface, weights, library, self.stats, gpu)
         self._cannot_run = ""
         if gpu:
             try:
@@ -98,7 +100,7 @@ class Model(Runner):
         self._misses: OrderedDict[Signature, int] = OrderedDict()
         self._named: dict[Signature, None] = {}
         self._clock = itertools.count()
-        infer = functools.partial(_infer_result_types, module, interface)
+        infer = functools.partial(_infer_result_types, program.module, interface)
         self._result_types_for = functools.lru_cache(_MAX_COUNTED_SIGNATURES)(infer)
         self._defaults = defaults.names if defaults else frozenset()
         if defaults:
@@ -122,9 +124,11 @@ class Model(Runner):
         signature = self._interface.signature(arrays)
         self._result_types_for(signature)
         if not self._interface.is_static:
-            loaded = self._specialised.get(signature)
-            job = self._job.specialised(examples_of(self._interface, signature))
-            self._install(signature, loaded.library if loaded else self._obtain(job))
+            if not (specialised := self._specialised.get(signature)):
+                with this_caller().no_fork:
+                    job = self._job.specialised(examples_of(self._interface, signature))
+                    specialised = self._ready(*_obtain(job))
+            self._install(signature, specialised)
             self._named[signature] = None
 
     def export(self, folder: str | os.PathLike[str]) -> None:
@@ -136,7 +140,7 @@ class Model(Runner):
 
         shapes = [examples_of(self._interface, signature) for signature in list(self._named)]
         with this_caller().no_fork:
-            export(folder, self._job.module, [self._job.choices], shapes)
+            export(folder, self._job.program.module, [self._job.choices], shapes)
 
     def _result_types(self, *inputs: Any) -> list[TensorType]:
         """The types of the outputs for these inputs, which are checked but not run."""
@@ -154,8 +158,8 @@ class Model(Runner):
     def _execute(self, entry: str, arrays: list[np.ndarray], *outputs: np.ndarray) -> Any:
         signature = self._interface.signature(arrays)
         specialised = self._specialised.get(signature)
-        library = specialised.library if specialised else self._library
-        result = self._call(library, entry, self._tensors([*arrays, *outputs]), signature)
+        library, weights = (specialised.library, specialised.weights) if specialised else (self._library, self._weights)
+        result = self._call(library, weights, entry, self._tensors([*arrays, *outputs]), signature)
         if specialised:
             self.stats.hits += 1
             specialised.last_used = next(self._clock)
@@ -177,28 +181,29 @@ class Model(Runner):
             return self._job.specialised(examples_of(self._interface, signature))
         return None
 
-    def _deliver(self, signature: Signature, result: bytes | Exception, built: bool) -> None:
+    def _deliver(self, signature: Signature, result: Build | Exception, built: bool) -> None:
         try:
-            if isinstance(result, bytes):
-                return self._install(signature, self._load(result, built))
+            if isinstance(result, Build):
+                return self._install(signature, self._ready(result, built))
         except BuildError as error:
             result = error
         self._builds_in_background = False
         warnings.warn(f"a background build failed, so the generic module serves on: {result}", stacklevel=1)
 
-    def _obtain(self, job: Job) -> Library:
-        with this_caller().no_fork:
-            cached = job.cached()
-            return self._load(cached or job.build(), built=cached is None)
-
-    def _load(self, content: bytes, built: bool) -> Library:
-        library = Library.shared(content)
-        self.stats.builds += built
-        self.stats.loads += not built
+    def _load(self, build: Build, is_new: bool) -> Library:
+        library = Library.shared(build.code)
+        self.stats.builds += is_new
+        self.stats.loads += not is_new
         return library
 
-    def _install(self, signature: Signature, library: Library) -> None:
-        self._specialised[signature] = _Specialised(library, next(self._clock))
+    def _ready(self, build: Build, is_new: bool) -> _Specialised:
+        is_alike = build.forms == self._forms  # as it always is on a GPU
+        weights = self._weights if is_alike else self._ffi.Array(self._tensors(self._job.weights(build)))
+        return _Specialised(self._load(build, is_new), weights)
+
+    def _install(self, signature: Signature, specialised: _Specialised) -> None:
+        specialised.last_used = next(self._clock)
+        self._specialised[signature] = specialised
         self._misses.pop(signature, None)
         loaded = self._specialised.copy()
         for stale in sorted(loaded, key=lambda other: loaded[other].last_used)[:-_MAX_SPECIALISED]:
@@ -208,12 +213,19 @@ class Model(Runner):
 @dataclass(slots=True)
 class _Specialised:
     library: Library
-    last_used: int
+    weights: Any
+    last_used: int = 0
+
+
+def _obtain(job: Job) -> tuple[Build, bool]:
+    """The build, and whether it is new."""
+    cached = job.cached()
+    return cached or job.build(), cached is None
 
 
 def _overriding(defaults: Defaults, choices: Choices, specialize: bool, device: int, names: frozenset[str]) -> Model:
     try:
-        return Model(optimized(defaults.opened(names)), choices, specialize, device)
+        return Model(defaults.opened(names), choices, specialize, device)
     except ProgramError as error:
         raise InputError(f"{', '.join(map(repr, sorted(names)))} cannot be overridden in a call: {error}") from None
 

@@ -15,19 +15,21 @@ import numpy as np
 
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.cuda.toolkit import support_library
+from relay_ops.codegen.forms import Form
+from relay_ops.codegen.packing import weights_for
 from relay_ops.errors import BuildError
 from relay_ops.export.publish import destination, publish
 from relay_ops.graph.elaborate import Example
-from relay_ops.ir.module import IRModule
+from relay_ops.ir.module import IRModule, constants_of
 from relay_ops.plan.interface import input_layouts, interface_of
-from relay_ops.plan.steps import make_plan, weights_of
+from relay_ops.plan.steps import make_plan
 from relay_ops.runtime import manifest
+from relay_ops.runtime.weights import WEIGHT_ALIGNMENT, bytes_of
 from relay_ops.schedules.cpu.isa import ISAS
 from relay_ops.schedules.machine import cuda_machine
 from relay_ops.store.cache import Cache
 
 _MAX_SHAPES = 256
-_WEIGHT_ALIGNMENT = 64
 _PACKAGE = Path(__file__).resolve().parents[1]
 # The runtime and all of ours that it imports. The copy has another name, so both can be in one process.
 _LOADER = "relay_ops_loader"
@@ -52,8 +54,9 @@ def export(
     from relay_ops.codegen.build import build
     from relay_ops.codegen.bytecode import Variant
 
-    interface, variants = interface_of(plan), list(map(Variant, shapes, plans))
-    layouts = input_layouts(module["main"])
+    interface, variants = interface_of(plan).to_json(), list(map(Variant, shapes, plans))
+    for declared, layouts in zip(interface["inputs"], input_layouts(module["main"]).values(), strict=True):
+        declared["layouts"] = layouts
     by_name = {choices.machine.name: choices for choices in targets}
     supports: dict[str, bytes] = {}
     modules = {name: f"modules/{name}.so" for name in ISAS if name in by_name}
@@ -63,23 +66,26 @@ def export(
         modules[name] = f"modules/{name}.so"
         needs[name] = {"cuda_arch": arch, "support": f"lib/{support.name}"}
         supports[f"lib/{support.name}"] = support.code
-    files = {file: build(plan, by_name[name], Cache(), variants) for name, file in modules.items()}
-    files[manifest.WEIGHTS], weights = _pack(weights_of(module))
+    files: dict[str, bytes] = {}
+    # Targets that take the same forms share a file.
+    weights: dict[tuple[Form, ...], dict[str, Any]] = {}
+    for name, file in modules.items():
+        built = build(plan, by_name[name], Cache(), variants)
+        files[file] = built.code
+        if built.forms not in weights:
+            weights_file = f"weights-{len(weights) + 1}.bin" if weights else "weights.bin"
+            files[weights_file], tensors = _joined(weights_for(built, constants_of(module), Cache()))
+            weights[built.forms] = {"file": weights_file, "tensors": tensors}
+        needs[name]["weights"] = weights[built.forms]
     files.update([*supports.items(), *runtime_files(), *_headers(), *_loader_files()])
     record = {
         "product": manifest.PRODUCT,
-        "format": manifest.FORMAT if supports else manifest.CPU_FORMAT,
+        "format": manifest.FORMAT,
         "versions": {name: importlib.metadata.version(name) for name in ("relay-ops", "apache-tvm", "apache-tvm-ffi")},
         "machine": platform.machine(),
         "targets": [{"name": name, "module": file, **needs[name]} for name, file in modules.items()],
-        "inputs": [
-            {"name": name, **manifest.type_to_json(declared), "layouts": layouts[name]}
-            for name, declared in interface.inputs.items()
-        ],
-        "outputs": manifest.type_to_json(interface.result),
-        **({"by_value": interface.by_value} if supports else {}),
+        **interface,
         "shapes": [list(map(_describe, examples)) for examples in shapes],
-        "weights": weights,
         "checksums": {name: manifest.checksum(content) for name, content in files.items()},
     }
     files[manifest.MANIFEST] = f"{json.dumps(record, indent=1)}\n".encode()
@@ -93,12 +99,14 @@ def _describe(example: Example) -> dict[str, Any]:
     return {"shape": example.shape, **values}
 
 
-def _pack(weights: Sequence[np.ndarray]) -> tuple[bytes, list[dict[str, Any]]]:
-    parts, records, offset = [], [], 0
+def _joined(weights: Sequence[np.ndarray]) -> tuple[bytes, list[dict[str, Any]]]:
+    parts: list[bytes | memoryview] = []
+    records, offset = [], 0
     for weight in weights:
         records.append({"shape": weight.shape, "dtype": weight.dtype.name, "offset": offset})
-        parts.append(weight.tobytes() + bytes(-weight.nbytes % _WEIGHT_ALIGNMENT))
-        offset += len(parts[-1])
+        padding = bytes(-weight.nbytes % WEIGHT_ALIGNMENT)
+        parts += [bytes_of(weight), padding]
+        offset += weight.nbytes + len(padding)
     return b"".join(parts), records
 
 

@@ -16,6 +16,8 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <memory>
@@ -23,6 +25,7 @@
 #include <optional>
 #include <random>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace relay_ops {
@@ -105,10 +108,12 @@ class Model {
     std::string code = ReadChecked(Text(chosen["module"]));
     if (code.find("__TVMBackendParallelLaunch") != std::string::npos) ConfigureTvmPool();
     new_machine_ = Load(code)->GetFunction("vm_load_executable").value();
-    auto weights = std::make_shared<std::string>(ReadChecked("weights.bin"));
-    for (Object item : manifest_["weights"].cast<ffi::Array<Object>>()) {
-      const char* data = weights->data() + item["offset"].cast<int64_t>();
-      weights_.push_back(View(data, item["shape"].cast<ffi::Array<int64_t>>(), Text(item["dtype"]), weights));
+    // Before format 3, all targets took the same weights.
+    if (manifest_.count("weights")) {
+      ReadWeights("weights.bin", manifest_["weights"]);
+    } else {
+      Object weights = chosen["weights"].cast<Object>();
+      ReadWeights(Text(weights["file"]), weights["tensors"]);
     }
     if (gpu_) {
       OnStream scope(*this, nullptr);
@@ -143,7 +148,7 @@ class Model {
 
  private:
   using Object = ffi::json::Object;
-  static constexpr int kFormat = 2, kPooledAllocator = 2, kDefaultStream = 1;
+  static constexpr int kFormat = 3, kPooledAllocator = 2, kDefaultStream = 1;
 
   struct OnStream {
     OnStream(const Model& model, void* stream) : leave(model.Gpu("leave")) {
@@ -187,7 +192,7 @@ class Model {
     setenv("TVM_THREAD_POOL_SPIN_COUNT", "3000", 0);
   }
 
-  static std::string Crc32(const std::string& content) {
+  static std::string Crc32(std::string_view content) {
     std::array<uint32_t, 256> table;
     for (uint32_t byte = 0; byte < 256; ++byte) {
       table[byte] = byte;
@@ -200,22 +205,37 @@ class Model {
     return text;
   }
 
-  std::string Read(const std::string& name) const {
-    std::ifstream file(folder_ + name, std::ios::binary);
-    std::string content;
-    for (char block[65536]; file.read(block, sizeof block) || file.gcount();) content.append(block, file.gcount());
-    if (!file.eof()) Fail(folder_ + name + " cannot be read");
+  // The file's bytes come after `room` others.
+  std::string Read(const std::string& name, size_t room = 0) const {
+    std::error_code error;
+    size_t size = std::filesystem::file_size(folder_ + name, error);
+    std::string content(error ? 0 : room + size, 0);
+    if (error || !std::ifstream(folder_ + name, std::ios::binary).read(content.data() + room, size)) {
+      Fail(folder_ + name + " cannot be read");
+    }
     return content;
   }
 
-  void Verify(const std::string& name, const std::string& content, const std::string& expected) const {
+  void Verify(const std::string& name, std::string_view content, const std::string& expected) const {
     if (Crc32(content) != expected) Fail(folder_ + name + " is damaged: its checksum is not the recorded one");
   }
 
-  std::string ReadChecked(const std::string& name) const {
-    std::string content = Read(name);
-    Verify(name, content, Text(manifest_["checksums"].cast<Object>()[ffi::String(name)]));
+  std::string ReadChecked(const std::string& name, size_t room = 0) const {
+    std::string content = Read(name, room);
+    Verify(name, std::string_view(content).substr(room), Text(manifest_["checksums"].cast<Object>()[ffi::String(name)]));
     return content;
+  }
+
+  // Kernels load vectors fastest from weights that start on a cache line.
+  void ReadWeights(const std::string& name, const ffi::Any& tensors) {
+    constexpr size_t kLine = 64;
+    auto content = std::make_shared<std::string>(ReadChecked(name, kLine));
+    char* start = content->data() + -reinterpret_cast<uintptr_t>(content->data()) % kLine;
+    std::memmove(start, content->data() + kLine, content->size() - kLine);
+    for (Object item : tensors.cast<ffi::Array<Object>>()) {
+      const char* data = start + item["offset"].cast<int64_t>();
+      weights_.push_back(View(data, item["shape"].cast<ffi::Array<int64_t>>(), Text(item["dtype"]), content));
+    }
   }
 
   void ReadManifest() {

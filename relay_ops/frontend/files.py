@@ -5,10 +5,12 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from relay_ops.errors import ProgramError
+from relay_ops.frontend.cached import cached_import
 from relay_ops.frontend.freed_dims import refuse_baked_sizes
 from relay_ops.frontend.relay.params import load_param_dict
 from relay_ops.frontend.relay.text import read
@@ -36,8 +38,16 @@ def load(
             its size baked into a reshape or a resize. A new size that such a reshape would scramble is refused too.
     """
     file = _existing(path)
-    weights = _weights(params)
     wanted = None if shapes is None else checked_shapes(shapes)
+    imported = partial(_typed_module, file, params, wanted)
+    if isinstance(params, Mapping):
+        return imported()
+    files = [file] if params is None else [file, _existing(params)]
+    return cached_import(files, repr(wanted), partial(_locations_in, file), imported)
+
+
+def _typed_module(file: Path, params: object, wanted: Shapes | None) -> IRModule:
+    weights = _weights(params)
 
     def typed(module: IRModule) -> IRModule:
         used = weights if isinstance(params, Mapping) else _used(weights, module)
@@ -54,15 +64,18 @@ def load(
 
 def files_of(model: Path) -> list[Path]:
     """The model's file, and those that it names for its weights."""
+    return [model, *(model.parent / os.path.normpath(location) for location in _locations_in(model))]
+
+
+def _locations_in(model: Path) -> set[str]:
     if model.suffix.lower() != ".onnx":
-        return [model]
+        return set()
     from relay_ops.frontend.onnx.reading import read_model
 
     try:
-        locations = set(_external_locations(read_model(model)))
+        return set(_external_locations(read_model(model)))
     except ProgramError:  # `load` says what is wrong with it.
-        return [model]
-    return [model, *(model.parent / os.path.normpath(location) for location in locations)]
+        return set()
 
 
 def _external_locations(message: Any) -> Iterator[str]:

@@ -134,7 +134,6 @@ class Elaborator:
         self.expansions: dict[Expr, Expr] = {}
         self._module = module
         self._typing_only = typing_only
-        self._constants: dict[Constant, Tensor] = {}
         self._calling: list[Function] = []
         self._tuple_depths: dict[int, int] = {}
         self._limited: set[tuple] = set()
@@ -243,10 +242,9 @@ class Elaborator:
     def _expression(self, expr: Expr, environment: Environment, guard: Value) -> Nested:
         match expr:
             case Constant():
-                if expr not in self._constants:
-                    self._constants[expr] = Tensor(TensorType(expr.data.shape, expr.data.dtype), data=expr.data)
-                    self.graph.constants.append(self._constants[expr])
-                return self._constants[expr]
+                if expr not in self.graph.constants:
+                    self.graph.constants[expr] = Tensor(TensorType(expr.data.shape, expr.data.dtype), data=expr.data)
+                return self.graph.constants[expr]
             case GlobalVar():
                 return Closure(self._module[expr], {}, str(expr))
             case Function():

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relay_ops.ir import scalar
+from relay_ops.ir.expr import Constant
 from relay_ops.ir.operator import Operator
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
@@ -120,7 +121,7 @@ class DataCheck:
 @dataclass
 class Graph:
     inputs: list[Tensor] = field(default_factory=list)
-    constants: list[Tensor] = field(default_factory=list)
+    constants: dict[Constant, Tensor] = field(default_factory=dict)
     computed: list[Tensor] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     data_checks: list[DataCheck] = field(default_factory=list)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import reprlib
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+from blake3 import blake3
 
 from relay_ops.errors import ProgramError
 from relay_ops.ir import operator
@@ -128,6 +130,11 @@ class Constant(Expr):
         data = np.array(data, dtype=dtype_name(data.dtype), order="C")
         data.flags.writeable = False
         self._set(data=data, _type=TensorType(data.shape, data.dtype))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of its bytes."""
+        return blake3(self.data.reshape(-1).view("uint8").data).hexdigest()
 
 
 class Call(Expr):

@@ -88,6 +88,16 @@ def _restore(_: list[Expr], functions: dict[str, Function], defaults: Defaults |
     return IRModule(functions, defaults)
 
 
+def expressions_of(module: IRModule) -> list[Expr]:
+    """Every expression once, children first."""
+    return post_order(*(function for _, function in sorted(module.functions.items())))
+
+
+def constants_of(module: IRModule) -> list[Constant]:
+    """In the order that gives each its place."""
+    return [expr for expr in expressions_of(module) if isinstance(expr, Constant)]
+
+
 def digest(module: IRModule, *, annotations: bool = True) -> str:
     """A hash of what the module means: local names, and which equal nodes are shared, do not count.
 
@@ -101,7 +111,7 @@ def digest(module: IRModule, *, annotations: bool = True) -> str:
             variables += isinstance(expr, Var)
             own = hashlib.sha256(repr((type(expr).__name__, _fields(expr, variables, annotations))).encode())
             if isinstance(expr, Constant):
-                own.update(expr.data.tobytes())
+                own.update(expr.digest.encode())
             for child in expr.children:
                 own.update(hashes[child])
             hashes[expr] = own.digest()

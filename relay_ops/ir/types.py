@@ -82,3 +82,15 @@ class TupleType:
 
 
 Type: typing.TypeAlias = TensorType | TupleType
+
+
+def type_to_json(declared: Type) -> typing.Any:
+    if isinstance(declared, TupleType):
+        return list(map(type_to_json, declared.fields))
+    return {"shape": [dim if isinstance(dim, int) else None for dim in declared.shape], "dtype": declared.dtype}
+
+
+def type_from_json(record: typing.Any) -> typing.Any:
+    if isinstance(record, list):
+        return TupleType(map(type_from_json, record))
+    return TensorType([Any() if dim is None else dim for dim in record["shape"]], record["dtype"])

@@ -34,7 +34,7 @@ def _map_numbers(function: Callable[[int], Any], kernel: Kernel) -> Kernel:
         names = ["starts"] * (old.op.compute == _SLICE) + ["shape"] * resizable
         variable = {name: each(old.parameters[name]) for name in names}
         operations.append(replace(old, parameters={**old.parameters, **variable}, result=slot(old.result)))
-    return Kernel(tuple(map(slot, kernel.inputs)), tuple(operations), kernel.scalars)
+    return replace(kernel, inputs=tuple(map(slot, kernel.inputs)), operations=tuple(operations))
 
 
 def _numbers(kernel: Kernel) -> tuple[int, ...]:

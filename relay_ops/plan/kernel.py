@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -50,6 +51,8 @@ class Kernel:
     inputs: tuple[Slot, ...]
     operations: tuple[Operation, ...]
     scalars: tuple[Parameter, ...]
+    # The inputs that are constants and have no reader but the template, which may ask for them packed.
+    constants: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:
@@ -102,4 +105,7 @@ def describe_group(members: Sequence[Tensor]) -> tuple[Kernel, list[Tensor], lis
         for member, node in zip(members, nodes, strict=True)
         if node.op
     )
-    return Kernel(slots, operations, tuple(parameters.values())), inputs, list(parameters)
+    reads = Counter(tensor for node in nodes for tensor in flatten(node.inputs))
+    templated = [tensor for node in nodes if node.template for tensor in flatten(node.inputs)]
+    constants = tuple(numbers[tensor] for tensor in templated if tensor.data is not None and reads[tensor] == 1)
+    return Kernel(slots, operations, tuple(parameters.values()), constants), inputs, list(parameters)

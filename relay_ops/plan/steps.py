@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from relay_ops.graph.elaborate import Example, elaborate
 from relay_ops.graph.nodes import Check, DataCheck, Nested, Node, Tensor, flatten, map_nested
 from relay_ops.ir import operator, scalar
-from relay_ops.ir.expr import Constant, Expr, post_order
-from relay_ops.ir.module import IRModule
+from relay_ops.ir.module import IRModule, constants_of
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.plan.families import shared_kernels
 from relay_ops.plan.fusion import fuse, is_view
@@ -36,8 +33,9 @@ class Step:
 @dataclass(frozen=True)
 class Plan:
     inputs: Sequence[Tensor]
-    # The place of each constant among the module's weights, which the caller passes.
+    # The place of each constant among the module's.
     weights: dict[Tensor, int]
+    constant_count: int
     steps: Sequence[Step]
     checks: Sequence[Check]
     result: Nested
@@ -48,16 +46,6 @@ class Plan:
     def kernels(self) -> list[Kernel]:
         """Each distinct kernel, in order of first use."""
         return list({repr(step.kernel): step.kernel for step in self.steps if step.kernel}.values())
-
-
-def expressions_of(module: IRModule) -> list[Expr]:
-    """Every expression once, in the order that gives each weight its position."""
-    return post_order(*(function for _, function in sorted(module.functions.items())))
-
-
-def weights_of(module: IRModule) -> list[np.ndarray]:
-    """The module's constants, in the order in which every build of it takes them."""
-    return [expr.data for expr in expressions_of(module) if isinstance(expr, Constant)]
 
 
 def make_plan(module: IRModule, examples: Sequence[Example] | None = None) -> Plan:
@@ -86,9 +74,9 @@ def make_plan(module: IRModule, examples: Sequence[Example] | None = None) -> Pl
         checks = _distinct([*(c for each in graph.data_checks for c in _cheaper(each, read_by_value)), *checks])
         needed, read_by_value = _needed(computed, flatten(result), checks)
     steps = _sharing([_step(group) for group in fuse(needed, {*flatten(result), *read_by_value})])
-    places = {id(data): place for place, data in enumerate(weights_of(module))}
-    weights = {tensor: places[id(tensor.data)] for tensor in graph.constants}
-    return Plan(graph.inputs, weights, steps, checks, result, frozenset(read_by_value))
+    places = {constant: place for place, constant in enumerate(constants_of(module))}
+    weights = {tensor: places[constant] for constant, tensor in graph.constants.items()}
+    return Plan(graph.inputs, weights, len(places), steps, checks, result, frozenset(read_by_value))
 
 
 def _distinct(checks: Sequence[Check]) -> list[Check]:

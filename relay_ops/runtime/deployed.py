@@ -13,7 +13,7 @@ from relay_ops.errors import BuildError
 from relay_ops.runtime.cpu import check_runs_here, lacking
 from relay_ops.runtime.gpu import Gpu, Support, best_arch, find_card
 from relay_ops.runtime.library import Library, ffi
-from relay_ops.runtime.manifest import RUNTIME, WEIGHTS, read_file, read_manifest, type_from_json
+from relay_ops.runtime.manifest import RUNTIME, read_file, read_manifest, read_weights
 from relay_ops.runtime.runner import Interface, Runner, Stats, checked_device
 
 
@@ -48,7 +48,8 @@ class DeployedModel(Runner):
             raise BuildError(f"{folder} is a pack and not a model; on a GPU's host, run: python {folder / 'run.py'}")
         chosen = _choose_target(folder, manifest, target, device)
         self.target: str = chosen["name"]
-        code, weights = (read_file(folder, manifest, name) for name in (chosen["module"], WEIGHTS))
+        code = read_file(folder, manifest, chosen["module"])
+        weights = read_weights(folder, manifest, chosen["weights"])
         ffi(lambda: read_file(folder, manifest, RUNTIME))
         support = (
             Support(Path(file).name, read_file(folder, manifest, file)) if (file := chosen.get("support")) else None
@@ -59,10 +60,7 @@ class DeployedModel(Runner):
         except BuildError as error:
             versions = " and ".join(f"{name} {version}" for name, version in manifest["versions"].items())
             raise BuildError(f"{folder}, which was built with {versions}: {error}") from None
-        inputs = {record["name"]: type_from_json(record) for record in manifest["inputs"]}
-        arrays = [np.ndarray(item["shape"], item["dtype"], weights, item["offset"]) for item in manifest["weights"]]
-        interface = Interface(inputs, type_from_json(manifest["outputs"]), tuple(manifest.get("by_value", ())))
-        super().__init__(interface, arrays, library, Stats(loads=1), gpu)
+        super().__init__(Interface.from_json(manifest), weights, library, Stats(loads=1), gpu)
         if gpu:
             self._move_to(gpu)
         self._has_variants = bool(manifest["shapes"])
@@ -70,8 +68,8 @@ class DeployedModel(Runner):
 
     def _execute(self, entry: str, arrays: list[np.ndarray]) -> Any:
         tensors = self._tensors(arrays)
-        result = self._call(self._library, entry, tensors, self._interface.signature(arrays))
-        if self._has_variants and self._call(self._library, "variant", tensors, None):
+        result = self._call(self._library, self._weights, entry, tensors, self._interface.signature(arrays))
+        if self._has_variants and self._call(self._library, self._weights, "variant", tensors, None):
             self.stats.hits += 1
         else:
             self.stats.misses += 1

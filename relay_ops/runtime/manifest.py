@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from relay_ops.errors import BuildError
-from relay_ops.ir import types
-from relay_ops.ir.types import TensorType, TupleType, Type
+from relay_ops.runtime.weights import aligned_zeros
 
-# Format 2 adds targets for GPUs. A folder with none is written as format 1, which older releases read too.
-PRODUCT, FORMAT, CPU_FORMAT = "relay-ops", 2, 1
+PRODUCT, FORMAT = "relay-ops", 3
 MANIFEST, MANIFEST_CHECKSUM = "manifest.json", "manifest.crc32"
-WEIGHTS, RUNTIME = "weights.bin", "lib/libtvm_runtime.so"
+RUNTIME = "lib/libtvm_runtime.so"
 
 
-def checksum(content: Any) -> str:
+def checksum(content: bytes | memoryview) -> str:
     return f"{zlib.crc32(content):08x}"
 
 
@@ -35,7 +38,15 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     if isinstance(version := manifest.get("format"), int) and version > FORMAT:
         raise BuildError(f"{folder} has format {version}, and this relay-ops reads up to {FORMAT}; upgrade it")
     _verify(folder / MANIFEST, content, _read(folder / MANIFEST_CHECKSUM).decode("latin-1").strip())
-    return manifest
+    return _migrated(manifest)
+
+
+def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Before format 3 all targets took the same weights, and format 1 did not say which inputs decide sizes."""
+    if "weights" in manifest:
+        weights = {"file": "weights.bin", "tensors": manifest.pop("weights")}
+        manifest["targets"] = [{**target, "weights": weights} for target in manifest["targets"]]
+    return {"by_value": [], **manifest}
 
 
 def read_file(folder: Path, manifest: dict[str, Any], name: str) -> bytes:
@@ -44,25 +55,29 @@ def read_file(folder: Path, manifest: dict[str, Any], name: str) -> bytes:
     return content
 
 
+def read_weights(folder: Path, manifest: dict[str, Any], weights: dict[str, Any]) -> list[np.ndarray]:
+    """They are not mapped: a copy over the folder would then change a running model, or crash it."""
+    path = folder / weights["file"]
+    with _reading(path), open(path, "rb") as file:
+        content = aligned_zeros(os.fstat(file.fileno()).st_size)
+        file.readinto(content.data)
+    _verify(path, content.data, manifest["checksums"][weights["file"]])
+    return [np.ndarray(item["shape"], item["dtype"], content, item["offset"]) for item in weights["tensors"]]
+
+
 def _read(path: Path) -> bytes:
-    try:
+    with _reading(path):
         return path.read_bytes()
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise BuildError(f"{path} cannot be read: {error.strerror}") from None
 
 
-def _verify(path: Path, content: bytes, expected: str) -> None:
+def _verify(path: Path, content: bytes | memoryview, expected: str) -> None:
     if checksum(content) != expected:
         raise BuildError(f"{path} is damaged: its checksum is not the recorded one; copy or export the folder again")
-
-
-def type_to_json(declared: Type) -> Any:
-    if isinstance(declared, TupleType):
-        return list(map(type_to_json, declared.fields))
-    return {"shape": [dim if isinstance(dim, int) else None for dim in declared.shape], "dtype": declared.dtype}
-
-
-def type_from_json(record: Any) -> Any:
-    if isinstance(record, list):
-        return TupleType(map(type_from_json, record))
-    return TensorType([types.Any() if dim is None else dim for dim in record["shape"]], record["dtype"])

@@ -42,6 +42,15 @@ class Interface:
     def signature(self, arrays: Sequence[np.ndarray]) -> Signature:
         return (*[array.shape for array in arrays], *[arrays[position].tobytes() for position in self.by_value])
 
+    def to_json(self) -> dict[str, Any]:
+        inputs = [{"name": name, **types.type_to_json(declared)} for name, declared in self.inputs.items()]
+        return {"inputs": inputs, "outputs": types.type_to_json(self.result), "by_value": self.by_value}
+
+    @staticmethod
+    def from_json(record: Mapping[str, Any]) -> Interface:
+        inputs = {item["name"]: types.type_from_json(item) for item in record["inputs"]}
+        return Interface(inputs, types.type_from_json(record["outputs"]), tuple(record["by_value"]))
+
 
 @dataclass
 class Stats:
@@ -119,7 +128,7 @@ class Runner:
             return [GpuTensor(tensor, stream) if stream else gpu.download(tensor) for tensor in results]
 
     def _execute(self, entry: str, arrays: list[np.ndarray]) -> Any:
-        return self._call(self._library, entry, self._tensors(arrays), self._interface.signature(arrays))
+        return self._call(self._library, self._weights, entry, self._tensors(arrays), self._interface.signature(arrays))
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):  # The abstract class is slow to ask.
@@ -150,14 +159,16 @@ class Runner:
             for array in arrays
         ]
 
-    def _call(self, library: Library, entry: str, tensors: Sequence[Any], signature: Signature | None) -> Any:
+    def _call(
+        self, library: Library, weights: Any, entry: str, tensors: Sequence[Any], signature: Signature | None
+    ) -> Any:
         """An entry that takes no buffers from the pool needs no `signature`."""
         caller = this_caller()
         threads = 1 if self._gpu else caller.threads()
 
         def call(memory_limit: int, threads: int = threads) -> Any:
             machine = library.machine()
-            result = machine[entry](self._weights, threads, memory_limit, *tensors)
+            result = machine[entry](weights, threads, memory_limit, *tensors)
             machine["release"]()
             return result
 

@@ -1,4 +1,4 @@
-"""The cache of compiled kernels and modules on disk."""
+"""The cache of compiled kernels, programs and weights on disk."""
 
 from __future__ import annotations
 
@@ -14,23 +14,34 @@ import stat
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import numpy as np
+from blake3 import blake3
 
 from relay_ops.errors import BuildError
 from relay_ops.limits import setting
-from relay_ops.store.files import DRAFTS, write_private
+from relay_ops.runtime.weights import WEIGHT_ALIGNMENT
+from relay_ops.store.files import DRAFTS, drafting, sweep, write_private
+from relay_ops.store.mapping import map_file
 
-_DEFAULT_LIMIT = 2**30
+Content = TypeVar("Content")
+
+_DEFAULT_LIMIT = 16 * 2**30
+# One model's weights may take this share of the limit, as they are held in up to three forms.
+_WEIGHT_SHARE = 1 / 4
+# They leave this much of the disk free.
+_SPARE_BYTES = 2**30
 # Eviction lists the folder, so it frees this share of the limit at once, and waits until that is written.
 _SLACK = 1 / 16
-_ABANDONED_SECONDS = 3600
 _SCRATCH_BYTES = 64 * 2**20
 _CHECKSUM_BYTES = 32
-_MAX_LABEL = 200
-_ENTRY, _PARTIAL = re.compile(r"[0-9a-f]{64}"), re.compile(rf"partial-relay-ops-\w+|{DRAFTS.pattern}")
-_PARTIAL_PREFIX = "partial-relay-ops-"
+_MAX_LABEL, _MAX_LINE = 200, 1024
+_ENTRY = re.compile(r"[0-9a-f]{64}")
+_LIBRARIES = ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx")
 
 _room: dict[Path, float] = {}  # what this process may write to a folder before it evicts again
 _warned: set[str] = set()
@@ -38,23 +49,37 @@ _warned: set[str] = set()
 
 @functools.cache
 def _toolchain() -> str:
-    """Our own source and TVM's version: a change in either may change the code."""
-    root, hashed = Path(__file__).resolve().parents[1], hashlib.sha256()
-    for part in sorted(root.iterdir()):
-        if part.name not in ("cli", "export", "frontend", "packs"):
-            for path in sorted([part, *part.rglob("*")]):
-                if path.suffix in (".py", ".c", ".h", ".cuh", ".ll"):
-                    hashed.update(path.read_bytes())
-    versions = [importlib.metadata.version(name) for name in ("apache-tvm", "apache-tvm-ffi")]
-    return " ".join([hashed.hexdigest(), platform.machine(), *versions])
+    """Our own source and the versions of our libraries: a change in any may change an entry."""
+    hashed = blake3()
+    for folder, folders, names in os.walk(Path(__file__).resolve().parents[1], followlinks=True):
+        folders[:] = sorted(set(folders) - {"__pycache__", "cli"})
+        for name in sorted(names):
+            if name.endswith((".py", ".c", ".h", ".cuh", ".ll")):
+                hashed.update(Path(folder, name).read_bytes())
+    return " ".join([hashed.hexdigest(), platform.machine(), *map(importlib.metadata.version, _LIBRARIES)])
 
 
 def make_key(**parts: str) -> str:
     return hashlib.sha256(repr(sorted({**parts, "toolchain": _toolchain()}.items())).encode()).hexdigest()
 
 
-def _checksum(key: str, body: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + body).digest()
+def _label_line(label: str) -> bytes:
+    """Padded, so that the content is aligned."""
+    text = " ".join(label.split())[:_MAX_LABEL].encode(errors="replace")
+    return text + b" " * (-(len(text) + 1 + _CHECKSUM_BYTES) % WEIGHT_ALIGNMENT) + b"\n"
+
+
+def digest_of(file: BinaryIO, prefix: bytes = b"") -> bytes:
+    """Of the rest of the file. It is read in blocks, and so takes no memory."""
+    return hashlib.file_digest(file, lambda: blake3(prefix)).digest()  # type: ignore[call-overload]
+
+
+def _is_whole(key: str, file: BinaryIO) -> bool:
+    """Leaves the file at the start of its content."""
+    line, checksum = file.readline(_MAX_LINE), file.read(_CHECKSUM_BYTES)
+    found = digest_of(file, key.encode() + line)
+    file.seek(len(line) + _CHECKSUM_BYTES)
+    return found == checksum
 
 
 def _warn_once(message: str) -> None:
@@ -85,12 +110,12 @@ class Entry:
     @property
     def label(self) -> str:
         with contextlib.suppress(OSError), open(self.path, "rb", opener=_open_entry) as file:
-            return "".join(filter(str.isprintable, file.readline(4 * _MAX_LABEL).decode(errors="ignore")))
+            return "".join(filter(str.isprintable, file.readline(_MAX_LINE).decode(errors="ignore"))).rstrip()
         return ""
 
 
 class Cache:
-    """An entry is a file of a label's line, the content and a checksum. No fault does more than warn and miss.
+    """An entry is a file of a label's line, a checksum and the content. No fault does more than warn and miss.
 
     There are no locks: entries appear by rename, and two with one key are equally good.
     """
@@ -103,24 +128,41 @@ class Cache:
         self.limit = setting("RELAY_OPS_CACHE_LIMIT", "bytes", 2**50) or _DEFAULT_LIMIT
 
     def read(self, key: str) -> bytes | None:
+        return self._take(key, lambda file: file.read())
+
+    def map(self, key: str) -> np.ndarray | None:
+        """The content's bytes, which stay valid if the entry goes."""
+        return self._take(key, lambda file: map_file(file, file.tell()))
+
+    def _take(self, key: str, content: Callable[[BinaryIO], Content]) -> Content | None:
         path = self.folder / key
-        try:
+        with contextlib.suppress(OSError):
             if not self._is_private():
                 return None
             with open(path, "rb", opener=_open_entry) as file:
-                stored = file.read() if _only_we_can_write(os.fstat(file.fileno())) else b""
-        except OSError:
-            return None
-        body = stored[:-_CHECKSUM_BYTES]
-        if stored[-_CHECKSUM_BYTES:] != _checksum(key, body):
+                if _only_we_can_write(os.fstat(file.fileno())) and _is_whole(key, file):
+                    _mark_used(path)
+                    return content(file)
             _warn_once(f"a damaged entry of the cache in {self.folder} will be rebuilt")
-            return None
-        _mark_used(path)
-        return body.partition(b"\n")[2]
+            path.unlink()
+        return None
 
-    def write(self, key: str, content: bytes, label: str = "") -> None:
-        body = " ".join(label.split())[:_MAX_LABEL].encode(errors="replace") + b"\n" + content
-        size = len(body) + _CHECKSUM_BYTES
+    def holds(self, key: str) -> bool:
+        """Without checking the entry, but counting as a use of it."""
+        _mark_used(self.folder / key)
+        return os.path.exists(self.folder / key)
+
+    def has_room_for_weights(self, size: int, missing: int) -> bool:
+        """For a model's `size` bytes, of which `missing` have yet to be written."""
+        with contextlib.suppress(OSError):
+            if size <= self.limit * _WEIGHT_SHARE and self._create():
+                return not missing or shutil.disk_usage(self.folder).free >= missing + _SPARE_BYTES
+        return False
+
+    def write(self, key: str, content: bytes | memoryview, label: str = "") -> None:
+        line = _label_line(label)
+        checksum = blake3(key.encode() + line).update(content).digest()
+        size = len(line) + len(checksum) + len(content)
         try:
             if size > self.limit or not self._create():
                 return
@@ -128,27 +170,33 @@ class Cache:
             if _room[self.folder] < 0:
                 _room[self.folder] = self.limit * _SLACK
                 self._evict(keep=self.limit * (1 - _SLACK) - size)
-            write_private(self.folder / key, body + _checksum(key, body))
+            write_private(self.folder / key, line, checksum, content)
             _mark_used(self.folder / key)
         except OSError as error:
             _warn_once(f"the cache in {self.folder} cannot be written: {error.strerror}")
 
     def entries(self) -> list[Entry]:
         """The most recently used first."""
-        return sorted(self._listing(_ENTRY), key=lambda entry: -entry.last_used)
+        return sorted(self._listing(), key=lambda entry: -entry.last_used)
 
     def clear(self) -> None:
         """Removes nothing but the cache's own files, and leaves builds that are under way alone."""
         self._evict(keep=0)
 
-    def scratch(self) -> tempfile.TemporaryDirectory[str]:
-        """A folder to build in: within the cache if it can be, where what a killed build leaves is swept away."""
-        for parent in (self.folder, None):
-            with contextlib.suppress(OSError):
-                # Checked first, as LLVM aborts the process when a write fails.
-                usable = parent is None or self._create()
-                if usable and shutil.disk_usage(parent or tempfile.gettempdir()).free >= _SCRATCH_BYTES:
-                    return tempfile.TemporaryDirectory(dir=parent, prefix=_PARTIAL_PREFIX, ignore_cleanup_errors=True)
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder to build in: within the cache if it can be, and else among the system's temporary files."""
+        with contextlib.ExitStack() as stack:
+            for in_cache in (True, False):
+                try:
+                    parent = self.folder if in_cache and self._create() else Path(tempfile.gettempdir())
+                    if shutil.disk_usage(parent).free < _SCRATCH_BYTES:  # LLVM aborts the process when a write fails.
+                        continue
+                    folder = stack.enter_context(drafting(parent))
+                except OSError:
+                    continue
+                yield folder
+                return
         raise BuildError(
             f"building needs {_SCRATCH_BYTES >> 20} MiB of writable space in {self.folder} or in the temporary folder"
         )
@@ -163,27 +211,25 @@ class Cache:
         if status.st_uid == os.geteuid() and status.st_mode & 0o077:
             # A folder that holds other things, such as /tmp, is not ours to close.
             with contextlib.suppress(OSError), os.scandir(self.folder) as items:
-                if all(_ENTRY.fullmatch(item.name) or _PARTIAL.fullmatch(item.name) for item in items):
+                if all(_ENTRY.fullmatch(item.name) or DRAFTS.fullmatch(item.name) for item in items):
                     self.folder.chmod(status.st_mode & 0o700)
                     status = self.folder.stat()
         if not _only_we_can_write(status):
             _warn_once(f"the cache in {self.folder} is not used, as another user can write there; set RELAY_OPS_CACHE")
         return _only_we_can_write(status)
 
-    def _listing(self, pattern: re.Pattern[str]) -> Iterator[Entry]:
-        for name in filter(pattern.fullmatch, os.listdir(self.folder) if self.folder.is_dir() else ()):
+    def _listing(self) -> Iterator[Entry]:
+        for name in filter(_ENTRY.fullmatch, os.listdir(self.folder) if self.folder.is_dir() else ()):
             with contextlib.suppress(FileNotFoundError):  # Another process removed it.
                 status = os.lstat(self.folder / name)
                 yield Entry(self.folder / name, status.st_size, status.st_mtime)
 
     def _evict(self, keep: float) -> None:
-        doomed = [left for left in self._listing(_PARTIAL) if time.time() - left.last_used > _ABANDONED_SECONDS]
+        sweep(self.folder)
         for entry in self.entries():
             keep -= max(entry.size, 1)
             if keep < 0:
-                doomed.append(entry)
-        for entry in doomed:
-            try:
-                entry.path.unlink(missing_ok=True)
-            except IsADirectoryError:
-                shutil.rmtree(entry.path, ignore_errors=True)
+                try:
+                    entry.path.unlink(missing_ok=True)
+                except IsADirectoryError:
+                    shutil.rmtree(entry.path, ignore_errors=True)

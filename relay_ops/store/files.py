@@ -11,6 +11,7 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from relay_ops.errors import InputError
@@ -49,15 +50,12 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
             undo.pop_all()
 
 
-def write_private(path: Path, content: bytes) -> None:
+def write_private(path: Path, *parts: bytes | memoryview) -> None:
     """A file that only we may read, and that we can make again: it replaces even a link, and waits for no disk."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=_PREFIX)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(content)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with drafting(path.parent) as folder:
+        with open(folder / "new", "wb", opener=partial(os.open, mode=0o600)) as file:
+            file.writelines(parts)
+        os.replace(folder / "new", path)
 
 
 def check_writable(path: Path) -> None:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from relay_ops.codegen.cuda.toolkit import device_object, support_library
 from relay_ops.codegen.linker import link
 from relay_ops.plan.kernel import Kernel
-from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.machine import PORTABLE, Machine
 from relay_ops.schedules.template import Config, Knobs
 from relay_ops.store.cache import Cache
-from relay_ops.tuning.timing import SYMBOL
+from relay_ops.store.files import write_private
+from relay_ops.tuning.timing import PACKERS_SUFFIX, SYMBOL
 
 
 def knobs_of(kernel: Kernel, machine: Machine) -> Knobs | None:
@@ -23,12 +25,19 @@ def knobs_of(kernel: Kernel, machine: Machine) -> Knobs | None:
 
 
 def build_kernel(kernel: Kernel, machine: Machine, config: Config, folder: Path) -> Path:
+    """With the packers of its constants, which a file beside the library lists."""
     from relay_ops.codegen.lower import lower
 
-    return build_functions(lower(kernel, machine, SYMBOL, config).functions, machine, folder)
+    lowered = lower(kernel, machine, SYMBOL, config)
+    library = build_functions(lowered.functions, machine, folder, [code for _, code in lowered.packers.values()])
+    if packers := [(number, *packer) for number, (packer, _) in lowered.packers.items()]:
+        write_private(library.with_suffix(PACKERS_SUFFIX), json.dumps(packers).encode())
+    return library
 
 
-def build_functions(functions: Mapping[Any, Any], machine: Machine, folder: Path) -> Path:
+def build_functions(
+    functions: Mapping[Any, Any], machine: Machine, folder: Path, packers: Sequence[Mapping[Any, Any]] = ()
+) -> Path:
     """The file is named after the TIR, so that knobs which change nothing cost no second build."""
     import tvm
     import tvm_ffi
@@ -37,13 +46,16 @@ def build_functions(functions: Mapping[Any, Any], machine: Machine, folder: Path
     from relay_ops.schedules.cpu.codegen import generate
     from relay_ops.schedules.cuda.builder import split_functions
 
-    code = tvm_ffi.structural_hash(tvm.IRModule(dict(functions)), map_free_vars=True)
+    code = tvm_ffi.structural_hash([tvm.IRModule(dict(each)) for each in (functions, *packers)], map_free_vars=True)
     library = folder / f"{machine.name}-{code % 2**64:016x}.so"
     if not library.exists():
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             on_host, sources = split_functions(functions)
             parts = [Path(scratch, "kernel.o")]
             generate(on_host, machine, optimise=not machine.cuda_arch).write_to_file(str(parts[0]))
+            for number, packer in enumerate(packers):
+                parts.append(Path(scratch, f"packer{number}.o"))
+                generate(packer, PORTABLE).write_to_file(str(parts[-1]))
             if machine.cuda_arch:
                 support = support_library(Cache())
                 for name, content in (("device.o", device_object(sources, machine, Cache())), support):

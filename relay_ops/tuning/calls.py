@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.packing import weights_for
 from relay_ops.codegen.target import machine_for
 from relay_ops.errors import InputError, ProgramError
 from relay_ops.graph.nodes import Tensor
 from relay_ops.graph.substitute import numbers_of
-from relay_ops.ir.module import IRModule
+from relay_ops.ir.module import IRModule, constants_of
 from relay_ops.ir.scalar import Scalar, Value, post_order
 from relay_ops.plan.interface import examples_of, interface_of
 from relay_ops.plan.kernel import Kernel, map_leaves
-from relay_ops.plan.steps import Plan, make_plan, weights_of
+from relay_ops.plan.steps import Plan, make_plan
 from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Runner, Stats
@@ -73,8 +74,9 @@ class Run:
 
         ordered = tuple(sorted(tensors, key=lambda tensor: tensor.position))
         partial = dataclasses.replace(plan, result=ordered)
-        library = Library(build(partial, Choices(machine_for("cpu")), Cache()))
-        runner = Runner(interface_of(partial), weights_of(self._module), library, Stats())
+        built = build(partial, Choices(machine_for("cpu")), Cache())
+        weights = weights_for(built, constants_of(self._module), Cache())
+        runner = Runner(interface_of(partial), weights, Library(built.code), Stats())
         results = runner._execute("main", self._arrays)
         return {t: np.from_dlpack(result) for t, result in zip(ordered, results, strict=True) if result is not None}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from relay_ops.plan.kernel import Slot
 
 SYMBOL = "kernel"
+PACKERS_SUFFIX = ".packers"
 TRIAL_SECONDS = 10
 # For the first run of a kernel, whose time is unknown, and for the wait for a device that others use.
 PATIENT_SECONDS = 600
@@ -83,6 +85,17 @@ class Site:
     def upload(self, arguments: Arguments) -> list[Any]:
         return make_tensors(arguments, self.device)
 
+    def packed(self, library: Path, module: Any, tensors: Sequence[Any]) -> list[Any]:
+        """`tensors`, with each constant in the form that this library's kernel takes."""
+        tensors, listing = list(tensors), library.with_suffix(PACKERS_SUFFIX)
+        for number, symbol, dtype, length in json.loads(listing.read_bytes()) if listing.exists() else ():
+            import tvm
+
+            form = tvm.runtime.empty([length], dtype, self.device)
+            module[symbol](tensors[number], form, 1, MAX_TENSOR_BYTES)
+            tensors[number] = form
+        return tensors
+
     def run(self, module: Any, call: Sequence[Any], output: Any, before: np.ndarray) -> np.ndarray:
         """What a call leaves in `output`, which starts as `before`."""
         output.copyfrom(before)
@@ -130,23 +143,29 @@ def hold(contest: Contest, site: Site) -> np.ndarray:
     seconds = np.empty((len(modules), len(contest.cases), contest.rounds))
     for case, arguments in enumerate(contest.cases):
         tensors = site.tensors(arguments)
-        call = (*tensors, *arguments.scalars, site.threads, MAX_TENSOR_BYTES)
-        _check(site, modules, call, tensors[-1], arguments.tensors[-1], contest.long_sums)
-        timers = [site.timer(module, 1) for module in modules]
-        if contest.rounds:
-            calls = [max(1, round(_TURN_MILLISECONDS / 1e3 / max(timer(*call), 1e-7))) for timer in timers]
-            timers = list(map(site.timer, modules, calls))
+        rest = (*arguments.scalars, site.threads, MAX_TENSOR_BYTES)
+        calls = [(*site.packed(*each, tensors), *rest) for each in zip(contest.libraries, modules, strict=True)]
+        _check(site, modules, calls, tensors[-1], arguments.tensors[-1], contest.long_sums)
+        timers = [_turn_timer(site, *each) for each in zip(modules, calls, strict=True)] if contest.rounds else []
         for turn in range(contest.rounds):
             for place in np.roll(range(len(modules)), turn):
-                seconds[place, case, turn] = max(timers[place](*call), 1e-9)
+                seconds[place, case, turn] = max(timers[place](), 1e-9)
     return seconds
 
 
-def _check(site: Site, modules: Sequence[Any], call: Sequence[Any], output: Any, slot: Slot, long_sums: bool) -> None:
+def _turn_timer(site: Site, module: Any, call: Sequence[Any]) -> Callable[[], float]:
+    """Gives the mean seconds of as many calls as fill a turn."""
+    once = max(site.timer(module, 1)(*call), 1e-7)
+    return functools.partial(site.timer(module, max(1, round(_TURN_MILLISECONDS / 1e3 / once))), *call)
+
+
+def _check(
+    site: Site, modules: Sequence[Any], calls: Sequence[Sequence[Any]], output: Any, slot: Slot, long_sums: bool
+) -> None:
     unwritten = np.empty(slot.shape, slot.dtype)
     unwritten.reshape(-1).view("uint8").fill(_UNWRITTEN_BYTE)
     expected = None
-    for module in modules:
+    for module, call in zip(modules, calls, strict=True):
         found = site.run(module, call, output, unwritten)
         if expected is None:
             expected = found

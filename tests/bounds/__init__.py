@@ -100,24 +100,26 @@ def _unoptimised_target(machine, optimise):
 @contextlib.contextmanager
 def checked(optimise=True):
     """What is compiled inside is checked when it runs. On leaving, the first fault raises `OutOfBounds`."""
-    fault, call_extern, declare = _fault(), tirx.call_extern, lower._Lowering.declare
+    fault, call_extern, array_of = _fault(), tirx.call_extern, lower._Function.array
 
     def watched_extern(dtype, name, *arguments):
         return call_extern(dtype, f"bounds_{name}" if name in _WATCHED else name, *arguments)
 
-    def declare_and_open(lowering):
-        declare(lowering)
-        lowering.builder.emit(call_extern("void", "bounds_enter", lowering.kernel.name))
-        for array in (*lowering.inputs, lowering.output):
-            size = array.size * np.dtype(array.pointer.dtype).itemsize
-            lowering.builder.emit(call_extern("void", "bounds_open", array.pointer.address(), size))
+    def opened_array(function, number, shape, dtype):
+        array = array_of(function, number, shape, dtype)
+        if not hasattr(function, "entered"):
+            function.entered = True
+            function.builder.emit(call_extern("void", "bounds_enter", function.name))
+        size = array.size * np.dtype(array.pointer.dtype).itemsize
+        function.builder.emit(call_extern("void", "bounds_open", array.pointer.address(), size))
+        return array
 
     toolchain = f"{cache._toolchain()} {_SOURCE.read_text()} {Path(__file__).read_text()} {optimise}"
     fault.value = b""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cache, "_toolchain", lambda: toolchain)
         patch.setattr(tirx, "call_extern", watched_extern)
-        patch.setattr(lower._Lowering, "declare", declare_and_open)
+        patch.setattr(lower._Function, "array", opened_array)
         patch.setattr(backend, "Builder", _CheckedBuilder)
         if not optimise:
             patch.setattr(codegen, "llvm_target", _unoptimised_target)

@@ -13,6 +13,7 @@ import os
 import shlex
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -102,7 +103,7 @@ def compile_with(module, target, choose, **options):
 
     with emulated(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(Choices, "config", config)
-        patch.setattr(Choices, "digest", lambda self, kernels: f"apart {[self.config(kernel) for kernel in kernels]}")
+        patch.setattr(Choices, "digest", lambda self, workloads: uuid.uuid4().hex)  # Kernels are still cached.
         patch.setattr(bytecode, "plan_memory", lambda plan: Arena({}, 0))
         return relay.compile(module, target, specialize=False, **options)
 

@@ -50,8 +50,8 @@ class _Chosen(Choices):
         knobs = offered_knobs(kernel, self.machine)
         return {} if knobs is None else self._choose(kernel, knobs)
 
-    def digest(self, generic_kernels):
-        return f"chosen {list(map(self.config, generic_kernels))}"
+    def digest(self, workloads):
+        return "plain loops"  # Only `_on_cpu` makes a model, whose key this is part of.
 
 
 def _optimised(program):

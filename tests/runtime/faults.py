@@ -45,7 +45,7 @@ FAULTS = [
         id="altered manifest",
     ),
     pytest.param(lambda folder: (folder / "manifest.json").unlink(), "manifest.json", id="lost manifest"),
-    pytest.param(_rewrite("*.json", lambda text: b'{"product": "relay-ops", "format": 3}'), "format 3", id="newer"),
+    pytest.param(_rewrite("*.json", lambda text: b'{"product": "relay-ops", "format": 4}'), "format 4", id="newer"),
     pytest.param(_edit(lambda manifest: manifest.update(machine="s390x")), "code for s390x", id="other machine"),
     pytest.param(
         _edit(lambda manifest: manifest["targets"][0]["cpu_flags"].append("avx1024")),

@@ -4,6 +4,8 @@ Each kernel is built alone, with no pass before it. Floats hold small whole numb
 order. Every tensor ends at a page that may not be touched.
 """
 
+import itertools
+import json
 import random
 from dataclasses import replace
 
@@ -21,6 +23,7 @@ from relay_ops.schedules.cpu.isa import Vectors
 from relay_ops.schedules.machine import Machine
 from relay_ops.tuning.building import SYMBOL, build_kernel
 from relay_ops.tuning.calls import Run
+from relay_ops.tuning.timing import PACKERS_SUFFIX
 from tests.schedules.test_templates import guarded
 from tests.support import assert_matches, random_data
 
@@ -32,8 +35,30 @@ def values(shape, dtype):
     return (random_data(shape) // 25).astype(dtype) if "float" in dtype else random_data(shape, dtype)
 
 
+def sampled(kernel, machine, target):
+    draw = random.Random(f"{kernel.inputs}{target}")
+    return {name: draw.choice(offered) for name, offered in offered_knobs(kernel, machine).items()} | {"winograd": 0}
+
+
 @pytest.fixture
 def check(tmp_path):
+    def loaded(kernel, machine, config):
+        library = build_kernel(kernel, machine, config, tmp_path)
+        module, listing = tvm.runtime.load_module(library), library.with_suffix(PACKERS_SUFFIX)
+        assert listing.exists() == bool(kernel.constants)
+
+        def call(arrays, arguments, threads):
+            result = guarded(np.full(arguments.tensors[-1].shape, 77, arguments.tensors[-1].dtype))
+            tensors = list(map(tvm_ffi.from_dlpack, [*arrays, result]))
+            for number, symbol, dtype, length in json.loads(listing.read_text()) if kernel.constants else ():
+                packed = tvm_ffi.from_dlpack(guarded(np.full(length, 77, dtype)))
+                module[symbol](tensors[number], packed, 1, MAX_TENSOR_BYTES)
+                tensors[number] = packed
+            module[SYMBOL](*tensors, *arguments.scalars, threads, MAX_TENSOR_BYTES)
+            return result + 0  # The sum makes -0 into 0.
+
+        return call
+
     def run(expr, target, sizes=({},), *, atol=0, prepare=lambda inputs: None, **fixed):
         """`sizes` give the shapes of the inputs that have free dims. Knobs that are not `fixed` are sampled."""
         module, machine = relay.IRModule.from_expr(expr), machine_for(target)
@@ -43,13 +68,12 @@ def check(tmp_path):
             machine = Machine(replace(isa, name="other", masked_bytes=here.masked_bytes))
         plan = make_plan(module)
         (kernel,), (step,) = plan.kernels, [step for step in plan.steps if step.kernel]
-        draw, knobs = random.Random(f"{kernel.inputs}{target}"), offered_knobs(kernel, machine)
-        assert "tile" in knobs and set(fixed) <= set(knobs)
-        config = {name: draw.choice(offered) for name, offered in knobs.items()} | {"winograd": 0} | fixed
-        definition, template = (
-            tvm.runtime.load_module(build_kernel(kernel, *way, tmp_path))[SYMBOL]
-            for way in ((machine_for("portable"), None), (machine, config))
-        )
+        assert "tile" in offered_knobs(kernel, machine) and set(fixed) <= set(offered_knobs(kernel, machine))
+        # The same again, with the weights taken for a constant.
+        is_fixed = all(isinstance(dim, int) for dim in kernel.inputs[1].shape)
+        kernels = [kernel, replace(kernel, constants=(1,))][: 1 + is_fixed]
+        definition = loaded(kernel, machine_for("portable"), None)
+        templates = [loaded(each, machine, sampled(each, machine, target) | fixed) for each in kernels]
         types = {variable.name_hint: variable.type_annotation for variable in module["main"].params}
         for shapes in sizes:
             inputs = {name: values(shapes.get(name, found.shape), found.dtype) for name, found in types.items()}
@@ -57,11 +81,9 @@ def check(tmp_path):
             ((_, arguments),) = Run(module, plan, inputs).calls(plan)
             given = dict(zip(plan.inputs, inputs.values(), strict=True))
             arrays = [guarded(given[tensor]) for tensor in step.inputs]
-            results = [guarded(np.full(arguments.tensors[-1].shape, 77, arguments.tensors[-1].dtype)) for _ in "abc"]
-            for function, result, threads in zip((definition, template, template), results, (1, 1, 2), strict=True):
-                function(*map(tvm_ffi.from_dlpack, [*arrays, result]), *arguments.scalars, threads, MAX_TENSOR_BYTES)
-            for result in results[1:]:
-                assert_matches(result + 0, results[0] + 0, atol)  # The sum makes -0 into 0.
+            expected = definition(arrays, arguments, threads=1)
+            for template, threads in itertools.product(templates, (1, 2)):
+                assert_matches(template(arrays, arguments, threads), expected, atol)
 
     return run
 

@@ -6,6 +6,7 @@ Inputs and outputs end at a page that may not be touched, so an overrun crashes 
 import ctypes
 import mmap
 import random
+import uuid
 from dataclasses import replace
 
 import numpy as np
@@ -52,7 +53,7 @@ def guarded(array):
 def compile_with(expr, target, choose):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Choices, "config", lambda self, kernel: choose(kernel, self.machine))
-        patch.setattr(Choices, "digest", lambda self, kernels: repr([self.config(kernel) for kernel in kernels]))
+        patch.setattr(Choices, "digest", lambda self, workloads: uuid.uuid4().hex)  # Kernels are still cached.
         if target == WIDE:
             halve_wide_instructions(patch)
         return relay.compile(expr, "x86-avx2" if target == WIDE else target, specialize=False)

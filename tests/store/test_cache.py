@@ -10,9 +10,10 @@ import pytest
 import relay_ops as relay
 from relay_ops.codegen.choices import Choices
 from relay_ops.compiler.job import Job
-from relay_ops.plan.steps import make_plan
+from relay_ops.compiler.program import Program
 from relay_ops.schedules.machine import MACHINES
 from relay_ops.store import cache as store
+from relay_ops.store import files
 from relay_ops.store.cache import Cache, make_key
 from tests.runtime.faults import flip
 from tests.runtime.serving import check, finish, image, start, upscale
@@ -60,13 +61,12 @@ def test_the_folder_never_passes_its_limit(cache, monkeypatch):
 
 def test_clearing_spares_the_user_s_files_and_builds_under_way(cache):
     cache.write(A, b"code")
-    for name in ("partial-relay-ops-old", "partial-relay-ops-new", "partial-thesis"):
+    for name in (".relay-ops-partial-abandons", "partial-thesis"):
         (cache.folder / name).mkdir()
         (cache.folder / name / "file").touch()
-        if not name.endswith("new"):
-            os.utime(cache.folder / name, (0, 0))
-    cache.clear()
-    assert sorted(os.listdir(cache.folder)) == ["partial-relay-ops-new", "partial-thesis"]
+    with cache.scratch() as under_way:
+        cache.clear()
+        assert sorted(os.listdir(cache.folder)) == [under_way.name, "partial-thesis"]
 
 
 def test_an_entry_under_another_key_or_that_others_can_write_is_a_miss(cache):
@@ -120,18 +120,11 @@ def test_a_folder_that_cannot_be_written_costs_one_warning(cache, monkeypatch, f
         return attempt
 
     if fault == "full":
-        usage, make = shutil.disk_usage, tempfile.mkstemp
-
-        def full_file(**options):
-            descriptor, name = make(**options)
-            with open("/dev/full", "wb") as full:
-                return os.dup2(full.fileno(), descriptor), name
-
-        monkeypatch.setattr(tempfile, "mkstemp", full_file)
+        usage = shutil.disk_usage
+        monkeypatch.setattr(files, "open", lambda path, mode, opener: open("/dev/full", mode), raising=False)  # noqa: SIM115
         monkeypatch.setattr(shutil, "disk_usage", lambda path: usage("/proc" if path == cache.folder else path))
     elif fault == "read-only":  # Permissions would not stop root.
-        for name in ("mkstemp", "mkdtemp"):
-            monkeypatch.setattr(tempfile, name, refuse_in_cache(getattr(tempfile, name)))
+        monkeypatch.setattr(tempfile, "mkdtemp", refuse_in_cache(tempfile.mkdtemp))
     else:
         cache.folder.parent.touch()
     with warnings.catch_warnings(record=True) as caught:
@@ -156,17 +149,15 @@ def test_with_no_space_anywhere_a_build_says_so(cache, monkeypatch):
         relay.compile(upscale())
 
 
-def test_a_kill_while_publishing_leaves_no_entry_and_its_leftovers_are_swept(cache, monkeypatch):
+def test_a_kill_while_publishing_leaves_no_entry_and_its_leftovers_are_swept(cache):
     process = start("os.replace = lambda *paths: (print(flush=True), sys.stdin.read())\nrelay.compile(module)")
     with process:
         assert process.stdout.readline() == "\n"
         process.kill()
-    assert not cache.entries()
-    assert len(os.listdir(cache.folder)) == 2  # the build's folder and the draft
-    monkeypatch.setattr(store, "_ABANDONED_SECONDS", -1)
-    monkeypatch.setattr(Cache, "scratch", lambda self: tempfile.TemporaryDirectory())
+    assert [entry.label for entry in cache.entries()] == ["import of upscale.relay"]
+    assert len(os.listdir(cache.folder)) == 2  # with the draft
     check(relay.compile(upscale()), 4, 5, 2)
-    assert len(os.listdir(cache.folder)) == len(cache.entries()) == 2
+    assert len(os.listdir(cache.folder)) == len(cache.entries()) == 4  # with the program, its kernel and its module
 
 
 def test_processes_that_race_on_an_empty_cache_all_get_right_results(cache):
@@ -178,7 +169,7 @@ def test_processes_that_race_on_an_empty_cache_all_get_right_results(cache):
         print(model.stats.hits)
     """
     assert list(map(finish, [start(code) for _ in range(3)])) == ["2"] * 3
-    assert len(os.listdir(cache.folder)) == 6
+    assert len(os.listdir(cache.folder)) == 8
     assert all(cache.read(entry.path.name) for entry in cache.entries())
 
 
@@ -186,7 +177,7 @@ def test_the_key_holds_what_changes_the_code_and_nothing_else(monkeypatch):
     def key(weight=1.0, local="a", target="portable", width=2):
         text = f"def @main(%x: Tensor[(?, {width}), float32]) {{ let %{local} = add(%x, {weight}f); %{local} }}"
         module = relay.parse(f'#[version = "0.0.5"]\n{text}')
-        return Job.generic(module, make_plan(module), Choices(MACHINES[target])).key
+        return Job(Program.of(module, MACHINES[target]), Choices(MACHINES[target]), Cache()).key
 
     keys = [key(), key(weight=2.0), key(target="x86-avx2"), key(width=3)]
     monkeypatch.setenv("RELAY_OPS_CACHE", "/elsewhere")

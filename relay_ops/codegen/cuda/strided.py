@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tvm import ir, tirx
 
 from relay_ops.codegen import dltensor
 from relay_ops.codegen.dltensor import Field
+from relay_ops.codegen.lower import Lowered
 from relay_ops.graph.nodes import Tensor
 from relay_ops.schedules.cuda.builder import CudaBuilder
 from relay_ops.schedules.cuda.launch import launch
@@ -32,7 +33,7 @@ class Gather(NamedTuple):
     def symbol(self) -> str:
         return f"gather_{self.bits}_{self.rank}"
 
-    def lower(self) -> dict[Any, Any]:
+    def lower(self) -> Lowered:
         builder, handles = CudaBuilder(), [tirx.Var(name, "handle") for name in ("source", "copy")]
         with builder.block() as body:
             source, copy = (dltensor.data_of(builder, handle, f"uint{self.bits}") for handle in handles)
@@ -45,4 +46,4 @@ class Gather(NamedTuple):
                 with builder.when(at < size):
                     copy[at] = source[sum(i * step for i, step in zip(gpu.unravel(at, shape), strides, strict=True))]
         entry = tirx.PrimFunc(handles, body[0]).with_attr("global_symbol", self.symbol)
-        return {**builder.functions, ir.GlobalVar(self.symbol): entry}
+        return Lowered({**builder.functions, ir.GlobalVar(self.symbol): entry})

@@ -105,8 +105,7 @@ def device_object(sources: Mapping[str, str], machine: Machine, cache: Cache) ->
     """An object file that holds these device functions, and `launch_NAME` for each."""
     key = make_key(device=" ".join(sources), target=code_key(machine))
     if (code := cache.read(key)) is None:
-        with cache.scratch() as scratch:
-            folder = Path(scratch)
+        with cache.scratch() as folder:
             compile_kernels(sources, machine, folder)
             (folder / "image.c").write_text(_IMAGE + "".join(f"LAUNCHER({name})\n" for name in sources))
             _nvcc(folder, *_C_OPTIONS, "-o", "image.o", "image.c")
@@ -124,8 +123,7 @@ def support_library(cache: Cache) -> Support:
         spec = importlib.util.find_spec("tvm_ffi")
         assert spec and spec.origin
         headers = [f"-I{Path(spec.origin).parent / part}" for part in ("include", "3rdparty/dlpack/include")]
-        with cache.scratch() as scratch:
-            folder = Path(scratch)
+        with cache.scratch() as folder:
             _nvcc(folder, *_C_OPTIONS, *headers, "-o", "support.o", str(_HERE / "cuda_support.c"))
             link(folder / name, [folder / "support.o"], "-soname", name, "-z", "nodelete")
             code = (folder / name).read_bytes()

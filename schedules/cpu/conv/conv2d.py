@@ -67,7 +67,8 @@ def gemm_of(work: Work) -> Gemm:
         sums.store(work, place.filters, within_groups(operands.output_block, filters), place.has, indices)
 
     weights = Weights(
-        lambda _: work.inputs[1].pointer,
+        work.inputs[1].pointer,
+        index(groups),
         row,
         lambda group, number: axes["O"](group * filters + number),
         within_groups(axes["O"].together, filters),

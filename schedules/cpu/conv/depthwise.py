@@ -129,8 +129,11 @@ class _Depthwise:
         strip = -(-_STRIP // span) * span
         outer = [self.work.output.shape[0] * self.blocks, builder.let(ceil_divide(self.width, strip))]
         cost = self.work.output.size * (8 + down.taps * across.taps // 2)
+        weights = self._weights()
         with builder.parallel(product(outer) * self.height, cost=cost, grain=self.config["grain"]) as (start, stop):
-            self.taps, self.blank = self._weights(), self._blank()
+            self.taps, self.blank = weights or builder.scratch(self.dtype, self.weight.size), self._blank()
+            if not weights:
+                self._pack(builder, self.weight.pointer, self.taps)
             self.table = builder.scratch("int64", down.entries(self.config["band"]) * self.pitch)
             with builder.runs(start, stop, self.height) as (run, first, last):
                 self.image, number = map(builder.let, unravel(run, outer))
@@ -149,28 +152,32 @@ class _Depthwise:
             with rolled(builder, 0, 1 if period == 1 else tirx.min(length, period)) as phase:
                 yield builder.let(first + phase), builder.let(ceil_divide(length - phase, period))
 
-    def _weights(self) -> Pointer:
-        """In the dtype of the sums, by tap and channel. An integer is kept in the low half of its lane alone."""
-        builder, kernel = self.builder, NamedAxes(self.work.parameters["kernel_layout"])
-        height, width, groups = self.down.taps, self.across.taps, self.groups
+    def _weight_offset(self, channel: Expr, ky: Expr, kx: Expr) -> Expr:
+        at = {"O": index(channel), "I": index(0), "H": index(ky), "W": index(kx)}
+        return self.weight.offset(NamedAxes(self.work.parameters["kernel_layout"]).indices(at))
 
-        def offset(channel: Expr, ky: Expr, kx: Expr) -> Expr:
-            at = {"O": index(channel), "I": index(0), "H": index(ky), "W": index(kx)}
-            return self.weight.offset(kernel.indices(at))
+    @property
+    def _has_consecutive_channels(self) -> bool:
+        return all(static(self._weight_offset(channel, 0, 0)) == channel for channel in (1, self.groups - 1))
 
-        consecutive = all(static(offset(channel, 0, 0)) == channel for channel in (1, groups - 1))
+    def _weights(self) -> Pointer | None:
+        """As `_pack` writes them, if they need no packing in a call."""
+        height, width = self.down.taps, self.across.taps
         corners = ((height - 1, 0), (0, width - 1))
-        in_order = all(static(offset(0, ky, kx)) == (ky * width + kx) * groups for ky, kx in corners)
-        if consecutive and in_order and self.weight.dtype == "float32":
+        in_order = all(static(self._weight_offset(0, y, x)) == (y * width + x) * self.groups for y, x in corners)
+        if self._has_consecutive_channels and in_order and self.weight.dtype == "float32":
             return self.weight.pointer
-        packed = builder.scratch(self.dtype, height * width * groups)
-        with rolled(builder, 0, height) as ky, rolled(builder, 0, width) as kx:
-            for at, lanes, _ in pieces(builder, groups, self.lanes if consecutive else 1):
-                value = self._factor(self.weight.pointer.load(offset(at, ky, kx), lanes), 1)
+        return self.work.prepack(1, self.dtype, self.weight.size, self._pack)
+
+    def _pack(self, builder: Builder, source: Pointer, packed: Pointer) -> None:
+        """In the dtype of the sums, by tap and channel. An integer is kept in the low half of its lane alone."""
+        width, groups = self.across.taps, self.groups
+        with rolled(builder, 0, self.down.taps) as ky, rolled(builder, 0, width) as kx:
+            for at, lanes, _ in pieces(builder, groups, self.lanes if self._has_consecutive_channels else 1):
+                value = self._factor(source.load(self._weight_offset(at, ky, kx), lanes), 1)
                 if self.dtype == "int32":
                     value &= broadcast(constant(0xFFFF, "int32"), lanes)
                 packed.store((ky * width + kx) * groups + at, value)
-        return packed
 
     def _blank(self) -> Expr:
         """The address of a pixel that adds nothing."""

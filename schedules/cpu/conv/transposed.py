@@ -139,8 +139,8 @@ def _gemm(work: Work) -> Gemm:
 
     zero_point = options.get("zero_points", (0, 0))[1]
     together = 1 if merged else axes["O"].together
-    weights = Weights(lambda _: work.inputs[1].pointer, row, column, together, zero_point=zero_point)
     sets, each = map(index, (1, phases * filters) if merged else (groups * phases, filters))
+    weights = Weights(work.inputs[1].pointer, sets, row, column, together, zero_point=zero_point)
     cells = [work.output.shape[0], down.cells], across.cells
     writer = write_merged if merged else write
     return Gemm(work, windows, weights, sets, each, *cells, origin, writer, skipped, merged, lambda n: split(n)[0])

@@ -1,14 +1,14 @@
 """Windows of data times filters, tile by tile: what convolutions and matrix products have in common.
 
-A thread packs as many filters as stay in its second cache, and passes them all over each window in turn.
+A thread takes as many filters as stay in its second cache, and passes them all over each window in turn. Constant
+weights were packed when the model was compiled. Others the thread packs as it takes them.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
@@ -22,11 +22,19 @@ from relay_ops.schedules.machine import Machine
 from relay_ops.schedules.template import Config, Knobs, Work
 from relay_ops.topi.arithmetic import Expr, index, product, static
 
+# The position of the weights among the inputs.
+WEIGHT = 1
 # Tiles that are estimated to be this much slower than the best are not offered, so no nearby record picks one.
 _WORST_OFFERED = 1.25
 _MOST_OFFERED = 10
-# The least tiles for which a thread packs all the weights.
+# The least tiles for which a thread takes all the weights.
 _BAND = 16
+# A constant of so many elements has the same panels at every size, so that all of a model's modules share one copy.
+_LARGE_WEIGHT = 2**16
+# A width that every tile divides.
+_ENDLESS = math.lcm(*range(1, 17))
+# Bytes a cycle, at which packed weights arrive from memory.
+STREAMING_RATE = 8
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,10 @@ class Gemm:
     def dtype(self) -> str:
         return self.windows.image.pointer.dtype
 
+    @property
+    def has_constant_weights(self) -> bool:
+        return WEIGHT in self.work.constants
+
     def in_block(self, tile: Tile, first: Expr) -> Expr:
         """The filters of the block that starts at `first`."""
         return tirx.min(self.filters - (first if static(self.filters) is None else 0), tile.filters)
@@ -101,22 +113,55 @@ class Gemm:
         each = blocks * (tile.cycles(lines, run, pixel_bytes, near=near) + stores + 10) + 20
         tiles = typical(self.width) / tile.pixels
         tiles = tiles + 0.5 if static(self.width) is None else math.ceil(tiles)
-        return rows * tiles * each + blocks * steps * (packing_cycles(self.weights, tile) if self.packs(tile) else 0)
+        return rows * tiles * each + blocks * steps * self._weight_cycles(tile)
+
+    def _weight_cycles(self, tile: Tile) -> float:
+        """For the weights of one step to reach the cache, packed."""
+        if self.has_constant_weights:
+            return tile.vectors * tile.machine.vector_bytes / STREAMING_RATE
+        return packing_cycles(self.weights, tile) if self.packs(tile) else 0
+
+    def possible_tiles(self, run: Expr) -> list[Tile]:
+        """Those that suit the weights and the windows, at any size."""
+        windows = self.windows
+        tiles = list(tiles_for(self.work.machine, self.dtype, run, self.filters))
+        if windows.stride > 4 * windows.joined:  # A patch holds the pixels between its windows too.
+            tiles = [tile for tile in tiles if tile.pixels == 1]
+        if self.undivided:
+            tiles = [tile for tile in tiles if tile.filters >= typical(self.filters)]
+        if self.has_constant_weights and int(self.work.inputs[WEIGHT].size) >= _LARGE_WEIGHT:
+            best = best_tiles(tiles, replace(self, rows=[index(1)], width=index(_ENDLESS)).cycles)[0]
+            tiles = [tile for tile in tiles if (tile.vectors, tile.depth) == (best.vectors, best.depth)]
+        return tiles
 
     def tiles(self, run: int | None = None) -> list[Tile]:
-        """A patch holds the pixels between its windows too, so windows that lie far apart are taken singly."""
-        windows = self.windows
-        most = static(self.width) or math.inf if windows.stride <= 4 * windows.joined else 1
-        offered = tiles_for(self.work.machine, self.dtype, index(run) if run else windows.run, self.filters)
-        least = typical(self.filters) if self.undivided else 0
-        return best_tiles((tile for tile in offered if tile.pixels <= most and tile.filters >= least), self.cycles)
+        possible = self.possible_tiles(index(run) if run else self.windows.run)
+        width = static(self.width) or math.inf
+        return best_tiles((tile for tile in possible if tile.pixels <= width), self.cycles)
 
     def knobs(self) -> Knobs:
         return {"tile": [tile.knob for tile in self.tiles()], "cache": cache_knob(self.work.machine)}
 
+    def pack_block(self, builder: Builder, tile: Tile, panel: Pointer, number: Expr, block: Expr) -> None:
+        """Write the panel of a block of filters, from set `number` of the weights."""
+        first = builder.let(self.first_of(tile, block))
+        count = builder.let(self.in_block(tile, first))
+        pack(builder, tile, self.weights, self.windows, panel, number=number, first=first, count=count)
+
+    def _prepacked(self, tile: Tile) -> Pointer | None:
+        """Every panel of constant weights, by set and block."""
+        size, blocks = panel_size(self.windows, tile), ceil_divide(self.filters, tile.filters)
+
+        def packing(builder: Builder, source: Pointer, panels: Pointer) -> None:
+            gemm = replace(self, weights=replace(self.weights, pointer=source))
+            with rolled(builder, 0, self.weights.sets) as number, rolled(builder, 0, blocks) as block:
+                gemm.pack_block(builder, tile, panels + (number * blocks + block) * size, number, block)
+
+        return self.work.prepack(WEIGHT, tile.factor_dtype, self.weights.sets * blocks * size, packing)
+
     def emit(self, builder: Builder, config: Config) -> None:
         windows, tile = self.windows, Tile(self.work.machine, self.dtype, *config["tile"])
-        size = builder.let(panel_size(windows, tile))
+        prepacked, size = self._prepacked(tile), builder.let(panel_size(windows, tile))
         blocks = builder.let(self.sets * ceil_divide(self.filters, tile.filters))
         fitting = tirx.truncdiv(index(config["cache"] * 1024 // item_bytes(tile.factor_dtype)), tirx.max(size, 1))
         passes = builder.let(ceil_divide(blocks, tirx.max(fitting, 1)))
@@ -133,12 +178,12 @@ class Gemm:
         )
         per_band = builder.let(ceil_divide(per_pass, bands))
         with builder.parallel(bands * passes * per_band, cost=cost) as (start, stop):
-            multiplier = Multiplier(builder, self, tile, held)
+            multiplier = _Multiplier(builder, self, tile, held, prepacked)
             fetcher = Fetcher(builder, windows, tile.pixels, tile.factor_dtype, tile.machine.vector_bytes)
             for number, *part in _runs(builder, start, stop, per_band, bands * passes):
                 band, this_pass = unravel(number, [bands, passes])
                 begin, end = (builder.let(tirx.min(band * per_band + at, per_pass)) for at in part)
-                multiplier.pack(builder.let(this_pass * held))
+                multiplier.take(builder.let(this_pass * held))
                 for row_number, *columns in _runs(builder, begin, end, per_row, product(self.rows)):
                     row = [builder.let(i) for i in unravel(row_number, self.rows)]
                     with builder.loop(*columns) as column:
@@ -147,74 +192,74 @@ class Gemm:
                         multiplier.run(fetcher, row=row, left=left, count=count)
 
 
-class Multiplier:
-    """One thread's packed filters: `held` blocks of a tile's width, or all of them."""
+class _Multiplier:
+    """One thread's filters: `held` blocks of a tile's width at a time."""
 
-    def __init__(self, builder: Builder, whole: Gemm, tile: Tile, held: Expr = None) -> None:
+    def __init__(self, builder: Builder, whole: Gemm, tile: Tile, held: Expr, prepacked: Pointer | None) -> None:
         self.builder, self.whole, self.tile = builder, whole, tile
+        self._held, self._prepacked = held, prepacked
         self._size = builder.let(panel_size(whole.windows, tile))
         self._per_set = builder.let(ceil_divide(whole.filters, tile.filters))
-        self._held = whole.sets * self._per_set if held is None else held
-        self._panels = builder.scratch(tile.factor_dtype, self._held * self._size) if whole.packs(tile) else None
+        packs = not prepacked and whole.packs(tile)
+        self._scratch = builder.scratch(tile.factor_dtype, held * self._size) if packs else None
 
-    def pack(self, low: Any = 0) -> None:
+    def take(self, low: Expr) -> None:
         """Take up the blocks from number `low`."""
-        builder, whole, tile = self.builder, self.whole, self.tile
-        self._low = index(low)
-        self._high = builder.let(tirx.min(self._low + self._held, whole.sets * self._per_set))
-        for number, *blocks in self._sets() if self._panels else ():
+        builder, whole = self.builder, self.whole
+        self._low = low
+        self._high = builder.let(tirx.min(low + self._held, whole.sets * self._per_set))
+        for number, *blocks in self._sets() if self._scratch else ():
             with builder.loop(*blocks) as block:
-                first = builder.let(whole.first_of(tile, block))
-                where = {"number": number, "first": first, "count": builder.let(whole.in_block(tile, first))}
-                pack(builder, tile, whole.weights, whole.windows, self._panel(number, block), **where)
+                panel = self._panel(number, block)
+                assert panel
+                whole.pack_block(builder, self.tile, panel, builder.let(whole.weights.set_for(number)), block)
 
-    def run(self, source: Fetcher | Window, *, row: Sequence[Expr], left: Expr, count: Expr) -> None:
-        """Store `count` pixels from `left`. A given window must be readable for a whole tile."""
+    def run(self, fetcher: Fetcher, *, row: Sequence[Expr], left: Expr, count: Expr) -> None:
+        """Store `count` pixels from `left`."""
         builder, whole, tile = self.builder, self.whole, self.tile
-        prefetches = isinstance(source, Fetcher)
-
-        def window_of(number: Expr) -> Window:
-            return source.fetch(whole.origin(number, row, left)) if isinstance(source, Fetcher) else source
-
-        shared = window_of(index(0)) if whole.group else None
+        shared = fetcher.fetch(whole.origin(index(0), row, left)) if whole.group else None
         for number, *blocks in self._sets():
-            window = shared or window_of(number)
+            window = shared or fetcher.fetch(whole.origin(number, row, left))
             with builder.loop(*blocks) as block:
                 first = builder.let(whole.first_of(tile, block))
-                runs = self._runs_of(window, number, block, prefetches=prefetches)
+                runs = self._runs_of(window, number, block)
                 sums = Sums(builder, tile, multiply(builder, tile, runs, whole.windows.pixel_stride))
                 whole.write(builder, Place(number, row, left, count, first, whole.in_block(tile, first)), sums)
 
     def _sets(self) -> Iterator[tuple[Expr, Expr, Expr]]:
         return _runs(self.builder, self._low, self._high, self._per_set, self.whole.sets)
 
-    def _panel(self, number: Expr, block: Expr) -> Pointer:
-        assert self._panels
-        return self._panels + (number * self._per_set + block - self._low) * self._size
+    def _panel(self, number: Expr, block: Expr) -> Pointer | None:
+        """None for weights that are read where they lie."""
+        if self._prepacked:
+            return self._prepacked + (self.whole.weights.set_for(number) * self._per_set + block) * self._size
+        return self._scratch and self._scratch + (number * self._per_set + block - self._low) * self._size
 
-    def _runs_of(self, window: Window, number: Expr, filters: Expr, *, prefetches: bool) -> Iterator[Run]:
+    def _runs_of(self, window: Window, number: Expr, filters: Expr) -> Iterator[Run]:
         """For block number `filters` of a set."""
         builder, whole, windows, tile = self.builder, self.whole, self.whole.windows, self.tile
         (blocks, rows, taps), steps = windows.lines, builder.let(steps_of(windows, tile))
         first_row, first_tap = map(builder.let, whole.skipped(number))
         group = builder.let(whole.group(number)) if whole.group else index(0)
+        panel = self._panel(number, filters)
         with (
             rolled(builder, 0, blocks) as block,
             rolled(builder, first_row, rows) as row,
             rolled(builder, first_tap, taps) as tap,
         ):
             line, streams = windows.line(window, group, block, row, tap), []
-            if prefetches and line.dtype == self.whole.dtype and windows.groups == 1:
+            if line.dtype == self.whole.dtype and windows.groups == 1:
                 # The same line of a later window. The hardware's prefetcher is lost among the pixels of a tile.
                 advance = math.ceil(tile.pixels * windows.stride * tile.channels / windows.joined)
                 streams.append((line + lead(tile.pixels * windows.pixel_stride, line.dtype), advance))
-            if self._panels:
+            if panel:
                 offset = ((block * rows + row) * taps + tap) * steps * tile.step_size
-                yield Run(line, self._panel(number, filters) + offset, steps, streams)
+                yield Run(line, panel + offset, steps, streams)
             else:
                 weights, first = whole.weights, whole.first_of(tile, filters)
-                offset = weights.row(number, (block, row, tap), index(0)) + weights.column(number, first)
-                yield Run(line, weights.start(number) + offset, steps, streams, weights.channel_stride)
+                own = weights.set_for(number)
+                offset = weights.row(own, (block, row, tap), index(0)) + weights.column(own, first)
+                yield Run(line, weights.pointer + offset, steps, streams, weights.channel_stride)
 
 
 def cache_knob(machine: Machine) -> Sequence[int]:

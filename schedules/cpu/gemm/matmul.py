@@ -44,13 +44,15 @@ def _gemm(work: Work) -> Gemm:
     windows = Windows(Image(a.pointer, blocks, one, rows, channels, zero_points[0]))
     summed, kept = Axis(depth, one if b_across else columns), Axis(columns, depth if b_across else one)
     weights = Weights(
-        lambda number: b.pointer if shared else b.pointer + _number(b, batch, number) * depth * columns,
-        lambda _, line, place: summed(line[0] + place),
+        b.pointer,
+        product(b.shape[:-2]),
+        lambda matrix, line, place: summed(line[0] + place) + (0 if shared else matrix * depth * columns),
         lambda _, column: kept(column),
         kept.together,
         1 if a_across else summed.together,
         zero_points[1],
         summed.outer,
+        lambda number: index(0) if shared else _number(b, batch, number),
     )
 
     def origin(number: Expr, _: Sequence[Expr], row: Expr) -> Origin:

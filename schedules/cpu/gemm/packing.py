@@ -1,4 +1,4 @@
-"""The weights of a product, repacked on each call in the order in which a tile reads them."""
+"""The weights of a GEMM, and packing them in *panels*: a tile's filters, in the order in which it reads them."""
 
 from __future__ import annotations
 
@@ -61,8 +61,9 @@ def axes_of(array: Array, layout: str) -> dict[str, Axis]:
 class Weights:
     """A weight lies at the sum of an offset for its tap and channel, and one for its filter."""
 
-    # Where those of a set start.
-    start: Callable[[Expr], Pointer]
+    pointer: Pointer
+    # How many sets of filters there are.
+    sets: Expr
     # Of (set, line of the window, place in its run).
     row: Callable[[Expr, Sequence[Expr], Expr], Expr]
     # Of (set, filter).
@@ -73,6 +74,8 @@ class Weights:
     zero_point: Any = 0
     # From one place in a run to the next, if that is always the same.
     channel_stride: Expr = None
+    # Which of them a set of the GEMM takes. Several may take the same.
+    set_for: Callable[[Expr], Expr] = lambda number: number
 
 
 def aligned_pieces(
@@ -113,7 +116,6 @@ def pack(
     number: Expr,
     first: Expr,
     count: Expr,
-    lines: Iterator[tuple[Expr, Expr, Expr]] | None = None,
 ) -> None:
     """Write `panel[line][step][filter][channel]` for `count` filters of set `number`, from `first`."""
     steps, (_, rows, taps) = builder.let(steps_of(windows, tile)), windows.lines
@@ -122,12 +124,12 @@ def pack(
         builder.emit(tirx.call_extern("handle", "memset", panel.address(), constant(0, "int32"), size))
     ragged = static(tirx.truncmod(windows.run, index(tile.channels))) != 0
     together = weights.filters_together if tile.channels <= _MOST_INTERLEAVED else 1
-    start, zero_point = weights.start(number), convert(weights.zero_point, panel.dtype)
+    zero_point = convert(weights.zero_point, panel.dtype)
 
     def read(source: Pointer, at: Expr, lanes: int, count: Expr = None) -> Expr:
         return convert(source.load(at, lanes, count), panel.dtype) - broadcast(zero_point, lanes)
 
-    for line in lines or each_line(builder, windows.lines):
+    for line in each_line(builder, windows.lines):
         with rolled(builder, 0, steps) as step:
             target = panel + (((line[0] * rows + line[1]) * taps + line[2]) * steps + step) * tile.step_size
 
@@ -135,7 +137,7 @@ def pack(
                 place = builder.let(step * tile.channels + channel)
                 exists = builder.let(place < windows.run) if ragged else None
                 place = tirx.min(place, windows.run - 1) if ragged else place
-                return start + weights.row(number, line, place), exists
+                return weights.pointer + weights.row(number, line, place), exists
 
             if _along_channels(weights, tile) and not ragged:
                 source, _ = source_of(0)

@@ -16,10 +16,10 @@ from tvm import tirx
 
 from relay_ops.schedules.cpu.conv.winograd import guard, transforms
 from relay_ops.schedules.cpu.conv.winograd.squares import Points, Rows, Squares
-from relay_ops.schedules.cpu.gemm.driver import Gemm, best_tiles
+from relay_ops.schedules.cpu.gemm.driver import STREAMING_RATE, WEIGHT, Gemm, best_tiles
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
-from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, tiles_for, typical
-from relay_ops.schedules.cpu.gemm.packing import Weights, pack, packing_cycles
+from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, typical
+from relay_ops.schedules.cpu.gemm.packing import Weights
 from relay_ops.schedules.cpu.gemm.windows import Windows
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide, unravel
@@ -27,10 +27,12 @@ from relay_ops.schedules.template import Config
 from relay_ops.topi.arithmetic import Expr, constant, index, static
 
 _LEAST_CHANNELS = 8
-# Transformed weights of more bytes than this are not kept, but made again for each block of squares.
+# Transformed weights of more bytes than this do not stay in cache, so a block of squares meets them a panel at a time.
 _MOST_KEPT = 2560 * 1024
-# They are then made for about this many channels at a time, and serve about this many squares.
-_CHUNK, _LARGE_BLOCK = 64, 120
+# Such a block has about this many squares.
+_LARGE_BLOCK = 120
+# For each vector of transformed weights that a call must make: its arithmetic, and its share of a fresh page.
+_TRANSFORM_CYCLES = 15
 # Dilation beyond this is taken to come with a larger image.
 _WIDEST_BAND = 8
 _LINE = 16  # floats
@@ -97,14 +99,14 @@ class Winograd:
         each = 40 + self.points * (4.2 * vectors + 4 * math.ceil(self.filters / tile.lanes))
         stores = 10 + tile.pixels * math.ceil(min(self.filters, tile.filters) / tile.lanes)
         products = blocks * self.points * (tile.cycles(1, self.channels, 64, near=True) + stores)
-        step = 9 * packing_cycles(self.weights, tile) + 5 * self.points * tile.vectors
         repeats = 1 if self.keeps_weights(tile) else math.ceil(squares / _LARGE_BLOCK)
-        weights = repeats * blocks * self.channels / tile.depth * step
+        per_vector = repeats * tile.machine.vector_bytes / STREAMING_RATE
+        per_vector += 0 if self.direct.has_constant_weights else _TRANSFORM_CYCLES
+        weights = self.points * blocks * self.channels / tile.depth * tile.vectors * per_vector
         return squares * each + math.ceil(squares / tile.pixels) * products + weights
 
     def tiles(self, run: int) -> list[Tile]:
-        offered = tiles_for(self.direct.work.machine, "float32", index(run), index(self.filters))
-        return best_tiles(offered, self.cycles)
+        return best_tiles(self.direct.possible_tiles(index(run)), self.cycles)
 
     def emit(self, builder: Builder, config: Config) -> None:
         _Emitter(self, builder, Tile(self.direct.work.machine, "float32", *config["tile"]), config["cache"]).emit()
@@ -121,17 +123,19 @@ class _Emitter:
         panels = math.ceil(plan.filters / tile.filters)
         self.groups, self.panels = (1, panels) if self.keeps else (panels, 1)
         self.filters = plan.filters if self.keeps else min(plan.filters, tile.filters)
-        divisors = (size for size in range(_CHUNK, 15, -1) if plan.channels % size == size % tile.depth == 0)
-        self.chunk = plan.channels if self.keeps else next(divisors, plan.channels)
-        self.weight_stride = _spread(self.panels * self.chunk * tile.filters)
+        self.panel_size = plan.channels * tile.filters
+        self.weight_stride = _spread(self.panels * self.panel_size)
+        self.group_size = plan.points * self.weight_stride
         self.pitch = math.ceil(max(plan.channels, self.filters) / tile.lanes) * tile.lanes
         self.square_stride = _spread((plan.points + self.keeps) * self.pitch)
         # Weights that come from further away must serve more squares each time.
-        least = math.sqrt(plan.points * self.weight_stride) / 24 if self.keeps else _LARGE_BLOCK
+        least = math.sqrt(self.group_size) / 24 if self.keeps else _LARGE_BLOCK
         self.most_tiles = math.ceil(max(cache * 1024 // (4 * self.square_stride), least) / tile.pixels)
 
     def emit(self) -> None:
-        builder, plan, tile = self.builder, self.plan, self.tile
+        weights, untransformed = self._weights()
+        plan = replace(self.plan, weights=replace(self.plan.weights, pointer=untransformed))
+        builder, tile = self.builder, self.tile
         squares = builder.let(math.prod(plan.squares.grid))
         tiles = builder.let(ceil_divide(squares, tile.pixels))
         cost = squares * (plan.points * plan.channels * (plan.filters // 4 + 4))
@@ -141,8 +145,6 @@ class _Emitter:
         size = builder.let(ceil_divide(tiles, blocks) * tile.pixels)
         with builder.parallel(ceil_divide(squares, size) * self.groups, cost=cost) as (start, stop):
             data, sums = self._points(size)
-            weights = builder.scratch("float32", plan.points * self.weight_stride)
-            taps = builder.scratch("float32", 9 * self.chunk * tile.filters)
             window = builder.scratch("float32", (plan.side + 2) ** 2 * plan.channels)
             with builder.runs(start, stop, self.groups) as (number, *groups):
                 low = builder.let(number * size)
@@ -153,10 +155,7 @@ class _Emitter:
                 ahead = plan.squares.rows_ahead(builder, low, size) if self.keeps else []
                 with builder.loop(*groups) as group:
                     first = index(0) if self.keeps else builder.let(plan.direct.first_of(tile, group))
-                    with builder.loop(plan.channels // self.chunk) as chunk:
-                        with builder.when(number <= start if self.keeps else True):
-                            self._transform_weights(first, chunk * self.chunk, taps, weights)
-                        self._multiply(data, chunk, weights, sums, count, ahead)
+                    self._multiply(data, weights + group * self.group_size, sums, count, ahead)
                     with plan.squares.each(builder, low, low + count) as (square, corner):
                         plan.squares.write(builder, corner, sums.of(square), first, self.filters, window)
 
@@ -176,54 +175,67 @@ class _Emitter:
             address = data.of(square).pointer.address()
             builder.emit(tirx.call_extern("handle", "memset", address, constant(0, "int32"), size))
 
-    def _first_in_group(self, panel: Expr) -> Expr:
-        return self.builder.let(self.plan.direct.first_of(self.tile, panel)) if self.keeps else index(0)
+    def _weights(self) -> tuple[Pointer, Pointer]:
+        """Transformed, and as they came, for the squares that are summed directly."""
+        work, size = self.plan.direct.work, self.groups * self.group_size
+        given = work.inputs[WEIGHT]
 
-    def _transform_weights(self, first: Expr, channel: Expr, taps: Pointer, target: Pointer) -> None:
-        """Write `target[point][panel][step][filter][channel]`."""
-        builder, plan, tile, size = self.builder, self.plan, self.tile, self.chunk * self.tile.filters
-        image = replace(plan.direct.windows.image, blocks=index(1), channels=index(self.chunk))
-        weights = replace(plan.weights, row=lambda number, line, place: plan.weights.row(number, line, channel + place))
-        with rolled(builder, 0, self.panels) as panel:
-            start = builder.let(first + self._first_in_group(panel))
-            where = {"number": index(0), "first": start, "count": plan.direct.in_block(tile, start)}
-            pack(builder, tile, weights, Windows(image, (3, 3), joins=False), taps, **where)
-            with builder.loop(size // tile.lanes) as vector:
-                source, points = taps + vector * tile.lanes, target + (panel * size + vector * tile.lanes)
+        def packing(builder: Builder, source: Pointer, target: Pointer) -> None:
+            self._transform_weights(builder, source, target)
+            builder.emit(tirx.call_extern("handle", "memcpy", target.address(size), source.address(), 4 * given.size))
 
-                def load(row: Expr, column: int) -> Expr:
-                    return source.load((row * 3 + column) * size, tile.lanes)
+        if prepacked := work.prepack(WEIGHT, "float32", size + given.size, packing):
+            return prepacked, prepacked + size
+        scratch = self.builder.scratch("float32", size)
+        self._transform_weights(self.builder, given.pointer, scratch)
+        return scratch, given.pointer
 
-                for column, values in transforms.both_ways(builder, partial(transforms.weights, plan.side), 3, load):
-                    for row, value in enumerate(values):
-                        points.store((row * (plan.side + 2) + column) * self.weight_stride, value)
-                factors = guard.of_weights(builder, plan.side, [load(*divmod(tap, 3)) for tap in range(9)])
-                for point, factor in enumerate(factors, (plan.side + 2) ** 2):
-                    points.store(point * self.weight_stride, factor)
+    def _transform_weights(self, builder: Builder, source: Pointer, target: Pointer) -> None:
+        """Write `target[group][point][panel][step][filter][channel]`."""
+        plan, tile, size = self.plan, self.tile, self.panel_size
+        image = replace(plan.direct.windows.image, blocks=index(1), channels=index(plan.channels))
+        weights = replace(plan.weights, pointer=source)
+        by_tap = replace(plan.direct, weights=weights, windows=Windows(image, (3, 3), joins=False))
+        with builder.parallel(self.groups * self.panels, cost=index(4 * self.groups * self.group_size)) as blocks:
+            taps = builder.scratch("float32", 9 * size)
+            with builder.loop(*blocks) as block:
+                by_tap.pack_block(builder, tile, taps, index(0), block)
+                panel = target + block * (size if self.keeps else self.group_size)
+                with builder.loop(size // tile.lanes) as vector:
+                    self._transform_vector(builder, taps + vector * tile.lanes, panel + vector * tile.lanes)
 
-    def _multiply(
-        self, data: Points, chunk: Expr, weights: Pointer, sums: Points, count: Expr, ahead: Sequence[Rows]
-    ) -> None:
+    def _transform_vector(self, builder: Builder, taps: Pointer, points: Pointer) -> None:
+        side = self.plan.side
+
+        def load(row: Expr, column: int) -> Expr:
+            return taps.load((row * 3 + column) * self.panel_size, self.tile.lanes)
+
+        for column, values in transforms.both_ways(builder, partial(transforms.weights, side), 3, load):
+            for row, value in enumerate(values):
+                points.store((row * (side + 2) + column) * self.weight_stride, value)
+        factors = guard.of_weights(builder, side, [load(*divmod(tap, 3)) for tap in range(9)])
+        for point, factor in enumerate(factors, (side + 2) ** 2):
+            points.store(point * self.weight_stride, factor)
+
+    def _multiply(self, data: Points, weights: Pointer, sums: Points, count: Expr, ahead: Sequence[Rows]) -> None:
         builder, tile = self.builder, self.tile
-        tiles = builder.let(ceil_divide(count, tile.pixels))
+        tiles, steps = builder.let(ceil_divide(count, tile.pixels)), self.plan.channels // tile.depth
         with (
             rolled(builder, 0, self.plan.points) as point,
             rolled(builder, 0, self.panels) as panel,
             builder.loop(tiles) as number,
         ):
-            square, first = builder.let(number * tile.pixels), self._first_in_group(panel)
-            pixels = data.of(square).pointer + (point * data.pitch + chunk * self.chunk)
-            factors = weights + (point * self.weight_stride + panel * (self.chunk * tile.filters))
-            steps = self.chunk // tile.depth
+            square = builder.let(number * tile.pixels)
+            first = builder.let(self.plan.direct.first_of(tile, panel)) if self.keeps else index(0)
+            pixels = data.of(square).pointer + point * data.pitch
+            factors = weights + (point * self.weight_stride + panel * self.panel_size)
             streams = [self._share(rows, point, panel, number, tiles, steps) for rows in ahead]
             run = Run(pixels, factors, index(steps), streams)
             found = Sums(builder, tile, multiply(builder, tile, [run], data.stride))
             target = sums.of(square).pointer + (point * sums.pitch + first)
-            for adds in builder.choose((chunk > 0, True), (True, False)):
-                for pixel in range(tile.pixels):
-                    for at, lanes in found.pieces(min(self.filters, tile.filters), tile.lanes, overlap=not adds):
-                        value, place = found.piece(pixel, at, lanes), pixel * sums.stride + at
-                        target.store(place, value + target.load(place, lanes) if adds else value)
+            for pixel in range(tile.pixels):
+                for at, lanes in found.pieces(min(self.filters, tile.filters), tile.lanes, overlap=True):
+                    target.store(pixel * sums.stride + at, found.piece(pixel, at, lanes))
 
     def _share(
         self, rows: Rows, point: Expr, panel: Expr, number: Expr, tiles: Expr, steps: int

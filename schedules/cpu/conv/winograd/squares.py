@@ -210,7 +210,7 @@ class Squares:
                 row, column = map(builder.let, unravel(tap, [3, 3]))
                 pixels = window + ((2 * pair + row) * size + column) * channels
                 with rolled(builder, 0, channels) as channel:
-                    taps = weights.start(zero) + weights.row(zero, (zero, row, column), channel)
+                    taps = weights.pointer + weights.row(zero, (zero, row, column), channel)
                     factor = builder.bind(self._filters(taps, first, lanes, count))
                     for cell, (y, x) in zip(cells, outputs, strict=True):
                         cell.set(broadcast(pixels[(y * size + x) * channels + channel], lanes) * factor + cell.get())
