@@ -25,12 +25,12 @@ class Entry:
 
 CPU = {
     "argsort": Entry("b0b3aed4338c", "relay_ops.schedules.cpu.sort.argsort:ARGSORT"),
-    "conv2d": Entry("7383feacbe82", "relay_ops.schedules.cpu.conv.conv2d:CONV2D"),
-    "conv2d_transpose": Entry("c3e2be6378df", "relay_ops.schedules.cpu.conv.transposed:TRANSPOSE"),
-    "conv3d": Entry("7383feacbe82", "relay_ops.schedules.cpu.conv.conv2d:CONV3D"),
-    "depthwise": Entry("25d1530c7ebf", "relay_ops.schedules.cpu.conv.depthwise:DEPTHWISE"),
+    "conv2d": Entry("2", "relay_ops.schedules.cpu.conv.conv2d:CONV2D"),
+    "conv2d_transpose": Entry("2", "relay_ops.schedules.cpu.conv.transposed:TRANSPOSE"),
+    "conv3d": Entry("2", "relay_ops.schedules.cpu.conv.conv2d:CONV3D"),
+    "depthwise": Entry("2", "relay_ops.schedules.cpu.conv.depthwise:DEPTHWISE"),
     "from_stack": Entry("661ab5076f15", "relay_ops.schedules.cpu.movement.blocks:FROM_STACK"),
-    "matmul": Entry("95d20485628b", "relay_ops.schedules.cpu.gemm.matmul:MATMUL"),
+    "matmul": Entry("2", "relay_ops.schedules.cpu.gemm.matmul:MATMUL"),
     "pick_boxes": Entry("7e3027b7a129", "relay_ops.schedules.cpu.sort.nms:PICK_BOXES"),
     "pool": Entry("3626bfa5b3bf", "relay_ops.schedules.cpu.reduce.pool:POOL"),
     "reduce": Entry("a3b9fd556d02", "relay_ops.schedules.cpu.reduce.long_sums:REDUCE"),

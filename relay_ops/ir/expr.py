@@ -8,7 +8,6 @@ import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
-from blake3 import blake3
 
 from relay_ops.errors import ProgramError
 from relay_ops.ir import operator
@@ -134,6 +133,8 @@ class Constant(Expr):
     @functools.cached_property
     def digest(self) -> str:
         """A hash of its bytes."""
+        from blake3 import blake3  # which a pack's host lacks
+
         return blake3(self.data.reshape(-1).view("uint8").data).hexdigest()
 
 

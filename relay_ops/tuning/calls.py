@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from relay_ops.codegen.choices import Choices
-from relay_ops.codegen.packing import weights_for
-from relay_ops.codegen.target import machine_for
 from relay_ops.errors import InputError, ProgramError
 from relay_ops.graph.nodes import Tensor
 from relay_ops.graph.substitute import numbers_of
@@ -23,7 +21,6 @@ from relay_ops.plan.steps import Plan, make_plan
 from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Runner, Stats
-from relay_ops.store.cache import Cache
 from relay_ops.tuning.timing import Arguments
 
 
@@ -71,6 +68,9 @@ class Run:
     def _compute(self, plan: Plan, tensors: Sequence[Tensor]) -> dict[Tensor, np.ndarray]:
         """Sizes that depend on what kernels compute are known only once the model has run."""
         from relay_ops.codegen.build import build
+        from relay_ops.codegen.packing import weights_for
+        from relay_ops.codegen.target import machine_for
+        from relay_ops.store.cache import Cache
 
         ordered = tuple(sorted(tensors, key=lambda tensor: tensor.position))
         partial = dataclasses.replace(plan, result=ordered)
