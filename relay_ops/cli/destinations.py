@@ -62,4 +62,5 @@ def _sources(options: argparse.Namespace) -> Iterator[Path]:
     for argument in getattr(options, "input", ()):
         # Names and paths may both hold `=`, so the path may start after any.
         parts = argument.split("=")
-        yield from (user_path(text) for start in range(len(parts)) if (text := "=".join(parts[start:])))
+        endings = ("=".join(parts[start:]) for start in range(len(parts)))
+        yield from map(user_path, filter(None, endings))

@@ -10,46 +10,43 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.cli.inputs import input_sources, read_inputs
-from relay_ops.cli.pixels import Pixels, add_pixel_arguments
+from relay_ops.cli.inputs import add_input_arguments, input_sources, read_inputs
+from relay_ops.cli.pixels import Pixels
 from relay_ops.errors import InputError
 from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS
 from relay_ops.ir.expr import Function
-from relay_ops.ir.types import TensorType
+from relay_ops.ir.types import Any as AnyDim
+from relay_ops.ir.types import TensorType, Type
 from relay_ops.limits import memory_limit
+from relay_ops.plan.interface import input_layouts
 
 
 def add_example_arguments(parser: argparse.ArgumentParser, purpose: str) -> None:
-    parser.add_argument(
-        "-i",
-        "--input",
-        metavar="[NAME=]VALUE",
-        action="append",
-        default=[],
-        help=f"dims such as 1x3x360x640, a photo, a .npy file, a number or a list such as [64,64]; {purpose}",
-    )
-    add_pixel_arguments(parser)
+    accepted = "dims such as 1x3x360x640, a photo, a .npy file, a number or a list such as [64,64]"
+    add_input_arguments(parser, f"{accepted}; {purpose}")
 
 
 def read_examples(options: argparse.Namespace, main: Function) -> list[dict[str, Any]]:
     """An input that is given once serves every example. One of a fixed shape, too large to hold sizes, is optional."""
-    declared: dict[str, Any] = {param.name_hint: param.type_annotation for param in main.params}
+    declared = {param.name_hint: param.type_annotation for param in main.params}
     given: dict[str, list[str]] = {name: [] for name in declared}
     for argument in options.input:
         named = [name for name in declared if argument.startswith(f"{name}=")]
         [(name, source)] = input_sources([argument], [max(named, key=len)] if named else list(declared)).items()
         given[name].append(source)
     for name, found in declared.items():
-        fixed = isinstance(found, TensorType) and all(isinstance(dim, int) for dim in found.shape)
-        if not given[name] and fixed and math.prod(found.shape) > MAX_VALUE_ELEMENTS:
-            given[name].append("x".join(map(str, found.shape)) + "x")
-        elif not given[name]:
-            raise InputError(f"input {name!r}, {found}, needs an example: --input {name}=VALUE, or dims as in 1x3x8x8")
+        given[name] = given[name] or [_own_dims(name, found)]
     count = max(map(len, given.values()), default=1)
     for name, sources in given.items():
         if len(sources) not in (1, count):
             raise InputError(f"input {name!r} is given {len(sources)} times; give it once, or all {count} times")
     return [_read({name: s[number % len(s)] for name, s in given.items()}, main, options) for number in range(count)]
+
+
+def _own_dims(name: str, found: Type | None) -> str:
+    if isinstance(found, TensorType) and AnyDim() not in found.shape and math.prod(found.shape) > MAX_VALUE_ELEMENTS:
+        return "".join(f"{dim}x" for dim in found.shape)
+    raise InputError(f"input {name!r}, {found}, needs an example: --input {name}=VALUE, or dims as in 1x3x8x8")
 
 
 def read_example(options: argparse.Namespace, main: Function) -> dict[str, Any]:
@@ -72,4 +69,5 @@ def _read(sources: dict[str, str], main: Function, options: argparse.Namespace) 
                 raise InputError(f"input {param.name_hint!r} of {source} is over the memory limit")
             made[param.name_hint] = np.ones(shape, declared.dtype)
     rest = Function([param for param in main.params if param.name_hint not in made], main.body)
-    return made | read_inputs(sources, rest, Pixels(options))
+    types = {param.name_hint: param.type_annotation for param in rest.params}
+    return made | read_inputs(sources, types, input_layouts(rest), Pixels(options))

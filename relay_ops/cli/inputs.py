@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -10,13 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.cli.pixels import Pixels
+from relay_ops.cli.pixels import Pixels, add_pixel_arguments
 from relay_ops.errors import InputError
-from relay_ops.ir.expr import Function
 from relay_ops.ir.types import TensorType, Type
-from relay_ops.plan.interface import input_layouts
 
 _MAX_LISTED = 8
+
+
+def add_input_arguments(parser: argparse.ArgumentParser, accepted: str) -> None:
+    parser.add_argument("-i", "--input", metavar="[NAME=]VALUE", action="append", default=[], help=accepted)
+    add_pixel_arguments(parser)
 
 
 def input_sources(arguments: Sequence[str], names: Sequence[str]) -> dict[str, str]:
@@ -30,9 +34,8 @@ def input_sources(arguments: Sequence[str], names: Sequence[str]) -> dict[str, s
         elif "=" in argument and not os.path.exists(argument):
             raise InputError(f"the model has no input {argument.partition('=')[0]!r}; it takes {_listed(names)}")
         elif len(names) != 1:
-            raise InputError(
-                f"--input {argument} needs a name, as in NAME={argument}; the model takes {_listed(names)}"
-            )
+            example = f"NAME={argument}"
+            raise InputError(f"--input {argument} needs a name, as in {example}; the model takes {_listed(names)}")
         else:
             name, source = names[0], argument
         if name in sources:
@@ -49,12 +52,7 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:_MAX_LISTED])) + more or "no inputs"
 
 
-def read_inputs(sources: Mapping[str, str], main: Function, pixels: Pixels) -> dict[str, Any]:
-    types = {param.name_hint: param.type_annotation for param in main.params}
-    return read_typed_inputs(sources, types, input_layouts(main), pixels)
-
-
-def read_typed_inputs(
+def read_inputs(
     sources: Mapping[str, str], types: Mapping[str, Type | None], layouts: Mapping[str, Sequence[str]], pixels: Pixels
 ) -> dict[str, Any]:
     inputs = {}

@@ -18,6 +18,8 @@ from relay_ops.errors import InputError
 from relay_ops.ir.types import TensorType
 from relay_ops.store.files import is_standard_output, write_files
 
+_SUFFIXES = (".npy", ".npz", *FORMATS)
+
 
 @dataclass(frozen=True)
 class Output:
@@ -51,8 +53,8 @@ def plan_outputs(arguments: Sequence[str], count: int, destinations: Destination
         else:
             outputs.append(Output(path, [in_order]))
             in_order += 1
-        if outputs[-1].suffix not in (suffixes := (".npy", ".npz", *FORMATS)):
-            raise InputError(f"--output {path}: the name must end in one of {', '.join(suffixes)}")
+        if outputs[-1].suffix not in _SUFFIXES:
+            raise InputError(f"--output {path}: the name must end in one of {', '.join(_SUFFIXES)}")
         destinations.claim_file("--output", path)
     if in_order not in (0, count):
         raise InputError(

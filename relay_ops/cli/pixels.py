@@ -13,6 +13,7 @@ import numpy as np
 from relay_ops.cli import axes, labels
 from relay_ops.cli.messages import report
 from relay_ops.cli.photos import WIDE_LEVEL, Photo, bands, read_photo, with_color_of
+from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.errors import InputError
 from relay_ops.ir.attributes import fits
 from relay_ops.ir.types import Any, TensorType
@@ -72,7 +73,9 @@ def _nonzero(text: str) -> list[float]:
 
 
 def _natural_scale(dtype: str) -> float:
-    return 1 / 255 if "float" in dtype or dtype == "bool" else WIDE_LEVEL if dtype == "uint16" else 1
+    if dtype not in INTEGERS:
+        return 1 / 255
+    return WIDE_LEVEL if dtype == "uint16" else 1
 
 
 def _fitted(height: int, width: int, rows: int | Any, columns: int | Any) -> tuple[int, int]:
@@ -171,7 +174,7 @@ class Pixels:
         with np.errstate(over="ignore", invalid="ignore"):
             for band in bands(height, width):
                 values = (self._reordered(photo.rows(band).with_channels(channels)) * scale - mean) / std
-                values = values if "float" in dtype else np.rint(values)
+                values = values if dtype in FLOATS else np.rint(values)
                 low, high = min(low, float(values.min())), max(high, float(values.max()))
                 axes.to_hwc(tensor, layout)[band] = values
             if not all(fits(end, dtype) and np.isfinite(np.array(end, dtype)) for end in (low, high)):
@@ -179,7 +182,7 @@ class Pixels:
                     f"the scaled pixels run from {low:g} to {high:g}, which {dtype} cannot hold; "
                     "set --scale, --mean and --std (--mean 128 centres them for int8)"
                 )
-        if photo.wide and "float" not in dtype and np.abs(scale / std).min() < photo.white / 255:
+        if photo.wide and dtype not in FLOATS and np.abs(scale / std).min() < photo.white / 255:
             report("note", f"{photo.path} has {photo.white.bit_length()} bits, and is rounded to fit {dtype}")
         return tensor
 
@@ -212,9 +215,9 @@ class Pixels:
                 elif source.channels == 1 and source.photo.has_color:
                     report("note", f"the model works on luma, so {path} is grey; --keep-color adds the photo's colours")
             profile = source.photo.color_profile if in_color == (levels.shape[2] >= 3) else None
-        return (
-            Photo(path, levels * WIDE_LEVEL, 255 * WIDE_LEVEL, profile) if wide else Photo(path, levels, 255, profile)
-        )
+        if wide:
+            return Photo(path, levels * WIDE_LEVEL, 255 * WIDE_LEVEL, profile)
+        return Photo(path, levels, 255, profile)
 
     def _levels(self, values: np.ndarray) -> np.ndarray:
         source, dtype, channels = self._source, values.dtype.name, values.shape[2]

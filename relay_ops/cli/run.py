@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Mapping
 
 from relay_ops.cli.destinations import Destinations
-from relay_ops.cli.inputs import input_sources, read_typed_inputs
+from relay_ops.cli.inputs import add_input_arguments, input_sources, read_inputs
 from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model, result_types, tensor_types
 from relay_ops.cli.outputs import plan_outputs, write_outputs
-from relay_ops.cli.pixels import Pixels, add_pixel_arguments
+from relay_ops.cli.pixels import Pixels
 from relay_ops.compiler.model import compile
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TensorType, Type
@@ -16,13 +16,8 @@ from relay_ops.plan.interface import input_layouts
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument(
-        "-i",
-        "--input",
-        metavar="[NAME=]VALUE",
-        action="append",
-        default=[],
-        help="a photo, a .npy file, a number or a list such as [64,64]; a model's only input needs no name",
+    add_input_arguments(
+        parser, "a photo, a .npy file, a number or a list such as [64,64]; a model's only input needs no name"
     )
     parser.add_argument(
         "-o",
@@ -33,7 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a photo or .npy file for each result in order, or for result INDEX, or one .npz file for all; "
         "without it, the results are printed",
     )
-    add_pixel_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> None:
@@ -46,7 +40,7 @@ def execute(options: argparse.Namespace) -> None:
     sources = input_sources(options.input, list(declared))
     outputs = plan_outputs(options.output, len(types), Destinations(options))
     pixels = Pixels(options)
-    inputs = read_typed_inputs(sources, declared, layouts, pixels)
+    inputs = read_inputs(sources, declared, layouts, pixels)
     pixels.refuse_unused_options(writes_photo=any(output.photo_format for output in outputs))
     if isinstance(loaded, IRModule):
         results = compile(loaded, options.target, tune_logs=options.tune_logs, specialize=False).run(inputs)

@@ -71,7 +71,7 @@ def checked_target(caller: str, name: str, values: typing.Any, count: int, *, sc
     )
 
 
-def checked_flag(caller: str, name: str, value: typing.Any) -> bool | None:
+def checked_flag(caller: str, name: str, value: object) -> bool | None:
     if value is None or value is True or value is False:
         return value
     if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
@@ -79,7 +79,7 @@ def checked_flag(caller: str, name: str, value: typing.Any) -> bool | None:
     raise InputError(f"{caller}: {name} is {reprlib.repr(value)}; it must be True or False")
 
 
-def checked_out(caller: str, out: typing.Any, data: np.ndarray) -> np.ndarray:
+def checked_out(caller: str, out: object, data: np.ndarray) -> np.ndarray:
     """A view of `out`, which can take a resize of `data` if its shape turns out to be right."""
     if isinstance(data, GpuTensor):
         raise InputError(f"{caller}: the input is on the GPU, so out must be None")
@@ -108,15 +108,13 @@ def _model(
     data = var("input", shape=[Any()] * rank, dtype=dtype_name(dtype))
     target = var("target", shape=(rank - 2,), dtype=dtype_name(target_dtype))
     # ExecuTorch weights every integer in float32, where the operator would use float64 for wide ones.
-    narrowed = (
-        attrs.get("framework") == "executorch" and attrs["mode"] == "bilinear" and dtype.name in ("int32", "int64")
-    )
+    is_weighted = attrs.get("framework") == "executorch" and attrs["mode"] == "bilinear"
+    narrowed = is_weighted and dtype.name in ("int32", "int64")
     if narrowed:
         attrs["out_dtype"] = dtype.name
     result = Call("image.interpolate", [data.astype("float32") if narrowed else data, target], attrs, span=caller)
-    return compile(
-        IRModule.from_expr(Function([data, target], result)), "cpu" if gpu is None else "cuda", device=gpu or 0
-    )
+    module = IRModule.from_expr(Function([data, target], result))
+    return compile(module, "cpu" if gpu is None else "cuda", device=gpu or 0)
 
 
 @functools.lru_cache(maxsize=1024, typed=True)  # typed, as size 2 is not scale 2.0

@@ -8,19 +8,18 @@ import numbers
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
+from relay_ops.compiler.model import Model, compile
+from relay_ops.dtypes import BYTES, DTYPES
 from relay_ops.errors import InputError
-from relay_ops.ir.expr import Call, Expr, Function, const, var
+from relay_ops.ir.expr import Call, Expr, Function, Var, const, var
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.operators.tensor.indexing import concatenate
 from relay_ops.runtime.arrays import as_numpy
-
-if TYPE_CHECKING:
-    from relay_ops.compiler.model import Model
 
 __all__ = ["Quantized", "execute"]
 
@@ -39,11 +38,11 @@ class Quantized:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", as_numpy(self.values, "values"))
-        if self.values.dtype not in ("uint8", "int8"):
+        if self.values.dtype not in BYTES:
             raise InputError(f"Quantized: values has dtype {self.values.dtype}; it must be uint8 or int8")
         if not isinstance(self.scale, numbers.Real) or not 0 < self.scale < math.inf:
             raise InputError(f"Quantized: scale is {reprlib.repr(self.scale)}; it must be positive and finite")
-        limits = np.iinfo(self.values.dtype)
+        limits = DTYPES[self.values.dtype.name]
         if not isinstance(self.zero_point, numbers.Integral) or not limits.min <= int(self.zero_point) <= limits.max:
             raise InputError(
                 f"Quantized: zero_point is {reprlib.repr(self.zero_point)}; for {self.values.dtype} it must be "
@@ -122,7 +121,7 @@ class _Operands:
             return dtype(given)
 
 
-def _image(dtype: str) -> Any:
+def _image(dtype: str) -> Var:
     return var("input", shape=[AnyDim()] * 4, dtype=dtype)
 
 
@@ -149,10 +148,10 @@ def _depth_graph(operation: str, dtype: str, nchw: bool, block: int) -> Function
 def _batch_graph(operation: str, dtype: str, nchw: bool, pad_value: int | None) -> Function:
     """Space to batch when there is a `pad_value`, else batch to space, which NNAPI never crops."""
     inputs = [_image(dtype), var("block", shape=(2,), dtype="int32")]
-    margins: Expr = const([[0, 0], [0, 0]])
     if pad_value is not None:
-        inputs.append(margins := var("paddings", shape=(2, 2), dtype="int32"))
-    block = inputs[1]
+        inputs.append(var("paddings", shape=(2, 2), dtype="int32"))
+    block: Expr = inputs[1]
+    margins: Expr = const([[0, 0], [0, 0]]) if pad_value is None else inputs[2]
     if nchw:  # The channels count as a first spatial axis, with blocks of 1.
         block, margins = concatenate([const([1]), block], 0), concatenate([const([[0, 0]]), margins], 0)
     attrs = {} if pad_value is None else {"pad_value": pad_value}
@@ -160,14 +159,14 @@ def _batch_graph(operation: str, dtype: str, nchw: bool, pad_value: int | None) 
 
 
 @functools.lru_cache(maxsize=_MAX_MODELS)
-def _model(graph: Callable[..., Function], *settings: Any) -> Model:
+def _model(graph: Callable[..., Function], *settings: object) -> Model:
     """One model serves every shape, size, scale and batch block."""
-    from relay_ops.compiler.model import compile
-
     return compile(IRModule.from_expr(graph(*settings)))
 
 
-def _run(given: _Operands, graph: Callable[..., Function], settings: Sequence[Any], *inputs: np.ndarray) -> np.ndarray:
+def _run(
+    given: _Operands, graph: Callable[..., Function], settings: Sequence[object], *inputs: np.ndarray
+) -> np.ndarray:
     return _model(graph, given.operation, given.data.dtype.name, given.nchw, *settings)(given.data, *inputs)
 
 

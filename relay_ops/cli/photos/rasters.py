@@ -96,7 +96,8 @@ def _orientation(path: Path, file: Image.Image) -> int:
     with warnings.catch_warnings(record=True, action="always") as complaints:
         try:
             if "exif" in file.info:  # Afresh, since Pillow hides the faults of a JPEG's when it opens the file.
-                (exif := Image.Exif()).load(file.info["exif"])
+                exif = Image.Exif()
+                exif.load(file.info["exif"])
             else:
                 exif = file.getexif()
             found = exif.get(Tag.ORIENTATION)

@@ -38,7 +38,8 @@ def encode_photo(photo: Photo, file_format: str) -> bytes:
     height, width, channels = photo.samples.shape
     if channels % 2 == 0 and file_format not in _WITH_ALPHA:
         raise InputError(f"the result has {channels} channels, but {file_format} has no alpha; use .png")
-    if max(height, width) > (longest := _MAX_SIDE.get(file_format, 2**31 - 1)):
+    longest = _MAX_SIDE.get(file_format, 2**31 - 1)
+    if max(height, width) > longest:
         raise InputError(f"{width}x{height} pixels cannot be written as {file_format}, whose sides end at {longest}")
     wide = photo.wide and file_format in _WITH_16_BITS
     if photo.wide and not wide:
@@ -65,7 +66,8 @@ def _with_8_bits(samples: np.ndarray, file_format: str, profile: bytes | None, p
         image.putpalette(palette)
         image = image if file_format in _WITH_PALETTE else image.convert("RGB")
     settings = _SETTINGS.get(file_format, {}) | ({"icc_profile": profile} if profile else {})
-    image.save(buffer := io.BytesIO(), file_format, **settings)
+    buffer = io.BytesIO()
+    image.save(buffer, file_format, **settings)
     return buffer.getvalue()
 
 
