@@ -7,7 +7,7 @@ from relay_ops.operators.nn.blocks import (
     space_to_batch_nd as space_to_batch_nd,
     space_to_depth as space_to_depth,
 )
-from relay_ops.operators.nn.convolution_builders import (
+from relay_ops.operators.nn.convolution import (
     conv1d as conv1d,
     conv1d_transpose as conv1d_transpose,
     conv2d as conv2d,

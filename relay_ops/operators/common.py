@@ -1,16 +1,14 @@
-"""What several type relations, and several builders, share."""
+"""Checks that several type relations share."""
 
 from __future__ import annotations
 
 import itertools
-import numbers
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
-from relay_ops.ir import operator, scalar
-from relay_ops.ir.expr import Call, Expr, Tuple, TupleGetItem, TupleWrapper, const
+from relay_ops.ir import scalar
+from relay_ops.ir.expr import Expr, Tuple, TupleGetItem
 from relay_ops.ir.layout import Layout
 from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Value
@@ -75,7 +73,8 @@ def broadcast_shape(call: CallSite, a: Sequence[Value], b: Sequence[Value]) -> l
 def _broadcast_dim(x: Value, y: Value) -> Value:
     """One symbol for a pair in either order, and the same again when it meets either, as in residual sums."""
     for first, second in ((x, y), (y, x)):
-        if scalar.known(is_one := scalar.equal(first, 1)):
+        is_one = scalar.equal(first, 1)
+        if scalar.known(is_one):
             return second if is_one else first
     older, newer = sorted((x, y), key=lambda dim: dim.serial)
     if newer.op == "select" and any(older is part for part in newer.operands[1:]):
@@ -122,37 +121,7 @@ def follows_layout(canonical: str, *, whole: str, attribute: str = "layout") -> 
     return rule
 
 
-def as_expr(value: object, dtype: str) -> Expr:
-    """For builders: a Python value that stands beside a run-time one becomes a constant."""
-    return value if isinstance(value, Expr) else const(value, dtype)
-
-
 def fields_of(call: CallSite, name: str, argument: Expr) -> Sequence[Expr]:
     """For expansions: each tensor of an argument that is a tuple."""
     count = len(call.field_types(name))
     return argument.fields if isinstance(argument, Tuple) else [TupleGetItem(argument, n) for n in range(count)]
-
-
-def as_tuple(data: Sequence[Expr] | Expr) -> Expr:
-    if isinstance(data, TupleWrapper):
-        return data.astuple()
-    return data if isinstance(data, Expr) else Tuple(data)
-
-
-def as_list(value: object) -> object:
-    """For builders: one integer stands for a list of it."""
-    return [value] if isinstance(value, numbers.Integral) else value
-
-
-def call_of(name: str, given: Mapping[str, Any]) -> Call:
-    """A call from the `locals()` of a builder, whose parameters have the names of the arguments and attributes."""
-    op = operator.get(name)
-    attrs = {key: value for key, value in given.items() if key in op.attributes and key not in op.arguments}
-    return Call(op, [given[key] for key in op.arguments], attrs)
-
-
-def documented(build: Callable[..., Call], name: str, summary: str) -> Callable[..., Call]:
-    """A builder that was made for the operator `name`, named after it."""
-    build.__name__ = build.__qualname__ = name.rpartition(".")[2]
-    build.__doc__ = summary
-    return build

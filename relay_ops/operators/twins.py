@@ -10,7 +10,7 @@ from relay_ops.ir import attributes as kinds
 from relay_ops.ir import operator
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.scalar import Value
-from relay_ops.operators.common import as_expr
+from relay_ops.operators.builders import as_expr
 
 # Relay prints most attributes that have become arguments as an empty list.
 EMPTY = kinds.empty(())

@@ -1,7 +1,7 @@
 """Quantised operators, under Relay's names. Scales are float32 and zero points int32."""
 
-from relay_ops.operators.nn.convolution_builders import quantized_conv2d as conv2d
-from relay_ops.operators.nn.convolution_builders import quantized_conv2d_transpose as conv2d_transpose
+from relay_ops.operators.nn.convolution import quantized_conv2d as conv2d
+from relay_ops.operators.nn.convolution import quantized_conv2d_transpose as conv2d_transpose
 from relay_ops.operators.nn.matmul import quantized_batch_matmul as batch_matmul
 from relay_ops.operators.nn.matmul import quantized_dense as dense
 from relay_ops.operators.qnn.composites import absolute as abs

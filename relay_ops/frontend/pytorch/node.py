@@ -101,7 +101,8 @@ class Node(common.Node):
         return number if value is None else value.item()
 
     def size(self, data: Expr, dim: int) -> Operand:
-        if isinstance(length := self.type_of(data).shape[dim], int):
+        length = self.type_of(data).shape[dim]
+        if isinstance(length, int):
             return length
         shape = self.call("shape_of", data, dtype="int64")
         return self.call("take", shape, self.tensor(self.axis(data, dim), "int64"), axis=0)

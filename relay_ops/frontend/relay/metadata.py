@@ -1,10 +1,12 @@
 """Reads a `#[metadata]` section."""
 
 import json
+from functools import partial
 from typing import Any
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.relay.objects import Objects, refusing_damage
+from relay_ops.ir.expr import Constant
 from relay_ops.ir.metadata import CONSTANT
 
 
@@ -13,13 +15,11 @@ def read_tables(section: str, first_line: int) -> dict[str, list[Any]]:
     try:
         with refusing_damage("the #[metadata] section is not a table of constants as Relay writes it"):
             objects = Objects(section)
-            return {
-                name: [
-                    _constant(objects, item) if name == CONSTANT else objects.value(item)
-                    for item in objects.items(table)
-                ]
-                for name, table in objects.table(objects.root).items()
-            }
+            tables = {}
+            for name, table in objects.table(objects.root).items():
+                read = partial(_constant, objects) if name == CONSTANT else objects.value
+                tables[name] = [read(item) for item in objects.items(table)]
+            return tables
     except json.JSONDecodeError as error:
         position = f"line {first_line + error.lineno - 1}, column {error.colno}"
         raise ProgramError(f"{position}: the #[metadata] section is not valid JSON: {error.msg}") from None
@@ -27,7 +27,7 @@ def read_tables(section: str, first_line: int) -> dict[str, list[Any]]:
         raise ProgramError(f"line {first_line}: {error}") from None
 
 
-def _constant(objects: Objects, position: int) -> Any:
+def _constant(objects: Objects, position: int) -> Constant:
     try:
         return objects.constant(position)
     except ProgramError as error:

@@ -90,7 +90,7 @@ class Objects:
             self._constants[stored] = Constant(decode_array(Reader(data)))
         return self._constants[stored]
 
-    def value(self, position: int, depth: int = 0) -> Any:
+    def value(self, position: int, depth: int = 0) -> object:
         """None, a number, a string or a list of them. Anything else gives a description, which no attribute takes."""
         match kind := self.kind(position):
             case "":

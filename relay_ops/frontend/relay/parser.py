@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from relay_ops.errors import ProgramError
@@ -319,7 +317,7 @@ class Parser:
         tokens = self._tokens
         start = tokens.advance()
         arguments: list[Expr] = []
-        attrs: dict[str, Any] = {}
+        attrs: dict[str, object] = {}
         places: dict[str, Token] = {}
         tokens.expect("(")
         for _ in tokens.items(")"):

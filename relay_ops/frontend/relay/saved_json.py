@@ -164,20 +164,20 @@ class _Reader:
         callee = objects.field(position, "op")
         if objects.kind(callee) != "Op":
             return Call(children[0], children[1:], span=span)
-        op = self._operators.get(name := objects.text(callee))
+        name = objects.text(callee)
+        op = self._operators.get(name)
         if op is None:
             self._missing_operators.setdefault(name[:200], span)
             return Tuple(())
         attrs = objects.field(position, "attrs")
         try:
-            return Call(
-                op, children, {key: self._attribute(op, attrs, key) for key in objects.fields(attrs)}, span=span
-            )
+            given = {key: self._attribute(op, attrs, key) for key in objects.fields(attrs)}
+            return Call(op, children, given, span=span)
         except ProgramError as error:
             self._faults.append(ProgramError(f"{span}: {error}"))
             return Tuple(())
 
-    def _attribute(self, op: Operator, attrs: int, name: str) -> typing.Any:
+    def _attribute(self, op: Operator, attrs: int, name: str) -> object:
         text = self._objects.fields(attrs)[name]
         boxed = name in _BOXED or (name == "axis" and self._objects.kind(attrs) in _BOXED_AXIS)
         if name not in op.attributes or op.attributes[name].kind is attributes.restated:
@@ -190,11 +190,9 @@ class _Reader:
         """The name of the framework's node that the call came from, where the importer kept it."""
         objects = self._objects
         span = int(objects.fields(position).get("span", 0))
-        return (
-            objects.text(objects.field(span, "source_name"))[:200]
-            if objects.kind(span) == "Span"
-            else f"node {position}"
-        )
+        if objects.kind(span) != "Span":
+            return f"node {position}"
+        return objects.text(objects.field(span, "source_name"))[:200]
 
     def _type(self, position: int, depth: int = 0) -> Type | None:
         """None for one that is left to inference, as is any that holds a function's."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import re
-import typing
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.relay.lexer import Tokens
 from relay_ops.frontend.relay.objects import Opaque
@@ -17,11 +17,8 @@ from relay_ops.ir.printer import LITERAL_SUFFIXES
 from relay_ops.ir.types import Any, TensorType, TupleType, Type
 
 _NUMBER = re.compile(r"(inf|nan|[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)(.*)")
-_DTYPES = {suffix: dtype for dtype, suffix in LITERAL_SUFFIXES.items()} | {
-    "f32": "float32",
-    "i32": "int32",
-    "i8": "int8",
-}
+_DTYPES = {suffix: dtype for dtype, suffix in LITERAL_SUFFIXES.items()}
+_DTYPES |= {"f32": "float32", "i32": "int32", "i8": "int8"}
 _MAX_DIGITS = 20
 _WORDS = {"True": True, "False": False, "None": None, "nullptr": None}
 
@@ -32,9 +29,9 @@ def _number(tokens: Tokens) -> tuple[int | float, str]:
     token = tokens.take("number", "a number")
     [(digits, suffix)] = _NUMBER.findall(token.text)
     dtype = _DTYPES.get(suffix if suffix or digits.isdigit() else "f")
-    if dtype is None or ("int" in dtype and not digits.isdigit()):
+    if dtype is None or (dtype in INTEGERS and not digits.isdigit()):
         raise tokens.error(token, f"{token.text[:60]} is not a number; write one as 2, 2i64, 1.5f or 1e-05f64")
-    if "float" in dtype:
+    if dtype in FLOATS:
         return float(sign + digits), dtype
     if len(digits) > _MAX_DIGITS:
         raise tokens.error(token, "this integer does not fit in 64 bits")
@@ -75,7 +72,7 @@ def meta_reference(tokens: Tokens) -> tuple[str, int]:
     return table, index
 
 
-def attribute_value(tokens: Tokens, tables: dict[str, list[typing.Any]]) -> typing.Any:
+def attribute_value(tokens: Tokens, tables: dict[str, list[object]]) -> object:
     """As in Relay, a float keeps double precision whatever its suffix."""
     token = tokens.current
     if token.kind == "number" or token.text == "-":
@@ -86,7 +83,8 @@ def attribute_value(tokens: Tokens, tables: dict[str, list[typing.Any]]) -> typi
         return _WORDS[tokens.advance().text]
     if token.text in ("[", "("):
         with tokens.nested():
-            return [attribute_value(tokens, tables) for _ in tokens.items("]" if tokens.advance().text == "[" else ")")]
+            closing = "]" if tokens.advance().text == "[" else ")"
+            return [attribute_value(tokens, tables) for _ in tokens.items(closing)]
     # No attribute takes a free dim or a missing entry, but reading them lets the error name the attribute.
     if tokens.accept("?"):
         return Any()

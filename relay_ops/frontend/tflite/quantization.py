@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from relay_ops.dtypes import BYTES, FLOATS, HALVES
+from relay_ops.dtypes import BYTES, DTYPES, FLOATS, HALVES
 from relay_ops.frontend.tflite.node import Node
 from relay_ops.frontend.tflite.records import Quantization, Tensor
 from relay_ops.ir.expr import Constant, Expr
@@ -26,7 +26,7 @@ def is_quantised(tensor: Tensor) -> bool:
 
 def checked(node: Node, tensor: Tensor) -> Quantization:
     found = tensor.quantization or node.refuse(f"{tensor.name!r} is {tensor.dtype}, but has no scale")
-    limits = np.iinfo(tensor.dtype)
+    limits = DTYPES[tensor.dtype]
     # A channel whose weights are all zero may have a scale of 0.
     if not all(0 <= scale < math.inf for scale in found.scales):
         node.refuse(f"{tensor.name!r} has {found}; a scale must be positive and finite")
@@ -155,7 +155,7 @@ def activated(node: Node, name: str, result: Expr) -> Expr:
     output, (low, high) = node.outputs[0], RANGES[name]
     if not is_quantised(output):
         return node.call("nn.relu", result) if name == "RELU" else node.call("clip", result, a_min=low, a_max=high)
-    (scale, zero), limits = per_tensor(node, output), np.iinfo(output.dtype)
+    (scale, zero), limits = per_tensor(node, output), DTYPES[output.dtype]
     with np.errstate(over="ignore"):
         low, high = np.clip(np.rint(np.array([low, high], "float32") / scale) + zero, limits.min, limits.max).tolist()
     # Converters usually pick a scale at which saturation is the activation.

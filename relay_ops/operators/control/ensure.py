@@ -14,7 +14,8 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.types import MAX_RANK, TensorType
-from relay_ops.operators.common import NUMBERS, as_expr, checked_axis, only_value
+from relay_ops.operators.builders import as_expr
+from relay_ops.operators.common import NUMBERS, checked_axis, only_value
 
 FREE = -1
 

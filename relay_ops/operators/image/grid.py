@@ -11,7 +11,8 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Attrs, Pattern, register
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import call_of, checked_layout, same_dims
+from relay_ops.operators.builders import call_of
+from relay_ops.operators.common import checked_layout, same_dims
 from relay_ops.operators.nn.windows import spatial_axes
 from relay_ops.operators.twins import integers_of, register_twin, takes
 

@@ -92,9 +92,9 @@ def _from_scales(call: CallSite, lengths: dict[int, Value]) -> dict[int, _Change
         resizing.checked_scale(call, f"the scale of axis {index}", scale)
         if call.attrs.enlarge_only:
             call.require(scale >= 1, "the scale of axis {} is {}; Upsample needs at least 1", index, scale)
-        change = changes[index] = _by_scale(call, index, length, scale, scalar.floor(_float(length) * scale))
+        changes[index] = _by_scale(call, index, length, scale, scalar.floor(_float(length) * scale))
         if scalar.known(scale) and not 1 <= scale < 2:
-            changes[index] = _Change(change.size, scale, same_size=False, unscaled=False)
+            changes[index] = _Change(changes[index].size, scale, same_size=False, unscaled=False)
     return changes
 
 
@@ -102,8 +102,8 @@ def _from_sizes(call: CallSite, lengths: dict[int, Value]) -> dict[int, _Change]
     changes = {}
     sizes = call.value("sizes", shape=(len(lengths),), dtypes=INTEGERS)
     for (index, length), size in zip(lengths.items(), sizes, strict=True):
-        is_multiple = scalar.known(factor := scalar.floor_divide(size, length)) and factor > 1
-        same = False if is_multiple else scalar.equal(size, length)
+        factor = scalar.floor_divide(size, length)
+        same = False if scalar.known(factor) and factor > 1 else scalar.equal(size, length)
         _check_size(call, index, length, size, same)
         changes[index] = _Change(size, scalar.select(same, 1, resizing.ratio(size, length)), same, same)
     policy = call.attrs.keep_aspect_ratio_policy

@@ -13,7 +13,8 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
-from relay_ops.operators.common import NUMBERS, as_expr, call_of, checked_layout, follows_layout
+from relay_ops.operators.builders import as_expr, call_of
+from relay_ops.operators.common import NUMBERS, checked_layout, follows_layout
 from relay_ops.operators.image import resizing
 from relay_ops.operators.nn.windows import spatial_axes
 from relay_ops.operators.twins import EMPTY, register_twin, takes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +20,7 @@ from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import checked_layout, parsed_layout
 from relay_ops.operators.nn import windows
 from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, QUANTIZED_OPERANDS, checked_operands
-from relay_ops.operators.nn.windows import spatial_axes
+from relay_ops.operators.nn.windows import Sizes, spatial_axes, window_builder, window_call
 from relay_ops.operators.twins import register_twin, takes
 
 _FLOAT = ("data", "weight")
@@ -206,3 +206,44 @@ for _suffix in ("", "_transpose"):
 register_twin("nn.conv2d", (*_FLOAT, "padding"))
 register_twin("nn.conv2d_transpose", (*_FLOAT, "size"))
 register_twin("qnn.conv2d_transpose", (*QUANTIZED_OPERANDS, "size"))
+
+# The options of the builders, in Relay's order.
+_SHARED = ("strides", "padding", "dilation", "groups", "channels", "kernel_size", "data_layout", "kernel_layout")
+_TRANSPOSED = (*_SHARED, "out_layout", "output_padding", "out_dtype")
+
+
+def _convolution(rank: int) -> Callable[..., Call]:
+    summary = "Convolve float data. `padding` is one number, one for each axis, or all befores and then all afters."
+    return window_builder(f"nn.conv{rank}d", summary, (*_SHARED, "out_layout", "out_dtype"), rank)
+
+
+def _transposed(rank: int) -> Callable[..., Call]:
+    summary = "The transpose of a convolution. `padding` is cut off the result, and `output_padding` added at its end."
+    return window_builder(f"nn.conv{rank}d_transpose", summary, _TRANSPOSED, rank)
+
+
+conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
+conv1d_transpose, conv2d_transpose, conv3d_transpose = map(_transposed, (1, 2, 3))
+quantized_conv2d_transpose = window_builder("qnn.conv2d_transpose", "The transpose of `qnn.conv2d`.", _TRANSPOSED, 2)
+
+
+def quantized_conv2d(
+    data: Expr,
+    kernel: Expr,
+    input_zero_point: Expr,
+    kernel_zero_point: Expr,
+    input_scale: Expr,
+    kernel_scale: Expr,
+    kernel_size: Sizes | None,
+    channels: int | None,
+    strides: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    data_layout: str = "NCHW",
+    kernel_layout: str = "OIHW",
+    out_layout: str = "",
+    out_dtype: str = "int32",
+) -> Call:
+    """Convolve 8-bit data, less the zero points, to int32. The kernel may have a zero point for each filter."""
+    return window_call("qnn.conv2d", {**locals(), "weight": kernel}, rank=2)

@@ -14,7 +14,8 @@ from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, const
 from relay_ops.ir.operator import register_composite
-from relay_ops.operators.common import NUMBERS, as_tuple, fields_of
+from relay_ops.operators.builders import as_tuple
+from relay_ops.operators.common import NUMBERS, fields_of
 from relay_ops.operators.nn.matmul import matmul
 from relay_ops.operators.tensor import elementwise as each
 from relay_ops.operators.tensor.coordinates import positions

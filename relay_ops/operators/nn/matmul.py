@@ -11,7 +11,8 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import broadcast_shape, call_of
+from relay_ops.operators.builders import call_of
+from relay_ops.operators.common import broadcast_shape
 from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, QUANTIZED_OPERANDS, checked_operands
 
 

@@ -16,7 +16,8 @@ from relay_ops.ir.expr import Call, Expr, Tuple, TupleGetItem, TupleWrapper, con
 from relay_ops.ir.operator import Attrs, AxisMove, Pattern, register, register_composite
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import call_of, checked_axis
+from relay_ops.operators.builders import call_of
+from relay_ops.operators.common import checked_axis
 from relay_ops.operators.nn.windows import POSITIVE
 
 

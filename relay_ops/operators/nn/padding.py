@@ -49,7 +49,8 @@ def _relation(call: CallSite) -> TensorType:
             left = length + scalar.minimum(before, 0) + scalar.minimum(after, 0) if mode == "wrap" else length
             enough = scalar.all_of(enough, scalar.any_of(left >= 1, scalar.all_of(before <= 0, after <= 0)))
         call.require(enough, message, axis, length, before, after, mode)
-    call.compute_with("data", *["pad_value"] * (mode == "constant"), widths=widths, mode=mode, shape=tuple(shape))
+    tensors = ("data", "pad_value") if mode == "constant" else ("data",)
+    call.compute_with(*tensors, widths=widths, mode=mode, shape=tuple(shape))
     return TensorType(shape, data.dtype)
 
 
@@ -87,7 +88,9 @@ register_composite(
 )
 
 
-def pad(data: Expr, pad_width: Sequence[Sequence[int]] | Expr, pad_value: Any = 0, pad_mode: str = "constant") -> Call:
+def pad(
+    data: Expr, pad_width: Sequence[Sequence[int]] | Expr, pad_value: float | Expr = 0, pad_mode: str = "constant"
+) -> Call:
     """Add elements before and after each axis, or with a negative width drop them.
 
     The modes are NumPy's `constant`, `edge`, `reflect`, `symmetric` and `wrap`. `pad_value` takes the data's dtype.

@@ -13,9 +13,10 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.common import NUMBERS, checked_layout, documented
+from relay_ops.operators.builders import call_of, documented
+from relay_ops.operators.common import NUMBERS, checked_layout
 from relay_ops.operators.nn import windows
-from relay_ops.operators.nn.windows import Sizes, Slide, spatial_axes, window_call
+from relay_ops.operators.nn.windows import Slide, spatial_axes, window_builder
 from relay_ops.operators.twins import register_twin, takes
 
 # Sums of integers are taken in 64 bits, which holds those of these dtypes.
@@ -159,53 +160,23 @@ for _rank in (1, 2, 3):
     _register("avg", _rank)
 
 
+# The options of the builders, in Relay's order.
+_SLIDING = ("pool_size", "strides", "dilation", "padding", "layout", "out_layout", "ceil_mode")
+
+
 def _max_pool(rank: int) -> Callable[..., Call]:
-    name = f"nn.max_pool{rank}d"
-
-    def build(
-        data: Expr,
-        pool_size: Sizes = 1,
-        strides: Sizes = 1,
-        dilation: Sizes = 1,
-        padding: Sizes = 0,
-        layout: str = "NC" + spatial_axes(rank),
-        out_layout: str = "",
-        ceil_mode: bool = False,
-    ) -> Call:
-        return window_call(name, rank, locals())
-
-    return documented(build, name, "The greatest pixel under each window, or NaN if one is.")
+    summary = "The greatest pixel under each window, or NaN if one is."
+    return window_builder(f"nn.max_pool{rank}d", summary, _SLIDING, rank)
 
 
 def _avg_pool(rank: int) -> Callable[..., Call]:
-    name = f"nn.avg_pool{rank}d"
-
-    def build(
-        data: Expr,
-        pool_size: Sizes = 1,
-        strides: Sizes = 1,
-        dilation: Sizes = 1,
-        padding: Sizes = 0,
-        layout: str = "NC" + spatial_axes(rank),
-        out_layout: str = "",
-        ceil_mode: bool = False,
-        count_include_pad: bool = False,
-    ) -> Call:
-        return window_call(name, rank, locals())
-
     summary = "The mean under each window. 8-bit data rounds half away from zero, and wider integers truncate."
-    return documented(build, name, summary)
+    return window_builder(f"nn.avg_pool{rank}d", summary, (*_SLIDING, "count_include_pad"), rank)
 
 
 def _adaptive_pool(kind: str, rank: int) -> Callable[..., Call]:
-    name = f"nn.adaptive_{kind}_pool{rank}d"
-
-    def build(
-        data: Expr, output_size: Sizes | None = None, layout: str = "NC" + spatial_axes(rank), out_layout: str = ""
-    ) -> Call:
-        return window_call(name, rank, locals())
-
-    return documented(build, name, "Pool to `output_size`. Each result covers every pixel that its share touches.")
+    summary = "Pool to `output_size`. Each result covers every pixel that its share touches."
+    return window_builder(f"nn.adaptive_{kind}_pool{rank}d", summary, ("output_size", "layout", "out_layout"), rank)
 
 
 def _global_pool(kind: str, rank: int) -> Callable[..., Call]:
@@ -214,7 +185,7 @@ def _global_pool(kind: str, rank: int) -> Callable[..., Call]:
     op = name if rank == 2 else f"nn.adaptive_{kind}_pool{rank}d"
 
     def build(data: Expr, layout: str = "NC" + spatial_axes(rank), out_layout: str = "") -> Call:
-        return window_call(op, rank, {**locals(), "output_size": 1})
+        return call_of(op, {**locals(), "output_size": (1,) * rank})
 
     result = "greatest pixel" if kind == "max" else "mean"
     return documented(build, name, f"The {result} of each channel, as an image of one pixel.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from relay_ops.graph.site import CallSite
@@ -13,10 +14,13 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call
 from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Value
-from relay_ops.operators.common import call_of, follows_layout
+from relay_ops.operators.builders import builder, call_of
+from relay_ops.operators.common import follows_layout
 
 POSITIVE = kinds.integer_in(1, 2**20)
 NOT_NEGATIVE = kinds.integer_in(0, 2**20)
+# Builders' defaults, which stand for every spatial axis.
+_PER_AXIS = {"pool_size": 1, "strides": 1, "dilation": 1, "padding": 0, "output_padding": 0}
 
 Sizes = Sequence[int] | int
 
@@ -96,8 +100,12 @@ def window_layout_rule(rank: int, attribute: str) -> Callable[[Attrs, str], Attr
     return rule
 
 
-def window_call(name: str, rank: int, given: Mapping[str, Any]) -> Call:
+def window_call(name: str, given: Mapping[str, Any], *, rank: int) -> Call:
     """As `call_of`. Where a list is wanted, one number stands for every axis."""
-    lists = ("strides", "padding", "dilation", "kernel_size", "output_padding", "pool_size", "output_size")
+    lists = (*_PER_AXIS, "kernel_size", "output_size")
     repeated = {key: (given[key],) * rank for key in lists if isinstance(given.get(key), numbers.Integral)}
     return call_of(name, {**given, **repeated})
+
+
+def window_builder(name: str, summary: str, options: Sequence[str], rank: int) -> Callable[..., Call]:
+    return builder(name, summary, options, partial(window_call, rank=rank), **_PER_AXIS)

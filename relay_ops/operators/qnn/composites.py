@@ -15,7 +15,8 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleGetItem, const
 from relay_ops.ir.operator import register_composite
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import as_tuple, checked_axis, documented
+from relay_ops.operators.builders import as_tuple, builder
+from relay_ops.operators.common import checked_axis
 from relay_ops.operators.nn.pooling import sliding_attributes
 from relay_ops.operators.nn.windows import Sizes, window_call, window_layout_rule
 from relay_ops.operators.qnn import quantization
@@ -58,11 +59,7 @@ def _unary(name: str, function: Callable[[np.ndarray], np.ndarray]) -> Callable[
     _register(
         name, arguments=_UNARY, expansion=partial(_tabulated, function=function), axis_rule=lambda attrs, move: attrs
     )
-
-    def build(x: Expr, scale: Expr, zero_point: Expr, output_scale: Expr, output_zero_point: Expr) -> Call:
-        return Call(name, [x, scale, zero_point, output_scale, output_zero_point])
-
-    return documented(build, name, f"The {name.removeprefix('qnn.')} of 8-bit data, correctly rounded.")
+    return builder(name, f"The {name.removeprefix('qnn.')} of 8-bit data, correctly rounded.")
 
 
 absolute = _unary("qnn.abs", np.abs)
@@ -205,4 +202,4 @@ def avg_pool2d(
     out_layout: str = "",
 ) -> Call:
     """`nn.avg_pool2d` of quantised data."""
-    return window_call("qnn.avg_pool2d", 2, locals())
+    return window_call("qnn.avg_pool2d", locals(), rank=2)

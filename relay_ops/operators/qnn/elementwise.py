@@ -13,7 +13,8 @@ from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import broadcast_shape, call_of, documented
+from relay_ops.operators.builders import builder, call_of
+from relay_ops.operators.common import broadcast_shape
 from relay_ops.operators.qnn import quantization
 from relay_ops.operators.qnn.quantization import EIGHT_BITS, QUANTIZED, Parameters
 
@@ -116,22 +117,7 @@ def _binary(name: str, summary: str, rounding: kinds.Attribute) -> Callable[...,
         attributes={"lhs_axis": _AXIS, "rhs_axis": _AXIS, "rounding": rounding},
         relation=partial(_binary_relation, name=name),
     )
-
-    def build(
-        lhs: Expr,
-        rhs: Expr,
-        lhs_scale: Expr,
-        lhs_zero_point: Expr,
-        rhs_scale: Expr,
-        rhs_zero_point: Expr,
-        output_scale: Expr,
-        output_zero_point: Expr,
-        lhs_axis: int = -1,
-        rhs_axis: int = -1,
-    ) -> Call:
-        return call_of(name, locals())
-
-    return documented(build, name, summary)
+    return builder(name, summary, ("lhs_axis", "rhs_axis"))
 
 
 # JOINT is not in Relay, which rounds each operand to the result's scale. It rounds once, as XNNPACK does.

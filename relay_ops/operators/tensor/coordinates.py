@@ -11,7 +11,8 @@ from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleWrapper, const
 from relay_ops.ir.operator import register_composite
-from relay_ops.operators.common import as_expr, as_tuple, checked_axes, fields_of, require_one_element
+from relay_ops.operators.builders import as_expr, as_tuple
+from relay_ops.operators.common import checked_axes, fields_of, require_one_element
 from relay_ops.operators.control.ensure import ensure_range
 from relay_ops.operators.tensor import elementwise as each
 from relay_ops.operators.tensor.creation import arange, broadcast_to, broadcast_to_like, zeros

@@ -18,10 +18,9 @@ from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.limits import MAX_TENSOR_BYTES
+from relay_ops.operators.builders import as_expr, as_list
 from relay_ops.operators.common import (
     NUMBERS,
-    as_expr,
-    as_list,
     broadcast_shape,
     checked_axis,
     only_value,

@@ -17,7 +17,8 @@ from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import NUMBERS, broadcast_shape, checked_axis, documented
+from relay_ops.operators.builders import documented
+from relay_ops.operators.common import NUMBERS, broadcast_shape, checked_axis
 
 # Values are 64-bit and do not wrap, so arithmetic on narrow or unsigned integers is left to kernels.
 _SYMBOLIC_DTYPES = (*FLOATS, "int32", "int64", "bool")

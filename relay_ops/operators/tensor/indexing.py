@@ -16,7 +16,8 @@ from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers, reorders
-from relay_ops.operators.common import as_list, as_tuple, checked_axis, fields_of, require_sizes
+from relay_ops.operators.builders import as_list, as_tuple
+from relay_ops.operators.common import checked_axis, fields_of, require_sizes
 from relay_ops.operators.tensor.reshape import expand_dims, reshape
 from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin
 

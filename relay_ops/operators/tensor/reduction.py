@@ -18,7 +18,8 @@ from relay_ops.ir.operator import Attrs, AxisMove, Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.common import NUMBERS, as_list, call_of, checked_axes, checked_axis, documented, same_dims
+from relay_ops.operators.builders import as_list, call_of, documented
+from relay_ops.operators.common import NUMBERS, checked_axes, checked_axis, same_dims
 
 Axes = Sequence[int] | int | None
 

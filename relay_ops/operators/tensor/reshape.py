@@ -18,7 +18,8 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import MAX_RANK, TensorType
-from relay_ops.operators.common import as_list, call_of, checked_axis, only_value
+from relay_ops.operators.builders import as_list, call_of
+from relay_ops.operators.common import checked_axis, only_value
 from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin, takes
 
 

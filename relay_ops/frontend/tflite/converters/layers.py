@@ -32,6 +32,17 @@ def _per_axis(node: Node, option: str, axes: str = "hw") -> list[int]:
     return [node.option(option.format(axis)) for axis in axes]
 
 
+def _attributes(node: Node, axes: str, kernel_layout: str) -> dict[str, object]:
+    """Of a convolution over these spatial axes."""
+    return {
+        "strides": _per_axis(node, "stride_{}", axes),
+        "dilation": _per_axis(node, "dilation_{}_factor", axes),
+        "auto_pad": _auto_pad(node),
+        "data_layout": f"N{axes.upper()}C",
+        "kernel_layout": kernel_layout,
+    }
+
+
 def _types(node: Node, data: int, weight: int, rank: int) -> tuple[TensorType, TensorType]:
     image, kernel = node.type_of(node.operand(data)), node.type_of(node.operand(weight))
     if (image.rank, kernel.rank) != (rank, rank):
@@ -79,14 +90,7 @@ def _convolve(node: Node, kernel_layout: str) -> Expr:
     channels, per_group = image.shape[3], kernel.shape[kernel_layout.index("I")]
     if not isinstance(channels, int):
         channels = per_group if kernel_layout == "OHWI" else node.refuse(f"the data is {image}; fix its channels")
-    attributes = {
-        "strides": _per_axis(node, "stride_{}"),
-        "dilation": _per_axis(node, "dilation_{}_factor"),
-        "groups": max(channels // per_group, 1),
-        "auto_pad": _auto_pad(node),
-        "data_layout": "NHWC",
-        "kernel_layout": kernel_layout,
-    }
+    attributes = {**_attributes(node, "hw", kernel_layout), "groups": max(channels // per_group, 1)}
 
     def product(prefix: str, *arguments: Expr) -> Expr:
         return node.call(f"{prefix}.conv2d", *arguments, **attributes)
@@ -104,18 +108,8 @@ def depthwise_convolution(node: Node) -> Expr:
     return _convolve(node, "IHWO")
 
 
-def _volume_attributes(node: Node, kernel_layout: str) -> dict[str, object]:
-    return {
-        "strides": _per_axis(node, "stride_{}", "dhw"),
-        "dilation": _per_axis(node, "dilation_{}_factor", "dhw"),
-        "auto_pad": _auto_pad(node),
-        "data_layout": "NDHWC",
-        "kernel_layout": kernel_layout,
-    }
-
-
 def convolution_3d(node: Node) -> Expr:
-    attributes = _volume_attributes(node, "DHWIO")
+    attributes = _attributes(node, "dhw", "DHWIO")
     return _on_reals(node, lambda _, *arguments: node.call("nn.conv3d", *arguments, **attributes), 0, 1, 2)
 
 
@@ -161,7 +155,7 @@ def transposed_convolution(node: Node) -> Expr:
 
 
 def transposed_convolution_3d(node: Node) -> Expr:
-    size, attributes = _output_size(node, 5), _volume_attributes(node, "DHWOI")
+    size, attributes = _output_size(node, 5), _attributes(node, "dhw", "DHWOI")
     if not all(isinstance(dim, int) for dim in size):
         node.refuse("output_shape is computed at run time; it must be a constant")
 
