@@ -1,41 +1,66 @@
-"""What it takes to get a model ready in a new process: on an empty cache, and again on the one that this leaves."""
+"""A new process's way to its first result: ours on an empty cache, ours on the cache that this leaves, and the source's."""
 
 from __future__ import annotations
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchmarks import timing
+import numpy as np
 
-# As where PyTorch is not installed: tvm_ffi imports it if it can.
-_COMPILE = """
-import re, resource, sys
-sys.modules["torch"] = None
 import relay_ops as relay
-relay.compile(relay.load(sys.argv[1]), sys.argv[2])
-own = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-print(max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss), "tvm" in sys.modules)
+from benchmarks import timing
+from benchmarks.model_inputs import Feeder, Size
+from benchmarks.runtimes import source_runtime
+
+_TURNS = 5
+_OURS = "import relay_ops as relay; model = relay.compile(relay.load(path), target)"
+_SOURCE = "from benchmarks.runtimes import source_runtime; model = source_runtime(path, threads)"
+_PROCESS = """
+import pathlib, re, sys
+import numpy as np
+path, folder, target, threads = pathlib.Path(sys.argv[1]), sys.argv[2], sys.argv[3], int(sys.argv[4])
+{start}
+outputs = model.run(dict(np.load(folder + "/inputs.npz")))
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], flush=True)
+np.savez(folder + "/outputs.npz", *outputs)
 """
 
-
-def _start(path: Path, target: str, cache: str) -> tuple[float, float, bool]:
-    """Seconds from before Python starts, the megabytes of the largest process, and whether it imported the compiler."""
-    command, began = [sys.executable, "-c", _COMPILE, str(path), target], time.perf_counter()
-    printed = subprocess.check_output(command, env={**os.environ, "RELAY_OPS_CACHE": cache}, text=True)
-    kibibytes, imported = printed.split()
-    return time.perf_counter() - began, int(kibibytes) * 1024 / 1e6, imported == "True"
+Check = Callable[[Sequence[np.ndarray], Sequence[np.ndarray], bool], None]
 
 
-def report(paths: Sequence[Path], target: str) -> None:
+def _row(path: Path, size: Size, target: str, threads: int, check: Check, folder: str) -> list[object]:
+    peer, inputs = source_runtime(path, threads), Feeder(relay.load(path), size).inputs()
+    expected, quantised = peer.run(inputs), peer.is_quantised()
+    np.savez(f"{folder}/inputs.npz", **inputs)
+    environment = {**os.environ, "RELAY_OPS_CACHE": f"{folder}/cache", "TVM_NUM_THREADS": str(threads)}
+
+    def first_result(start: str) -> tuple[float, float]:
+        """Seconds from before Python starts, and the process's peak in megabytes."""
+        command = [sys.executable, "-c", _PROCESS.format(start=start), path, folder, target, str(threads)]
+        began = time.perf_counter()
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+            kibibytes = int(process.stdout.readline())
+            seconds = time.perf_counter() - began
+        check(list(np.load(f"{folder}/outputs.npz").values()), expected, quantised)
+        return seconds, kibibytes * 1024 / 1e6
+
+    cold = first_result(_OURS)
+    turns = [(*first_result(_OURS), *first_result(_SOURCE)) for _ in range(_TURNS)]
+    medians = map(statistics.median, zip(*turns, strict=True))
+    return [path.name, path.stat().st_size / 1e6, *cold, *medians]
+
+
+def report(paths: Sequence[Path], size: Size, target: str, threads: int, check: Check) -> None:
     def row(path: Path) -> list[object]:
-        with tempfile.TemporaryDirectory() as cache:
-            (cold, megabytes, _), (warm, _, imported) = (_start(path, target, cache) for _ in range(2))
-        return [path.name, cold, round(megabytes), warm, "yes" if imported else "no"]
+        with tempfile.TemporaryDirectory() as folder:
+            return _row(path, size, target, threads, check, folder)
 
-    print(f"\n{timing.processor()}, target {target}\n")
-    timing.print_table(["Model", "Cold (s)", "Peak MB", "From the cache (s)", "Imports the compiler"], map(row, paths))
+    print(f"\n{timing.processor()}, target {target}, {threads} thread(s)\n")
+    columns = [f"{who} ({unit})" for who in ("Cold", "Warm", "Source") for unit in ("s", "MB")]
+    timing.print_table(["Model", "File (MB)", *columns], map(row, paths))

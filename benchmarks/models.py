@@ -122,7 +122,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--size", nargs=2, type=int, default=(360, 480), help="free dims get the nearest that fits")
     parser.add_argument("--stream", type=int, default=10, metavar="N", help="how many new sizes; default: 10")
     parser.add_argument("--memory", action="store_true", help="add the peak memory of a run")
-    parser.add_argument("--start-up", action="store_true", help="time compiling and reloading instead")
+    parser.add_argument("--start-up", action="store_true", help="time a new process's first result instead")
     parser.add_argument("--profile", action="store_true", help="time each kernel instead, on one thread")
     parser.add_argument("--only", nargs="+", metavar="TEXT", help="profile the kernels whose row holds such a text")
     parser.add_argument("--generic", action="store_true", help="profile the generic module")
@@ -134,7 +134,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if not paths:
         parser.error("the folder holds no .onnx or .tflite file")
     if options.start_up:
-        model_start.report(paths, options.target)
+        model_start.report(paths, options.size, options.target, max(timing.thread_counts(options.threads)), check)
     elif options.profile:
         from benchmarks.model_kernels import profile
 

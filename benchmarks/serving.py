@@ -29,8 +29,6 @@ import relay_ops as relay
 from benchmarks.timing import print_table, processor
 from relay_ops.limits import thread_limit
 
-sys.modules["torch"] = None  # As where it is not installed: tvm_ffi imports it if it can.
-
 _ESPCN = Path(__file__).resolve().parents[2] / "shared" / "models" / "espcn_x2.onnx"
 _PROCESSES = 8
 _SHAPES = [(30 + 7 * number, 50 + 3 * number) for number in range(8)]
@@ -124,7 +122,7 @@ def start_up(scratch: Path, folder: Path) -> Iterator[Row]:
         seconds = process_seconds("-m", "relay_ops", *options)
         subprocess.run([sys.executable, "-c", _WITHOUT_COMPILER, *options], stdout=subprocess.DEVNULL, check=True)
         yield f"`relay-ops run` on {name}, warm cache, compiler not imported", f"{seconds:.2f} s"
-    load = "import sys; sys.modules['torch'] = None; import relay_ops.runtime; relay_ops.runtime.load(sys.argv[1])"
+    load = "import sys; import relay_ops.runtime; relay_ops.runtime.load(sys.argv[1])"
     yield "Start Python and load a folder", f"{process_seconds('-c', load, folder):.2f} s"
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     yield "That folder's size", f"{size / 1e6:.1f} MB"
