@@ -1,4 +1,4 @@
-"""A new process's way to its first result: ours on an empty cache, ours on the cache that this leaves, and the source's."""
+"""A new process's first result: ours on an empty cache, ours on the cache that this leaves, and the source's."""
 
 from __future__ import annotations
 

@@ -134,7 +134,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if not paths:
         parser.error("the folder holds no .onnx or .tflite file")
     if options.start_up:
-        model_start.report(paths, options.size, options.target, max(timing.thread_counts(options.threads)), check)
+        for threads in timing.thread_counts(options.threads):
+            model_start.report(paths, options.size, options.target, threads, check)
     elif options.profile:
         from benchmarks.model_kernels import profile
 
