@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from relay_ops.schedules import registry
 from relay_ops.schedules.cpu.memory import prefer_huge_pages
 from relay_ops.schedules.cuda.builder import CudaBuilder
 from relay_ops.schedules.cuda.stages import write_on_device
 from relay_ops.schedules.loops.builder import Array, Builder
 from relay_ops.schedules.loops.stages import write_stages
 from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.registry import templates_for
 from relay_ops.schedules.template import Template
 
 
@@ -27,18 +27,15 @@ class Backend:
     prepare_output: Callable[[Builder, Array], None]
 
 
-def _cpu_template(template: str | Template) -> Template | None:
+def _template(machine: Machine, template: str | Template) -> Template | None:
     if isinstance(template, Template):
-        return template
-    return registry.CPU[template].load() if template in registry.CPU else None
-
-
-def _cuda_template(template: str | Template) -> Template | None:
-    """A user's own template is written for a CPU."""
-    return registry.CUDA[template].load() if isinstance(template, str) and template in registry.CUDA else None
+        return None if machine.cuda_arch else template  # A user's own is written for a CPU.
+    entry = templates_for(machine).get(template)
+    return entry.load() if entry else None
 
 
 def backend_for(machine: Machine) -> Backend:
+    template = partial(_template, machine)
     if machine.cuda_arch:
-        return Backend(CudaBuilder, _cuda_template, partial(write_on_device, machine), lambda builder, output: None)
-    return Backend(Builder, _cpu_template, partial(write_stages, machine), prefer_huge_pages)
+        return Backend(CudaBuilder, template, partial(write_on_device, machine), lambda builder, output: None)
+    return Backend(Builder, template, partial(write_stages, machine), prefer_huge_pages)

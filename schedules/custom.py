@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ class Loops:
     def parallel(self, count: Any) -> Iterator[Any]:
         """`with loops.parallel(n) as i`: a loop that the threads share, where the output is large enough."""
         output = self._work.output
-        with self._builder.parallel(count, cost=output.size * 2 * np.dtype(output.dtype).itemsize) as (start, stop):
+        with self._builder.parallel(count, cost=output.size * 2 * item_bytes(output.dtype)) as (start, stop):
             with self._builder.loop(start, stop) as i:
                 yield i
 

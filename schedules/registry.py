@@ -31,7 +31,7 @@ CPU = {
     "depthwise": Entry("2", "relay_ops.schedules.cpu.conv.depthwise:DEPTHWISE"),
     "from_stack": Entry("661ab5076f15", "relay_ops.schedules.cpu.movement.blocks:FROM_STACK"),
     "matmul": Entry("2", "relay_ops.schedules.cpu.gemm.matmul:MATMUL"),
-    "pick_boxes": Entry("7e3027b7a129", "relay_ops.schedules.cpu.sort.nms:PICK_BOXES"),
+    "pick_boxes": Entry("7e3027b7a129", "relay_ops.schedules.cpu.sort.nms:NMS"),
     "pool": Entry("3626bfa5b3bf", "relay_ops.schedules.cpu.reduce.pool:POOL"),
     "reduce": Entry("a3b9fd556d02", "relay_ops.schedules.cpu.reduce.long_sums:REDUCE"),
     "resize": Entry("f69eae5d8ba9", "relay_ops.schedules.cpu.resize.template:RESIZE"),
@@ -48,7 +48,7 @@ CUDA = {
     "depthwise": Entry("02440c75e9f2", "relay_ops.schedules.cuda.conv.windows:DEPTHWISE"),
     "from_stack": Entry("9a716ec33ee7", "relay_ops.schedules.cuda.movement.blocks:FROM_STACK"),
     "matmul": Entry("57cb953c98e8", "relay_ops.schedules.cuda.gemm.matmul:MATMUL"),
-    "pick_boxes": Entry("a5f71b60426f", "relay_ops.schedules.cuda.sort.nms:PICK_BOXES"),
+    "pick_boxes": Entry("a5f71b60426f", "relay_ops.schedules.cuda.sort.nms:NMS"),
     "pool": Entry("02440c75e9f2", "relay_ops.schedules.cuda.conv.windows:POOL"),
     "reduce": Entry("e55fee097baf", "relay_ops.schedules.cuda.reduce.long_sums:REDUCE"),
     "resize": Entry("5a15232487e2", "relay_ops.schedules.cuda.resize.template:RESIZE"),
@@ -57,6 +57,9 @@ CUDA = {
     "to_stack": Entry("9a716ec33ee7", "relay_ops.schedules.cuda.movement.blocks:TO_STACK"),
     "transpose": Entry("85aaa621a94b", "relay_ops.schedules.cuda.movement.transpose:TRANSPOSE"),
 }
+
+# A target that lacks one of these runs the compute in plain loops.
+NAMES = sorted({*CPU, *CUDA})
 
 
 def templates_for(machine: Machine) -> Mapping[str, Entry]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from tvm import tirx
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.topi.arithmetic import (
     Expr,
     constant,
@@ -15,18 +16,19 @@ from relay_ops.topi.arithmetic import (
     element_dtype,
     equal,
     floor_divide_integers,
+    is_float,
     wrapping,
 )
 from relay_ops.topi.transcendental import from_library
 
 
 def divide(a: Expr, b: Expr) -> Expr:
-    return a / b if "float" in element_dtype(a) else divide_integers(a, b)
+    return a / b if is_float(a) else divide_integers(a, b)
 
 
 def mod(a: Expr, b: Expr) -> Expr:
     """With the sign of `a`."""
-    if "float" in element_dtype(a):
+    if is_float(a):
         return from_library("fmod")(a, b)
     return wrapping(operator.sub, a, wrapping(operator.mul, divide_integers(a, b), b))
 
@@ -48,7 +50,7 @@ def _floor_mod(a: Expr, b: Expr, rest: Expr) -> Expr:
 
 def _floor_divide(a: Expr, b: Expr, rest: Expr) -> Expr:
     dtype = element_dtype(b)
-    wide = "float32" if dtype == "float16" else dtype
+    wide = DTYPES[dtype].accumulator
     a, b, rest = (convert(x, wide) for x in (a, b, rest))
     # A whole number but for its roundings.
     near = (a - rest) / b - convert(_has_wrong_sign(rest, b), wide)

@@ -12,7 +12,17 @@ from functools import wraps
 
 from tvm import tirx
 
-from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, equal, lanes_of, vector_dtype
+from relay_ops.topi.arithmetic import (
+    Expr,
+    broadcast,
+    clamp,
+    constant,
+    convert,
+    element_dtype,
+    equal,
+    lanes_of,
+    vector_dtype,
+)
 
 # ln 2 in two parts. The first has 9 bits, so its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
@@ -38,9 +48,7 @@ def _as(dtype: str, x: Expr) -> Expr:
 
 def _select(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
     lanes = lanes_of(condition)
-    return tirx.Select(
-        condition, *(x if lanes_of(x) == lanes else tirx.Broadcast(x, lanes) for x in (if_true, if_false))
-    )
+    return tirx.Select(condition, broadcast(if_true, lanes), broadcast(if_false, lanes))
 
 
 def _polynomial(x: Expr, *coefficients: float) -> Expr:

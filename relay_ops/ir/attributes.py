@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.dtypes import DTYPES
+from relay_ops.dtypes import DTYPES, FLOATS
 from relay_ops.errors import ProgramError
 
 REQUIRED: Any = ...
@@ -106,10 +106,10 @@ def integer_in(low: int, high: int) -> Kind:
 
 def fits(value: float, element_dtype: str) -> bool:
     """Whether a tensor of this dtype can hold `value`, floats to within rounding."""
-    if "float" in element_dtype:
+    if element_dtype in FLOATS:
         return True
-    low, high = (0, 1) if element_dtype == "bool" else (np.iinfo(element_dtype).min, np.iinfo(element_dtype).max)
-    return value.is_integer() and low <= value <= high
+    limits = DTYPES[element_dtype]
+    return value.is_integer() and limits.min <= value <= limits.max
 
 
 def checked(owner: str, name: str, kind: Kind, value: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.ir import attributes
 from relay_ops.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var, post_order
 from relay_ops.ir.metadata import CONSTANT, write_metadata
@@ -152,11 +153,8 @@ class _Printer:
             case TupleGetItem():
                 source = self._atom(expr.tuple_value)
                 # `%input.1` would mean the variable of that name, if there is one.
-                yield (
-                    f"({source}).{expr.index}"
-                    if f"{source[1:]}.{expr.index}" in self._taken
-                    else f"{source}.{expr.index}"
-                )
+                is_ambiguous = f"{source[1:]}.{expr.index}" in self._taken
+                yield f"({source}).{expr.index}" if is_ambiguous else f"{source}.{expr.index}"
             case If():
                 yield f"if ({self._atom(expr.cond)}) "
                 yield from (self._braced(expr, 1, depth), " else ", self._braced(expr, 2, depth))
@@ -225,6 +223,6 @@ def _attribute_value(value: object) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(map(_attribute_value, value))}]"
     if isinstance(value, float):
-        too_large = math.isfinite(value) and abs(value) > float(np.finfo("float32").max)
+        too_large = math.isfinite(value) and abs(value) > DTYPES["float32"].max
         return repr(value).removesuffix(".0") + ("f64" if too_large else "f")
     return str(value)

@@ -20,6 +20,8 @@ from functools import reduce
 
 import numpy as np
 
+from relay_ops.dtypes import INTEGERS
+
 Value: typing.TypeAlias = typing.Any
 
 # Floats saturate here when cast to an integer, which leaves room to add to the result.
@@ -139,13 +141,13 @@ def _bounds(op: str, operands: tuple[Value, ...]) -> tuple[float, float]:
         low, high = (cast(cast(end, operands[0].dtype), "int64") for end in operands[0].operands[0].bounds)
         return low, high
     if op == "sum":
-        ends = [
-            sorted(end * c for end in t.bounds)
-            for t, c in zip(operands[1::2], operands[2::2], strict=True)
-            if t.bounds is not _ANY_INTEGER
-        ]
-        if len(ends) == len(operands) // 2:
-            return operands[0] + sum(low for low, _ in ends), operands[0] + sum(high for _, high in ends)
+        low = high = operands[0]
+        for term, coefficient in zip(operands[1::2], operands[2::2], strict=True):
+            if term.bounds is _ANY_INTEGER:
+                return _ANY_INTEGER
+            ends = [end * coefficient for end in term.bounds]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
     if op == "floor_divide" and known(operands[1]) and operands[1] > 0 and bounds_of(operands[0]) is not _ANY_INTEGER:
         return operands[0].bounds[0] // operands[1], operands[0].bounds[1] // operands[1]
     if op == "select":
@@ -208,7 +210,7 @@ def dtype_of(value: Value) -> str:
 
 def carrier(dtype: str) -> str:
     """The dtype of the values that stand for elements of a tensor of `dtype`."""
-    return "int64" if "int" in dtype else dtype
+    return "int64" if dtype in INTEGERS else dtype
 
 
 def cast(value: Value, dtype: str) -> Value:

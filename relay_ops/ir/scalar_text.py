@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
 
@@ -49,7 +50,7 @@ class Table:
         if isinstance(value, Scalar):
             return self._numbers[value]
         dtype = scalar.dtype_of(value)
-        row = ("number", dtype, float(value).hex() if "float" in dtype else int(value))
+        row = ("number", dtype, float(value).hex() if dtype in FLOATS else int(value))
         if row not in self._numbers:
             self._numbers[row] = len(self.rows)
             self.rows.append(list(row))
@@ -61,7 +62,7 @@ def read_rows(rows: Iterable[Sequence[Any]], leaf: Callable[[str, int, int], Val
     values: list[Value] = []
     for op, dtype, *operands in rows:
         if op == "number":
-            values.append(scalar.cast(float.fromhex(operands[0]) if "float" in dtype else operands[0], dtype))
+            values.append(scalar.cast(float.fromhex(operands[0]) if dtype in FLOATS else operands[0], dtype))
         elif op in LEAVES:
             values.append(leaf(op, *operands))
         else:

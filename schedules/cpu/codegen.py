@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import ir, tirx
 from tvm.tirx.build import codegen_build
 
+from relay_ops.dtypes import DTYPES
+from relay_ops.schedules.loops.evaluator import call_name
 from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import FENCE, Expr, constant, lanes_of
 
 
-def llvm_target(machine: Machine, *, optimise: bool = True) -> Any:
+def llvm_target(machine: Machine, *, optimise: bool = True) -> tvm.target.Target:
     isa = machine.isa
     options = {"mcpu": isa.llvm_cpu, "mattr": list(isa.llvm_features)} if isa.llvm_cpu else {}
     # Not level 0, at which TVM takes the module for a system library.
@@ -22,21 +23,23 @@ def llvm_target(machine: Machine, *, optimise: bool = True) -> Any:
     return target.with_host(target)
 
 
-def _lower_fence(call: Any) -> Expr:
-    if getattr(call.op, "name", "") != "tirx.call_pure_extern" or call.args[0].value != FENCE:
+def _lower_fence(call: ir.Call) -> Expr:
+    if call_name(call) != "tirx.call_pure_extern" or call.args[0].value != FENCE:
         return call
     value, dtype = call.args[1], str(call.ty.dtype)
     if lanes_of(value) > 1:
         return tirx.call_llvm_pure_intrin(dtype, "llvm.arithmetic.fence", value)
     # LLVM does not vectorise a loop that holds a fence. A fenced zero is hoisted out of it, and hides as well.
     # The zero is made from a fenced one, since LLVM folds the fence of a literal zero away.
-    bits, one = dtype.replace("float", "int"), constant(1, dtype)
+    bits, one = f"int{DTYPES[dtype].bits}", constant(1, dtype)
     fenced = tirx.call_llvm_pure_intrin(dtype, "llvm.arithmetic.fence", one)
     zero = tirx.reinterpret(bits, fenced) ^ tirx.reinterpret(bits, one)
     return tirx.reinterpret(dtype, tirx.reinterpret(bits, value) | zero)
 
 
-def generate(functions: Mapping[Any, Any], machine: Machine, *, optimise: bool = True) -> Any:
+def generate(
+    functions: Mapping[ir.GlobalVar, tirx.PrimFunc], machine: Machine, *, optimise: bool = True
+) -> tvm_ffi.Module:
     """Compile functions that a `Builder` wrote. They are already flat, so few passes are needed."""
     target = llvm_target(machine, optimise=optimise)
     lowered = {name: tvm_ffi.structural_map(f, (ir.Call, _lower_fence)) for name, f in functions.items()}

@@ -8,9 +8,8 @@ from tvm import tirx
 
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.isa import Isa
-from relay_ops.schedules.cpu.vectors import broadcast
 from relay_ops.schedules.loops.builder import Pointer
-from relay_ops.topi.arithmetic import Expr, constant, convert, element_dtype, equal, lanes_of, vector_dtype
+from relay_ops.topi.arithmetic import Expr, broadcast, constant, convert, element_dtype, equal, lanes_of, vector_dtype
 
 HALF_BYTES = 16  # of the vectors that can pick within their halves
 

@@ -11,22 +11,14 @@ from typing import Any
 from tvm import tirx
 
 from relay_ops.dtypes import item_bytes as item_bytes
-from relay_ops.schedules.loops.builder import Builder, ceil_divide
-from relay_ops.topi.arithmetic import Expr, element_dtype, index, lanes_of, static
-
-
-def broadcast(value: Expr, lanes: int) -> Expr:
-    return value if lanes_of(value) == lanes else tirx.Broadcast(value, lanes)
-
-
-def unseen(builder: Builder, count: Any) -> Expr:
-    """`count`, in a form whose value LLVM cannot know."""
-    return tirx.max(index(count), 0 - builder.threads)
+from relay_ops.schedules.loops.builder import Builder
+from relay_ops.topi.arithmetic import Expr, ceil_divide, element_dtype, index, static
+from relay_ops.topi.arithmetic import broadcast as broadcast
 
 
 def rolled(builder: Builder, start: Any, stop: Any) -> AbstractContextManager[Expr]:
     """A loop whose length LLVM cannot know. Unrolled, a large body would only take longer to compile."""
-    return builder.loop(start, stop if static(index(stop) - index(start)) == 1 else unseen(builder, stop))
+    return builder.loop(start, stop if static(index(stop) - index(start)) == 1 else builder.hidden(stop))
 
 
 def pieces(builder: Builder, length: Expr, lanes: int, *, masks: bool = False) -> Iterator[tuple[Expr, int, Expr]]:

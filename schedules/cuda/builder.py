@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from tvm import ir, tirx
 
+from relay_ops.dtypes import DTYPES, item_bytes
 from relay_ops.schedules.cuda.codegen import device_source
-from relay_ops.schedules.loops.builder import Builder, Pointer, pointer_type, storage_dtype
-from relay_ops.topi.arithmetic import Expr, convert, element_dtype, equal, index
+from relay_ops.schedules.loops.builder import Builder, Pointer, pointer_type
+from relay_ops.topi.arithmetic import Expr, convert, element_dtype, equal, index, is_float
 
 # Every tensor, scratch, shared and register array starts at a multiple of this.
 VECTOR_BYTES = 16
@@ -31,10 +31,10 @@ class CudaBuilder(Builder):
             return super().let(value)
         return self.bind(value)  # No pass of TVM's sees device code, so it needs no cell.
 
-    def hidden(self, count: Expr) -> Expr:
+    def hidden(self, count: Any, *, bounded: bool = False) -> Expr:
         return count
 
-    def _on_stack(self, dtype: str, count: int) -> Any:
+    def _on_stack(self, dtype: str, count: int) -> tirx.Buffer:
         return self.declare(dtype, count, "local").buffer if self._host_blocks else super()._on_stack(dtype, count)
 
     def declare(self, dtype: str, count: int, scope: str) -> Pointer:
@@ -46,7 +46,7 @@ class CudaBuilder(Builder):
     def scratch(self, dtype: str, count: Any) -> Pointer:
         """Memory on the GPU for the launches up to the end of the current block."""
         assert not self._host_blocks, "scratch is taken on the host, before a launch"
-        size = index(count) * np.dtype(storage_dtype(dtype)).itemsize
+        size = index(count) * item_bytes(dtype)
         self.claim(size)
         address = self.let(tirx.call_extern(pointer_type(dtype), "relay_ops_take_scratch", size))
         with self.when(tirx.isnullptr(address)):
@@ -98,8 +98,9 @@ def _as_slot(value: Expr) -> Expr:
     """An integer whose first bytes are the value's."""
     if not isinstance(value.ty, ir.PrimType):
         return tirx.reinterpret("int64", value)
-    dtype = element_dtype(value)
-    return convert(tirx.reinterpret(dtype.replace("float", "int"), value) if "float" in dtype else value, "int64")
+    if is_float(value):
+        value = tirx.reinterpret(f"int{DTYPES[element_dtype(value)].bits}", value)
+    return convert(value, "int64")
 
 
 def split_functions(functions: Mapping[Any, Any]) -> tuple[dict[Any, Any], dict[str, str]]:

@@ -10,12 +10,12 @@ import functools
 import hashlib
 import os
 import struct
-from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
+from relay_ops.dtypes import DTYPES, FLOATS, HALVES, INTEGERS
 from relay_ops.schedules.loops.stages import UnsupportedCompute
 from relay_ops.topi.arithmetic import FENCE, Expr, constant, convert, element_dtype
 
@@ -26,10 +26,10 @@ _LIBM = (
     "log10 log1p log2 nearbyint nextafter pow round sin sinh sqrt tan tanh trunc"
 )
 _PRINTED = ("buffer_data", "call_extern", "call_pure_extern", "if_then_else", "isnan")
-_NARROW = ("int8", "uint8", "int16", "uint16")
+_NARROW = [name for name in INTEGERS if DTYPES[name].bits < 32]
 
 
-def device_source(function: Any, threads: int, *, roomy: bool = False) -> tuple[str, str]:
+def device_source(function: tirx.PrimFunc, threads: int, *, roomy: bool = False) -> tuple[str, str]:
     """A name, which equal functions share, and the definition for blocks of `threads`."""
     rules = [
         (ir.Call, _call),
@@ -48,7 +48,7 @@ def device_source(function: Any, threads: int, *, roomy: bool = False) -> tuple[
 
 
 @functools.cache
-def _target() -> Any:
+def _target() -> tvm.target.Target:
     # Where there is a driver, TVM would compile the source at once, with fast math.
     os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
     return tvm.target.Target({"kind": "cuda", "arch": "sm_80"})
@@ -63,12 +63,12 @@ def _is_named(node: Expr, name: str) -> bool:
 
 
 def _math(name: str, dtype: str, arguments: list[Expr]) -> Expr:
-    if dtype == "float16":
+    if dtype in HALVES:
         return convert(_math(name, "float32", [convert(argument, "float32") for argument in arguments]), dtype)
     return _named(dtype, name + "f" * (dtype == "float32"), *arguments)
 
 
-def _call(node: Any) -> Expr:
+def _call(node: ir.Call) -> Expr:
     name, arguments = node.op.name.rpartition(".")[2], list(node.args)
     if _is_named(node, FENCE):
         return _unfused(arguments[1])
@@ -91,13 +91,13 @@ def _call(node: Any) -> Expr:
 
 def _unfused(value: Expr) -> Expr:
     dtype = element_dtype(value)
-    if dtype == "float16":  # Each operation on halves is rounded as it is.
+    if dtype in HALVES:  # Each operation on halves is rounded as it is.
         return value
     factors = (value.a, value.b) if isinstance(value, tirx.Mul) else (value, constant(1, dtype))
     return _named(dtype, "__fmul_rn" if dtype == "float32" else "__dmul_rn", *factors)
 
 
-def _arithmetic(node: Any) -> Expr:
+def _arithmetic(node: Expr) -> Expr:
     """C would carry on in `int`."""
     dtype = element_dtype(node)
     if dtype == "bool" and isinstance(node, tirx.BitwiseNot):
@@ -105,23 +105,23 @@ def _arithmetic(node: Any) -> Expr:
     return _named(dtype, f"{dtype}_t", node) if dtype in _NARROW else node
 
 
-def _division(node: Any) -> Expr:
+def _division(node: Expr) -> Expr:
     dtype = element_dtype(node)
     if isinstance(node, tirx.Mod):
-        return _math("fmod", dtype, [node.a, node.b]) if "float" in dtype else _arithmetic(node)
-    if "float" in dtype:
+        return _math("fmod", dtype, [node.a, node.b]) if dtype in FLOATS else _arithmetic(node)
+    if dtype in FLOATS:
         quotient = _math("floor", dtype, [node.a / node.b])
         return quotient if isinstance(node, tirx.FloorDiv) else node.a - quotient * node.b
     name = "floor_divide" if isinstance(node, tirx.FloorDiv) else "floor_modulo"
     return _named(dtype, f"{name}<{dtype}_t>", node.a, node.b)
 
 
-def _cast(node: Any) -> Expr:
+def _cast(node: tirx.Cast) -> Expr:
     """TVM cannot name the type in which sums and products of 64 bits wrap."""
     return _named("int128", "int128_t", node.value) if element_dtype(node) == "int128" else node
 
 
-def _number(node: Any) -> Expr:
+def _number(node: Expr) -> Expr:
     dtype = element_dtype(node)
     if dtype == "float64":  # which TVM would print to 15 digits
         [bits] = struct.unpack("q", struct.pack("d", node.value))

@@ -6,21 +6,17 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cuda.builder import VECTOR_BYTES
 from relay_ops.schedules.cuda.launch import WARP, Thread, fits_narrow
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide, storage_dtype
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Work
-from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, equal, index, static
 
 # About what a large GPU keeps in flight.
 ENOUGH_THREADS = 1 << 17
-
-
-def item_bytes(dtype: str) -> int:
-    return np.dtype(storage_dtype(dtype)).itemsize
 
 
 def full_lanes(*dtypes: str) -> int:

@@ -11,20 +11,33 @@ The builder's `when`, `choose`, `let` and `cell` serve on both sides. Around a l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-import numpy as np
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cuda.builder import VECTOR_BYTES, CudaBuilder
 from relay_ops.schedules.loops.builder import Array, Builder, Pointer, storage_dtype
 from relay_ops.schedules.template import Work
-from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, equal, index, product, static
+from relay_ops.topi.arithmetic import (
+    Expr,
+    ceil_divide,
+    clamp,
+    constant,
+    convert,
+    element_dtype,
+    equal,
+    index,
+    product,
+    static,
+)
 
 WARP = 32
 MAX_THREADS = 1024
+_ITEM_THREADS = 256
 MAX_SHARED_BYTES = 48 * 1024
 # Short of 2^31, so that the threads of a last, partial tile count without overflow too.
 NARROW_LIMIT = 2**31 - 2**24
@@ -50,7 +63,7 @@ def launch(
     that it can use, where ptxas might spill a few to fit more blocks at once.
     """
     assert isinstance(builder, CudaBuilder)
-    count = int(np.prod(threads))
+    count = math.prod(threads)
     assert 0 < count <= MAX_THREADS, f"a block cannot have {count} threads"
     grid = [builder.let(index(extent)) for extent in grid]
     with builder.on_device(builder.let(product(grid)), count, roomy=roomy) as (block, number):
@@ -60,8 +73,19 @@ def launch(
         yield gpu
 
 
-def _item_bytes(pointer: Pointer) -> int:
-    return np.dtype(pointer.dtype).itemsize
+@contextmanager
+def each_item(builder: Builder, count: Expr) -> Iterator[tuple[Thread, Expr]]:
+    """A launch with a thread for each of `count` items."""
+    count = builder.let(index(count))
+    with launch(builder, [ceil_divide(count, _ITEM_THREADS)], [_ITEM_THREADS], narrow=False) as gpu:
+        item = gpu.let(gpu.block[0] * _ITEM_THREADS + gpu.number)
+        with builder.when(item < count):
+            yield gpu, item
+
+
+def leading_zeros(value: Expr) -> Expr:
+    """Of an int64 on the host."""
+    return tirx.call_llvm_pure_intrin("int64", "llvm.ctlz", value, tirx.const(False, "bool"))
 
 
 def _word_bytes(size: int) -> int:
@@ -114,8 +138,7 @@ class Thread:
         """Multiplying and shifting by these divides exactly below 2^31 (Granlund and Montgomery, 1994)."""
         if divisor not in self._reciprocals:
             d = self.on_host(clamp(index(divisor), 1, 2**31))
-            zeros = tirx.call_llvm_pure_intrin("int64", "llvm.ctlz", d - 1, tirx.const(False, "bool"))
-            shift = self.on_host(index(31 + 64) - zeros)
+            shift = self.on_host(index(31 + 64) - leading_zeros(d - 1))
             factor = convert(tirx.Div((index(1) << shift) + d - 1, d), "uint32")
             self._reciprocals[divisor] = self.on_host(factor), self.on_host(convert(shift, "uint64"))
         return self._reciprocals[divisor]
@@ -129,7 +152,7 @@ class Thread:
         return [self.let(self.index(flat)), *reversed(indices)] if extents else []
 
     @contextmanager
-    def _loop(self, extent: Expr, kind: Any, annotations: Any = None) -> Iterator[Expr]:
+    def _loop(self, extent: Expr, kind: tirx.ForKind, annotations: dict[str, int] | None = None) -> Iterator[Expr]:
         counter = tirx.Var("i", element_dtype(extent))
         zero, once = constant(0, element_dtype(extent)), static(extent) == 1
         with self.builder.block() as body:
@@ -162,10 +185,8 @@ class Thread:
 
     def shared(self, dtype: str, count: int) -> Pointer:
         array = self.builder.declare(storage_dtype(dtype), count, "shared")
-        self._shared_bytes += -(-count * _item_bytes(array) // VECTOR_BYTES) * VECTOR_BYTES
-        assert self._shared_bytes <= MAX_SHARED_BYTES, (
-            f"a block cannot have {self._shared_bytes} bytes of shared memory"
-        )
+        self._shared_bytes += -(-count * item_bytes(array.dtype) // VECTOR_BYTES) * VECTOR_BYTES
+        assert self._shared_bytes <= MAX_SHARED_BYTES, f"a block cannot share {self._shared_bytes} bytes"
         return array
 
     def barrier(self) -> None:
@@ -177,14 +198,15 @@ class Thread:
 
         Both must be aligned to that word: the largest power of two, up to 16, that divides the bytes.
         """
-        size, name = count * _item_bytes(source), "store_bytes" if to.buffer.scope() == "global" else "move_bytes"
+        size = count * item_bytes(source.dtype)
+        name = "store_bytes" if to.buffer.scope() == "global" else "move_bytes"
         ends = to.buffer.data, to.offset, source.buffer.data, source.offset
         self.builder.emit(tirx.call_extern("void", f"{name}<{size}, {_word_bytes(size)}>", *ends))
 
     def gather(self, to: Pointer, source: Pointer, row: Expr, step: Expr, count: int) -> None:
         """As `move` from `source + row + step` in a narrow launch, with two instructions for each step's address."""
         row, step = (convert(part, "uint32") for part in (row, step))
-        self.move(to, source + row + step if _item_bytes(source) == 1 else source + (row + step), count)
+        self.move(to, source + row + step if item_bytes(source.dtype) == 1 else source + (row + step), count)
 
     def read(self, source: Pointer, count: int, *, valid: Any = None, fill: Any = 0) -> Pointer:
         """Registers that hold `count` elements. Only the first `valid`, which may be any number, are read."""
@@ -197,7 +219,8 @@ class Thread:
 
     def _transfer(self, to: Pointer, source: Pointer, memory: Pointer, count: int, valid: Any, fill: Any) -> None:
         """By `move` where the elements are whole and aligned, and else one by one."""
-        builder, word = self.builder, _word_bytes(count * _item_bytes(memory)) // _item_bytes(memory)
+        builder, size = self.builder, item_bytes(memory.dtype)
+        word = _word_bytes(count * size) // size
         valid = self.let(self.index(count if valid is None else valid))
         whole = word > 1 and tirx.all(valid >= count, equal(memory.offset & (word - 1), 0))
         for at_once in builder.choose((whole, True), (True, False)):

@@ -6,21 +6,20 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import tvm_ffi
 from tvm import ir, te, tirx
 
+from relay_ops.dtypes import FLOATS, item_bytes
+from relay_ops.schedules.cuda.epilogue import ENOUGH_THREADS
 from relay_ops.schedules.cuda.launch import WARP, Thread, launch, proven_narrow
-from relay_ops.schedules.loops.builder import Array, Builder, ceil_divide
-from relay_ops.schedules.loops.evaluator import Evaluator
-from relay_ops.schedules.loops.stages import stages_under, write_stages
+from relay_ops.schedules.loops.builder import Array, Builder
+from relay_ops.schedules.loops.evaluator import Evaluator, call_name
+from relay_ops.schedules.loops.stages import merged_axes, stages_under, write_stages
 from relay_ops.schedules.machine import Machine
-from relay_ops.topi.arithmetic import Expr, convert, equal, index, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, convert, element_dtype, equal, index, product, static
 
 _THREAD_BITS = 8
 _THREADS = 1 << _THREAD_BITS
-# About what a large GPU keeps in flight.
-_ENOUGH_THREADS = 1 << 17
 # One load at a time for each thread does not fill the memory bus.
 _ITEMS = 4
 _LEAST_TERMS = 4
@@ -30,7 +29,7 @@ def write_on_device(
     machine: Machine, builder: Builder, result: te.Tensor, destination: Array, arrays: Mapping[Any, Array]
 ) -> None:
     # Integer results are the same on every target, so a float sum that becomes one keeps its order.
-    writer = partial(_Stage, reorders_floats="float" in destination.dtype)
+    writer = partial(_Stage, reorders_floats=destination.dtype in FLOATS)
     write_stages(machine, builder, result, destination, arrays, writer)
 
 
@@ -46,7 +45,7 @@ class _Stage:
         reorders_floats: bool,
     ) -> None:
         self._builder, self._tensor, self._destination, self._arrays = builder, tensor, destination, arrays
-        self._reorders = reorders_floats or "float" not in destination.dtype
+        self._reorders = reorders_floats or destination.dtype not in FLOATS
         self._size, shape = builder.let(destination.size), destination.shape
         self._first_merged = next((axis for axis in range(len(shape) - 1) if self._merges(axis)), len(shape) - 1)
 
@@ -61,12 +60,10 @@ class _Stage:
     def _value(self, evaluator: Callable[..., Evaluator], indices: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
         """The element at `indices`, whose last walks all the axes left, and the variables that stood for those."""
         *outer, flat = (self._builder.bind(index(i)) for i in indices)
-        extents = self._destination.shape[len(outer) :]
-        single = sum(static(extent) != 1 for extent in extents) == 1
-        inner = [index(0) if static(e) == 1 else flat if single else tirx.Var("merged", "int64") for e in extents]
-        run = [(v, extent) for v, extent in zip(inner, extents, strict=True) if static(extent) != 1]
+        inner, run = merged_axes(self._destination.shape[len(outer) :], flat)
         outer = [index(0) if static(e) == 1 else i for i, e in zip(outer, self._destination.shape, strict=False)]
-        return evaluator(run, flat).define(self._tensor, [*outer, *inner]), [] if single else [v for v, _ in run]
+        merged = [variable for variable, _ in run if variable is not flat]
+        return evaluator(run, flat).define(self._tensor, [*outer, *inner]), merged
 
     def _element(self, gpu: Thread, at: Expr, evaluator: Callable[..., Evaluator]) -> Expr:
         """Threads past the end compute the last element, so that no branch stands between a thread's loads."""
@@ -89,9 +86,9 @@ class _Stage:
         """A warp writes 128 consecutive bytes or more at a time."""
         builder, to, size = self._builder, self._destination.pointer, self._size
         reduces = any(stage.op.reduce_axis for stage in stages_under(self._tensor, self._arrays))
-        is_small = static(size < _ITEMS * _ENOUGH_THREADS)
+        is_small = static(size < _ITEMS * ENOUGH_THREADS)
         items = 1 if reduces or is_small else _ITEMS
-        pack = max(items // np.dtype(to.dtype).itemsize, 1)
+        pack = max(items // item_bytes(to.dtype), 1)
         with launch(builder, [ceil_divide(size, _THREADS * items)], [_THREADS], narrow=proven_narrow(size)) as gpu:
             first = gpu.let(gpu.block[0] * (_THREADS * items) + gpu.number * pack)
             values = gpu.registers(to.dtype, items)
@@ -106,9 +103,13 @@ class _Stage:
         """The logarithm of how many threads share each element: enough to fill the GPU, and to read whole sectors."""
         bits = index(0)
         for group in (1 << n for n in range(_THREAD_BITS)):
-            idle = self._size * group < _ENOUGH_THREADS
-            fills_warp = group >= WARP
-            wanted = (not fills_warp or idle) if along else self._size < _THREADS // group if fills_warp else idle
+            idle = self._size * group < ENOUGH_THREADS
+            if group < WARP:
+                wanted = along or idle
+            elif along:
+                wanted = idle
+            else:
+                wanted = self._size < _THREADS // group
             bits = bits + index(tirx.all(terms >= 2 * group * _LEAST_TERMS, wanted))
         return self._builder.let(bits)
 
@@ -136,7 +137,7 @@ class _Group(Evaluator):
         self._gpu, self._terms, self._bits, self._member, self._distance = gpu, terms, bits, member, distance
         self._is_nested = False
 
-    def _reduce(self, reduction: Any, values: dict[Any, Expr]) -> Expr:
+    def _reduce(self, reduction: tirx.Reduce, values: dict[Any, Expr]) -> Expr:
         if self._is_nested:
             return super()._reduce(reduction, values)
         self._is_nested = True
@@ -154,7 +155,7 @@ class _Group(Evaluator):
                 values[axis.var] = builder.bind(index(axis.dom.min) + index(place))
             with builder.when(self._rewrite(reduction.condition, values)):
                 total.set(combine(total.get(), self._rewrite(reduction.source[0], values)))
-        totals = Array(gpu.shared(str(total.get().ty.dtype), gpu.count), (), str(total.get().ty.dtype))
+        totals = Array(gpu.shared(element_dtype(total.get()), gpu.count), (), element_dtype(total.get()))
         totals.pointer[gpu.number] = total.get()
         with gpu.loop(bits) as step:
             half = gpu.let(convert(1, "int32") << (bits - 1 - convert(step, "int32")))
@@ -165,7 +166,7 @@ class _Group(Evaluator):
         return total.get()
 
 
-def _uses(expressions: Any, variables: Sequence[Expr]) -> bool:
+def _uses(expressions: Sequence[Expr], variables: Sequence[Expr]) -> bool:
     found: list[Expr] = []
 
     def visit(variable: Expr) -> Expr:
@@ -176,12 +177,12 @@ def _uses(expressions: Any, variables: Sequence[Expr]) -> bool:
     return bool(set(found) & set(variables))
 
 
-def _reads_along_terms(reduction: Any) -> bool:
+def _reads_along_terms(reduction: tirx.Reduce) -> bool:
     """Whether successive terms lie side by side in each tensor that they are read from."""
     variables, sides = [axis.var for axis in reduction.axis], []
 
-    def visit(call: Any) -> Any:
-        if getattr(call.op, "name", "") == "te.tensor_load" and _uses(indices := call.args[1:], variables):
+    def visit(call: ir.Call) -> Expr:
+        if call_name(call) == "te.tensor_load" and _uses(indices := call.args[1:], variables):
             moving = [i for i, dim in zip(indices, call.args[0].shape, strict=True) if static(dim) != 1]
             sides.append(_uses(moving[-1:], variables))
         return call

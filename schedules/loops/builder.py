@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import numpy as np
 from tvm import ir, tirx
 
-from relay_ops.topi.arithmetic import Expr, convert, equal, index, lanes_of, product, static, vector_dtype
+from relay_ops.dtypes import item_bytes
+from relay_ops.topi.arithmetic import Expr, ceil_divide, convert, equal, index, lanes_of, product, static, vector_dtype
 
 Option = TypeVar("Option")
 
@@ -33,12 +33,8 @@ def storage_dtype(dtype: str) -> str:
     return "uint8" if dtype == "bool" else dtype
 
 
-def pointer_type(dtype: str) -> Any:
+def pointer_type(dtype: str) -> ir.PointerType:
     return ir.PointerType(ir.PrimType(storage_dtype(dtype)))
-
-
-def ceil_divide(a: Any, b: Any) -> Expr:
-    return tirx.truncdiv(index(a) + index(b) - 1, index(b))
 
 
 def unravel(flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
@@ -67,7 +63,7 @@ class Pointer:
     """A position in flat memory. Two pointers of different origin must never overlap."""
 
     builder: Builder
-    buffer: Any
+    buffer: tirx.Buffer
     dtype: str
     offset: Expr
 
@@ -143,7 +139,7 @@ class Cell:
     """A variable, which may be a vector."""
 
     builder: Builder
-    buffer: Any
+    buffer: tirx.Buffer
 
     def get(self) -> Expr:
         return self.builder.bind(tirx.BufferLoad(self.buffer, [index(0)]))
@@ -169,13 +165,14 @@ class Builder:
     def __init__(self) -> None:
         self.threads = tirx.Var("threads", "int64")
         # The bytes that scratch may take in all, and the kind and message of the error past them.
-        self.room, self.no_room = tirx.Var("room", "int64"), ("MemoryError", "a kernel has no room for its scratch")
+        self.room = tirx.Var("room", "int64")
+        self.no_room = "MemoryError", "a kernel has no room for its scratch"
         self._left = self.room
         self._tasks: _Tasks | None = None
-        self.functions: dict[Any, Any] = {}
-        self._blocks: list[list[Any]] = []
-        self._cleanups: list[list[Any]] = []
-        self._addresses: dict[Any, Any] = {}
+        self.functions: dict[ir.GlobalVar, tirx.PrimFunc] = {}
+        self._blocks: list[list[tirx.Stmt]] = []
+        self._cleanups: list[list[tirx.Stmt]] = []
+        self._addresses: dict[tirx.Buffer, Expr] = {}
 
     def emit(self, item: Any) -> None:
         self._blocks[-1].append(item if isinstance(item, tirx.Stmt) else tirx.Evaluate(item))
@@ -195,9 +192,9 @@ class Builder:
         return variable
 
     @contextmanager
-    def block(self) -> Iterator[list[Any]]:
+    def block(self) -> Iterator[list[tirx.Stmt]]:
         """Collect statements apart. Afterwards the list holds them as one statement."""
-        result: list[Any] = []
+        result: list[tirx.Stmt] = []
         self._blocks.append([])
         self._cleanups.append([])
         left = self._left
@@ -209,7 +206,7 @@ class Builder:
         result.append(tirx.stmt_seq(*statements) if statements else tirx.Evaluate(0))
 
     @contextmanager
-    def loop(self, start: Any, stop: Any = None, *, kind: Any = tirx.ForKind.SERIAL) -> Iterator[Expr]:
+    def loop(self, start: Any, stop: Any = None, *, kind: tirx.ForKind = tirx.ForKind.SERIAL) -> Iterator[Expr]:
         start, stop = (index(0), index(start)) if stop is None else (self.let(index(start)), index(stop))
         counter = tirx.Var("i", "int64")
         extent = self.let(stop - start)
@@ -217,9 +214,11 @@ class Builder:
             yield self.let(start + counter) if static(extent) != 1 else start
         self.emit(body[0] if static(extent) == 1 else tirx.For(counter, index(0), extent, kind, body[0]))
 
-    def hidden(self, count: Expr) -> Expr:
-        """The length of a loop, which is at most 2^40, in a form of which LLVM can know the bound but not the value."""
-        return tirx.min(count, tirx.max(self.threads, 1) << index(40))
+    def hidden(self, count: Any, *, bounded: bool = False) -> Expr:
+        """The length of a loop, in a form whose value LLVM cannot know. If `bounded`, it knows the most that it is."""
+        if bounded:
+            return tirx.min(index(count), tirx.max(self.threads, 1) << index(40))  # No axis is longer.
+        return tirx.max(index(count), 0 - self.threads)
 
     def each(self, count: Any) -> Iterator[Expr]:
         """For a Python `for`: unrolled when `count` is small and known, else the body of one loop."""
@@ -276,12 +275,12 @@ class Builder:
         """Memory at `address`, aligned to its elements and no further."""
         dtype = storage_dtype(dtype)
         address = self.let(address)
-        buffer = tirx.decl_buffer([index(2**62)], dtype, data_alignment=np.dtype(dtype).itemsize, layout=None)
+        buffer = tirx.decl_buffer([index(2**62)], dtype, data_alignment=item_bytes(dtype), layout=None)
         self._addresses[buffer] = address
         self.emit(tirx.DeclBuffer(buffer, data=address))
         return Pointer(self, buffer, dtype, index(0))
 
-    def _on_stack(self, dtype: str, count: int) -> Any:
+    def _on_stack(self, dtype: str, count: int) -> tirx.Buffer:
         buffer = tirx.decl_buffer([index(count)], dtype, layout=None)
         self.emit(tirx.AllocBuffer(buffer, annotations={"disable_lower_builtin": tirx.const(1, "int32")}))
         return buffer
@@ -296,7 +295,7 @@ class Builder:
 
     def scratch(self, dtype: str, count: Any) -> Pointer:
         """Memory on a cache line boundary that lasts to the end of the current block."""
-        size = (ceil_divide(index(count) * np.dtype(dtype).itemsize, 64) + 1) * 64
+        size = (ceil_divide(index(count) * item_bytes(dtype), 64) + 1) * 64
         self.claim(size)
         address = self.let(tirx.call_extern(pointer_type(dtype), "aligned_alloc", index(64), size))
         self.require(tirx.Not(tirx.isnullptr(address)), "MemoryError", "a kernel found no memory for its scratch")
@@ -324,13 +323,13 @@ class Builder:
     def require(self, condition: Expr, kind: str, message: str) -> None:
         self.emit(tirx.AssertStmt(condition, ir.StringImm(kind), [ir.StringImm(message)]))
 
-    def _call(self, function: Any, *arguments: Expr) -> None:
+    def _call(self, function: ir.GlobalVar, *arguments: Expr) -> None:
         """Call a private function, and pass on its failure."""
         status = self.let(ir.Call(function, list(arguments), ret_ty="int32"))
         with self.when(tirx.Not(equal(status, 0))):
             self.emit(tirx.tvm_throw_last_error())
 
-    def _outline(self, body: Any, leading: Sequence[Expr]) -> tuple[Any, list[Expr]]:
+    def _outline(self, body: tirx.Stmt, leading: Sequence[Expr]) -> tuple[ir.GlobalVar, list[Expr]]:
         """Make `body` a private function of `leading` and of what else it uses; return it and the latter."""
         free = list(tirx.analysis.undefined_vars(body, list(leading)))
         buffers = [variable for variable in free if variable in self._addresses]
@@ -348,7 +347,8 @@ class Builder:
 
         Each thread gets at least `grain` of it. One thread's worth of work never touches the pool.
         """
-        items, bounds = self.let(index(items)), (tirx.Var("start", "int64"), tirx.Var("stop", "int64"))
+        items = self.let(index(items))
+        bounds = tirx.Var("start", "int64"), tirx.Var("stop", "int64")
         tasks = self.let(tirx.min(tirx.min(tirx.truncdiv(index(cost), index(grain)), items), self.threads))
         refused = self.pointer(self.stack("int32", 1).address(), "int32")
         refused[0] = 0

@@ -12,14 +12,7 @@ from tvm import ir, te, tirx
 
 from relay_ops.schedules.loops.builder import Array, Builder, Cell
 from relay_ops.schedules.loops.partition import Segment, Values
-from relay_ops.topi.arithmetic import (
-    Expr,
-    constant,
-    convert,
-    element_dtype,
-    index,
-    static,
-)
+from relay_ops.topi.arithmetic import Expr, constant, convert, element_dtype, index, static
 
 # In a loop of 8, 16, 24... known steps that carries a select, LLVM looks for a checksum along every path through the
 # body. That takes time exponential in the loops that it has unrolled there: minutes, for a maximum over 16 x 16.
@@ -35,7 +28,7 @@ def _same(a: Expr, b: Expr) -> bool:
     return bool(a.same_as(b)) or (static(a) is not None and static(a) == static(b))
 
 
-def call_name(call: Any) -> str:
+def call_name(call: ir.Call) -> str:
     return getattr(call.op, "name", "")
 
 
@@ -65,9 +58,10 @@ class Evaluator:
         """The first of the trailing axes that are indexed by the run, if they are."""
         axes = [axis for axis, extent in enumerate(array.shape) if static(extent) != 1]
         trailing = axes[len(axes) - len(self._run) :] if len(axes) >= len(self._run) else []
-        pairs = zip(trailing, self._run, strict=False)
-        walked = trailing and all(indices[a].same_as(v) and _same(array.shape[a], extent) for a, (v, extent) in pairs)
-        return trailing[0] if walked else None
+        for axis, (variable, extent) in zip(trailing, self._run, strict=False):
+            if not (indices[axis].same_as(variable) and _same(array.shape[axis], extent)):
+                return None
+        return trailing[0] if trailing else None
 
     def offset(self, array: Array, indices: Sequence[Expr]) -> Expr:
         if (first := self._walked_from(array, indices)) is not None:
@@ -109,7 +103,7 @@ class Evaluator:
 
         return tvm_ffi.structural_mutate(expr, [(ir.Call, call), (ir.Var, variable)])
 
-    def _special_call(self, node: Any, values: Values) -> Expr:
+    def _special_call(self, node: ir.Call, values: Values) -> Expr:
         name = call_name(node)
         if name == "te.tensor_load":
             return self.element(node.args[0], [self._followed(i, values) for i in node.args[1:]])
@@ -129,7 +123,7 @@ class Evaluator:
         """An index or a bound, which all lanes must share."""
         return self._rewrite(expr, values)
 
-    def _branch(self, node: Any, values: Values) -> Expr:
+    def _branch(self, node: ir.Call, values: Values) -> Expr:
         """A real branch, as the side not taken may read outside its tensor."""
         condition, *sides = node.args
         if self._segment:
@@ -150,7 +144,7 @@ class Evaluator:
         self._known = self._known.parents
         return value
 
-    def _reduce(self, reduction: Any, values: dict[Any, Expr]) -> Expr:
+    def _reduce(self, reduction: tirx.Reduce, values: dict[Any, Expr]) -> Expr:
         builder, combiner = self._builder, reduction.combiner
         initial = reduction.init or combiner.identity_element
         totals = [builder.cell(self._widen(self._rewrite(value, values))) for value in initial]
@@ -160,11 +154,12 @@ class Evaluator:
             for axis in reduction.axis:
                 start, extent = (index(self._uniform(bound, values)) for bound in (axis.dom.min, axis.dom.extent))
                 if picks and (static(extent) or 0) % _CHECKSUM_STEPS == 0:
-                    extent = builder.hidden(extent)
+                    extent = builder.hidden(extent, bounded=True)
                 values[axis.var] = loops.enter_context(builder.loop(start, start + extent))
             with builder.when(self._uniform(reduction.condition, values)):
                 terms = [self._keep(self._rewrite(source, values)) for source in reduction.source]
-                operands = dict(zip([*combiner.lhs, *combiner.rhs], [*(t.get() for t in totals), *terms], strict=True))
+                so_far = [total.get() for total in totals]
+                operands = dict(zip([*combiner.lhs, *combiner.rhs], [*so_far, *terms], strict=True))
                 for total, result in zip(totals, combiner.result, strict=True):
                     total.set(self._widen(self._rewrite(result, operands)))
         self._known = self._known.parents

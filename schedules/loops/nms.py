@@ -10,19 +10,20 @@ from collections.abc import Callable
 
 from tvm import tirx
 
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Work
-from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, equal, index
 from relay_ops.topi.vision.detection import overlaps
 
 # Combines a value of each of the threads that share a row, for all of them.
 Across = Callable[[Expr, Callable[[Expr, Expr], Expr]], Expr]
 
 
-def pick_row(builder: Builder, work: Work, row: Expr, left: Pointer, lane: Expr, lanes: int, across: Across) -> None:
+def nms_row(builder: Builder, work: Work, row: Expr, left: Pointer, lane: Expr, lanes: int, across: Across) -> None:
     """The thread `lane` of `lanes` takes every so many boxes, and keeps its list at those places of `left`."""
     boxes, scores, most_overlap, least_score = work.inputs
-    (_, classes, length), turns, none = scores.shape, work.output.shape[2], constant(-1, "int32")
+    _, classes, length = scores.shape
+    turns, none = work.output.shape[2], constant(-1, "int32")
     corners = boxes.pointer + tirx.truncdiv(row, classes) * length * 4
     marks, picks = scores.pointer + row * length, work.output.pointer + row * turns
     overlap, threshold = builder.let(most_overlap.pointer[0]), builder.let(least_score.pointer[0])

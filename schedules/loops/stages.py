@@ -10,15 +10,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from tvm import te, tirx
 
-from relay_ops.schedules.loops.builder import Array, Builder, ceil_divide, unravel
+from relay_ops.dtypes import item_bytes
+from relay_ops.schedules.loops.builder import Array, Builder, unravel
 from relay_ops.schedules.loops.evaluator import Evaluator, identity
 from relay_ops.schedules.loops.partition import Segment, segments
 from relay_ops.schedules.loops.vector_evaluator import NotVector, VectorEvaluator
 from relay_ops.schedules.machine import Machine
-from relay_ops.topi.arithmetic import Expr, convert, index, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, convert, index, product, static
 
 # Rows shorter than this are left to LLVM, which unrolls them and may vectorise across them.
 _LEAST_LANES = 4
@@ -26,6 +26,15 @@ _LEAST_LANES = 4
 
 class UnsupportedCompute(Exception):
     """A TE operation that is not a plain `te.compute`."""
+
+
+def merged_axes(extents: Sequence[Expr], flat: Expr) -> tuple[list[Expr], list[tuple[Expr, Expr]]]:
+    """For axes that `flat` walks as one: what stands for the index of each, and the run that an `Evaluator` takes."""
+    moving = [axis for axis, extent in enumerate(extents) if static(extent) != 1]
+    indices = [index(0)] * len(extents)
+    for axis in moving:
+        indices[axis] = flat if len(moving) == 1 else tirx.Var("merged", "int64")
+    return indices, [(indices[axis], extents[axis]) for axis in moving]
 
 
 class Stage:
@@ -38,7 +47,8 @@ class Stage:
         shape = destination.shape
         self._first_merged = next((axis for axis in range(len(shape) - 1) if self._merges(axis)), len(shape) - 1)
         # Trailing axes of length 1 leave the innermost loop to the axis before them.
-        self._first_merged = min([self._first_merged, *[a for a, dim in enumerate(shape) if static(dim) != 1][-1:]])
+        if moving := [axis for axis, dim in enumerate(shape) if static(dim) != 1]:
+            self._first_merged = min(self._first_merged, moving[-1])
         self._lanes = machine.isa.lanes(destination.dtype) if machine.isa.vectorises_loops else 1
         self._masks = all(machine.isa.has_masks(array.dtype) for array in (destination, *arrays.values()))
         self._in_place = any(array.pointer.buffer.same_as(destination.pointer.buffer) for array in arrays.values())
@@ -64,12 +74,9 @@ class Stage:
     ) -> list[Expr]:
         """Write from element `flat` of the axes after `outer`. Returns the variables that stood for those axes."""
         destination = self._destination
-        extents = destination.shape[len(outer) :]
-        single = sum(static(extent) != 1 for extent in extents) == 1
         # A variable of its own, by which the evaluator tells it from the other indices.
         flat = self._builder.cell(flat).get()
-        inner = [index(0) if static(e) == 1 else flat if single else tirx.Var("merged", "int64") for e in extents]
-        run = [(v, extent) for v, extent in zip(inner, extents, strict=True) if static(extent) != 1]
+        inner, run = merged_axes(destination.shape[len(outer) :], flat)
         indices = [*(self._builder.let(index(i)) for i in outer), *inner]
         context = (self._builder, self._arrays, run, flat, None, segment)
         if lanes == 1:
@@ -79,7 +86,7 @@ class Stage:
             value = evaluator.vector(self._tensor, indices)
         offset = Evaluator(*context).offset(destination, indices)
         destination.pointer.store(offset, convert(value, destination.pointer.dtype), count)
-        return [] if single else [variable for variable, _ in run]
+        return [variable for variable, _ in run if variable is not flat]
 
     def _write_run(self, outer: Sequence[Expr], start: Expr, stop: Expr) -> None:
         builder = self._builder
@@ -133,7 +140,7 @@ class Stage:
     def write_all(self) -> None:
         builder, array = self._builder, self._destination
         terms = max((_terms(tensor) for tensor in stages_under(self._tensor, self._arrays)), default=1)
-        cost = array.size * (2 * np.dtype(array.dtype).itemsize * terms)
+        cost = array.size * (2 * item_bytes(array.dtype) * terms)
         outer = array.shape[: max(self._first_merged, 0)]
         with builder.parallel(product(outer) if outer else array.size, cost=cost) as (start, stop):
             if not outer:

@@ -7,12 +7,14 @@ from typing import Any
 
 from tvm import ir, te, tirx
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.schedules.loops.builder import Array, Cell, Pointer, any_lane, first_lanes
 from relay_ops.schedules.loops.evaluator import Evaluator, call_name
 from relay_ops.schedules.loops.partition import Values
 from relay_ops.topi.arithmetic import (
     FENCE,
     Expr,
+    broadcast,
     constant,
     convert,
     element_dtype,
@@ -50,10 +52,7 @@ class VectorEvaluator(Evaluator):
         self._mask = None if count is None else first_lanes(count, lanes)
 
     def vector(self, tensor: te.Tensor, indices: Sequence[Expr]) -> Expr:
-        return self._broadcast(self.define(tensor, indices))
-
-    def _broadcast(self, value: Expr) -> Expr:
-        return value if lanes_of(value) > 1 else tirx.Broadcast(value, self._lanes)
+        return broadcast(self.define(tensor, indices), self._lanes)
 
     def _keep(self, value: Expr) -> Expr:
         if lanes_of(value) == 1 or element_dtype(value) != "bool":
@@ -62,12 +61,12 @@ class VectorEvaluator(Evaluator):
         return self._is_set(self._builder.let(convert(value, "int8")))
 
     def _is_set(self, flags: Expr) -> Expr:
-        return tirx.NE(flags, self._broadcast(constant(0, element_dtype(flags))))
+        return tirx.NE(flags, broadcast(constant(0, element_dtype(flags)), self._lanes))
 
     def _widen(self, value: Expr) -> Expr:
         if element_dtype(value) == "bool":
             raise NotVector
-        return self._broadcast(value)
+        return broadcast(value, self._lanes)
 
     def _read(self, array: Array, indices: Sequence[Expr]) -> Expr:
         varying = [axis for axis, at in enumerate(indices) if at in self._varying]
@@ -77,8 +76,10 @@ class VectorEvaluator(Evaluator):
         if first is not None:
             if varying[0] < first:
                 raise NotVector
-        elif self._merged or static(step := sum(array.stride(a) * self._varying[indices[a]] for a in varying)) is None:
-            raise NotVector
+        else:
+            step = sum(array.stride(axis) * self._varying[indices[axis]] for axis in varying)
+            if self._merged or static(step) is None:
+                raise NotVector
         value = self._load(array.pointer + self.offset(array, indices), int(step))
         return self._is_set(value) if array.dtype == "bool" else value
 
@@ -93,7 +94,8 @@ class VectorEvaluator(Evaluator):
         places = [lane * step for lane in range(lanes)]
         low, high = min(places), max(places)
         starts = [min(start, high + 1 - lanes) for start in range(low, high + 1, lanes)]
-        picks = [(number := (place - low) // lanes) * lanes + place - starts[number] for place in places]
+        numbers = [(place - low) // lanes for place in places]
+        picks = [number * lanes + place - starts[number] for number, place in zip(numbers, places, strict=True)]
         return tirx.Shuffle([self._builder.bind(pointer.load(start, lanes)) for start in starts], picks)
 
     def _index(self, expr: Expr, values: Values) -> Expr:
@@ -111,7 +113,8 @@ class VectorEvaluator(Evaluator):
         else:
             raise NotVector
         total = self._builder.cell(type(expr)(index(a), index(b))).get()
-        self._varying.update({total: step} if step else {})
+        if step:
+            self._varying[total] = step
         return total
 
     def _uniform(self, expr: Expr, values: Values) -> Expr:
@@ -162,9 +165,9 @@ class VectorEvaluator(Evaluator):
         lanes, dtype = max(map(lanes_of, operands), default=1), element_dtype(node)
         if lanes > 1:
             # Lanes that do not exist could divide by zero, and no instruction divides integers anyway.
-            if dtype == "int128" or (isinstance(node, _DIVISIONS) and "float" not in dtype):
+            if dtype == "int128" or (isinstance(node, _DIVISIONS) and dtype not in FLOATS):
                 raise NotVector
-            operands = list(map(self._broadcast, operands))
+            operands = [broadcast(operand, self._lanes) for operand in operands]
         if isinstance(node, tirx.Cast):
             return tirx.Cast(vector_dtype(dtype, lanes), operands[0])
         if not isinstance(node, ir.Call):

@@ -57,13 +57,20 @@ class Workload:
 
     def coordinates(self) -> list[float]:
         """The logarithms of the dims, and of the ratios of the output's to the first input's."""
-        logs = [[math.nan if dim is None else math.log2(max(dim, 1)) for dim in shape] for shape in self.shapes]
+        logs = [list(map(_log2, shape)) for shape in self.shapes]
         ratios = [_RATIO_WEIGHT * (after - before) for before, after in zip(logs[0], logs[-1], strict=False)]
         return [value for row in logs[:-1] for value in row] + ratios + logs[-1][len(ratios) :]
 
     def __str__(self) -> str:
-        first, last = ("x".join("?" if dim is None else str(dim) for dim in self.shapes[i]) or "()" for i in (0, -1))
-        return f"{self.template} {self.family} {first} -> {last}"
+        return f"{self.template} {self.family} {_spelled(self.shapes[0])} -> {_spelled(self.shapes[-1])}"
+
+
+def _log2(dim: int | None) -> float:
+    return math.nan if dim is None else math.log2(max(dim, 1))
+
+
+def _spelled(shape: Shape) -> str:
+    return "x".join("?" if dim is None else str(dim) for dim in shape) or "()"
 
 
 def known_integer(value: Any) -> int | None:

@@ -10,11 +10,12 @@ from functools import reduce
 
 from tvm import te, tirx
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.topi.arithmetic import Expr, constant, convert, element_dtype, equal, index, rounded_product, saturate
-from relay_ops.topi.nn.contraction import sum_dtype
 
 # Keys's cubic, with the coefficient that PyTorch and ONNX use.
 _CUBIC = -0.75
+_TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,8 @@ def grid_sample(
     align_corners: bool,
 ) -> te.Tensor:
     """`grid` is [N, axes, ...], with the coordinate along the width first. Every channel shares its taps."""
-    spatial, dtype = "DHW"[2 - len(grid.shape) :], sum_dtype(str(data.dtype))
-    points, count = [grid.shape[0], *grid.shape[2:]], {"nearest": 1, "bilinear": 2, "bicubic": 4}[method]
+    spatial, dtype = "DHW"[2 - len(grid.shape) :], DTYPES[str(data.dtype)].accumulator
+    points, count = [grid.shape[0], *grid.shape[2:]], _TAPS[method]
 
     def tables(name: str) -> tuple[te.Tensor, te.Tensor]:
         """For each tap along one axis and each point: the pixel, or -1 outside the image, and the weight."""
@@ -84,8 +85,10 @@ def grid_sample(
 
         def part(which: int, tap: Expr, image: Expr, *at: Expr) -> Expr:
             coordinate = convert(grid(image, index(spatial[::-1].index(name)), *at), dtype)
-            first, *rest = (pair[which] for pair in axis.taps(coordinate, method))
-            return reduce(lambda old, new: tirx.Select(equal(tap, new[0]), new[1], old), enumerate(rest, 1), first)
+            chosen, *others = (pair[which] for pair in axis.taps(coordinate, method))
+            for number, other in enumerate(others, 1):
+                chosen = tirx.Select(equal(tap, number), other, chosen)
+            return chosen
 
         def pixel(*at: Expr) -> Expr:
             pick = index(saturate(part(0, *at), "int32"))
@@ -115,7 +118,7 @@ def grid_sample(
 
 def affine_grid(theta: te.Tensor, *, sizes: Sequence[Expr], align_corners: bool) -> te.Tensor:
     """[N, axes, *sizes]: `theta` times the coordinates of each pixel, that along the width first, and a 1."""
-    dtype, rank = sum_dtype(str(theta.dtype)), len(sizes)
+    dtype, rank = DTYPES[str(theta.dtype)].accumulator, len(sizes)
 
     def coordinate(at: Expr, size: Expr) -> Expr:
         span = tirx.max(size - 1, 1) if align_corners else size

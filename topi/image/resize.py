@@ -10,6 +10,7 @@ from functools import reduce
 
 from tvm import te, tirx
 
+from relay_ops.dtypes import UNSIGNED
 from relay_ops.topi.arithmetic import (
     Expr,
     cast,
@@ -22,7 +23,7 @@ from relay_ops.topi.arithmetic import (
     saturate,
 )
 from relay_ops.topi.image import resize_taps
-from relay_ops.topi.image.resize_spec import FIXED_POINT_BITS, Axis, Method, Resize, Summation
+from relay_ops.topi.image.resize_spec import FIXED_POINT_BITS, Axis, Method, Resize, Summation, is_wide_integer
 
 
 def resize(data: te.Tensor, spec: Resize) -> te.Tensor:
@@ -44,7 +45,7 @@ def resize(data: te.Tensor, spec: Resize) -> te.Tensor:
 
 def copied_whole(spec: Resize, dtype: str) -> Expr:
     """When every axis turns out to be copied, for integers too wide to survive their working dtype; else False."""
-    too_wide = dtype in ("int32", "int64", "uint32", "uint64") and spec.convention.method is not Method.NEAREST
+    too_wide = is_wide_integer(dtype) and spec.convention.method is not Method.NEAREST
     if not too_wide or not spec.axes or any(axis.copied is False for axis in spec.axes):
         return False
     return tirx.all(True, *(axis.copied for axis in spec.axes))
@@ -101,7 +102,7 @@ def before_truncation(spec: Resize, total: Expr) -> Expr:
     if not spec.convention.round_integers:
         return total
     total = total + constant(0.5, element_dtype(total))
-    return total if spec.out_dtype.startswith("uint") else tirx.floor(total)
+    return total if spec.out_dtype in UNSIGNED else tirx.floor(total)
 
 
 def extrapolate(spec: Resize, source_shape: Sequence[Expr], at: Sequence[Expr], value: Expr) -> Expr:
@@ -170,14 +171,16 @@ def _separable(data: te.Tensor, spec: Resize) -> Pixel:
 
 def _one_sum(data: te.Tensor, spec: Resize) -> Pixel:
     dtype = spec.working_dtype(str(data.dtype))
-    tables = {axis.index: _tables(data, spec, axis) for axis in spec.axes}
+    sources, weights = {}, {}
+    for axis in spec.axes:
+        sources[axis.index], weights[axis.index] = _tables(data, spec, axis)
 
     def pixel(at: Sequence[Expr]) -> Expr:
         def source(taps: Sequence[int]) -> Expr:
-            picks = {p: sources[at[p], k] for (p, (sources, _)), k in zip(tables.items(), taps, strict=True)}
+            picks = {axis: sources[axis][at[axis], k] for axis, k in zip(sources, taps, strict=True)}
             return convert(data(*_replaced(at, picks)), dtype)
 
-        weights = [[table[at[p], k] for k in range(int(table.shape[1]))] for p, (_, table) in tables.items()]
-        return to_output(spec, sum_of_terms(spec, source, weights))
+        own = [[table[at[axis], k] for k in range(int(table.shape[1]))] for axis, table in weights.items()]
+        return to_output(spec, sum_of_terms(spec, source, own))
 
     return pixel

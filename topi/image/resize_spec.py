@@ -6,6 +6,8 @@ import enum
 from dataclasses import dataclass
 from typing import Any
 
+from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
+
 
 class Method(enum.StrEnum):
     NEAREST = "nearest"
@@ -46,6 +48,11 @@ class Summation(enum.StrEnum):
 
 
 FIXED_POINT_BITS = 10
+
+
+def is_wide_integer(dtype: str) -> bool:
+    """Whether a float32 cannot hold all its values."""
+    return dtype in INTEGERS and DTYPES[dtype].bits >= 32
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,7 @@ class Resize:
     @property
     def is_exact(self) -> bool:
         """Whether the result is an integer, and so must follow `convention.summation` to the bit."""
-        return "float" not in self.out_dtype
+        return self.out_dtype not in FLOATS
 
     @property
     def is_separable(self) -> bool:
@@ -117,7 +124,6 @@ class Resize:
         """The dtype in which pixels of `dtype` are weighted and summed."""
         if self.convention.summation is Summation.FIXED_POINT:
             return "int32"
-        wide_integer = "float" not in dtype and dtype.endswith(("32", "64"))
         as_onnx_runtime = self.convention.summation is Summation.WEIGHTS_TIMES_PIXEL
-        wide = "float64" in (dtype, self.out_dtype) or (wide_integer and not as_onnx_runtime)
+        wide = "float64" in (dtype, self.out_dtype) or (is_wide_integer(dtype) and not as_onnx_runtime)
         return "float64" if wide else "float32"

@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm import tirx
 
-from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, equal, index, rounded_product
+from relay_ops.topi.arithmetic import Bind, Expr, clamp, constant, convert, element_dtype, equal, index, rounded_product
 from relay_ops.topi.image.resize_spec import (
     FIXED_POINT_BITS,
     Axis,
@@ -20,9 +20,6 @@ from relay_ops.topi.image.resize_spec import (
     Rounding,
     Summation,
 )
-
-# Names a value so that it is computed once. In TE, which has no statements, it is the identity.
-Bind = Callable[[Expr], Expr]
 
 _RADIUS = {Method.LINEAR: 1, Method.CUBIC: 2, Method.LANCZOS: 3}
 # Far-off positions are clamped to this before they become integers. Every axis is shorter.

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from tvm import te
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.topi.arithmetic import Expr, convert, static
 
 # Added one by one, more terms than this could lose a float32 its fourth digit.
 MAX_FLOAT32_TERMS = 4096
 
 
-def sum_dtype(out_dtype: str) -> str:
-    return "float32" if out_dtype == "float16" else out_dtype
-
-
 def long_sum_dtype(dtype: str, terms: Expr) -> str:
     """For adding up as many floats as the data decides."""
-    return sum_dtype(dtype) if static(terms <= MAX_FLOAT32_TERMS) else "float64"
+    return DTYPES[dtype].accumulator if static(terms <= MAX_FLOAT32_TERMS) else "float64"
 
 
 def factor(element: Expr, zero_point: Expr, dtype: str) -> Expr:

@@ -7,9 +7,10 @@ from functools import partial
 
 from tvm import te, tirx
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.topi.arithmetic import Expr, equal, index
 from relay_ops.topi.named_axes import NamedAxes
-from relay_ops.topi.nn.contraction import factor, narrowed, sum_dtype
+from relay_ops.topi.nn.contraction import factor, narrowed
 
 
 def _convolution(
@@ -38,7 +39,7 @@ def _convolution(
     """
     image, kernel, result = map(NamedAxes, (data_layout, kernel_layout, out_layout or data_layout))
     sizes, window = image.lengths(data.shape), {"I": index(1)} | kernel.lengths(weight.shape)
-    spatial, dtype = "DHW"[-len(strides) :], sum_dtype(out_dtype)
+    spatial, dtype = "DHW"[-len(strides) :], DTYPES[out_dtype].accumulator
     channels = tirx.truncdiv(window["I"], index(groups)) if transposed else window["I"]
     filters = window["O"] if transposed else tirx.truncdiv(window["O"], index(groups))
     taps = {name: te.reduce_axis((index(0), window[name]), name=name) for name in spatial}

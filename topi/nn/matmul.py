@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tvm import te, tirx
+from tvm import te
 
-from relay_ops.topi.arithmetic import Expr, equal, index, static
-from relay_ops.topi.nn.contraction import factor, narrowed, sum_dtype
+from relay_ops.dtypes import DTYPES
+from relay_ops.topi.arithmetic import Expr, index
+from relay_ops.topi.nn.contraction import factor, narrowed
+from relay_ops.topi.tensor.elementwise import broadcast_indices
 
 
 def matmul(
@@ -22,15 +24,14 @@ def matmul(
     zero_points: Sequence[Expr] = (0, 0),
 ) -> te.Tensor:
     """NumPy's `matmul` of `a` and `b` less their zero points: leading axes broadcast, and a vector loses its axis."""
-    dtype = sum_dtype(out_dtype)
+    dtype, lengths = DTYPES[out_dtype].accumulator, list(map(index, shape))
     depth = a.shape[-2] if transpose_a and len(a.shape) > 1 else a.shape[-1]
     k = te.reduce_axis((index(0), index(depth)), name="k")
 
     def read(tensor: te.Tensor, batch: Sequence[Expr], matrix: Sequence[Expr]) -> Expr:
         if len(tensor.shape) == 1:
             return tensor(k)
-        lengths = tensor.shape[:-2]
-        return tensor(*map(_batch_index, batch[len(batch) - len(lengths) :], lengths), *matrix)
+        return tensor(*broadcast_indices(batch, tensor.shape[:-2], lengths[: len(batch)]), *matrix)
 
     def element(*indices: Expr) -> Expr:
         batch = list(indices)
@@ -41,10 +42,4 @@ def matmul(
         right = factor(read(b, batch, (column, k) if transpose_b else (k, column)), b_zero, dtype)
         return te.sum(left * right, axis=[k])
 
-    return narrowed(te.compute(list(map(index, shape)), element, name="matmul"), out_dtype)
-
-
-def _batch_index(at: Expr, length: Expr) -> Expr:
-    if static(length) is None:
-        return tirx.Select(equal(length, 1), index(0), index(at))
-    return index(0) if static(length) == 1 else at
+    return narrowed(te.compute(lengths, element, name="matmul"), out_dtype)

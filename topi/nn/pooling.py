@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tvm import te, tirx
 
-from relay_ops.topi.arithmetic import Expr, constant, convert, element_dtype, fill_value, index, product
-from relay_ops.topi.nn.contraction import long_sum_dtype, sum_dtype
-from relay_ops.topi.tensor.elementwise import keeping_nan
-from relay_ops.topi.tensor.reduction import reduce
+from relay_ops.dtypes import BYTES, DTYPES, FLOATS, INTEGERS
+from relay_ops.topi.arithmetic import (
+    Bind,
+    Expr,
+    ceil_divide,
+    constant,
+    convert,
+    element_dtype,
+    index,
+    product,
+)
+from relay_ops.topi.nn.contraction import long_sum_dtype
+from relay_ops.topi.tensor.reduction import reduce, reducer
 from relay_ops.topi.transcendental import exp, from_library, log
 
 
 @dataclass(frozen=True)
-class _Window:
+class Window:
     """Along one axis: the first pixel under the window, the number of pixels, their step, and the taps that count."""
 
     start: Expr
@@ -26,9 +34,18 @@ class _Window:
     counted: Expr
 
 
-def _ceil_divide(a: Expr, b: Expr) -> Expr:
-    """For `a` of at least 0."""
-    return tirx.truncdiv(a + (index(b) - 1), index(b))
+def window_at(options: Mapping[str, Any], number: int, size: Expr, at: Expr, bind: Bind = lambda x: x) -> Window:
+    """Of output `at` along pooled axis `number`, which has `size` pixels. `options` are the keywords of `pool`."""
+    step = options["dilation"][number]
+    origin = bind(at * options["strides"][number] - index(options["before"][number]))
+
+    def taps_before(limit: Expr) -> Expr:
+        return bind(tirx.min(ceil_divide(tirx.max(limit - origin, 0), step), index(options["window"][number])))
+
+    first = taps_before(index(0))
+    pixels = bind(taps_before(size) - first)
+    counted = taps_before(size + index(options["after"][number])) if options["count_include_pad"] else pixels
+    return Window(bind(origin + first * step), pixels, step, counted)
 
 
 def any_pool(data: te.Tensor, **form: Any) -> te.Tensor:
@@ -37,49 +54,30 @@ def any_pool(data: te.Tensor, **form: Any) -> te.Tensor:
 
 
 def pool(
-    data: te.Tensor,
-    *,
-    kind: str,
-    shape: Sequence[Expr],
-    axes: Sequence[int],
-    window: Sequence[Expr],
-    strides: Sequence[int],
-    dilation: Sequence[int],
-    before: Sequence[Expr],
-    after: Sequence[Expr],
-    count_include_pad: bool,
-    divisor: int | None,
+    data: te.Tensor, *, kind: str, shape: Sequence[Expr], axes: Sequence[int], divisor: int | None, **options: Any
 ) -> te.Tensor:
     """The greatest pixel under each window, or their sum over `divisor`, which is by default their number.
 
-    With `count_include_pad` the padding is counted too, but not what a last window covers beyond that.
+    `options` give each axis its `window`, `strides` and `dilation`, and its padding `before` and `after`. With
+    `count_include_pad` the padding is counted too, but not what a last window covers beyond that.
     """
 
-    def under(number: int, at: Expr) -> _Window:
-        size, step = index(data.shape[axes[number]]), dilation[number]
-        origin = at * strides[number] - index(before[number])
+    def under(number: int, at: Expr) -> Window:
+        return window_at(options, number, index(data.shape[axes[number]]), at)
 
-        def taps_before(limit: Expr) -> Expr:
-            return tirx.min(_ceil_divide(tirx.max(limit - origin, 0), step), index(window[number]))
-
-        first = taps_before(index(0))
-        pixels = taps_before(size) - first
-        counted = taps_before(size + index(after[number])) if count_include_pad else pixels
-        return _Window(origin + first * step, pixels, step, counted)
-
-    return _pooled(data, kind, shape, axes, under, divisor, product(window))
+    return _pooled(data, kind, shape, axes, under, divisor, product(options["window"]))
 
 
 def adaptive_pool(data: te.Tensor, *, kind: str, shape: Sequence[Expr], axes: Sequence[int]) -> te.Tensor:
     """Each result covers every pixel that its share of the axis touches."""
 
-    def under(number: int, at: Expr) -> _Window:
+    def under(number: int, at: Expr) -> Window:
         size, length = index(data.shape[axes[number]]), index(shape[axes[number]])
         start = tirx.truncdiv(at * size, length)
-        pixels = _ceil_divide((at + 1) * size, length) - start
-        return _Window(start, pixels, 1, pixels)
+        pixels = ceil_divide((at + 1) * size, length) - start
+        return Window(start, pixels, 1, pixels)
 
-    taps = product(_ceil_divide(index(data.shape[axis]), index(shape[axis])) + 1 for axis in axes)
+    taps = product(ceil_divide(index(data.shape[axis]), index(shape[axis])) + 1 for axis in axes)
     return _pooled(data, kind, shape, axes, under, None, taps)
 
 
@@ -88,13 +86,13 @@ def _pooled(
     kind: str,
     shape: Sequence[Expr],
     axes: Sequence[int],
-    under: Callable[[int, Expr], _Window],
+    under: Callable[[int, Expr], Window],
     divisor: int | None,
     most_taps: Expr,
 ) -> te.Tensor:
     dtype, lengths = str(data.dtype), list(map(index, shape))
 
-    def windows(at: Sequence[Expr]) -> list[_Window]:
+    def windows(at: Sequence[Expr]) -> list[Window]:
         return [under(number, index(at[axis])) for number, axis in enumerate(axes)]
 
     def reduced(*at: Expr) -> Expr:
@@ -103,10 +101,9 @@ def _pooled(
             taps.append(te.reduce_axis((index(0), window.pixels), name="tap"))
             source[axis] = window.start + taps[-1] * window.step
         if kind == "max":
-            return _greatest(data(*source), axis=taps)
-        return te.sum(
-            convert(data(*source), "int64" if "int" in dtype else long_sum_dtype(dtype, most_taps)), axis=taps
-        )
+            return reducer("max")(data(*source), axis=taps)
+        summed = "int64" if dtype in INTEGERS else long_sum_dtype(dtype, most_taps)
+        return te.sum(convert(data(*source), summed), axis=taps)
 
     total = te.compute(lengths, reduced, name=f"{kind}_pool")
     if kind == "max":
@@ -118,16 +115,13 @@ def _pooled(
     return te.compute(lengths, mean, name="mean")
 
 
-_greatest = te.comm_reducer(keeping_nan(tirx.max), lambda dtype: fill_value(-math.inf, str(dtype)), name="greatest")
-
-
 def average(total: Expr, count: Expr, dtype: str) -> Expr:
     """`total / count` as `dtype`. Eight bits round half away from zero, as in TFLite; wider integers truncate."""
     wide = element_dtype(total)
     count = convert(count, wide)
-    if "float" in dtype:
+    if dtype in FLOATS:
         return convert(total / count, dtype)
-    if dtype.endswith("int8"):
+    if dtype in BYTES:
         half = tirx.truncdiv(count, constant(2, wide))
         total = total + tirx.Select(total < constant(0, wide), constant(0, wide) - half, half)
     return convert(tirx.truncdiv(total, count), dtype)
@@ -135,7 +129,7 @@ def average(total: Expr, count: Expr, dtype: str) -> Expr:
 
 def local_response_norm(data: te.Tensor, *, axis: int, size: int, bias: float, alpha: float, beta: float) -> te.Tensor:
     """`data / (bias + alpha * m) ** beta`, where `m` is the mean square of `size` neighbours along `axis`."""
-    dtype = sum_dtype(str(data.dtype))
+    dtype = DTYPES[str(data.dtype)].accumulator
     squares = te.compute(data.shape, lambda *at: convert(data(*at), dtype) * convert(data(*at), dtype), name="squares")
     window = {"window": [size], "strides": [1], "dilation": [1], "before": [size // 2], "after": [0]}
     mean = pool(squares, kind="avg", shape=data.shape, axes=[axis], count_include_pad=False, divisor=size, **window)

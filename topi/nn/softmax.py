@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 
 from tvm import te, tirx
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.topi.arithmetic import Expr, constant, convert, index
-from relay_ops.topi.nn.contraction import long_sum_dtype, sum_dtype
+from relay_ops.topi.nn.contraction import long_sum_dtype
 from relay_ops.topi.transcendental import exp, log1p
 
 
 def softmax(data: te.Tensor, *, axis: int, log: bool) -> te.Tensor:
     """Softmax along `axis`, or its logarithm. The greatest element is taken off first, so nothing overflows."""
-    dtype, rest = sum_dtype(str(data.dtype)), [*data.shape[:axis], *data.shape[axis + 1 :]]
+    dtype, rest = DTYPES[str(data.dtype)].accumulator, [*data.shape[:axis], *data.shape[axis + 1 :]]
     zero, summed = constant(0, dtype), long_sum_dtype(dtype, index(data.shape[axis]))
 
     def read(others: Sequence[Expr], along: Expr) -> Expr:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from tvm import ir, te, tirx
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.topi.arithmetic import (
     Expr,
     clamp,
@@ -58,13 +59,13 @@ def _centred(x: Expr, zero_point: Expr) -> Expr:
 
 def _reach(x: Expr, zero_point: Expr) -> int:
     """A bound on the magnitude of `x` once it is centred."""
-    limits = np.iinfo(element_dtype(x))
+    limits = DTYPES[element_dtype(x)]
     return max(-limits.min, limits.max) if static(zero_point) == 0 else limits.max - limits.min
 
 
 def _bounds(zero_point: Expr, dtype: str) -> list[Expr]:
     """The range of `dtype`, as seen from the zero point."""
-    return [convert(x, element_dtype(zero_point)) - zero_point for x in (np.iinfo(dtype).min, np.iinfo(dtype).max)]
+    return [convert(x, element_dtype(zero_point)) - zero_point for x in (DTYPES[dtype].min, DTYPES[dtype].max)]
 
 
 def _stored(x: Expr, zero_point: Expr, dtype: str) -> Expr:
@@ -155,7 +156,8 @@ def _dequantize(x: Expr, scale: Expr, zero: Expr, *, out_dtype: str) -> Expr:
 def _multiply(
     a: Expr, b: Expr, a_scale: Expr, a_zero: Expr, b_scale: Expr, b_zero: Expr, *out: Expr, **how: Any
 ) -> Expr:
-    reach, a, b = _reach(a, a_zero) * _reach(b, b_zero), _centred(a, a_zero), _centred(b, b_zero)
+    reach = _reach(a, a_zero) * _reach(b, b_zero)
+    a, b = _centred(a, a_zero), _centred(b, b_zero)
     known = _number(a_scale) is not None and _number(b_scale) is not None
     scale = constant(_number(a_scale) * _number(b_scale), "float32") if known else rounded_product(a_scale, b_scale)
     if reach <= _MAX_REACH:
@@ -163,7 +165,8 @@ def _multiply(
     # A product that is too long for fixed point is scaled as a float.
     rough = rounded_product(convert(a, "float64"), convert(b, "float64"))
     exact = _at_scale(saturate(clamp(rough, -_MAX_REACH, _MAX_REACH), "int64"), _MAX_REACH, scale, *out, **how)
-    scaled = _at_scale(rough, reach, scale, *out, **how | {"precision": how["precision"].replace("int", "float")})
+    precision = "float64" if how["precision"] == "int64" else how["precision"]
+    scaled = _at_scale(rough, reach, scale, *out, **how | {"precision": precision})
     return tirx.Select(tirx.abs(rough) <= constant(_MAX_REACH, "float64"), exact, scaled)
 
 
@@ -174,7 +177,8 @@ def _combine(join: Callable[[Expr, Expr], Expr], a: Expr, b: Expr, *rest: Expr, 
     if rounding == "JOINT":
         ratios = [_number(_ratio(scale, out_scale, "float32")) for scale in scales]
         shift = int(np.clip(_JOINT_BITS + 1 - np.frexp(max(ratios))[1], 1, 30))
-        total = join(*(x * constant(np.rint(r * 2.0**shift), "int32") for x, r in zip(terms, ratios, strict=True)))
+        multipliers = [constant(np.rint(ratio * 2.0**shift), "int32") for ratio in ratios]
+        total = join(*map(operator.mul, terms, multipliers))
         total = (total + constant(2 ** (shift - 1), "int32")) >> constant(shift, "int32")
     else:
         # Each must leave room for the other.

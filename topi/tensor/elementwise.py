@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 from tvm import te, tirx
 
+from relay_ops.dtypes import DTYPES, FLOATS, UNSIGNED
 from relay_ops.topi import division, transcendental
 from relay_ops.topi.arithmetic import (
     Expr,
@@ -23,17 +23,15 @@ from relay_ops.topi.arithmetic import (
     fill_value,
     floor_divide_integers,
     index,
+    is_float,
     is_negative,
     negative,
     rounded_product,
     static,
+    widened,
     wrapping,
 )
 from relay_ops.topi.transcendental import from_library
-
-
-def _is_float(x: Expr) -> bool:
-    return "float" in element_dtype(x)
 
 
 def _like(x: Expr, value: float) -> Expr:
@@ -42,7 +40,7 @@ def _like(x: Expr, value: float) -> Expr:
 
 def _on_floats(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """A rounding, which leaves integers as they are."""
-    return lambda x: function(x) if _is_float(x) else x
+    return lambda x: function(x) if is_float(x) else x
 
 
 def _round_half_away(x: Expr) -> Expr:
@@ -56,14 +54,14 @@ def _sign(x: Expr) -> Expr:
 
 
 def _rsqrt(x: Expr) -> Expr:
-    z = convert(x, "float32") if element_dtype(x) == "float16" else x
+    z = widened(x)
     return convert(_like(z, 1) / tirx.sqrt(z), element_dtype(x))
 
 
 def _by_squaring(base: Expr, exponent: Expr) -> Expr:
     """A loop over the exponent's bits, the highest first. Its steps do not commute, so its stage must be inlined."""
     dtype, times = element_dtype(base), partial(wrapping, operator.mul)
-    bits, one = np.iinfo(dtype).bits, constant(1, dtype)
+    bits, one = DTYPES[dtype].bits, constant(1, dtype)
     step = te.reduce_axis((index(0), index(bits)))
     is_set = equal((exponent >> convert(bits - 1 - step.var, dtype)) & one, 1)
     squaring = te.comm_reducer(lambda total, factor: times(times(total, total), factor), lambda _: one, name="power")
@@ -72,7 +70,7 @@ def _by_squaring(base: Expr, exponent: Expr) -> Expr:
 
 def _integer_power(base: Expr, exponent: Expr, product: Expr) -> Expr:
     """As in PyTorch, a negative exponent leaves only 1 and -1 other than 0, and their `product` is right."""
-    if element_dtype(base).startswith("uint"):
+    if element_dtype(base) in UNSIGNED:
         return product
     vanishes = tirx.all(is_negative(exponent), _not_equal(base, 1), _not_equal(base, -1))
     return tirx.Select(vanishes, _like(base, 0), product)
@@ -80,7 +78,7 @@ def _integer_power(base: Expr, exponent: Expr, product: Expr) -> Expr:
 
 def _fixed_power(x: Expr, exponent: float) -> Expr:
     """For a small whole exponent, or a half."""
-    z = convert(x, "float32") if element_dtype(x) == "float16" else x
+    z = widened(x)
     if abs(exponent) == 0.5:
         result = tirx.Select(equal(z, -math.inf), _like(z, math.inf), tirx.abs(tirx.sqrt(z)))
     else:
@@ -90,11 +88,11 @@ def _fixed_power(x: Expr, exponent: float) -> Expr:
 
 def _shift(a: Expr, count: Expr, *, left: bool) -> Expr:
     """As in NumPy, a count that is negative or past the width shifts every bit out."""
-    last = _like(a, np.iinfo(element_dtype(a)).bits - 1)
+    last = _like(a, DTYPES[element_dtype(a)].bits - 1)
     beyond = tirx.any(is_negative(count), count > last)
     count = tirx.Select(beyond, last, count)
     shifted = a << count if left else a >> count
-    return tirx.Select(beyond, _like(a, 0), shifted) if left or element_dtype(a).startswith("uint") else shifted
+    return tirx.Select(beyond, _like(a, 0), shifted) if left or element_dtype(a) in UNSIGNED else shifted
 
 
 def _bitwise(on_integers: Callable[..., Expr], on_bools: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -108,7 +106,7 @@ def _not_equal(a: Expr, b: Expr) -> Expr:
 
 def keeping_nan(pick: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
     # TIR's min and max give their second operand when either is NaN.
-    return lambda a, b: tirx.Select(equal(a, a), pick(a, b), a) if _is_float(a) else pick(a, b)
+    return lambda a, b: tirx.Select(equal(a, a), pick(a, b), a) if is_float(a) else pick(a, b)
 
 
 _APPROXIMATED = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid", "tanh", "erf")
@@ -147,7 +145,7 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "where": lambda condition, x, y: tirx.Select(cast(condition, "bool"), x, y),
     "copy": lambda x: x,
     "negative": negative,
-    "abs": lambda x: tirx.abs(x) if _is_float(x) else tirx.Select(is_negative(x), negative(x), x),
+    "abs": lambda x: tirx.abs(x) if is_float(x) else tirx.Select(is_negative(x), negative(x), x),
     "sign": _sign,
     "floor": _on_floats(tirx.floor),
     "ceil": _on_floats(tirx.ceil),
@@ -176,23 +174,27 @@ def _broadcast_index(at: Expr, length: Expr, result_length: Expr) -> Expr:
     return tirx.Select(equal(length, 1), constant(0, element_dtype(at)), at)
 
 
+def broadcast_indices(at: Sequence[Expr], shape: Sequence[Expr], result_shape: Sequence[Expr]) -> list[Expr]:
+    """Where a tensor of `shape` holds the element that is broadcast to `at`."""
+    skipped = len(at) - len(shape)
+    return list(map(_broadcast_index, at[skipped:], shape, result_shape[skipped:]))
+
+
 def elementwise(*tensors: te.Tensor, function: str, shape: Sequence[Expr], **attributes: Any) -> te.Tensor:
     """Apply `function` to tensors that broadcast to `shape`. A dim may turn out to be 1 only at run time."""
     lengths = list(map(index, shape))
 
-    def operands(at: Sequence[Expr]) -> Iterator[Expr]:
-        for tensor in tensors:
-            skipped = len(at) - len(tensor.shape)
-            yield tensor(*map(_broadcast_index, at[skipped:], tensor.shape, lengths[skipped:]))
+    def operands(at: Sequence[Expr]) -> list[Expr]:
+        return [tensor(*broadcast_indices(at, tensor.shape, lengths)) for tensor in tensors]
 
     def stage(apply: Callable[..., Expr], *earlier: te.Tensor, tag: str = "") -> te.Tensor:
         """`apply` takes the operands, then the element of each earlier stage."""
         return te.compute(lengths, lambda *at: apply(*operands(at), *(t(*at) for t in earlier)), function, tag)
 
-    is_float = "float" in str(tensors[0].dtype)
-    if function == "power" and not is_float:
+    on_floats = str(tensors[0].dtype) in FLOATS
+    if function == "power" and not on_floats:
         return stage(_integer_power, stage(_by_squaring, tag="inline"))
-    if function in division.FROM_REMAINDER and is_float:
+    if function in division.FROM_REMAINDER and on_floats:
         return stage(division.FROM_REMAINDER[function], stage(division.mod))
     return stage(partial(_FUNCTIONS[function], **attributes))
 

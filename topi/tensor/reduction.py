@@ -11,6 +11,7 @@ from typing import Any
 from tvm import te, tirx
 from tvm import topi as stock
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.topi.arithmetic import (
     Expr,
     cast,
@@ -21,6 +22,7 @@ from relay_ops.topi.arithmetic import (
     fill_value,
     floor_divide_integers,
     index,
+    is_float,
     is_negative,
     product,
     static,
@@ -50,7 +52,7 @@ def reducer(function: str) -> Any:
 
 def _wide(dtype: str) -> str:
     """The dtype of a sum. One by one in float32, a million pixels would lose three digits."""
-    return "float64" if "float" in dtype else "uint64" if dtype == "uint64" else "int64"
+    return "float64" if dtype in FLOATS else "uint64" if dtype == "uint64" else "int64"
 
 
 def _arg_reducer(function: str, last: bool) -> Any:
@@ -60,7 +62,7 @@ def _arg_reducer(function: str, last: bool) -> Any:
     def wins(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
         preferred = a[0] > b[0] if last else a[0] < b[0]
         by_number = tirx.any(beats(a[1], b[1]), tirx.all(equal(a[1], b[1]), preferred))
-        if "float" not in element_dtype(a[1]):
+        if not is_float(a[1]):
             return by_number
         return tirx.any(by_number, tirx.all(tirx.Not(equal(a[1], a[1])), tirx.any(equal(b[1], b[1]), preferred)))
 
@@ -95,7 +97,8 @@ def reduce(
     kept = [axis for axis in range(rank) if keepdims or axis not in axes]
     shape = [index(1) if axis in axes else data.shape[axis] for axis in kept]
     # TE has no reduction over no axes.
-    loops = [te.reduce_axis((index(0), index(n))) for n in [data.shape[axis] for axis in axes] or [1]]
+    lengths = [data.shape[axis] for axis in axes] or [1]
+    loops = [te.reduce_axis((index(0), index(length))) for length in lengths]
 
     def element(tensor: te.Tensor, at: Sequence[Expr], inner: Sequence[Expr]) -> Expr:
         indices = dict(zip(kept, at, strict=True)) | dict(zip(axes, inner, strict=False))
@@ -119,8 +122,8 @@ def reduce(
     if function in ("max", "min", "any", "all"):
         return te.compute(shape, lambda *at: reducer(function)(term(at), axis=loops), name=function)
 
-    summed, count = _wide(dtype), product(data.shape[axis] for axis in axes)
-    dtype = summed if wide and "float" in dtype else dtype
+    summed, count = _wide(dtype), product(lengths)
+    dtype = summed if wide and dtype in FLOATS else dtype
 
     def total_of(part: Callable[[Sequence[Expr]], Expr]) -> te.Tensor:
         join = reducer("prod" if function == "prod" else "sum")
@@ -140,7 +143,7 @@ def reduce(
     def finish(*at: Expr) -> Expr:
         if function in ("sum", "prod"):
             return convert(totals(*at), dtype)
-        divide = tirx.Div if "float" in dtype else divide_integers
+        divide = tirx.Div if dtype in FLOATS else divide_integers
         return convert(divide(totals(*at), convert(tirx.max(count - int(unbiased), 0), summed)), dtype)
 
     return te.compute(shape, finish, name=function)
@@ -162,9 +165,8 @@ def _mean_without_wrapping(total_of: Callable[..., te.Tensor], term: Callable[..
 def scan(data: te.Tensor, *, function: str, axis: int | None, exclusive: bool, dtype: str) -> te.Tensor:
     """The running `sum` or `prod`. Each element joins part of its block to the scan of the blocks' totals."""
     if axis is None:
-        return scan(
-            stock.reshape(data, [product(data.shape)]), function=function, axis=0, exclusive=exclusive, dtype=dtype
-        )
+        flat = stock.reshape(data, [product(data.shape)])
+        return scan(flat, function=function, axis=0, exclusive=exclusive, dtype=dtype)
     join, wide = _MONOIDS[function][0], _wide(dtype)
 
     def along(tensor: te.Tensor, at: Sequence[Expr], i: Expr) -> Expr:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from tvm import te, tirx
 
@@ -49,9 +48,11 @@ def scatter(
     def source(at: Sequence[Expr], number: Expr) -> list[Expr]:
         if axis is not None:
             return [*at[:axis], number, *at[axis + 1 :]]
-        strides = (tirx.max(product(extents[n + 1 :]), 1) for n in range(len(extents)))
-        pairs = zip(strides, extents, strict=True)
-        return [*(tirx.truncmod(tirx.truncdiv(number, s), tirx.max(index(n), 1)) for s, n in pairs), *at[count:]]
+        picked = []
+        for n, extent in enumerate(extents):
+            stride = tirx.max(product(extents[n + 1 :]), 1)
+            picked.append(tirx.truncmod(tirx.truncdiv(number, stride), tirx.max(index(extent), 1)))
+        return [*picked, *at[count:]]
 
     def reaches(at: Sequence[Expr]) -> Expr:
         update, true = source(at, k.var), tirx.const(True, "bool")
@@ -59,7 +60,7 @@ def scatter(
         exists = tirx.all(true, *(i < index(n) for i, n in zip(update, updates.shape, strict=True)))
         return tirx.if_then_else(exists, hit, tirx.Not(true))
 
-    def over_updates(function: str, term: Callable[[Sequence[Expr]], Expr]) -> Any:
+    def over_updates(function: str, term: Callable[[Sequence[Expr]], Expr]) -> te.Tensor:
         return te.compute(
             data.shape, lambda *at: reducer(function)(term(at), axis=k, where=reaches(at)), name=function, tag="inline"
         )

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from tvm import te, tirx
 
-from relay_ops.topi.arithmetic import Expr, convert, element_dtype, equal, index
+from relay_ops.topi.arithmetic import Expr, convert, equal, index, is_float
 from relay_ops.topi.tensor.reduction import reducer
 
 
 def precedes(a: Expr, b: Expr, ascending: bool) -> Expr:
     """Whether `a` comes strictly before `b`. As in NumPy and PyTorch, NaN is greater than every number."""
     low, high = (a, b) if ascending else (b, a)
-    if "float" not in element_dtype(a):
+    if not is_float(a):
         return low < high
     return tirx.any(low < high, tirx.all(equal(low, low), tirx.Not(equal(high, high))))
 

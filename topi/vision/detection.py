@@ -11,8 +11,8 @@ from typing import Any
 
 from tvm import te, tirx
 
+from relay_ops.dtypes import DTYPES
 from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, index, rounded_product, saturate
-from relay_ops.topi.nn.contraction import sum_dtype
 from relay_ops.topi.tensor.reduction import reducer
 
 
@@ -61,7 +61,7 @@ def roi_align(
     aligned: bool,
 ) -> te.Tensor:
     """Each row of `rois` is an image's number, and the left, top, right and bottom of a box in it."""
-    dtype, lengths = sum_dtype(str(data.dtype)), list(map(index, shape))
+    dtype, lengths = DTYPES[str(data.dtype)].accumulator, list(map(index, shape))
     sizes, bins = (dict(zip(layout, map(index, dims), strict=True)) for dims in (data.shape, shape))
 
     def bin_of(at: dict[str, Expr], name: str) -> _Bin:
@@ -107,5 +107,5 @@ def overlaps(a: Sequence[Expr], b: Sequence[Expr], threshold: Expr) -> Expr:
 
 
 def pick_boxes(*inputs: te.Tensor, shape: Sequence[Expr], **options: Any) -> te.Tensor:
-    """Each pick depends on all before it, which TE cannot state. `schedules.picking` is the definition."""
+    """Each pick depends on all before it, which TE cannot state. `schedules/loops/nms.py` is the definition."""
     return te.placeholder(list(map(index, shape)), "int32", name="picks")

@@ -12,9 +12,9 @@ from tvm import tirx
 
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu import lines
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide, unravel
+from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.template import Config, Knobs, Template, Work
-from relay_ops.topi.arithmetic import Expr, clamp, equal, fill_value, index, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, clamp, equal, fill_value, index, product, static
 from relay_ops.topi.nn.blocks import stack_index
 from relay_ops.topi.nn.blocks_spec import Blocks
 
@@ -104,9 +104,8 @@ class _Walk:
 
         def move_pixel(number: Expr, offset: Expr) -> None:
             pixel = row + (number * block + offset - before) * inner
-            if self.spec.stack_axis > self.row_axis and (
-                not self.spec.offsets_outer or self.spec.stack_axis > self.row_axis + 1
-            ):
+            stays_whole = self.spec.offsets_outer and self.spec.stack_axis == self.row_axis + 1
+            if self.in_channels and not stays_whole:
                 with builder.loop(inner) as channel:
                     self._copy(pixel + channel, stream(offset, channel) + number * step)
             else:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from tvm import tirx
 
 from relay_ops.dtypes import item_bytes
-from relay_ops.schedules.loops.builder import GRAINS, Builder, Pointer, ceil_divide
+from relay_ops.schedules.loops.builder import GRAINS, Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs, Template, Work
-from relay_ops.topi.arithmetic import Expr, index, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, index, product, static
 
 # A side this short is taken whole, so that the tile is one run of memory there.
-_MAX_WHOLE_SIDE = 4
+_WHOLE_SIDES = (1, 2, 3, 4)
 _TILE = 8
 
 
@@ -54,12 +54,15 @@ def _move_tile(source: Pointer, destination: Pointer, sides: Sequence[Expr], hei
 def _emit(builder: Builder, work: Work, config: Config) -> None:
     batch, rows, columns = map(builder.let, _sides(work) or ())
     long_side = 64 // max(item_bytes(work.output.dtype), 2)
-    short = [side if (side := static(length)) and side <= _MAX_WHOLE_SIDE else 0 for length in (rows, columns)]
-    height, width = (short[0], long_side) if short[0] else (long_side, short[1]) if short[1] else (_TILE, _TILE)
-    # Squares keep both the rows read and those written in cache.
+    # Squares keep both the rows read and those written in cache. Beside a short side there is room for more.
     band = max(config["band"], long_side)
-    down, across = (builder.let(ceil_divide(side, band * (16 if any(short) else 1))) for side in (rows, columns))
-    band *= 16 if any(short) else 1
+    if static(rows) in _WHOLE_SIDES:
+        height, width, band = int(rows), long_side, 16 * band
+    elif static(columns) in _WHOLE_SIDES:
+        height, width, band = long_side, int(columns), 16 * band
+    else:
+        height = width = _TILE
+    down, across = (builder.let(ceil_divide(side, band)) for side in (rows, columns))
     cost = work.output.size * 2 * item_bytes(work.output.dtype)
     with builder.parallel(batch * down * across, cost=cost, grain=config["grain"]) as (start, stop):
         with builder.runs(start, stop, across) as (run, first, last), builder.loop(first, last) as number:

@@ -11,13 +11,12 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from relay_ops.dtypes import item_bytes
-from relay_ops.schedules.cpu.vectors import broadcast
-from relay_ops.schedules.loops.builder import GRAIN, Array, Builder, Pointer, ceil_divide, first_lanes, unravel
+from relay_ops.dtypes import BYTES, FLOATS, SHORT_FLOATS, item_bytes
+from relay_ops.schedules.loops.builder import GRAIN, Array, Builder, Pointer, first_lanes, unravel
 from relay_ops.schedules.template import Config, Knobs, Template, Work
-from relay_ops.topi.arithmetic import Expr, constant, convert, index, product, static
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index, product, static
 
-DTYPES = ("float16", "float32", "int8", "uint8")
+SUMMED = (*SHORT_FLOATS, *BYTES)
 KNOBS: Knobs = {"block_rows": (32, 16, 128), "segment_bytes": (64 * 1024, 256 * 1024, 1024 * 1024)}
 
 _LEAST_ROWS = 8
@@ -46,7 +45,7 @@ def write_sums(
         if not long:
             work.plain()
             continue
-        wide = "float64" if "float" in data.dtype else "int64"
+        wide = "float64" if data.dtype in FLOATS else "int64"
         block = builder.let(width * config["block_rows"])
         # An even number of equal segments leaves each of two threads the half that it has just written.
         size = length * item_bytes(data.dtype)
@@ -80,7 +79,7 @@ def _add_block(
     builder: Builder, source: Pointer, elements: Expr, width: Expr, lanes: int, totals: Pointer, centres: Pointer | None
 ) -> None:
     """Add `elements`, in rows of `width` of which the last may be short, to the totals of their columns."""
-    dtype = "float64" if "float" in source.dtype else "int32"
+    dtype = "float64" if source.dtype in FLOATS else "int32"
     zero = broadcast(constant(0, dtype), lanes)
     with builder.loop(ceil_divide(width, lanes)) as vector:
         column = builder.let(vector * lanes)

@@ -10,14 +10,15 @@ from typing import Any
 
 from tvm import tirx
 
-from relay_ops.dtypes import item_bytes
+from relay_ops.dtypes import BYTES, item_bytes
 from relay_ops.schedules.cpu.reduce import long_sums
-from relay_ops.schedules.cpu.vectors import broadcast, pieces, rolled
-from relay_ops.schedules.loops.builder import GRAINS, Builder, Pointer, ceil_divide
+from relay_ops.schedules.cpu.vectors import pieces, rolled
+from relay_ops.schedules.loops.builder import GRAINS, Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs, Template, Work
-from relay_ops.topi.arithmetic import Expr, convert, equal, fill_value, index, lanes_of, product, static
+from relay_ops.topi.arithmetic import Expr, broadcast, convert, equal, fill_value, index, lanes_of, product, static
 from relay_ops.topi.nn.contraction import MAX_FLOAT32_TERMS
-from relay_ops.topi.nn.pooling import average
+from relay_ops.topi.nn.pooling import Window, average, window_at
+from relay_ops.topi.tensor.elementwise import keeping_nan
 
 _MAX_UNROLLED_TAPS = 25
 # Up to here, a float32 sum of bytes is exact, and so is the whole part of its quotient.
@@ -35,7 +36,7 @@ def _averages_all(work: Work) -> bool:
     )
     plain = all(static(pad) == 0 for pad in (*options["before"], *options["after"])) and set(options["dilation"]) == {1}
     one = all(static(work.output.shape[axis]) == 1 for axis in axes) and axes == tuple(range(axes[0], axes[-1] + 1))
-    return options["kind"] == "avg" and whole and plain and one and data.dtype in long_sums.DTYPES
+    return options["kind"] == "avg" and whole and plain and one and data.dtype in long_sums.SUMMED
 
 
 def _knobs(work: Work) -> Knobs | None:
@@ -49,7 +50,7 @@ def _knobs(work: Work) -> Knobs | None:
     known = all(static(length) for length in options["window"])
     exact = options["kind"] == "max" or (known and max(height * width, options["divisor"] or 0) <= _MAX_EXACT_TAPS)
     short = options["kind"] == "max" or height * width <= MAX_FLOAT32_TERMS
-    if not ((data.dtype == "float32" and short) or (data.dtype.endswith("int8") and exact)):
+    if not ((data.dtype == "float32" and short) or (data.dtype in BYTES and exact)):
         return None
     # Joining the rows first pays where windows overlap by much.
     by_rows = height * width > 1.5 * (height * options["strides"][1] + width)
@@ -79,24 +80,24 @@ class _Pool:
         with builder.parallel(product(output.shape[:-2]), cost=cost, grain=self.config["grain"]) as (start, stop):
             line = builder.scratch(self.dtype, self.row_length) if self.config["rows_first"] else None
             with builder.runs(start, stop, height) as (image, first, last), builder.loop(first, last) as y:
-                top, rows, counted = self._under(0, y)
-                source = self.data.pointer + (image * self.data.shape[-3] + top) * self.row_length
-                full = static(self.options["window"][0])
+                down = self._under(0, y)
+                source = self.data.pointer + (image * self.data.shape[-3] + down.start) * self.row_length
+                rows, full = down.pixels, static(self.options["window"][0])
                 if line:
                     for extents in self._unrolled([rows, index(1)], [full, 1]):
                         for at, lanes, count in self._vectors(self.row_length):
                             line.store(at, self._joined(source + at, extents, lanes, count), count)
                     source, rows, full = line, index(1), 1
-                self._row(source, builder.let(image * height + y), rows, full, counted)
+                self._row(source, builder.let(image * height + y), rows, full, down.counted)
 
     def _row(self, source: Pointer, row: Expr, rows: Expr, full: int | None, counted_rows: Expr) -> None:
         builder, width = self.builder, self.work.output.shape[-2]
         with builder.loop(width) as x:
-            left, columns, counted_columns = self._under(1, x)
-            divisor = builder.let(index(self.options["divisor"] or tirx.max(counted_rows * counted_columns, 1)))
-            for extents in self._unrolled([rows, columns], [full, static(self.options["window"][1])]):
+            across = self._under(1, x)
+            divisor = builder.let(index(self.options["divisor"] or tirx.max(counted_rows * across.counted, 1)))
+            for extents in self._unrolled([rows, across.pixels], [full, static(self.options["window"][1])]):
                 for at, lanes, count in self._vectors(self.channels):
-                    total = self._joined(source + (left * self.channels + at), extents, lanes, count)
+                    total = self._joined(source + (across.start * self.channels + at), extents, lanes, count)
                     self.work.store([row * width + x, at], total if self.is_max else self._mean(total, divisor), count)
 
     def _unrolled(self, extents: Sequence[Expr], full: Sequence[Any]) -> Iterator[Sequence[Any]]:
@@ -109,19 +110,8 @@ class _Pool:
             return pieces(self.builder, length, self.lanes)
         return ((at, self.lanes, count) for at, count in self.builder.strips(length, self.lanes))
 
-    def _under(self, number: int, at: Expr) -> tuple[Expr, Expr, Expr]:
-        """Along one axis: the first pixel under the window, their number, and the number of taps that count."""
-        options, let = self.options, self.builder.let
-        size, step = self.data.shape[number - 3], options["dilation"][number]
-        origin = let(at * options["strides"][number] - index(options["before"][number]))
-
-        def taps_before(limit: Expr) -> Expr:
-            return let(tirx.min(ceil_divide(tirx.max(limit - origin, 0), step), index(options["window"][number])))
-
-        first = taps_before(index(0))
-        pixels = let(taps_before(size) - first)
-        counted = taps_before(size + index(options["after"][number])) if options["count_include_pad"] else pixels
-        return let(origin + first * step), pixels, counted
+    def _under(self, number: int, at: Expr) -> Window:
+        return window_at(self.options, number, self.data.shape[number - 3], at, self.builder.let)
 
     def _joined(self, source: Pointer, extents: Sequence[Any], lanes: int, count: Expr) -> Expr:
         """The greatest or the sum of a window's pixels."""
@@ -134,7 +124,8 @@ class _Pool:
         if all(isinstance(extent, int) for extent in extents):
             for ky in range(extents[0] if self.config["prefetch"] and extents[0] > 1 else 0):
                 source.prefetch(ky * row_step + self.config["prefetch"] // item_bytes(source.dtype))
-            return reduce(join, [reduce(join, (tap(ky, kx) for kx in range(extents[1]))) for ky in range(extents[0])])
+            rows = [reduce(join, (tap(ky, kx) for kx in range(extents[1]))) for ky in range(extents[0])]
+            return reduce(join, rows)
         cell = builder.cell(broadcast(fill_value(-math.inf if self.is_max else 0, self.dtype), lanes))
         with rolled(builder, 0, extents[0]) as ky, builder.loop(extents[1]) as kx:
             cell.set(join(cell.get(), tap(ky, kx)))
@@ -154,8 +145,7 @@ class _Pool:
 
     def _larger(self, a: Expr, b: Expr) -> Expr:
         """NaN if either is."""
-        a = self.builder.let(a)
-        return tirx.Select(equal(a, a), tirx.max(a, b), a) if "float" in self.data.dtype else tirx.max(a, b)
+        return keeping_nan(tirx.max)(self.builder.let(a), b)
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from tvm import tirx
 
 from relay_ops.schedules.cpu.lines import cleared_scratch
-from relay_ops.schedules.cpu.vectors import broadcast, pieces
-from relay_ops.schedules.loops.builder import GRAINS, Builder, ceil_divide, first_lanes
+from relay_ops.schedules.cpu.vectors import pieces
+from relay_ops.schedules.loops.builder import GRAINS, Builder, first_lanes
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi import transcendental
-from relay_ops.topi.arithmetic import Expr, constant, convert, lanes_of, product, static
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, lanes_of, product, static
 
 # The elements of a block of rows.
 _BLOCK = 1024

@@ -14,10 +14,10 @@ from relay_ops.schedules.cpu import lines, shuffles
 from relay_ops.schedules.cpu.lines import LINE_BYTES
 from relay_ops.schedules.cpu.resize.row import Band, RowResizer, has_few_channels, word_lanes
 from relay_ops.schedules.cpu.resize.walk import Planes, Walk
-from relay_ops.schedules.cpu.vectors import broadcast, rolled
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.cpu.vectors import rolled
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Work
-from relay_ops.topi.arithmetic import Expr, cast, constant, convert, index, lanes_of
+from relay_ops.topi.arithmetic import Expr, broadcast, cast, ceil_divide, constant, convert, index, lanes_of
 from relay_ops.topi.image.resize import before_truncation, extrapolate, to_output
 from relay_ops.topi.image.resize_spec import Method, Resize
 

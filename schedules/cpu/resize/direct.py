@@ -16,10 +16,10 @@ from relay_ops.schedules.cpu.lines import LINE_BYTES
 from relay_ops.schedules.cpu.resize.tables import Groups
 from relay_ops.schedules.cpu.resize.walk import Planes, Walk
 from relay_ops.schedules.cpu.shuffles import HALF_BYTES
-from relay_ops.schedules.cpu.vectors import broadcast, extreme, rolled
-from relay_ops.schedules.loops.builder import Pointer, ceil_divide
+from relay_ops.schedules.cpu.vectors import extreme, rolled
+from relay_ops.schedules.loops.builder import Pointer
 from relay_ops.schedules.template import Work
-from relay_ops.topi.arithmetic import Expr, cast, convert, index, lanes_of, static, vector_dtype
+from relay_ops.topi.arithmetic import Expr, broadcast, cast, ceil_divide, convert, index, lanes_of, static, vector_dtype
 from relay_ops.topi.image.resize_spec import Method, Resize
 
 _LONGEST_TILE = 4096  # pixels
@@ -95,9 +95,8 @@ class Direct(Walk):
                 reach.set(tirx.max(reach.get(), extreme(own, "max") - start))
                 places = convert(own - broadcast(start, window), bits)
                 self.starts[step * (self.step // window) + number] = start
-                self.places.store(
-                    step * self.step + number * window, places if size == 4 else shuffles.as_bytes(places)
-                )
+                places = places if size == 4 else shuffles.as_bytes(places)
+                self.places.store(step * self.step + number * window, places)
         self.shuffled = builder.let(tirx.all(tried, reach.get() < window))
 
     def _start_of(self, step: Expr) -> Expr:
@@ -173,8 +172,8 @@ class Direct(Walk):
                 columns = [builder.let(table.source(x, k) * inner) for k in range(int(table.count))]
                 weights = table.held_weights(builder, x)
                 with rolled(builder, 0, ceil_divide(inner, lanes)) as number:
-                    at = number * lanes if static(tirx.truncmod(inner, index(lanes))) == 0 else None
-                    at = builder.let(tirx.min(number * lanes, inner - lanes) if at is None else at)
+                    divides = static(tirx.truncmod(inner, index(lanes))) == 0
+                    at = builder.let(number * lanes if divides else tirx.min(number * lanes, inner - lanes))
                     pixels = [[convert(row.load(c + at, lanes), self.dtype) for c in columns] for row in rows]
                     self._ask_for(rows[-1], columns[-1] + at + self._source_ahead, lanes)
                     write(x, at, [self.blend(own, weights) for own in pixels])

@@ -12,9 +12,8 @@ from relay_ops.schedules.cpu.resize.bands import BandWalk
 from relay_ops.schedules.cpu.resize.ring import Ring
 from relay_ops.schedules.cpu.resize.tables import Groups
 from relay_ops.schedules.cpu.resize.walk import Planes
-from relay_ops.schedules.cpu.vectors import broadcast
 from relay_ops.schedules.loops.builder import Pointer
-from relay_ops.topi.arithmetic import Expr, index
+from relay_ops.topi.arithmetic import Expr, broadcast, index
 from relay_ops.topi.image.resize import sum_of_terms
 from relay_ops.topi.image.resize_spec import Method
 
@@ -66,9 +65,8 @@ class HorizontalFirst(BandWalk):
 
     def _fill(self, planes: Planes, first: Expr, count: Expr) -> None:
         ring = self.ring
-        self.row.resize(
-            self.source_band(planes, count, lambda r: ring.source_row(first + r), lambda r: ring.slot(first + r))
-        )
+        band = self.source_band(planes, count, lambda r: ring.source_row(first + r), lambda r: ring.slot(first + r))
+        self.row.resize(band)
 
     def _sums(self, rows: Sequence[Pointer], weights: Sequence[Sequence[Expr]], at: Expr) -> list[Expr]:
         loaded = [self.builder.let(row.load(at, self.step)) for row in rows]

@@ -2,9 +2,9 @@
 
 Each step works out its taps once, and then goes down the band. The form is chosen at run time:
 
-- *Windows* serve planar data and few channels, as `resize_windows` describes.
+- *Windows* serve planar data and few channels, as `windows.py` describes.
 - *Channels*: the channels of a pixel fill a vector, or a part of one, and share its weights.
-- *Transposed*: under a wide filter, few channels would leave most lanes idle. `resize_transposed` fills them.
+- *Transposed*: under a wide filter, few channels would leave most lanes idle. `transposed.py` fills them.
 
 All forms read and write whole vectors, so every row needs padding.
 """
@@ -23,9 +23,9 @@ from relay_ops.schedules.cpu.isa import Isa
 from relay_ops.schedules.cpu.resize.tables import Table
 from relay_ops.schedules.cpu.resize.transposed import Transposer
 from relay_ops.schedules.cpu.resize.windows import Form, Windows, forms_for
-from relay_ops.schedules.cpu.vectors import broadcast, rolled, total, unseen
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
-from relay_ops.topi.arithmetic import Expr, constant, convert, index, static
+from relay_ops.schedules.cpu.vectors import rolled, total
+from relay_ops.schedules.loops.builder import Builder, Pointer
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index, static
 from relay_ops.topi.image.resize import weighted
 from relay_ops.topi.image.resize_spec import Resize
 
@@ -108,8 +108,7 @@ class RowResizer:
             self._places = self.spread(vectors * lanes, "int32", self._first_element, counts=True)
             if self._sums:
                 self._weights = self.spread(vectors * lanes, self._dtype, table.weight)
-            sizes = {"taps": table.count, "vectors": vectors, "lanes": lanes}
-            self._windows = Windows(builder, forms, self._places, source=source, **sizes)
+            self._windows = Windows(builder, forms, self._places, source, table.count, vectors, lanes)
 
     def prepare_transposing(self, allowed: Expr) -> Expr:
         """Whether the rows will be transposed. A band then has at most as many as a vector has lanes."""
@@ -122,11 +121,9 @@ class RowResizer:
 
     def resize(self, band: Band) -> None:
         inner = self._inner
-        cases: list[tuple[Expr, Callable[[], None]]] = (
-            [(when, partial(self._by_windows, band, form)) for when, form in self._windows.cases]
-            if self._windows
-            else []
-        )
+        cases: list[tuple[Expr, Callable[[], None]]] = []
+        if self._windows:
+            cases += [(when, partial(self._by_windows, band, form)) for when, form in self._windows.cases]
         cases.append((self._transposes, lambda: self._transposer.resize(band.count, band.source, band.target)))
         if static(inner) is None and static(self._transposes) == 0:
             cases.append((inner <= _FEW_CHANNELS, partial(self._by_channels, band, inner, _FEW_CHANNELS)))
@@ -147,7 +144,7 @@ class RowResizer:
         if self._sums:
             zero = broadcast(constant(0, self._dtype), lanes)
             taps = self._table.count
-            taps = taps if (static(taps) or 0) <= _MOST_TAPS_IN_REGISTERS else unseen(self._builder, taps)
+            taps = taps if (static(taps) or 0) <= _MOST_TAPS_IN_REGISTERS else self._builder.hidden(taps)
             value = total(self._builder, taps, lambda k: weighted(self._spec, pixel(k), weight(k)), zero)
             target.store(0, value)
         else:
@@ -188,9 +185,12 @@ class RowResizer:
 
         def write(row: Pointer, target: Pointer) -> None:
             picks = [form.load(builder, row, own) for own in starts]
-            self._write(
-                target + at, lambda k: picks[int(k) // form.taps if form.taps else 0](k, places(k)), weights, lanes
-            )
+
+            def pixel(k: Expr) -> Expr:
+                window = int(k) // form.taps if form.taps else 0
+                return picks[window](k, places(k))
+
+            self._write(target + at, pixel, weights, lanes)
 
         return write, starts[0]
 

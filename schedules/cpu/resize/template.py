@@ -1,7 +1,7 @@
 """The resize template: which resizes it takes, its knobs and the order of its passes.
 
 A *row* is the last resized axis with all the axes after it. The axis before it is *vertical*, and the axes before
-that make *planes*. `resize_walk` has the loops that the orders share.
+that make *planes*. `walk.py` has the loops that the orders share.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from tvm import tirx
 
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.lines import AHEAD_BYTES, LINE_BYTES
-from relay_ops.schedules.cpu.resize import direct as resize_direct
+from relay_ops.schedules.cpu.resize import direct
 from relay_ops.schedules.cpu.resize.horizontal_first import HorizontalFirst
 from relay_ops.schedules.cpu.resize.vertical_first import VerticalFirst
 from relay_ops.schedules.cpu.resize.walk import BEYOND_CACHES, Walk
@@ -25,7 +25,7 @@ _MAX_PLANES = 16
 _WALKS: dict[str, type[Walk]] = {
     "horizontal_first": HorizontalFirst,
     "vertical_first": VerticalFirst,
-    "direct": resize_direct.Direct,
+    "direct": direct.Direct,
 }
 
 
@@ -52,8 +52,8 @@ def _orders(work: Work, spec: Resize) -> list[str]:
     if not vertical or resize_taps.is_wide(convention, vertical[0]):
         return ["vertical_first"]
     if convention.method is Method.NEAREST or not spec.is_exact or convention.summation is Summation.FIXED_POINT:
-        direct = resize_direct.applies(work, spec) and not resize_taps.is_wide(convention, spec.axes[-1])
-        return ["horizontal_first", "vertical_first", *["direct"] * direct]
+        in_one_pass = direct.applies(work, spec) and not resize_taps.is_wide(convention, spec.axes[-1])
+        return list(_WALKS) if in_one_pass else ["horizontal_first", "vertical_first"]
     return ["vertical_first" if convention.summation is Summation.FIRST_AXIS_FIRST else "horizontal_first"]
 
 
@@ -67,7 +67,7 @@ def _order_cases(work: Work, spec: Resize, chosen: str) -> list[tuple[Expr, str]
     orders = _orders(work, spec)
     if chosen in orders:
         return [(True, chosen)]
-    cases = [(resize_direct.is_fastest(work, spec), "direct")] if "direct" in orders else []
+    cases = [(direct.is_fastest(work, spec), "direct")] if "direct" in orders else []
     if len(orders) > 1 and not spec.is_exact and spec.convention.method is not Method.NEAREST:
         # The horizontal pass costs the more, so it goes where there are fewer rows. Under two taps that gains too
         # little for a generic kernel to hold both orders, and from beyond the caches it loses 20% on Skylake.
@@ -102,9 +102,9 @@ def _knobs(work: Work) -> Knobs | None:
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:
     copied = copied_whole(work.parameters["spec"], work.inputs[0].dtype)
-    forms = [
-        (when if copied is False else tirx.all(tirx.Not(copied), when), spec) for when, spec in _likely_forms(work)
-    ]
+    forms = _likely_forms(work)
+    if copied is not False:
+        forms = [(tirx.all(tirx.Not(copied), when), spec) for when, spec in forms]
     for spec in builder.choose(*forms, (True, None)):
         if spec is None:
             work.plain()

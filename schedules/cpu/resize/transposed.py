@@ -11,9 +11,9 @@ from tvm import tirx
 
 from relay_ops.schedules.cpu import shuffles
 from relay_ops.schedules.cpu.resize.tables import Table
-from relay_ops.schedules.cpu.vectors import broadcast, rolled
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
-from relay_ops.topi.arithmetic import Expr, constant, convert, index, static
+from relay_ops.schedules.cpu.vectors import rolled
+from relay_ops.schedules.loops.builder import Builder, Pointer
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index, static
 from relay_ops.topi.image.resize import weighted
 from relay_ops.topi.image.resize_spec import Resize
 

@@ -11,10 +11,10 @@ from relay_ops.schedules.cpu.resize.bands import BandWalk
 from relay_ops.schedules.cpu.resize.row import Band, word_lanes
 from relay_ops.schedules.cpu.resize.tables import Table
 from relay_ops.schedules.cpu.resize.walk import LONGEST_SOURCE, Planes, times
-from relay_ops.schedules.cpu.vectors import broadcast, rolled, total
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.cpu.vectors import rolled, total
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Work
-from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, product, static
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, equal, index, product, static
 from relay_ops.topi.image import resize_taps
 from relay_ops.topi.image.resize import weighted
 from relay_ops.topi.image.resize_spec import Method, Resize
@@ -139,11 +139,8 @@ class VerticalFirst(BandWalk):
         listed = builder.cell(index(0))
         self.carried_taps.set(index(0))
         with rolled(builder, first, table.count) as k:
-            row, weight, taken = (
-                builder.let(table.source(y, k)),
-                builder.let(table.weight(y, k)),
-                self.carried_taps.get(),
-            )
+            row, weight = builder.let(table.source(y, k)), builder.let(table.weight(y, k))
+            taken = self.carried_taps.get()
             shares = builder.let(equal(table.source(following, taken), row))
             with builder.when(tirx.any(tirx.Not(equal(weight, 0)), tirx.all(shares, equal(taken, 0)))):
                 term = listed.get()

@@ -13,10 +13,9 @@ from tvm import tirx
 
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.resize.tables import Table, fill_table
-from relay_ops.schedules.cpu.vectors import broadcast
-from relay_ops.schedules.loops.builder import Builder, ceil_divide, storage_dtype, unravel
+from relay_ops.schedules.loops.builder import Builder, storage_dtype, unravel
 from relay_ops.schedules.template import Config, Work
-from relay_ops.topi.arithmetic import Expr, convert, index, lanes_of, product, static
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, convert, index, lanes_of, product, static
 from relay_ops.topi.image.resize import weighted
 from relay_ops.topi.image.resize_spec import Method, Resize
 
@@ -96,9 +95,9 @@ class Walk:
         planes: Planes = [(index(0), None)]
         for axis, at in enumerate(self.outer):
             table, stride = self.tables.get(axis), self.data.stride(axis)
-            taps = (
-                [(table.source(at, k), table.weight(at, k)) for k in range(int(table.count))] if table else [(at, None)]
-            )
+            taps: Planes = [(at, None)]
+            if table:
+                taps = [(table.source(at, k), table.weight(at, k)) for k in range(int(table.count))]
             planes = [
                 (offset + source * stride, times(weight, factor))
                 for offset, weight in planes

@@ -12,12 +12,12 @@ from functools import partial
 
 from tvm import tirx
 
-from relay_ops.dtypes import item_bytes
+from relay_ops.dtypes import BYTES, item_bytes
 from relay_ops.schedules.cpu import shuffles
 from relay_ops.schedules.cpu.isa import Isa
-from relay_ops.schedules.cpu.vectors import broadcast, extreme
+from relay_ops.schedules.cpu.vectors import extreme
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, lanes_of, static
+from relay_ops.topi.arithmetic import Expr, broadcast, constant, convert, equal, index, lanes_of, static
 
 # From the number of a tap, and each lane's place in its window, to those elements in the working dtype.
 Picker = Callable[[Expr, Expr], Expr]
@@ -76,7 +76,7 @@ def forms_for(isa: Isa, source: str, dtype: str, taps: Expr, inner: Expr) -> lis
         )
         if not isa.vectors.pick_bytes:
             forms = [*vectors, *pairs]
-        elif source in ("uint8", "int8"):
+        elif source in BYTES:
             forms = [halves(outputs, applies=inner < lanes) for outputs in (8, 4)]
         elif pairs:
             forms = [halves(4, applies=equal(inner, 1)), halves(4, taps=1, applies=inner <= 4), *pairs]
@@ -91,7 +91,6 @@ class Windows:
         builder: Builder,
         forms: Sequence[Form],
         places: Callable[[Expr], Pointer],
-        *,
         source: str,
         taps: Expr,
         vectors: Expr,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Template, Work
-from relay_ops.topi.arithmetic import Expr, index, product
+from relay_ops.topi.arithmetic import Expr, ceil_divide, index, product
 from relay_ops.topi.tensor.sort import precedes
 
 # A row's keys and their positions.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from relay_ops.schedules.loops.builder import Builder
-from relay_ops.schedules.loops.nms import pick_row
+from relay_ops.schedules.loops.nms import nms_row
 from relay_ops.schedules.template import Config, Template, Work
 from relay_ops.topi.arithmetic import index, product
 
@@ -13,7 +13,7 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
     with builder.parallel(product(scores.shape[:2]), cost=scores.size * 8) as (start, stop):
         left = builder.scratch("int32", scores.shape[2])
         with builder.loop(start, stop) as row:
-            pick_row(builder, work, row, left, index(0), 1, lambda value, combine: value)
+            nms_row(builder, work, row, left, index(0), 1, lambda value, combine: value)
 
 
-PICK_BOXES = Template("pick_boxes", lambda work: {}, _emit, is_definition=True)
+NMS = Template("pick_boxes", lambda work: {}, _emit, is_definition=True)

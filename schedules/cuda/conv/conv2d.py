@@ -13,11 +13,11 @@ from typing import Any
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.gemm.driver import Operand, Product
+from relay_ops.schedules.cuda.gemm.driver import Gemm, Operand
 from relay_ops.schedules.cuda.launch import Thread
-from relay_ops.schedules.loops.builder import Array, Builder, ceil_divide
+from relay_ops.schedules.loops.builder import Array, Builder
 from relay_ops.schedules.template import Config, Knobs, Template, Work
-from relay_ops.topi.arithmetic import Expr, equal, index, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, equal, index, product, static
 from relay_ops.topi.named_axes import NamedAxes
 
 
@@ -110,12 +110,10 @@ class _Convolution:
         kernel = {name: int(n) for name, n in NamedAxes(self.kernel_layout).lengths(self.weight.shape).items()}
         self.channels = kernel["I"] // self.groups if transposed else kernel["I"]
         self.filters = kernel["O"] if transposed else kernel["O"] // self.groups
-        self.axes = [
-            (_Spread if transposed else _Slide)(image[name], result[name], kernel[name], stride, gap, index(before))
-            for name, stride, gap, before in zip(
-                "HW", options["strides"], options["dilation"], options["before"], strict=True
-            )
-        ]
+        self.axes = []
+        for n, name in enumerate("HW"):
+            steps = options["strides"][n], options["dilation"][n], index(options["before"][n])
+            self.axes.append((_Spread if transposed else _Slide)(image[name], result[name], kernel[name], *steps))
         # Threads side by side take what lies side by side in the output: pixels, or else filters.
         self.is_planar = self.layout.endswith("HW")
         self.images = [result["N"], index(1)] if self.is_planar else [index(1), result["N"]]
@@ -123,22 +121,20 @@ class _Convolution:
         # Terms are in the order of the weights' memory, if that has the channels ahead of the taps.
         self.channels_first = self.is_planar and self.kernel_layout == "OIHW" and not transposed
 
-    def product(self) -> Product:
-        zero_points, taps = self.work.parameters.get("zero_points", (0, 0)), self.axes[0].taps * self.axes[1].taps
+    def gemm(self) -> Gemm:
+        zero_points = self.work.parameters.get("zero_points", (0, 0))
+        terms = self.axes[0].taps * self.axes[1].taps * self.channels
         run = 0 if self.channels_first else _run(self.data, self.layout, "C", self.channels)
         pixels = Operand(self.data, product(self.pixels), self._pixel, run > 0, run or 1, zero_points[0])
         across = _run(self.weight, self.kernel_layout, "O", self.filters)
-        along = (
-            taps * self.channels if self.channels_first else _run(self.weight, self.kernel_layout, "I", self.channels)
-        )
-        filters = Operand(
-            self.weight, index(self.filters), self._weight, not across, across or along or 1, zero_points[1]
-        )
+        along = terms if self.channels_first else _run(self.weight, self.kernel_layout, "I", self.channels)
+        run = across or along or 1
+        filters = Operand(self.weight, index(self.filters), self._weight, not across, run, zero_points[1])
         batch = [self.images[0], index(self.groups), *(index(axis.phases) for axis in self.axes)]
         sides = (filters, pixels) if self.is_planar else (pixels, filters)
         consecutive = all(axis.phases == 1 for axis in self.axes) if self.is_planar else self.layout == "NHWC"
         reach = sum(axis.reach for axis in self.axes)
-        return Product(self.work, batch, *sides, index(taps * self.channels), self._output, consecutive, reach)
+        return Gemm(self.work, batch, *sides, index(terms), self._output, consecutive, reach)
 
     def _term(self, gpu: Thread, term: Expr) -> tuple[Expr, list[Expr]]:
         """Its channel within the group, and its taps."""
@@ -175,11 +171,11 @@ class _Convolution:
 
 
 def _knobs(work: Work, *, transposed: bool) -> Knobs | None:
-    return _Convolution(work, transposed).product().knobs()
+    return _Convolution(work, transposed).gemm().knobs()
 
 
 def _emit(builder: Builder, work: Work, config: Config, *, transposed: bool) -> None:
-    _Convolution(work, transposed).product().emit(builder, config)
+    _Convolution(work, transposed).gemm().emit(builder, config)
 
 
 CONV2D = Template("conv2d", partial(_knobs, transposed=False), partial(_emit, transposed=False))

@@ -14,6 +14,7 @@ from typing import Any
 
 from tvm import tirx
 
+from relay_ops.dtypes import DTYPES, FLOATS, item_bytes
 from relay_ops.schedules.cuda.conv.conv2d import indices_in
 from relay_ops.schedules.cuda.epilogue import (
     ENOUGH_THREADS,
@@ -24,11 +25,11 @@ from relay_ops.schedules.cuda.epilogue import (
     preferring,
 )
 from relay_ops.schedules.cuda.launch import Thread, launch
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs, Template, Work
-from relay_ops.topi.arithmetic import Expr, constant, convert, fill_value, index, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, fill_value, index, product, static
 from relay_ops.topi.named_axes import NamedAxes
-from relay_ops.topi.nn.contraction import factor, sum_dtype
+from relay_ops.topi.nn.contraction import factor
 from relay_ops.topi.nn.pooling import average
 from relay_ops.topi.tensor.elementwise import keeping_nan
 
@@ -76,10 +77,8 @@ class _Window:
     def emit(self, builder: Builder, config: Config) -> None:
         work, axis, rows, threads = self.work, self.axis, config["rows"], config["threads"]
         shape, channels = work.output.shape, builder.let(work.output.stride(axis + 1))
-        reach = [
-            shape[axis + n] * work.parameters["strides"][n] + self.size[n] * work.parameters["dilation"][n]
-            for n in range(2)
-        ]
+        strides, dilation = work.parameters["strides"], work.parameters["dilation"]
+        reach = [shape[axis + n] * strides[n] + self.size[n] * dilation[n] for n in range(2)]
         for narrow in index_widths(builder, work, *reach):
             for lanes in dividing_lanes(builder, channels, config["lanes"], narrow=narrow):
                 box = [*shape[:axis], ceil_divide(shape[axis], rows), shape[axis + 1], ceil_divide(channels, lanes)]
@@ -95,9 +94,8 @@ class _Window:
     def _totals(self, place: _Place, rows: int) -> Pointer:
         gpu, lanes, data, options = place.gpu, place.lanes, self.work.inputs[0], self.work.parameters
         strides, dilation = options["strides"], options["dilation"]
-        top, left = (
-            gpu.let(i * strides[n] - gpu.index(options["before"][n])) for n, i in enumerate((place.top, place.x))
-        )
+        top = gpu.let(place.top * strides[0] - gpu.index(options["before"][0]))
+        left = gpu.let(place.x * strides[1] - gpu.index(options["before"][1]))
         height, width = (gpu.index(dim) for dim in data.shape[self.axis : self.axis + 2])
         readers = defaultdict(list)
         for row in range(rows):
@@ -136,7 +134,7 @@ def _depthwise(work: Work) -> _Window | None:
     options, weight = work.parameters, work.inputs[1]
     image, layout = NamedAxes(options["data_layout"]), options["kernel_layout"]
     kernel, axis = NamedAxes(layout).lengths(weight.shape), image.names.index("H")
-    size, dtype = [int(kernel[name]) for name in "HW"], sum_dtype(work.output.dtype)
+    size, dtype = [int(kernel[name]) for name in "HW"], DTYPES[work.output.dtype].accumulator
     if "HW" not in options["data_layout"] or max(size) > _MAX_SIDE or "float64" in (dtype, weight.dtype):
         return None
     zero_points = options.get("zero_points", (0, 0))
@@ -163,12 +161,13 @@ def _depthwise(work: Work) -> _Window | None:
 def _pool(work: Work) -> _Window | None:
     options, data = work.parameters, work.inputs[0]
     axes, size = options["axes"], [static(side) or _MAX_SIDE + 1 for side in options["window"]]
-    if len(axes) != 2 or axes[1] != axes[0] + 1 or max(size) > _MAX_SIDE or data.dtype.endswith("64"):
+    if len(axes) != 2 or axes[1] != axes[0] + 1 or max(size) > _MAX_SIDE or item_bytes(data.dtype) > 4:
         return None
     if options["kind"] == "max":
         larger, least = keeping_nan(tirx.max), fill_value(-math.inf, data.dtype)
         return _Window(work, axes[0], size, least, lambda *_: lambda a, b, *_: larger(a, b), lambda _, y, total: total)
-    dtype = "float32" if "float" in data.dtype else "int64" if data.dtype.endswith("32") else "int32"
+    whole = "int64" if item_bytes(data.dtype) == 4 else "int32"
+    dtype = "float32" if data.dtype in FLOATS else whole
 
     def counted(gpu: Thread, n: int, i: Expr) -> Expr:
         origin, gap = gpu.let(i * options["strides"][n] - gpu.index(options["before"][n])), options["dilation"][n]
@@ -188,7 +187,7 @@ def _pool(work: Work) -> _Window | None:
     return _Window(work, axes[0], size, constant(0, dtype), lambda *_: lambda a, b, *_: a + convert(b, dtype), mean)
 
 
-def _template(describe: Callable[[Work], _Window | None]) -> tuple[Any, Any]:
+def _template(name: str, describe: Callable[[Work], _Window | None]) -> Template:
     def knobs(work: Work) -> Knobs | None:
         return window.knobs() if (window := describe(work)) else None
 
@@ -197,8 +196,8 @@ def _template(describe: Callable[[Work], _Window | None]) -> tuple[Any, Any]:
         assert window
         window.emit(builder, config)
 
-    return knobs, emit
+    return Template(name, knobs, emit)
 
 
-DEPTHWISE = Template("depthwise", *_template(_depthwise))
-POOL = Template("pool", *_template(_pool))
+DEPTHWISE = _template("depthwise", _depthwise)
+POOL = _template("pool", _pool)

@@ -14,11 +14,12 @@ from typing import Any
 
 from tvm import tirx
 
+from relay_ops.dtypes import BYTES, SHORT_FLOATS, SIGNED
 from relay_ops.schedules.cuda.epilogue import ENOUGH_THREADS, finish, index_widths, preferring
 from relay_ops.schedules.cuda.launch import Thread, launch
-from relay_ops.schedules.loops.builder import Array, Builder, Pointer, ceil_divide
+from relay_ops.schedules.loops.builder import Array, Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs, Work
-from relay_ops.topi.arithmetic import Expr, constant, convert, index, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, index, product, static
 
 # The rows and columns of a block's tile, and then of a thread's.
 _TILES = (
@@ -55,7 +56,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Product:
+class Gemm:
     work: Work
     batch: Sequence[Expr]
     left: Operand
@@ -70,10 +71,10 @@ class Product:
 
     @property
     def is_bytes(self) -> bool:
-        return self.left.array.dtype.endswith("int8")
+        return self.left.array.dtype in BYTES
 
     def knobs(self) -> Knobs | None:
-        if not self.is_bytes and {self.left.array.dtype, self.work.output.dtype} - {"float16", "float32"}:
+        if not self.is_bytes and not {self.left.array.dtype, self.work.output.dtype} <= set(SHORT_FLOATS):
             return None
         rows, columns = (static(operand.lines) or _LIKELY_LENGTH for operand in (self.left, self.right))
         batch, terms = static(product(self.batch)) or 1, static(self.terms) or _LIKELY_LENGTH
@@ -123,9 +124,8 @@ class Product:
             a, b = (convert(gpu.builder.bind(index(side.zero_point)), "uint32") for side in (self.left, self.right))
             with gpu.unrolled(tall) as i, gpu.unrolled(wide) as j:
                 taken = b * convert(left.totals[i], "uint32") + a * convert(right.totals[j], "uint32")
-                sums[i * wide + j] = (
-                    convert(sums[i * wide + j], "uint32") - taken + a * b * convert(turns * step, "uint32")
-                )
+                total = convert(sums[i * wide + j], "uint32")
+                sums[i * wide + j] = total - taken + a * b * convert(turns * step, "uint32")
         self._store(gpu, sums, left, right)
 
     def _store(self, gpu: Thread, sums: Pointer, left: _Side, right: _Side) -> None:
@@ -159,16 +159,16 @@ class Product:
 class _Side:
     """One operand's way from memory, through registers and shared memory, to the `own` lines of each thread."""
 
-    def __init__(
-        self, gpu: Thread, whole: Product, operand: Operand, axis: int, size: int, own: int, depth: int
-    ) -> None:
+    def __init__(self, gpu: Thread, gemm: Gemm, operand: Operand, axis: int, size: int, own: int, depth: int) -> None:
         self.gpu, self.operand, self.size, self.own, self.depth = gpu, operand, size, own, depth
-        self.lines, self.terms = gpu.on_host(operand.lines), gpu.on_host(whole.terms)
+        self.lines, self.terms = gpu.on_host(operand.lines), gpu.on_host(gemm.terms)
         self.first, self.thread = gpu.let(gpu.block[axis - 2] * size), gpu.thread[axis]
         dtype = operand.array.dtype
         # A word of shared memory holds one float, or four terms of a line of bytes.
-        self.packed, word = (_VECTOR, dtype.replace("8", "32")) if whole.is_bytes else (1, "float32")
-        self.along_terms = operand.by_terms or whole.is_bytes
+        self.packed, word = 1, "float32"
+        if gemm.is_bytes:
+            self.packed, word = _VECTOR, "int32" if dtype in SIGNED else "uint32"
+        self.along_terms = operand.by_terms or gemm.is_bytes
         self.vector = math.gcd(operand.run, _VECTOR) if self.along_terms == operand.by_terms else 1
         self.piece = max(self.vector, self.packed)
         self.pieces = size * depth * self.packed // self.piece
@@ -203,9 +203,8 @@ class _Side:
         whole_slices = (static(self.terms) or 1) % (self.depth * self.packed) == 0
         with gpu.unrolled(self.turns) as turn:
             line, term, is_piece = self._piece(turn)
-            line = gpu.let(
-                tirx.min(self.first + line, gpu.index(self.lines) - (1 if self.along_terms else self.vector))
-            )
+            last = gpu.index(self.lines) - (1 if self.along_terms else self.vector)
+            line = gpu.let(tirx.min(self.first + line, last))
             with gpu.unrolled(self.piece // self.vector) as part:
                 at = gpu.let(start + term + part * self.vector)
                 offset, exists = operand.place(gpu, gpu.block[:-2], line, at)
@@ -222,10 +221,8 @@ class _Side:
         gpu = self.gpu
         with gpu.unrolled(self.turns) as turn:
             line, term, is_piece = self._piece(turn)
-            source, to = (
-                self.fetched + turn * self.piece,
-                self.slice + (gpu.divide(term, self.packed)[0] * self.pitch + line),
-            )
+            source = self.fetched + turn * self.piece
+            to = self.slice + (gpu.divide(term, self.packed)[0] * self.pitch + line)
             with gpu.builder.when(is_piece):
                 if self.packed > 1 or (not self.along_terms and source.dtype == to.dtype):
                     gpu.move(to, source, self.piece)

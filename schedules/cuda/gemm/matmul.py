@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.gemm.driver import Operand, Product
+from relay_ops.schedules.cuda.gemm.driver import Gemm, Operand
 from relay_ops.schedules.cuda.launch import Thread
 from relay_ops.schedules.loops.builder import Array
 from relay_ops.schedules.template import Knobs, Template, Work
@@ -27,11 +27,13 @@ def _operand(array: Array, lines: Expr, terms: Expr, zero_point: Expr, *, by_ter
     return Operand(array, lines, place, by_terms, static(terms if by_terms else lines) or 1, zero_point)
 
 
-def _product(work: Work) -> Product:
-    (a, b), options, (*batch, rows, columns) = work.inputs, work.parameters, work.output.shape
+def _gemm(work: Work) -> Gemm:
+    (a, b), options = work.inputs, work.parameters
+    *batch, rows, columns = work.output.shape
     a_by_terms, b_by_terms = not options["transpose_a"], options["transpose_b"]
     terms, other = a.shape[-1 if a_by_terms else -2], b.shape[-1 if b_by_terms else -2]
-    terms, zero_points = terms if static(other) is None else other, options.get("zero_points", (0, 0))
+    terms = terms if static(other) is None else other
+    zero_points = options.get("zero_points", (0, 0))
     row_axes = [rows]
     if a_by_terms and static(product(b.shape[:-2])) == 1:
         batch, row_axes = [], [*batch, rows]
@@ -41,15 +43,15 @@ def _product(work: Work) -> Product:
 
     left = _operand(a, product(row_axes), terms, zero_points[0], by_terms=a_by_terms)
     right = _operand(b, columns, terms, zero_points[1], by_terms=b_by_terms)
-    return Product(work, batch, left, right, index(terms), place, consecutive=True)
+    return Gemm(work, batch, left, right, index(terms), place, consecutive=True)
 
 
 def _knobs(work: Work) -> Knobs | None:
     if any(len(array.shape) < 2 or static(array.size) == 0 for array in work.inputs):
         return None
-    whole = _product(work)
-    thin = any((static(side.lines) or _LEAST_SIDE) < _LEAST_SIDE for side in (whole.left, whole.right))
-    return None if thin else whole.knobs()
+    gemm = _gemm(work)
+    thin = any((static(side.lines) or _LEAST_SIDE) < _LEAST_SIDE for side in (gemm.left, gemm.right))
+    return None if thin else gemm.knobs()
 
 
-MATMUL = Template("matmul", _knobs, lambda builder, work, config: _product(work).emit(builder, config))
+MATMUL = Template("matmul", _knobs, lambda builder, work, config: _gemm(work).emit(builder, config))

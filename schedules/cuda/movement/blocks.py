@@ -11,7 +11,8 @@ from functools import partial
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.epilogue import index_widths, item_bytes
+from relay_ops.dtypes import item_bytes
+from relay_ops.schedules.cuda.epilogue import index_widths
 from relay_ops.schedules.cuda.launch import Thread
 from relay_ops.schedules.cuda.movement import copies
 from relay_ops.schedules.loops.builder import Builder

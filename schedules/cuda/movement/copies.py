@@ -10,9 +10,9 @@ from tvm import tirx
 
 from relay_ops.schedules.cuda.epilogue import dividing_lanes, finish_flat, full_lanes
 from relay_ops.schedules.cuda.launch import WARP, Thread, launch
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs, Work
-from relay_ops.topi.arithmetic import Expr, convert, equal, index, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, convert, equal, index, static
 
 # The offset of an element of the first input, and the condition on which it is read.
 Source = tuple[Expr, Any]

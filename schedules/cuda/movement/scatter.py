@@ -2,28 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.launch import Thread, launch
-from relay_ops.schedules.loops.builder import Builder, ceil_divide
+from relay_ops.schedules.cuda.launch import Thread, each_item
+from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.template import Config, Template, Work
 from relay_ops.topi.arithmetic import Expr, index, product
 from relay_ops.topi.tensor.scatter import JOINS, target
-
-_THREADS = 256
-
-
-@contextmanager
-def each_item(builder: Builder, count: Expr) -> Iterator[tuple[Thread, Expr]]:
-    """A launch with a thread for each of `count` items."""
-    count = builder.let(index(count))
-    with launch(builder, [ceil_divide(count, _THREADS)], [_THREADS], narrow=False) as gpu:
-        item = gpu.let(gpu.block[0] * _THREADS + gpu.number)
-        with builder.when(item < count):
-            yield gpu, item
 
 
 def _destination(gpu: Thread, work: Work, at: Sequence[Expr]) -> Expr:

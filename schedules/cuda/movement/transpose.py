@@ -45,9 +45,8 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
         else:
             batch = [(extent, product(extents[axis + 1 :])) for axis, extent in enumerate(extents[:-1])]
             rows = batch.pop(fastest)
-            copies.copy_by_tiles(
-                builder, work, config, copies.Matrices(batch, rows, extents[-1], in_matrix), narrow=narrow
-            )
+            matrices = copies.Matrices(batch, rows, extents[-1], in_matrix)
+            copies.copy_by_tiles(builder, work, config, matrices, narrow=narrow)
 
 
 TRANSPOSE = Template("transpose", lambda work: copies.KNOBS, _emit)

@@ -12,9 +12,9 @@ from tvm import tirx
 
 from relay_ops.schedules.cuda.epilogue import finish_flat
 from relay_ops.schedules.cuda.launch import WARP, Thread, launch, proven_narrow
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs, Template, Work
-from relay_ops.topi.arithmetic import Expr, constant, convert, equal, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, equal, product, static
 
 _KNOBS: Knobs = {"threads": (256, 128, 512), "terms": (32, 16, 128)}  # the terms of each thread
 # Plain loops give up to a block to each sum.
@@ -108,9 +108,8 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
         segments = builder.let(ceil_divide(rows, _tiling(builder, threads, columns)[2] * config["terms"]))
         parts = builder.scratch("float64", outer * segments * columns)
         _sum_columns(builder, threads, data.pointer, (outer, rows, columns), config["terms"], chained, term, parts)
-        _sum_columns(
-            builder, threads, parts, (outer, segments, columns), None, "float64", lambda gpu, at, value: value, store
-        )
+        sizes = outer, segments, columns
+        _sum_columns(builder, threads, parts, sizes, None, "float64", lambda gpu, at, value: value, store)
 
 
 REDUCE = Template("reduce", _knobs, _emit)

@@ -10,10 +10,10 @@ from tvm import tirx
 
 from relay_ops.schedules.cuda.epilogue import finish_flat, index_widths
 from relay_ops.schedules.cuda.launch import WARP, Thread, launch
-from relay_ops.schedules.loops.builder import Builder, ceil_divide
+from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi import transcendental
-from relay_ops.topi.arithmetic import Expr, constant, convert, equal, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, equal, product, static
 
 _KNOBS: Knobs = {"threads": (256, 128, 512), "terms": (4, 2, 16)}  # the terms of each thread, while a warp suffices
 _LONG_ROW = 2048

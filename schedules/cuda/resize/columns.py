@@ -14,20 +14,14 @@ from functools import reduce
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.epilogue import (
-    ENOUGH_THREADS,
-    RowVectors,
-    dividing_lanes,
-    full_lanes,
-    item_bytes,
-    preferring,
-)
+from relay_ops.dtypes import item_bytes
+from relay_ops.schedules.cuda.epilogue import ENOUGH_THREADS, RowVectors, dividing_lanes, full_lanes, preferring
 from relay_ops.schedules.cuda.launch import Thread, launch
 from relay_ops.schedules.cuda.resize.sums import Sums, narrow_count, narrow_taps
 from relay_ops.schedules.cuda.resize.view import View
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs
-from relay_ops.topi.arithmetic import Expr, cast, clamp, constant, convert, equal, index, static
+from relay_ops.topi.arithmetic import Expr, cast, ceil_divide, clamp, constant, convert, equal, index, static
 from relay_ops.topi.image.resize import sum_of_terms
 from relay_ops.topi.image.resize_spec import Method, Summation
 
@@ -157,15 +151,15 @@ class _Walk:
         """Where each source plane starts, and its weight."""
         gpu, view, data = self.gpu, self.view, self.view.data
         resized = {axis.index: axis for axis in view.between_planes}
-        taps = [
-            list(zip(*narrow_taps(gpu, self.spec, resized.get(n), data.shape[n], i, self.sums.dtype), strict=True))
-            for n, i in enumerate(self.plane_indices)
-        ]
-        one = constant(1, self.sums.dtype)
-        return [
-            (gpu.offset(data, [s for s, _ in picks]), gpu.let(reduce(operator.mul, (w for _, w in picks), one)))
-            for picks in itertools.product(*taps)
-        ]
+        taps, planes = [], []
+        for n, i in enumerate(self.plane_indices):
+            sources, weights = narrow_taps(gpu, self.spec, resized.get(n), data.shape[n], i, self.sums.dtype)
+            taps.append(list(zip(sources, weights, strict=True)))
+        for picks in itertools.product(*taps):
+            start = gpu.offset(data, [source for source, _ in picks])
+            weight = reduce(operator.mul, (own for _, own in picks), constant(1, self.sums.dtype))
+            planes.append((start, gpu.let(weight)))
+        return planes
 
     def _load(self, row: Pointer, start: Expr, columns: Sequence[Pointer], planes: Sequence[tuple[Expr, Expr]]) -> None:
         gpu, data, group, across, sums = self.gpu, self.view.data, self.group, self.across, self.sums

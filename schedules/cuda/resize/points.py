@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 
 from relay_ops.schedules.cuda.launch import Thread, launch, proven_narrow
 from relay_ops.schedules.cuda.resize.sums import Table, fill_tables, table_entries
-from relay_ops.schedules.loops.builder import Builder, ceil_divide
+from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.template import Work
-from relay_ops.topi.arithmetic import Expr, cast, constant, convert, index, static
+from relay_ops.topi.arithmetic import Expr, cast, ceil_divide, constant, convert, index, static
 from relay_ops.topi.image import resize_taps
 from relay_ops.topi.image.resize import copied_whole, extrapolate, sum_of_terms, to_output, weighted
 from relay_ops.topi.image.resize_spec import Axis, Method, Resize, Summation
@@ -52,13 +52,16 @@ class _Points:
         if spec.is_separable:
             first_axis_first = spec.convention.summation is Summation.FIRST_AXIS_FIRST
             return to_output(spec, self._along(at, spec.axes[::-1] if first_axis_first else spec.axes, {}))
-        taps = {a: [t.tap(gpu, at[a], index(k)) for k in range(static(t.count) or 0)] for a, t in self.tables.items()}
+        taps = {}
+        for axis, table in self.tables.items():
+            taps[axis] = [table.tap(gpu, at[axis], index(k)) for k in range(static(table.count) or 0)]
 
         def pixel(numbers: Sequence[int]) -> Expr:
             picks = {axis: taps[axis][k][0] for axis, k in zip(taps, numbers, strict=True)}
             return convert(self._read(at, picks), self.dtype)
 
-        return to_output(spec, gpu.let(sum_of_terms(spec, pixel, [[w for _, w in own] for own in taps.values()])))
+        weights = [[weight for _, weight in own] for own in taps.values()]
+        return to_output(spec, gpu.let(sum_of_terms(spec, pixel, weights)))
 
     def _along(self, at: Sequence[Expr], axes: Sequence[Axis], picks: Mapping[int, Expr]) -> Expr:
         """The sum over the taps of `axes`, of which the last is summed first."""

@@ -10,8 +10,8 @@ from functools import reduce
 from tvm import tirx
 
 from relay_ops.schedules.cuda.launch import WARP, Thread, launch
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
-from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, static
+from relay_ops.schedules.loops.builder import Builder, Pointer
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, equal, index, static
 from relay_ops.topi.image import resize_taps
 from relay_ops.topi.image.resize import before_truncation, to_output, weighted
 from relay_ops.topi.image.resize_spec import Axis, Method, Resize, Summation

@@ -5,9 +5,7 @@ from __future__ import annotations
 from tvm import tirx
 
 from relay_ops.schedules.cuda.epilogue import all_narrow
-from relay_ops.schedules.cuda.resize import columns as resize_columns
-from relay_ops.schedules.cuda.resize import points as resize_points
-from relay_ops.schedules.cuda.resize import tiles as resize_tiles
+from relay_ops.schedules.cuda.resize import columns, points, tiles
 from relay_ops.schedules.cuda.resize.sums import fill_tables, table_entries
 from relay_ops.schedules.cuda.resize.view import View
 from relay_ops.schedules.loops.builder import Builder
@@ -22,11 +20,9 @@ _THREADS = (256, 128, 512)
 def _views(work: Work) -> list[tuple[Expr, View]]:
     """The forms that the resize is likely to take and that have a kernel of their own, each with its condition."""
     views = [(when, View(work, spec)) for when, spec in likely_forms(work.parameters["spec"], len(work.output.shape))]
-    return [
-        (when, view)
-        for when, view in views
-        if work.epilogue.reduces or resize_columns.applies(view) or resize_tiles.applies(view)
-    ]
+    if work.epilogue.reduces:
+        return views
+    return [(when, view) for when, view in views if columns.applies(view) or tiles.applies(view)]
 
 
 def _knobs(work: Work) -> Knobs | None:
@@ -35,7 +31,7 @@ def _knobs(work: Work) -> Knobs | None:
     views = _views(work)
     if work.epilogue.reduces or not views:
         return {"threads": _THREADS}
-    return resize_columns.knobs(views[0][1]) if resize_columns.applies(views[0][1]) else resize_tiles.KNOBS
+    return columns.knobs(views[0][1]) if columns.applies(views[0][1]) else tiles.KNOBS
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:
@@ -43,23 +39,23 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
     data = work.inputs[0]
     copied = copied_whole(spec, data.dtype)
     usual = tirx.all(True, all_narrow(work), True if copied is False else tirx.Not(copied))
-    cases: list[tuple[Expr, View | resize_tiles.Tiles | Resize]] = []
+    cases: list[tuple[Expr, View | tiles.Tiles | Resize]] = []
     for when, view in _views(work):
         if work.epilogue.reduces:
             cases.append((when, view.spec))
-        elif "lanes" in config and resize_columns.applies(view):
+        elif "lanes" in config and columns.applies(view):
             cases.append((tirx.all(when, usual), view))
-        elif "tile_rows" in config and resize_tiles.applies(view):
-            tiles = resize_tiles.Tiles(builder, view, config)
+        elif "tile_rows" in config and tiles.applies(view):
+            tiled = tiles.Tiles(builder, view, config)
             small_tables = all_narrow(work, *table_entries(view.spec, data.shape))
-            cases.append((tirx.all(when, usual, small_tables, tiles.fit), tiles))
+            cases.append((tirx.all(when, usual, small_tables, tiled.fit), tiled))
     for form in builder.choose(*cases, (True, spec)):
         if isinstance(form, View):
-            resize_columns.emit(builder, form, config)
-        elif isinstance(form, resize_tiles.Tiles):
+            columns.emit(builder, form, config)
+        elif isinstance(form, tiles.Tiles):
             form.emit(fill_tables(builder, form.view.spec, data.shape, form.sums.dtype))
         else:
-            resize_points.emit(builder, work, form, config["threads"])
+            points.emit(builder, work, form, config["threads"])
 
 
 RESIZE = Template("resize", _knobs, _emit)

@@ -9,13 +9,14 @@ from collections.abc import Mapping
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.epilogue import full_lanes, item_bytes
+from relay_ops.dtypes import FLOATS, item_bytes
+from relay_ops.schedules.cuda.epilogue import full_lanes
 from relay_ops.schedules.cuda.launch import Thread, launch
 from relay_ops.schedules.cuda.resize.sums import Sums, Table
 from relay_ops.schedules.cuda.resize.view import View
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs
-from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, equal, index
 from relay_ops.topi.image import resize_taps
 from relay_ops.topi.image.resize import weighted
 from relay_ops.topi.image.resize_spec import Method, Summation
@@ -31,7 +32,7 @@ _UNALIGNED_LOADS = 4
 def applies(view: View) -> bool:
     spec = view.spec
     in_order = not spec.is_exact or view.down is None or spec.convention.summation is Summation.FIRST_AXIS_FIRST
-    weighs_floats = spec.convention.method is not Method.NEAREST and "float" in spec.working_dtype(view.data.dtype)
+    weighs_floats = spec.convention.method is not Method.NEAREST and spec.working_dtype(view.data.dtype) in FLOATS
     return weighs_floats and in_order and not view.between_planes
 
 
@@ -75,9 +76,9 @@ class Tiles:
             left, top = gpu.let(gpu.block[2] * gpu.index(width)), gpu.let(gpu.block[1] * self.rows)
             count = gpu.let(tirx.min(gpu.index(width), gpu.index(view.width) - left))
             # Sources run one way along the axis, but with a region of interest that may be backwards.
-            firsts, lasts = (
-                [across.tap(gpu, x, k)[0] for x in (left, left + count - 1)] for k in (0, across.count - 1)
-            )
+            ends = left, left + count - 1
+            firsts = [across.tap(gpu, x, 0)[0] for x in ends]
+            lasts = [across.tap(gpu, x, across.count - 1)[0] for x in ends]
             start = gpu.let((tirx.min(*firsts) * pixel) & -self.lanes)
             tile = gpu.shared(self.sums.dtype, self.rows * self.capacity)
             down = tables[view.down.index] if view.down else None
@@ -125,6 +126,5 @@ class Tiles:
         with gpu.unrolled(self.rows) as row, self.builder.when(top + row < height):
             y = gpu.let(top + row)
             value = view.finish(gpu, plane, y, column, sums.result(totals[row]))
-            view.work.epilogue.result.pointer[(gpu.block[0] * height + y) * gpu.index(view.width) * pixel + column] = (
-                value
-            )
+            row_start = (gpu.block[0] * height + y) * gpu.index(view.width) * pixel
+            view.work.epilogue.result.pointer[row_start + column] = value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.movement.scatter import each_item
+from relay_ops.schedules.cuda.launch import each_item, leading_zeros
 from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.template import Config, Template, Work
 from relay_ops.topi.arithmetic import Expr, equal, index, product
@@ -19,7 +19,7 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
     orders = builder.scratch("int64", 2 * size)
     with each_item(builder, size) as (gpu, i):
         orders[i] = gpu.divide(i, length)[1]
-    passes = builder.let(64 - tirx.call_llvm_pure_intrin("int64", "llvm.ctlz", length - 1, tirx.const(False, "bool")))
+    passes = builder.let(64 - leading_zeros(length - 1))
     with builder.loop(passes) as level, each_item(builder, size) as (gpu, i):
         before, after, at = gpu.unravel(i, [outer, inner, length])
         line, row = data.pointer + (before * length * inner + after), orders + ((level & 1) * size + i - at)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from relay_ops.schedules.cuda.launch import WARP, launch
 from relay_ops.schedules.loops.builder import Builder
-from relay_ops.schedules.loops.nms import pick_row
+from relay_ops.schedules.loops.nms import nms_row
 from relay_ops.schedules.template import Config, Template, Work
 from relay_ops.topi.arithmetic import index, product
 
@@ -14,7 +14,7 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
     left = builder.scratch("int32", scores.size)
     with launch(builder, [product(scores.shape[:2])], [WARP], narrow=False, roomy=True) as gpu:
         [row] = gpu.block
-        pick_row(builder, work, row, left + row * scores.shape[2], index(gpu.number), WARP, gpu.across_warp)
+        nms_row(builder, work, row, left + row * scores.shape[2], index(gpu.number), WARP, gpu.across_warp)
 
 
-PICK_BOXES = Template("pick_boxes", lambda work: {}, _emit, is_definition=True)
+NMS = Template("pick_boxes", lambda work: {}, _emit, is_definition=True)
