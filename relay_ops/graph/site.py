@@ -12,7 +12,7 @@ from relay_ops.errors import ProgramError
 from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS, Check, Nested, Tensor
 from relay_ops.graph.requirements import Range, Requirement
 from relay_ops.ir import scalar
-from relay_ops.ir.operator import Attrs
+from relay_ops.ir.operator import Attrs, check_template_name
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.ir.types import TensorType
 
@@ -157,6 +157,7 @@ class CallSite:
 
     def use_template(self, name: str) -> None:
         """Schedule this call with a built-in template other than the one that its operator names."""
+        check_template_name(self._label, name)
         self._template = name
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from relay_ops.errors import ProgramError
 from relay_ops.ir.attributes import REQUIRED, Attribute, checked, like
+from relay_ops.schedules import registry
 
 
 class Pattern(enum.IntEnum):
@@ -106,6 +107,13 @@ def close_built_ins() -> None:
     _has_all_built_ins = True
 
 
+def check_template_name(operator: str, name: object) -> None:
+    """A misspelt name would otherwise mean plain loops."""
+    if name not in registry.NAMES:
+        accepted = f"make one with relay.op.template, or name one of schedules/registry.py: {', '.join(registry.NAMES)}"
+        raise ProgramError(f"{operator}: template is {name!r}; {accepted}")
+
+
 def register(
     name: str,
     *,
@@ -153,8 +161,8 @@ def register(
     if not isinstance(pattern, Pattern):
         accepted = ", ".join(member.name.lower() for member in Pattern)
         raise ProgramError(f"{name}: pattern is {pattern!r}; it must be one of {accepted}")
-    if not (template is None or isinstance(template, str) or hasattr(template, "emit")):
-        raise ProgramError(f"{name}: template is {template!r}; make one with relay.op.template")
+    if template is not None and not hasattr(template, "emit"):
+        check_template_name(name, template)
     try:
         declared = {key: like(default) for key, default in (attributes or {}).items()}
     except ValueError as error:

@@ -4,6 +4,7 @@ import cloudpickle
 import pytest
 
 import relay_ops as relay
+from relay_ops.ir import operator
 from relay_ops.schedules import registry
 from relay_ops.schedules.tuning import versions
 
@@ -39,3 +40,17 @@ def test_a_users_version_follows_all_that_the_template_names():
 def test_bad_knobs(knobs):
     with pytest.raises(relay.Error, match="knob"):
         relay.op.template(print, knobs=knobs)
+
+
+def test_a_template_that_no_table_has_is_refused(monkeypatch):
+    monkeypatch.setattr(operator, "_operators", dict(operator._operators))
+
+    def relation(call):
+        call.use_template("convolution")
+
+    record = {"relation": relation, "compute": lambda data: data, "pattern": "opaque"}
+    with pytest.raises(relay.Error, match=r"template is 'resise'.* resize"):
+        relay.op.register("test.misspelt", template="resise", **record)
+    relay.op.register("test.misspelt", **record)
+    with pytest.raises(relay.Error, match=r"template is 'convolution'.* conv2d"):
+        relay.transform.InferType()(relay.IRModule.from_expr(relay.Call("test.misspelt", [relay.const(1)], {})))
