@@ -6,7 +6,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -102,6 +102,11 @@ restated = Kind("anything", lambda v: None)
 
 def integer_in(low: int, high: int) -> Kind:
     return _kind(f"an integer from {low} to {high}", lambda v: low <= integer.convert(v) <= high, int)
+
+
+def or_float_zero(kind: Kind) -> Kind:
+    """For an integer that the first release wrote into programs as `0f`."""
+    return replace(kind, convert=lambda v: kind.convert(0 if isinstance(v, float) and v == 0 else v))
 
 
 def fits(value: float, element_dtype: str) -> bool:

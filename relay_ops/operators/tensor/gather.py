@@ -79,7 +79,7 @@ def _take_values(call: CallSite) -> np.ndarray | None:
 _register(
     "take",
     attributes={
-        "batch_dims": kinds.integer_in(0, MAX_RANK)(0),
+        "batch_dims": kinds.or_float_zero(kinds.integer_in(0, MAX_RANK))(0),
         "axis": kinds.optional(kinds.integer)(None),
         # Relay has no `signed`, and leaves `fast` unchecked.
         "mode": kinds.choice("clip", "wrap", *CHECKED_MODES)("clip"),
