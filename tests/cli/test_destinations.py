@@ -11,8 +11,9 @@ import pytest
 
 import relay_ops as relay
 from relay_ops.cli import cache, main
+from tests.stored import FORMATS
 
-SAMPLE_LOG = Path(__file__).parents[1] / "tuning/format-1.jsonl"
+SAMPLE_LOG = FORMATS / "log-1.jsonl"
 RUN = "run m.relay --params w.params -i x=x.npy --tune-log log"
 TUNE = "tune m.relay --params w.params -i x=x.npy --log log --trials 1"
 

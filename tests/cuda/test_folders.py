@@ -8,7 +8,6 @@ import shutil
 import struct
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,8 +19,9 @@ from tests import emulator
 from tests.cuda.libraries import Foreign
 from tests.runtime.faults import flip
 from tests.runtime.serving import CHECK, ROOT, check, image, run, upscale
+from tests.stored import FORMATS
 
-FORMAT_2 = Path(__file__).with_name("format-2")
+FORMAT_2 = FORMATS / "folder-2"
 MODEL = str(ROOT / "examples/cpp/upscale.relay")
 SHAPES = ["--specialize", "image=1,1,2,3", "scale=2"]
 _EM_CUDA = 190

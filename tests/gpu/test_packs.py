@@ -23,6 +23,7 @@ from relay_ops.runtime.manifest import read_manifest
 from tests.gpu import cases, checks
 from tests.models.agreement import TRAINED, assert_floats_agree
 from tests.models.samples import SAMPLES
+from tests.stored import FORMATS
 
 HERE = Path(__file__).resolve().parent
 
@@ -56,7 +57,7 @@ def test_the_gpu_tests_pass_find_a_wrong_result_and_resume(on_host, tmp_path, mo
     assert len(read_results(pack / "results.jsonl")) == 5
 
     assert on_host(pack, "-o", tmp_path / "new.jsonl", "--minutes", 1e-9).returncode == 3
-    assert "from another pack" in on_host(pack, "-o", shutil.copy(HERE / "results-1.jsonl", tmp_path)).stderr
+    assert "from another pack" in on_host(pack, "-o", shutil.copy(FORMATS / "results-1.jsonl", tmp_path)).stderr
     assert "there is no GPU 5" in on_host(pack, "--device", 5).stderr
     with pytest.raises(relay.Error, match="is a pack and not a model"):
         relay.runtime.load(pack)
@@ -143,7 +144,7 @@ def test_pytorch_s_side_refuses_what_it_would_get_wrong():
 
 def test_results_of_format_1_still_open(tmp_path):
     """The sample's times are made up."""
-    text = report(read_results(HERE / "results-1.jsonl"))
+    text = report(read_results(FORMATS / "results-1.jsonl"))
     assert "| focus | float32 2x3x8x8 | 2 | 4 | 1 | 6 | 3000 | 50% | 3 |" in text
     assert "| net.onnx | float32 1x3x8x8 | 2 |  | 3 | 5 | 1.5 | 2.5 |" in text
     assert "odd FAILED: it crashed" in text

@@ -1,5 +1,4 @@
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +8,9 @@ from hypothesis import strategies as st
 import relay_ops as relay
 from relay_ops.dtypes import DTYPES
 from relay_ops.ir.expr import post_order
+from tests.stored import FORMATS
 
-STORED = Path(__file__).with_name("format-0.0.5.relay")
+STORED = FORMATS / "text-0.0.5.relay"
 ANY_TEXT = st.text(st.characters()) | st.sampled_from(["x", "x_1", "0", "1", "x.0", "x.y", "", "*/", "#[metadata]"])
 
 

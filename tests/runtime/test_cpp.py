@@ -1,7 +1,6 @@
 import platform
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from relay_ops.codegen.target import supported_targets
 from tests import emulator
 from tests.runtime.faults import FAULTS, edit_manifest
 from tests.runtime.serving import ROOT, image
+from tests.stored import FORMATS
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +103,7 @@ def test_it_runs_a_folder_for_a_gpu(upscale, tmp_path):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample holds x86-64 code")
 def test_it_reads_format_1_with_its_weights_and_passes_over_a_target_that_the_cpu_lacks(upscale, tmp_path):
-    folder = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "sample")
+    folder = shutil.copytree(FORMATS / "folder-1", tmp_path / "sample")
     expected = image(2, 3)[0, 0].repeat(2, 0).repeat(2, 1) + 0.5
     for target in ("x86-avx2" if "x86-avx2" in supported_targets() else "portable", "portable"):
         finished = upscale(folder, 2, 3, 2)

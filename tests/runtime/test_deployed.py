@@ -18,8 +18,9 @@ from relay_ops.runtime import cpu, deployed
 from relay_ops.schedules.cpu.isa import AVX2, AVX512
 from tests.runtime.faults import FAULTS, flip
 from tests.runtime.serving import CHECK, check, image, run, upscale
+from tests.stored import FORMATS
 
-FORMAT_1 = Path(__file__).with_name("format-1")
+FORMAT_1 = FORMATS / "folder-1"
 
 
 def test_a_folder_serves_named_and_unseen_inputs_with_the_code_that_fits(folder, monkeypatch):

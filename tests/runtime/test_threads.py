@@ -1,12 +1,12 @@
 import os
 import platform
-from pathlib import Path
 
 import pytest
 
 import relay_ops as relay
 from relay_ops import limits
 from tests.runtime.serving import run, upscale
+from tests.stored import FORMATS
 
 # Three threads on any machine, so that calls are threaded even on one core.
 THREADED = {"TVM_NUM_THREADS": 3, "PYTHONWARNINGS": "ignore::DeprecationWarning"}
@@ -79,7 +79,7 @@ def test_all_modules_share_workers_that_outlive_them_and_a_loop_starts_no_more_t
 def test_a_folder_from_before_our_pool_runs_on_several_threads_across_a_fork_and_at_exit():
     code = f"""
         import atexit, signal, time
-        model = relay.runtime.load({str(Path(__file__).with_name("format-1"))!r})
+        model = relay.runtime.load({str(FORMATS / "folder-1")!r})
         image = np.arange(800 * 800, dtype="float32").reshape(1, 1, 800, 800)
 
         def new_threads():

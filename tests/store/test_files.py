@@ -8,6 +8,7 @@ import pytest
 import relay_ops as relay
 from relay_ops.store import files, logs
 from tests.killing import killed_at_each_step
+from tests.stored import FORMATS
 
 A, B, C = map(Path, "abc")
 
@@ -96,7 +97,7 @@ def test_a_read_only_file_is_not_replaced(monkeypatch):
 
 
 def test_a_failed_append_leaves_no_part_of_a_record(small_disk):
-    records = logs.read_log(Path(__file__).parents[1] / "tuning/format-1.jsonl").records
+    records = logs.read_log(FORMATS / "log-1.jsonl").records
     logs.append(B, records[:1])
     before = B.read_bytes()
     with pytest.raises(relay.Error, match="too large"):

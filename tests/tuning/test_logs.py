@@ -2,7 +2,6 @@ import json
 import math
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -10,9 +9,10 @@ import relay_ops as relay
 from relay_ops.cli import main
 from relay_ops.schedules.tuning.records import to_line
 from relay_ops.store import logs
+from tests.stored import FORMATS
 from tests.tuning.support import resize
 
-SAMPLE = Path(__file__).with_name("format-1.jsonl")
+SAMPLE = FORMATS / "log-1.jsonl"
 LINES = SAMPLE.read_text().splitlines(keepends=True)
 AUTOTVM = '{"input": ["llvm", "conv2d_NCHWc.x86", [], {}], "config": {"index": 3}, "result": [[0.1], 0, 1, 2]}\n'
 
