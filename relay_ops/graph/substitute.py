@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
+from relay_ops.ir.scalar_text import LEAVES, rebuilt
 
 _TYPICAL = {"dim": 256, "element": 2}
 
@@ -14,15 +15,10 @@ def numbers_of(roots: Iterable[Value], leaf: Callable[[Scalar], Value]) -> dict[
     """Of every scalar that `roots` need. `leaf` gives those of dims and elements."""
     values: dict[Scalar, Value] = {}
     for node in scalar.post_order(roots):
-        operands = [values[x] if isinstance(x, Scalar) else x for x in node.operands]
-        if node.op in ("dim", "element", "cast"):
-            values[node] = scalar.cast(operands[0] if node.op == "cast" else leaf(node), node.dtype)
-        elif node.op == "sum":
-            values[node] = operands[0] + sum(a * b for a, b in zip(operands[1::2], operands[2::2], strict=True))
-        elif node.op == "product":
-            values[node] = scalar.product(operands)
+        if node.op in LEAVES:
+            values[node] = scalar.cast(leaf(node), node.dtype)
         else:
-            values[node] = getattr(scalar, node.op)(*operands)
+            values[node] = rebuilt(node.op, node.dtype, [values.get(operand, operand) for operand in node.operands])
     return values
 
 

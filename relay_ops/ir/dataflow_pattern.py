@@ -66,6 +66,9 @@ class DFPattern:
     def has_dtype(self, *dtypes: str) -> DFPattern:
         return self.where(lambda context, expr: context.type_of(expr).dtype in dtypes)
 
+    def has_rank(self, rank: int) -> DFPattern:
+        return self.where(lambda context, expr: context.type_of(expr).rank == rank)
+
     def optional(self, around: Callable[[DFPattern], DFPattern]) -> DFPattern:
         """This pattern, with or without what `around` puts around it."""
         return around(self) | self

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Hashable
 
 from relay_ops.graph.scopes import Scope, assign_scopes, operands
@@ -25,7 +24,7 @@ from relay_ops.ir.operator import Operator
 def _key(expr: Expr, scope: Scope | None) -> Hashable:
     match expr:
         case Constant():
-            return expr.data.shape, expr.data.dtype, hashlib.sha256(expr.data.data).digest()
+            return expr.checked_type, expr.digest
         # The repr tells 0.0 from -0.0.
         case Call(op=Operator() as op):
             return scope, op, repr(expr.attrs), expr.args

@@ -105,7 +105,8 @@ class Flow:
         self.changed = bool(flattener.expansions)
 
         checks = _size_checks(flattener.graph.checks)
-        read = [leaf.operands[0] for leaf in _leaves(checks) if leaf.op == "element"]
+        needed = scalar.post_order(value for check in checks for value in check.scalars)
+        read = [leaf.operands[0] for leaf in needed if leaf.op == "element"]
         # Naming a tensor that only a branch computes would move it out of the branch.
         self.is_rewritable = all(tensor.node is None or tensor.node.guard is True for tensor in read)
         guards = [ensure_sizes(checks, flattener.expr_of)] if checks else []
@@ -221,7 +222,3 @@ def _size_checks(checks: Iterable[Check]) -> list[Check]:
         if not any(value is MEMORY_LIMIT for value in check.values):
             first.setdefault(check.condition, check)
     return list(first.values())
-
-
-def _leaves(checks: Sequence[Check]) -> list[scalar.Scalar]:
-    return scalar.post_order(value for check in checks for value in check.scalars)

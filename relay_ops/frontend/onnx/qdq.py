@@ -20,7 +20,7 @@ from relay_ops.transform.flow import changed, name_of
 from relay_ops.transform.rule import RuleSet, rule
 
 # Quantisers round the product of two scales in their own ways.
-_BIAS_SCALE_TOLERANCE = 1e-6
+_TOLERANCE = 1e-6
 
 
 class _Stored(NamedTuple):
@@ -37,12 +37,8 @@ def _stored(dequantized: Any) -> _Stored:
     return _Stored(data, scale.data, zero_point.data, dequantized.attrs.axis)
 
 
-def _is_bytes(name: str = "") -> DFPattern:
-    return wildcard(name).has_dtype(*BYTES)
-
-
-def _is_scalar() -> DFPattern:
-    return is_constant().where(lambda _, constant: constant.data.ndim == 0)
+def _is_bytes() -> DFPattern:
+    return wildcard().has_dtype(*BYTES)
 
 
 def _is_scaled(steps: DFPattern) -> DFPattern:
@@ -51,8 +47,12 @@ def _is_scaled(steps: DFPattern) -> DFPattern:
     return is_op("qnn.dequantize")(steps.has_dtype("int32"), is_constant(), zero_point)
 
 
-_SOURCE = is_op("qnn.dequantize")(_is_bytes(), _is_scalar(), _is_scalar()).named("source")
-_WEIGHT = is_op("qnn.dequantize")(_is_bytes(), is_constant(), _is_scalar()).named("weight")
+def _is_per_tensor(steps: DFPattern) -> DFPattern:
+    return is_op("qnn.dequantize")(steps, is_constant().has_rank(0), is_constant().has_rank(0))
+
+
+_SOURCE = _is_per_tensor(_is_bytes()).named("source")
+_WEIGHT = is_op("qnn.dequantize")(_is_bytes(), is_constant(), is_constant().has_rank(0)).named("weight")
 _PLANAR = {"data_layout": "NCHW", "kernel_layout": "OIHW"}
 _LAYER = is_op("nn.conv2d")(_SOURCE, _WEIGHT).has_attr(_PLANAR) | is_op("nn.matmul")(_SOURCE, _WEIGHT)
 
@@ -88,28 +88,25 @@ def _layer(node: Node, call: Call, source: Call, weight: Call) -> Expr | None:
 
 
 def _is_sums(op: str) -> DFPattern:
-    sums = is_op(op)(_is_bytes(), _is_bytes("weight"), wildcard(), is_constant("weight_zero"), ...)
+    sums = is_op(op)(_is_bytes(), _is_bytes(), wildcard(), is_constant("weight_zero"), ...)
     return _is_scaled(sums.named("sums")).named("result")
 
 
 _BIAS = _is_scaled(wildcard()).named("bias")
+_BIASED_CONVOLUTION = is_op("nn.bias_add")(_is_sums("qnn.conv2d"), _BIAS).has_attr({"axis": 1})
 
 
-@rule(
-    is_op("nn.bias_add")(_is_sums("qnn.conv2d"), _BIAS).has_attr({"axis": 1}) | (_is_sums("qnn.batch_matmul") + _BIAS)
-)
-def _bias(
-    node: Node, call: Call, result: Call, sums: Call, weight: Expr, weight_zero: Constant, bias: Call
-) -> Expr | None:
+@rule(_BIASED_CONVOLUTION | (_is_sums("qnn.batch_matmul") + _BIAS))
+def _bias(node: Node, call: Call, result: Call, sums: Call, weight_zero: Constant, bias: Call) -> Expr | None:
     """A bias that has the scale of a layer's sums joins them."""
     total, addend = _stored(result), _stored(bias)
     filters, summed, axis = _axes(node, sums)
     steps, shape = node.value_of(addend.data), node.type_of(sums).shape
     if steps is None or not shape or steps.shape != (shape[axis],) or not _is_along(node, total, axis):
         return None
-    if addend.scale.shape != total.scale.shape or not np.allclose(addend.scale, total.scale, _BIAS_SCALE_TOLERANCE, 0):
+    if addend.scale.shape != total.scale.shape or not np.allclose(addend.scale, total.scale, rtol=_TOLERANCE, atol=0):
         return None
-    if not sums_fit(node, weight, filters, weight_zero.data, steps, summed):
+    if not sums_fit(node, sums.args[1], filters, weight_zero.data, steps, summed):
         return None
     return changed(result, node.call("nn.bias_add", sums, addend.data, axis=axis))
 
@@ -144,7 +141,7 @@ def _requantize(node: Node, call: Call, result: Call, scale: Constant, zero_poin
     return rescaled(node, sums.data, sums.scale, sums.axis, (scale, zero_point), call.attrs.out_dtype)
 
 
-@rule(is_op("qnn.quantize")(is_op("qnn.dequantize")(wildcard(), _is_scalar(), _is_scalar()).named("source"), *_WANTED))
+@rule(is_op("qnn.quantize")(_is_per_tensor(wildcard()).named("source"), *_WANTED))
 def _round_trip(node: Node, call: Call, source: Call, scale: Constant, zero_point: Constant) -> Expr | None:
     """Values that are already stored as they are wanted."""
     stored = _stored(source)

@@ -6,7 +6,7 @@ A transpose of the program's own only changes where a tensor is deemed to be, so
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -37,7 +37,7 @@ def _spatial(layout: str) -> list[str]:
 def _is_broadcasting(flow: Flow, call: Call) -> bool:
     """Whether the arguments broadcast as NumPy's do, and no attribute refers to an axis that matters."""
     op = operator_of(call)
-    if not op.built_in or op.pattern > Pattern.BROADCAST or "shape" in call.attrs or name_of(call).endswith("_like"):
+    if not op.built_in or op.pattern > Pattern.BROADCAST:
         return False
     if name_of(call).startswith("qnn."):  # Only a scale or zero point that is a vector lies along an axis.
         return all(len(shape) != 1 or shape == (1,) for shape in map(flow.shape, call.args))
@@ -63,28 +63,25 @@ class _Converter:
 
     def _resizes_at_the_end(self) -> set[Expr]:
         """Enlargements whose results would only be converted back, which is cheaper done before them."""
-        flow = self._flow
         wanted: set[Expr] = set()
         for expr in reversed(self._order):
-            if isinstance(expr, Call):
-                op, inputs = operator_of(expr), [arg for arg in expr.args if not isinstance(arg, Constant)]
-                joins = isinstance(expr.args[0], Tuple) if len(inputs) == 1 else op.pattern is Pattern.BROADCAST
-                rearranges = op.name in self._desired or permutation(flow, expr) is not None
-                if op.name not in ("shape_of", "ensure_sizes") and (
-                    expr in wanted or joins or rearranges or op.pattern is Pattern.COMM_REDUCE
-                ):
-                    wanted.update(expr.args)
-            elif expr in wanted:
+            reads_data = name_of(expr) not in ("shape_of", "ensure_sizes")
+            if reads_data and (expr in wanted or (isinstance(expr, Call) and self._cares_for_layout(expr))):
                 wanted.update(expr.children)
-        ends = [e for e in self._order if isinstance(e, Call) and operator_of(e).compute == _RESIZE and e not in wanted]
-        return {call for call in ends if not self._shrinks(call)}
+        resizes = [call for call in self._flow.calls() if operator_of(call).compute == _RESIZE]
+        return {call for call in resizes if call not in wanted and not self._shrinks(call)}
+
+    def _cares_for_layout(self, call: Call) -> bool:
+        op, inputs = operator_of(call), [arg for arg in call.args if not isinstance(arg, Constant)]
+        joins = isinstance(call.args[0], Tuple) if len(inputs) == 1 else op.pattern is Pattern.BROADCAST
+        rearranges = op.name in self._desired or permutation(self._flow, call) is not None
+        return joins or rearranges or op.pattern is Pattern.COMM_REDUCE
 
     def _shrinks(self, call: Call) -> bool:
         after, before = self._flow.shape(call), self._flow.shape(call.args[0])
         sizes = [(a, b) for a, b in zip(after, before, strict=True) if not scalar.same(a, b)]
-        if scalar.known(*(a for a, _ in sizes)) and scalar.known(*(b for _, b in sizes)):
-            return math.prod(a for a, _ in sizes) < math.prod(b for _, b in sizes)
-        return False
+        is_known = all(scalar.known(*pair) for pair in sizes)
+        return is_known and math.prod(a for a, _ in sizes) < math.prod(b for _, b in sizes)
 
     def _call(self, call: Call) -> Placed | None:
         flow, name = self._flow, name_of(call)
@@ -119,9 +116,7 @@ class _Converter:
         tensors = [x for x in operands if isinstance(self._flow.tensor(x), Tensor) and not isinstance(x, Constant)]
         if len(tensors) < 2:
             return self._places[tensors[0]] if tensors else None
-        votes: dict[AxisMove | None, int] = defaultdict(int)
-        for operand in tensors:
-            votes[self._places[operand].move] += 1
+        votes = Counter(self._places[operand].move for operand in tensors)
 
         def weight(operand: Expr) -> tuple[int, int, int, bool]:
             shape, move = self._flow.shape(operand), self._places[operand].move
@@ -166,9 +161,8 @@ class _Converter:
         if move.split is not None:
             place = move.split - len(shape)
             dims = [flow.shape(x)[place] for x in operands if len(flow.shape(x)) >= -place]
-            if not self._places.fits(call, move) or not all(
-                scalar.same(dim, 1) or scalar.same(dim, shape[place]) for dim in dims
-            ):
+            is_whole_or_one = all(scalar.same(dim, 1) or scalar.same(dim, shape[place]) for dim in dims)
+            if not self._places.fits(call, move) or not is_whole_or_one:
                 return None
         return replace(lead, expr=call.with_children([self._operand(call, x, move, lead.names) for x in operands]))
 

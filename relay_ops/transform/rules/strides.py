@@ -59,11 +59,10 @@ def permutation(flow: Flow, call: Call) -> tuple[int, ...] | None:
 
 def _is_link(data: DFPattern) -> DFPattern:
     """A reshape or a transpose of `data`, or one index of an axis."""
-    index = is_constant().where(lambda _, constant: constant.data.ndim == 0)
     return (
         is_reshape(data, ...)
         | is_op("transpose", "layout_transform")(data).where(lambda flow, call: permutation(flow, call) is not None)
-        | is_op("take")(data, index).where(lambda _, take: take.attrs.axis is not None)
+        | is_op("take")(data, is_constant().has_rank(0)).where(lambda _, take: take.attrs.axis is not None)
     )
 
 

@@ -120,7 +120,7 @@ def _varying(call: Call) -> list[Expr]:
 def _is_per_channel(flow: Flow, call: Call) -> bool:
     """Whether an elementwise call does the same to each pixel of channels-last data."""
     varying = _varying(call)
-    if len(varying) != 1 or not flow.same_shape(varying[0], call) or "shape" in call.attrs:
+    if len(varying) != 1 or not flow.same_shape(varying[0], call):
         return False
     rank = len(flow.shape(call))
     vectors = [arg.data for arg in call.args if isinstance(arg, Constant) and arg.data.size != 1]
@@ -204,7 +204,7 @@ def regular_weights(flow: Flow, call: Call, data: Expr, weight: Constant) -> Exp
     return changed(call, data, Constant(np.moveaxis(regular, (0, 1), axes)))
 
 
-_OPERANDS = wildcard("data"), is_constant("weight").where(lambda _, weight: weight.data.ndim == 2)
+_OPERANDS = wildcard("data"), is_constant("weight").has_rank(2)
 
 
 @rule(is_op("nn.dense")(*_OPERANDS) | is_op("nn.matmul")(*_OPERANDS).has_attr({"transpose_b": True}))

@@ -169,6 +169,16 @@ def test_a_quantised_layer_with_operands_of_the_wrong_rank_is_refused():
             imported(make_model(nodes, {"x": ("uint8", (1, 1, 2, 2))}, {"scale": f32(1), "w": weight}))
 
 
+def test_stored_values_stay_stored_through_a_reshape():
+    nodes = [
+        make_node("DequantizeLinear", ["x", "scale"], ["real"]),
+        make_node("Reshape", ["real", "dims"], ["flat"]),
+        make_node("QuantizeLinear", ["flat", "scale"], ["y"]),
+    ]
+    main = imported(make_model(nodes, {"x": ("uint8", (2, 3))}, {"scale": f32(0.1), "dims": np.int64([6])}))["main"]
+    assert (main.body.op.name, main.body.args) == ("reshape", main.params)
+
+
 def test_sums_that_leave_int32():
     """ONNX Runtime's integer kernels wrap here, so the oracle is arithmetic on the real numbers."""
     x, weight, bias = u8([[0, 0], [255, 200]]), np.int8([[100, 127], [-100, -127]]), i32([2**31 - 1, -(2**31)])
