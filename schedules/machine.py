@@ -18,14 +18,6 @@ class Machine:
     def name(self) -> str:
         return f"cuda-sm_{self.cuda_arch}" if self.cuda_arch else self.isa.name
 
-    @property
-    def vector_bytes(self) -> int:
-        return self.isa.vector_bytes
-
-    @property
-    def registers(self) -> int:
-        return self.isa.registers
-
 
 # The CPUs, the fastest first.
 MACHINES = {name: Machine(isa) for name, isa in ISAS.items()}

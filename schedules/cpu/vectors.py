@@ -10,10 +10,8 @@ from typing import Any
 
 from tvm import tirx
 
-from relay_ops.dtypes import item_bytes as item_bytes
 from relay_ops.schedules.loops.builder import Builder
 from relay_ops.topi.arithmetic import Expr, ceil_divide, element_dtype, index, static
-from relay_ops.topi.arithmetic import broadcast as broadcast
 
 
 def rolled(builder: Builder, start: Any, stop: Any) -> AbstractContextManager[Expr]:

@@ -25,10 +25,10 @@ from relay_ops.codegen import (
 from relay_ops.schedules import backend
 from relay_ops.schedules.cpu import codegen
 from relay_ops.schedules.cpu.codegen import llvm_target
-from relay_ops.schedules.cpu.vectors import broadcast, extreme
+from relay_ops.schedules.cpu.vectors import extreme
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.store import cache
-from relay_ops.topi.arithmetic import index, lanes_of
+from relay_ops.topi.arithmetic import broadcast, index, lanes_of
 
 _SOURCE = Path(__file__).with_name("bounds.c")
 _WATCHED = ("aligned_alloc", "free", "memset", "memcpy")

@@ -13,8 +13,8 @@ from relay_ops.codegen.lower import Lowered
 from relay_ops.graph.nodes import Tensor
 from relay_ops.schedules.cuda.builder import CudaBuilder
 from relay_ops.schedules.cuda.launch import launch
-from relay_ops.schedules.loops.builder import ceil_divide, pointer_type
-from relay_ops.topi.arithmetic import product
+from relay_ops.schedules.loops.builder import pointer_type
+from relay_ops.topi.arithmetic import ceil_divide, product
 
 _THREADS = 256
 

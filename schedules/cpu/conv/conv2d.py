@@ -11,7 +11,7 @@ from tvm import tirx
 from relay_ops.schedules.cpu.conv.operands import Convolution, within_groups
 from relay_ops.schedules.cpu.conv.planar import PlanarConvolution, planar_knobs
 from relay_ops.schedules.cpu.conv.winograd import driver as winograd
-from relay_ops.schedules.cpu.gemm.driver import Gemm, Place, cache_knob
+from relay_ops.schedules.cpu.gemm.driver import Gemm, Place
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
 from relay_ops.schedules.cpu.gemm.packing import Weights, axes_of
 from relay_ops.schedules.cpu.gemm.windows import Origin, Windows, flattened
@@ -99,7 +99,7 @@ def _knobs(work: Work) -> Knobs | None:
     cycles = {side: method.cycles(tiles[side][0]) for side, method in methods.items()}
     sides = [side for side in sorted(cycles, key=cycles.__getitem__) if cycles[side] <= _WORST * min(cycles.values())]
     offered = list(dict.fromkeys(tile.knob for side in sides for tile in tiles[side]))
-    return {"winograd": sides, "tile": offered, "cache": cache_knob(work.machine)}
+    return {"winograd": sides, "tile": offered, "cache": work.isa.block_kilobytes}
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:

@@ -13,12 +13,24 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
+from relay_ops.dtypes import BYTES, SHORT_FLOATS, item_bytes
 from relay_ops.schedules.cpu.gemm.microkernel import multiply_pairs
 from relay_ops.schedules.cpu.lines import address_of, pointer_to, prefetch
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes, pieces, rolled
-from relay_ops.schedules.loops.builder import GRAINS, Builder, Cell, Pointer, ceil_divide, unravel
+from relay_ops.schedules.cpu.vectors import pieces, rolled
+from relay_ops.schedules.loops.builder import GRAINS, Builder, Cell, Pointer, unravel
 from relay_ops.schedules.template import Config, Knobs, Template, Work
-from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, index, lanes_of, product, static
+from relay_ops.topi.arithmetic import (
+    Expr,
+    broadcast,
+    ceil_divide,
+    clamp,
+    constant,
+    convert,
+    index,
+    lanes_of,
+    product,
+    static,
+)
 from relay_ops.topi.named_axes import NamedAxes
 from relay_ops.topi.nn.contraction import factor
 
@@ -87,11 +99,11 @@ def _cycles(across: _Axis, pixels: int, width: int | None) -> float:
 def _knobs(work: Work) -> Knobs | None:
     layout, width = work.parameters["data_layout"], _axis(work, "W").taps
     channels_last = layout == "NHWC" or (layout.startswith("NCHW") and layout.endswith("c"))
-    floats = {work.inputs[0].dtype, work.output.dtype} <= {"float16", "float32"}
-    if not channels_last or width > _MAX_WIDTH or not (floats or work.inputs[0].dtype.endswith("int8")):
+    floats = {work.inputs[0].dtype, work.output.dtype} <= set(SHORT_FLOATS)
+    if not channels_last or width > _MAX_WIDTH or not (floats or work.inputs[0].dtype in BYTES):
         return None
     # The sums, a row of weights and a pixel or two must fit the registers.
-    most = min(max(work.machine.registers - width - 2, 4), 12)
+    most = min(max(work.isa.registers - width - 2, 4), 12)
     tiles = {
         (pixels, overlaps): _cycles(_axis(work, "W", overlaps=overlaps), pixels, static(work.output.shape[-2]))
         for pixels in range(1, most + 1)
@@ -110,7 +122,7 @@ class _Depthwise:
     def __init__(self, builder: Builder, work: Work, config: Config) -> None:
         self.builder, self.work, self.config = builder, work, config
         self.data, self.weight = work.inputs[:2]
-        self.dtype = "int32" if "int" in self.data.dtype else "float32"  # of the sums
+        self.dtype = "int32" if self.data.dtype in BYTES else "float32"  # of the sums
         options = work.parameters
         self.pixels, overlaps = config["tile"]
         self.down, self.across = _axis(work, "H"), _axis(work, "W", overlaps=overlaps)
@@ -118,7 +130,7 @@ class _Depthwise:
         # A block of channels counts as an image of its own.
         self.groups = options["groups"]
         self.blocks = 1 if options["data_layout"] == "NHWC" else self.groups // int(work.output.shape[-1])
-        self.channels, self.lanes = self.groups // self.blocks, work.machine.vector_bytes // 4
+        self.channels, self.lanes = self.groups // self.blocks, work.isa.lanes("float32")
         self.height, self.width = work.output.shape[-3:-1]
         self.columns = self.across.entries(self.pixels)
         self.pitch = -(-self.columns // 4) * 4
@@ -193,7 +205,7 @@ class _Depthwise:
         if self.dtype == "float32":
             return value * weight
         halves = (tirx.reinterpret(f"int16x{2 * lanes_of(value)}", operand) for operand in (value, weight))
-        return multiply_pairs(next(halves), next(halves), self.work.machine)
+        return multiply_pairs(next(halves), next(halves), self.work.isa)
 
     def _fill_table(self, top: Expr, rows: Expr, left: Expr) -> None:
         builder, (height, width), pitch = self.builder, self.data.shape[-3:-1], self.pitch

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.vectors import broadcast
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide, unravel
+from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.template import Config, Knobs, Work
-from relay_ops.topi.arithmetic import Expr, clamp, constant, index, product
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, clamp, constant, index, product
 
 
 def planar_knobs(work: Work) -> Knobs | None:
@@ -22,8 +21,8 @@ def planar_knobs(work: Work) -> Knobs | None:
     if not planar or {work.inputs[0].dtype, work.output.dtype} != {"float32"}:
         return None
     # The accumulators, one vector of input for each column of them and one weight must fit the registers.
-    vectors = (4, 1, 2, 3) if work.machine.registers > 16 else (2, 1, 3)
-    filters = (6, 1, 2, 3, 4, 5) if work.machine.registers > 16 else (4, 1, 2, 3)
+    vectors = (4, 1, 2, 3) if work.isa.registers > 16 else (2, 1, 3)
+    filters = (6, 1, 2, 3, 4, 5) if work.isa.registers > 16 else (4, 1, 2, 3)
     return {"vectors": vectors, "filters": filters}
 
 
@@ -38,7 +37,7 @@ class PlanarConvolution:
         filters, self.channels, self.kernel_height, self.kernel_width = map(int, work.inputs[1].shape)
         batch, _, height, width = work.output.shape
         groups = options["groups"]
-        self.filters, self.lanes = filters // groups, work.machine.vector_bytes // 4
+        self.filters, self.lanes = filters // groups, work.isa.lanes("float32")
         self.tile = self.config["vectors"] * self.lanes
         # With stride 1 the taps of a row are shifts of one packed line. Otherwise each tap has its own.
         stride, dilation = options["strides"][1], options["dilation"][1]

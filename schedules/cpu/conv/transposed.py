@@ -75,7 +75,7 @@ def _gemm(work: Work) -> Gemm:
     down, across = map(_Phases, kernel, options["strides"], options["dilation"], before, operands.output_size)
     taps, phases = (down.taps, across.taps), down.stride * across.stride
     windows = Windows(operands.image(channels * groups), taps, tuple(options["dilation"]), 1, groups, joins=False)
-    lanes = Tile(work.machine, work.inputs[0].dtype, 1, 1, 1).lanes
+    lanes = Tile(work.isa, work.inputs[0].dtype, 1, 1, 1).lanes
     few = groups == 1 and filters < lanes and phases * filters <= _MOST_MERGED * lanes
     # Zeros in place of the taps that a phase lacks would spread an infinity.
     even = down.kernel % down.stride == across.kernel % across.stride == 0

@@ -12,15 +12,15 @@ from dataclasses import dataclass, replace
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.gemm.epilogue import Sums, lead
-from relay_ops.schedules.cpu.gemm.microkernel import L1_BYTES, Run, Tile, multiply, tiles_for, typical
+from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, tiles_for, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights, pack, packing_cycles, panel_size, steps_of
 from relay_ops.schedules.cpu.gemm.windows import Fetcher, Origin, Window, Windows
-from relay_ops.schedules.cpu.vectors import item_bytes, rolled
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide, unravel
-from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.cpu.vectors import rolled
+from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.template import Config, Knobs, Work
-from relay_ops.topi.arithmetic import Expr, index, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, index, product, static
 
 # The position of the weights among the inputs.
 WEIGHT = 1
@@ -106,7 +106,7 @@ class Gemm:
         lines, run = math.prod(map(typical, windows.lines)), typical(windows.run)
         rows = math.prod(static(extent) or 1 for extent in self.rows[:1]) * math.prod(map(typical, self.rows[1:]))
         blocks, steps = math.ceil(typical(self.filters) / tile.filters), lines * math.ceil(run / tile.channels)
-        near = blocks * steps * tile.vectors * tile.machine.vector_bytes <= L1_BYTES // 2
+        near = blocks * steps * tile.vectors * tile.isa.vector_bytes <= tile.isa.l1_bytes // 2
         pixel_bytes = typical(windows.pixel_stride) * item_bytes(tile.factor_dtype)
         vectors = math.ceil(min(typical(self.filters), tile.filters) / tile.lanes)
         stores = tile.pixels * (vectors * tile.pair + math.ceil(vectors / 2))
@@ -118,13 +118,13 @@ class Gemm:
     def _weight_cycles(self, tile: Tile) -> float:
         """For the weights of one step to reach the cache, packed."""
         if self.has_constant_weights:
-            return tile.vectors * tile.machine.vector_bytes / STREAMING_RATE
+            return tile.vectors * tile.isa.vector_bytes / STREAMING_RATE
         return packing_cycles(self.weights, tile) if self.packs(tile) else 0
 
     def possible_tiles(self, run: Expr) -> list[Tile]:
         """Those that suit the weights and the windows, at any size."""
         windows = self.windows
-        tiles = list(tiles_for(self.work.machine, self.dtype, run, self.filters))
+        tiles = list(tiles_for(self.work.isa, self.dtype, run, self.filters))
         if windows.stride > 4 * windows.joined:  # A patch holds the pixels between its windows too.
             tiles = [tile for tile in tiles if tile.pixels == 1]
         if self.undivided:
@@ -140,7 +140,7 @@ class Gemm:
         return best_tiles((tile for tile in possible if tile.pixels <= width), self.cycles)
 
     def knobs(self) -> Knobs:
-        return {"tile": [tile.knob for tile in self.tiles()], "cache": cache_knob(self.work.machine)}
+        return {"tile": [tile.knob for tile in self.tiles()], "cache": self.work.isa.block_kilobytes}
 
     def pack_block(self, builder: Builder, tile: Tile, panel: Pointer, number: Expr, block: Expr) -> None:
         """Write the panel of a block of filters, from set `number` of the weights."""
@@ -160,7 +160,7 @@ class Gemm:
         return self.work.prepack(WEIGHT, tile.factor_dtype, self.weights.sets * blocks * size, packing)
 
     def emit(self, builder: Builder, config: Config) -> None:
-        windows, tile = self.windows, Tile(self.work.machine, self.dtype, *config["tile"])
+        windows, tile = self.windows, Tile(self.work.isa, self.dtype, *config["tile"])
         prepacked, size = self._prepacked(tile), builder.let(panel_size(windows, tile))
         blocks = builder.let(self.sets * ceil_divide(self.filters, tile.filters))
         fitting = tirx.truncdiv(index(config["cache"] * 1024 // item_bytes(tile.factor_dtype)), tirx.max(size, 1))
@@ -179,7 +179,7 @@ class Gemm:
         per_band = builder.let(ceil_divide(per_pass, bands))
         with builder.parallel(bands * passes * per_band, cost=cost) as (start, stop):
             multiplier = _Multiplier(builder, self, tile, held, prepacked)
-            fetcher = Fetcher(builder, windows, tile.pixels, tile.factor_dtype, tile.machine.vector_bytes)
+            fetcher = Fetcher(builder, windows, tile.pixels, tile.factor_dtype, tile.isa.vector_bytes)
             for number, *part in _runs(builder, start, stop, per_band, bands * passes):
                 band, this_pass = unravel(number, [bands, passes])
                 begin, end = (builder.let(tirx.min(band * per_band + at, per_pass)) for at in part)
@@ -260,11 +260,6 @@ class _Multiplier:
                 own = weights.set_for(number)
                 offset = weights.row(own, (block, row, tap), index(0)) + weights.column(own, first)
                 yield Run(line, weights.pointer + offset, steps, streams, weights.channel_stride)
-
-
-def cache_knob(machine: Machine) -> Sequence[int]:
-    """The kilobytes that a thread's block of work may fill. Machines with AVX-512 have a larger second cache."""
-    return machine.isa.block_kilobytes
 
 
 def best_tiles(tiles: Iterable[Tile], cycles: Callable[[Tile], float]) -> list[Tile]:

@@ -10,9 +10,11 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from relay_ops.schedules.cpu.gemm.microkernel import LINE_BYTES, Tile, typical
+from relay_ops.dtypes import item_bytes
+from relay_ops.schedules.cpu.gemm.microkernel import Tile, typical
 from relay_ops.schedules.cpu.gemm.packing import aligned_pieces
-from relay_ops.schedules.cpu.vectors import item_bytes, rolled
+from relay_ops.schedules.cpu.lines import LINE_BYTES
+from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Work
 from relay_ops.topi.arithmetic import Expr, convert, index, lanes_of, static

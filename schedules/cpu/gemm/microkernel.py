@@ -13,24 +13,22 @@ from typing import NamedTuple
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes, rolled
+from relay_ops.dtypes import BYTES, DTYPES, FLOATS, HALVES, item_bytes
+from relay_ops.schedules.cpu.isa import Isa
+from relay_ops.schedules.cpu.lines import LINE_BYTES
+from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.schedules.machine import Machine
-from relay_ops.topi.arithmetic import Expr, constant, convert, lanes_of, static, vector_dtype
+from relay_ops.topi.arithmetic import Expr, broadcast, constant, convert, lanes_of, static, vector_dtype
 
 # For each dtype of the inputs, those of the factors and of the sums. Bytes less their zero point fit 16 bits.
 _ARITHMETIC = {
-    "float16": ("float32", "float32"),
-    "float32": ("float32", "float32"),
-    "float64": ("float64", "float64"),
-    "int8": ("int16", "int32"),
-    "uint8": ("int16", "int32"),
+    **{name: (DTYPES[name].accumulator, DTYPES[name].accumulator) for name in FLOATS},
+    **dict.fromkeys(BYTES, ("int16", "int32")),
 }
 # More gain nothing, and take longer to compile.
 _MOST_PIXELS = 16
 # What a size that is known only at run time is taken for, in choosing a tile.
 _TYPICAL_SIZE = 100
-L1_BYTES, LINE_BYTES = 32 * 1024, 64
 # How far ahead rows of weights are asked for, where they lie too far apart for the hardware's prefetcher.
 PREFETCHED_STEPS = 8
 
@@ -38,7 +36,9 @@ PREFETCHED_STEPS = 8
 def can_multiply(data: str, weight: str, result: str) -> bool:
     """Whether tiles sum these dtypes as `topi` does."""
     found = _ARITHMETIC.get(data)
-    return found is not None and found == _ARITHMETIC.get(weight) and result in (found[1], *{data} & {"float16"})
+    if found is None or found != _ARITHMETIC.get(weight):
+        return False
+    return result == found[1] or (result == data and data in HALVES)
 
 
 def typical(size: Expr) -> int:
@@ -48,7 +48,7 @@ def typical(size: Expr) -> int:
 
 @dataclass(frozen=True)
 class Tile:
-    machine: Machine
+    isa: Isa
     dtype: str  # of the data
     pixels: int
     vectors: int
@@ -68,7 +68,7 @@ class Tile:
 
     @property
     def lanes(self) -> int:
-        return self.machine.vector_bytes // item_bytes(self.sum_dtype)
+        return self.isa.lanes(self.sum_dtype)
 
     @property
     def filters(self) -> int:
@@ -95,7 +95,7 @@ class Tile:
         # Two fused multiply-adds a cycle. Integers take a product and a sum, and their broadcasts take a port too.
         arithmetic = sums / 2 if self.pair == 1 else 0.65 * sums + 0.8
         # Two load ports, the latency of a sum, and the bandwidth of the second cache.
-        loads, weights = self.pixels + self.vectors + 1, 0 if near else self.machine.vector_bytes * self.vectors
+        loads, weights = self.pixels + self.vectors + 1, 0 if near else self.isa.vector_bytes * self.vectors
         step = max(arithmetic, loads / 1.85, 4, weights / 20)
         # Pixels that lie a multiple of a page apart compete for one set of the cache.
         if self.pixels > 7 * (4096 // math.gcd(4096, pixel_bytes)):
@@ -104,17 +104,17 @@ class Tile:
         return runs * (math.ceil(length / self.channels) * step + 4) + folding + 10
 
 
-def tiles_for(machine: Machine, dtype: str, length: Expr, filters: Expr) -> Iterator[Tile]:
+def tiles_for(isa: Isa, dtype: str, length: Expr, filters: Expr) -> Iterator[Tile]:
     """Every tile that fits the registers, for runs of `length` channels."""
-    least = Tile(machine, dtype, 1, 1, 1)
+    least = Tile(isa, dtype, 1, 1, 1)
     for depth in (2**power for power in range(least.lanes.bit_length())):
         # Floats may not read past a run, as an infinity there would survive a weight of zero.
         if depth > 1 and (static(length) is None or typical(length) % (depth * least.pair)):
             break
-        for vectors in range(1, min(math.ceil(typical(filters) * depth / least.lanes), machine.registers // 2 - 1) + 1):
-            fitting = (machine.registers - least.pair - vectors) // vectors
+        for vectors in range(1, min(math.ceil(typical(filters) * depth / least.lanes), isa.registers // 2 - 1) + 1):
+            fitting = (isa.registers - least.pair - vectors) // vectors
             for pixels in range(1, min(fitting, _MOST_PIXELS) + 1):
-                yield Tile(machine, dtype, pixels, vectors, depth)
+                yield Tile(isa, dtype, pixels, vectors, depth)
 
 
 class Run(NamedTuple):
@@ -167,12 +167,12 @@ def _repeat(builder: Builder, channels: Expr, tile: Tile) -> Expr:
 
 
 def _products(a: Expr, b: Expr, tile: Tile) -> Expr:
-    return a * b if tile.pair == 1 else multiply_pairs(a, b, tile.machine)
+    return a * b if tile.pair == 1 else multiply_pairs(a, b, tile.isa)
 
 
-def multiply_pairs(a: Expr, b: Expr, machine: Machine) -> Expr:
+def multiply_pairs(a: Expr, b: Expr, isa: Isa) -> Expr:
     """Of two int16 vectors: in each int32 lane, the sum of two neighbouring products."""
-    vectors = machine.isa.vectors
+    vectors = isa.vectors
     if vectors.multiply_pairs and lanes_of(a) * 2 == vectors.bytes:
         return tirx.call_llvm_pure_intrin(vector_dtype("int32", lanes_of(a) // 2), vectors.multiply_pairs, a, b)
     return _add_neighbours([convert(a, "int32") * convert(b, "int32")])

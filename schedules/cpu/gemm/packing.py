@@ -10,11 +10,12 @@ from typing import Any
 
 from tvm import tirx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.gemm.microkernel import PREFETCHED_STEPS, Tile
 from relay_ops.schedules.cpu.gemm.windows import Windows, each_line
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes, pieces, rolled
-from relay_ops.schedules.loops.builder import Array, Builder, Pointer, ceil_divide
-from relay_ops.topi.arithmetic import Expr, constant, convert, index, product, static
+from relay_ops.schedules.cpu.vectors import pieces, rolled
+from relay_ops.schedules.loops.builder import Array, Builder, Pointer
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index, product, static
 
 # Deeper tiles have few filters, and the shuffles for them take longer to compile than they save.
 _MOST_INTERLEAVED = 4

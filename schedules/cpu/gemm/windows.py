@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.vectors import broadcast, item_bytes, pieces, rolled
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide, pointer_type
-from relay_ops.topi.arithmetic import Expr, clamp, convert, index, product, static
+from relay_ops.dtypes import item_bytes
+from relay_ops.schedules.cpu.vectors import pieces, rolled
+from relay_ops.schedules.loops.builder import Builder, Pointer, pointer_type
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, clamp, convert, index, product, static
 
 
 @dataclass(frozen=True)

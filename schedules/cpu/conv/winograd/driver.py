@@ -22,9 +22,9 @@ from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, typica
 from relay_ops.schedules.cpu.gemm.packing import Weights
 from relay_ops.schedules.cpu.gemm.windows import Windows
 from relay_ops.schedules.cpu.vectors import rolled
-from relay_ops.schedules.loops.builder import Builder, Pointer, ceil_divide, unravel
+from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.template import Config
-from relay_ops.topi.arithmetic import Expr, constant, index, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, index, static
 
 _LEAST_CHANNELS = 8
 # Transformed weights of more bytes than this do not stay in cache, so a block of squares meets them a panel at a time.
@@ -100,7 +100,7 @@ class Winograd:
         stores = 10 + tile.pixels * math.ceil(min(self.filters, tile.filters) / tile.lanes)
         products = blocks * self.points * (tile.cycles(1, self.channels, 64, near=True) + stores)
         repeats = 1 if self.keeps_weights(tile) else math.ceil(squares / _LARGE_BLOCK)
-        per_vector = repeats * tile.machine.vector_bytes / STREAMING_RATE
+        per_vector = repeats * tile.isa.vector_bytes / STREAMING_RATE
         per_vector += 0 if self.direct.has_constant_weights else _TRANSFORM_CYCLES
         weights = self.points * blocks * self.channels / tile.depth * tile.vectors * per_vector
         return squares * each + math.ceil(squares / tile.pixels) * products + weights
@@ -109,7 +109,7 @@ class Winograd:
         return best_tiles(self.direct.possible_tiles(index(run)), self.cycles)
 
     def emit(self, builder: Builder, config: Config) -> None:
-        _Emitter(self, builder, Tile(self.direct.work.machine, "float32", *config["tile"]), config["cache"]).emit()
+        _Emitter(self, builder, Tile(self.direct.work.isa, "float32", *config["tile"]), config["cache"]).emit()
 
 
 class _Emitter:

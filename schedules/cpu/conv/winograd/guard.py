@@ -20,9 +20,8 @@ from functools import reduce
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.vectors import broadcast
 from relay_ops.schedules.loops.builder import Builder, any_lane
-from relay_ops.topi.arithmetic import Expr, constant, lanes_of
+from relay_ops.topi.arithmetic import Expr, broadcast, constant, lanes_of
 
 POINTS = 2
 # The root of the energy over the floor, by side. Trained networks then redo about 2% of their squares on photos.

@@ -16,9 +16,9 @@ from relay_ops.schedules.cpu.conv.operands import Convolution, within_groups
 from relay_ops.schedules.cpu.conv.winograd import guard, transforms
 from relay_ops.schedules.cpu.gemm.driver import Gemm
 from relay_ops.schedules.cpu.gemm.packing import Weights
-from relay_ops.schedules.cpu.vectors import broadcast, pieces, rolled
-from relay_ops.schedules.loops.builder import Builder, Pointer, any_lane, ceil_divide, unravel
-from relay_ops.topi.arithmetic import Expr, constant, convert, index
+from relay_ops.schedules.cpu.vectors import pieces, rolled
+from relay_ops.schedules.loops.builder import Builder, Pointer, any_lane, unravel
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index
 
 
 class Corner(NamedTuple):
@@ -66,7 +66,7 @@ class Squares:
 
     @property
     def _lanes(self) -> int:
-        return self.direct.work.machine.vector_bytes // 4
+        return self.direct.work.isa.lanes("float32")
 
     @cached_property
     def grid(self) -> list[Expr]:

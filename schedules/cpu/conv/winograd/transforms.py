@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from numpy.polynomial import Polynomial
 
-from relay_ops.schedules.cpu.vectors import broadcast, rolled
+from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder
-from relay_ops.topi.arithmetic import Expr, constant, lanes_of
+from relay_ops.topi.arithmetic import Expr, broadcast, constant, lanes_of
 
 Transform: TypeAlias = Callable[[Sequence[Expr]], list[Expr]]
 
