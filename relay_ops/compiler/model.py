@@ -70,11 +70,9 @@ def compile(
 
 
 class Model(Runner):
-    """A compiled module, which can build more specialised ones as it runs.
+    """A compiled module, which can build more specialised ones as it runs."""
 
-    Its tables change only by single dictionary operations, so calls take no lock that a fork could leave held.
-    """
-
+    # Its tables change only by single dictionary operations, so calls take no lock that a fork could leave held.
     def __init__(self, module: IRModule, choices: Choices, specialize: bool, device: int = 0) -> None:
         if not choices.machine.cuda_arch:
             check_runs_here(choices.machine.name, choices.machine.isa.cpu_flags)

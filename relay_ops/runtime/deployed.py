@@ -40,7 +40,7 @@ def _identity(folder: Path) -> tuple[int, int] | None:
 
 
 class DeployedModel(Runner):
-    """Everything is read at once, so the folder may be replaced or removed while the model serves."""
+    """The model in an exported folder, which may be replaced or removed while the model serves."""
 
     def __init__(self, folder: Path, target: str | None, device: int) -> None:
         manifest = read_manifest(folder)
