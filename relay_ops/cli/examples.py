@@ -12,6 +12,7 @@ import numpy as np
 
 from relay_ops.cli.inputs import add_input_arguments, input_sources, read_inputs
 from relay_ops.cli.pixels import Pixels
+from relay_ops.dtypes import item_bytes
 from relay_ops.errors import InputError
 from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS
 from relay_ops.ir.expr import Function
@@ -65,7 +66,7 @@ def _read(sources: dict[str, str], main: Function, options: argparse.Namespace) 
             shape = [int(dim) for dim in source.split("x") if dim]
             if len(shape) != declared.rank:
                 raise InputError(f"input {param.name_hint!r} has the dims {source}, but must be {declared}")
-            if math.prod(max(dim, 1) for dim in shape) * np.dtype(declared.dtype).itemsize > memory_limit():
+            if math.prod(max(dim, 1) for dim in shape) * item_bytes(declared.dtype) > memory_limit():
                 raise InputError(f"input {param.name_hint!r} of {source} is over the memory limit")
             made[param.name_hint] = np.ones(shape, declared.dtype)
     rest = Function([param for param in main.params if param.name_hint not in made], main.body)

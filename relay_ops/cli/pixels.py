@@ -13,7 +13,7 @@ import numpy as np
 from relay_ops.cli import axes, labels
 from relay_ops.cli.messages import report
 from relay_ops.cli.photos import WIDE_LEVEL, Photo, bands, read_photo, with_color_of
-from relay_ops.dtypes import FLOATS, INTEGERS
+from relay_ops.dtypes import FLOATS, INTEGERS, item_bytes
 from relay_ops.errors import InputError
 from relay_ops.ir.attributes import fits
 from relay_ops.ir.types import Any, TensorType
@@ -163,7 +163,7 @@ class Pixels:
 
     def _values(self, photo: Photo, channels: int, layout: str, declared: TensorType) -> np.ndarray:
         (height, width, _), dtype = photo.samples.shape, declared.dtype
-        if height * width * channels * np.dtype(dtype).itemsize > memory_limit():
+        if height * width * channels * item_bytes(dtype) > memory_limit():
             raise InputError(
                 f"{photo.path}, {width} wide and {height} high, is over the memory limit as {dtype}; "
                 "make it smaller with --shape and --fit"

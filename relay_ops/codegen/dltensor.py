@@ -6,6 +6,7 @@ import enum
 
 from tvm import ir, tirx
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.schedules.loops.builder import Builder, Pointer, pointer_type
 from relay_ops.topi.arithmetic import Expr, convert, equal, index
 
@@ -42,10 +43,10 @@ def data_of(builder: Builder, tensor: Expr, dtype: str) -> Pointer:
 
 def pack(value: Expr, dtype: str) -> Expr:
     """A scalar as the 64-bit integer that the VM carries."""
-    return tirx.reinterpret("int64", convert(value, "float64")) if "float" in dtype else index(value)
+    return tirx.reinterpret("int64", convert(value, "float64")) if dtype in FLOATS else index(value)
 
 
 def unpack(bits: Expr, dtype: str) -> Expr:
-    if "float" in dtype:
+    if dtype in FLOATS:
         return convert(tirx.reinterpret("float64", bits), dtype)
     return tirx.Not(equal(bits, 0)) if dtype == "bool" else bits

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
 from relay_ops.codegen import dltensor
 from relay_ops.codegen.dltensor import Field
+from relay_ops.dtypes import FLOATS, item_bytes
 from relay_ops.graph.elaborate import Example
 from relay_ops.graph.nodes import Check, Tensor
 from relay_ops.ir import scalar
@@ -29,6 +29,7 @@ from relay_ops.topi.arithmetic import (
     equal,
     floor_divide_integers,
     index,
+    is_float,
     rounded_product,
     wrapping,
 )
@@ -173,7 +174,7 @@ class _Writer:
             [_CPU, *[_CUDA, _CUDA_MANAGED] * self._gpu],
         )
         matches.append(tirx.any(*(equal(device, kind) for kind in devices)))
-        aligned = equal(dltensor.first_byte(handle) & constant(np.dtype(element).itemsize - 1, "uint64"), 0)
+        aligned = equal(dltensor.first_byte(handle) & constant(item_bytes(element) - 1, "uint64"), 0)
         self._fail_unless(tirx.all(*matches, aligned), wrong)
         if not rank:
             return
@@ -212,7 +213,7 @@ class _Writer:
 
     def _spell(self, value: Expr, text: Pointer) -> Expr:
         """Write a number to `text`, an integer with all of its digits."""
-        if "float" in (dtype := element_dtype(value)):
+        if (dtype := element_dtype(value)) in FLOATS:
             digits = tirx.const(15 if dtype == "float64" else 7, "int32")
             return tirx.call_extern(pointer_type("int8"), "gcvt", convert(value, "float64"), digits, text.address())
         arguments = text.address(), index(_NUMBER_BYTES), "%lld", index(value)
@@ -271,7 +272,7 @@ def _cast(value: Expr, dtype: str) -> Expr:
     """As `scalar.cast`."""
     if dtype == "bool":
         return tirx.Not(equal(value, 0))
-    if dtype == "int64" and "float" in element_dtype(value):
+    if dtype == "int64" and is_float(value):
         wide = clamp(convert(value, "float64"), -scalar.INTEGER_LIMIT, scalar.INTEGER_LIMIT)
         return index(tirx.Select(tirx.isnan(wide), constant(0, "float64"), wide))
     return convert(value, dtype)

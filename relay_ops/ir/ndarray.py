@@ -16,10 +16,7 @@ _MAGIC = 0xDD5E40F096B4A13F
 _HEADER = "<QQiiiBBH"  # magic, reserved, device type, device number, rank, type code, bits, lanes
 _CPU = 1
 # DLPack's type code and width. Relay's bool is an unsigned integer of one bit, stored in a byte.
-_CODES = {
-    name: (1, 1) if name == "bool" else ("iuf".index(np.dtype(name).kind), 8 * np.dtype(name).itemsize)
-    for name in DTYPES
-}
+_CODES = {name: (int(row.kind), row.bits) for name, row in DTYPES.items()} | {"bool": (1, 1)}
 _NAMES = {code: name for name, code in _CODES.items()}
 
 

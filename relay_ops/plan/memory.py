@@ -14,6 +14,7 @@ from functools import reduce
 
 import numpy as np
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.graph.nodes import Tensor, flatten
 from relay_ops.graph.substitute import typical_numbers
 from relay_ops.ir import scalar
@@ -46,7 +47,7 @@ class _Packing:
 
 
 def bytes_of(tensor: Tensor) -> Value:
-    return scalar.product([np.dtype(tensor.type.dtype).itemsize, *tensor.type.shape])
+    return scalar.product([item_bytes(tensor.type.dtype), *tensor.type.shape])
 
 
 def lifetimes(plan: Plan) -> dict[Tensor, tuple[int, int]]:

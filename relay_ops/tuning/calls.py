@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from relay_ops.codegen.choices import Choices
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import InputError, ProgramError
 from relay_ops.graph.nodes import Tensor
 from relay_ops.graph.substitute import numbers_of
@@ -84,7 +85,7 @@ class Run:
 def _arguments(kernel: Kernel, values: Sequence[Value]) -> Arguments:
     slots = map_leaves(lambda parameter: values[parameter.index], (*kernel.inputs, kernel.operations[-1].result))
     packed = (
-        struct.unpack("q", struct.pack("d", value))[0] if "float" in parameter.dtype else int(value)
+        struct.unpack("q", struct.pack("d", value))[0] if parameter.dtype in FLOATS else int(value)
         for parameter, value in zip(kernel.scalars, values, strict=True)
     )
     return Arguments(slots, tuple(packed))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from relay_ops.dtypes import FLOATS, item_bytes
 from relay_ops.limits import MAX_TENSOR_BYTES, thread_limit
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class Contest:
         """The seconds after which it counts as hung."""
         if not default_seconds:
             return PATIENT_SECONDS
-        size = sum(math.prod(s.shape) * np.dtype(s.dtype).itemsize for case in self.cases for s in case.tensors)
+        size = sum(math.prod(s.shape) * item_bytes(s.dtype) for case in self.cases for s in case.tensors)
         runs = 2 * (self.rounds + 2)
         each = _HANG_FACTOR * runs * default_seconds + size / _CHECKED_BYTES_A_SECOND
         return TRIAL_SECONDS + len(self.libraries) * each
@@ -110,7 +111,7 @@ class Site:
 
 def _noise(slot: Slot, seed: int) -> np.ndarray:
     generator = np.random.default_rng(seed)
-    if "float" in slot.dtype:
+    if slot.dtype in FLOATS:
         return np.asarray(generator.random(slot.shape, "float32") * 2 - 1, slot.dtype)
     return np.asarray(generator.integers(0, 2 if slot.dtype == "bool" else 256, slot.shape, "uint8"), slot.dtype)
 

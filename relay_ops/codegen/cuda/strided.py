@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
 from tvm import ir, tirx
 
 from relay_ops.codegen import dltensor
 from relay_ops.codegen.dltensor import Field
 from relay_ops.codegen.lower import Lowered
+from relay_ops.dtypes import DTYPES
 from relay_ops.graph.nodes import Tensor
 from relay_ops.schedules.cuda.builder import CudaBuilder
 from relay_ops.schedules.cuda.launch import launch
@@ -27,7 +27,7 @@ class Gather(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Tensor) -> Gather:
-        return cls(8 * np.dtype(tensor.type.dtype).itemsize, tensor.type.rank)
+        return cls(DTYPES[tensor.type.dtype].bits, tensor.type.rank)
 
     @property
     def symbol(self) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from relay_ops.dtypes import item_bytes
 from relay_ops.frontend.common.external_files import damaged, located
 
 
@@ -18,7 +19,7 @@ def read_external(tensor: onnx.TensorProto, dtype: str, model: Path) -> np.ndarr
     """The data of a tensor of the model in this file."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     file, count = located(entries.get("location", ""), model), math.prod(tensor.dims)
-    offset, size = _bytes(entries, "offset"), count * np.dtype(dtype).itemsize
+    offset, size = _bytes(entries, "offset"), count * item_bytes(dtype)
     # As in ONNX Runtime, a length of 0 is one that was not given.
     if min(tensor.dims, default=0) < 0 or _bytes(entries, "length") not in (0, size):
         raise damaged(f"a length of {entries.get('length', size)} bytes does not fit its shape {tuple(tensor.dims)}")

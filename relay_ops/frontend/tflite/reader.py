@@ -13,7 +13,7 @@ import flatbuffers
 import numpy as np
 import tflite
 
-from relay_ops.dtypes import DTYPES, INTEGERS
+from relay_ops.dtypes import DTYPES, INTEGERS, item_bytes
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.tflite.packing import Level, densify, widen_int4
 from relay_ops.frontend.tflite.records import Damage, Operator, Quantization, Subgraph, Tensor
@@ -187,7 +187,7 @@ class _Reader:
         unsupported = next((reason for reason, holds in reasons.items() if holds), "")
         data = None
         if not unsupported and (stored.size or 0 in shape or sparsity):
-            size = math.prod(shape) * np.dtype(dtype).itemsize
+            size = math.prod(shape) * item_bytes(dtype)
             if is_packed and stored.size == size + 1:  # Half of the last byte is spare.
                 stored = stored[:-1]
             if -1 in shape or (stored.size != size and not sparsity):

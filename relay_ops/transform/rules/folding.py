@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
+from relay_ops.dtypes import DTYPES, FLOATS, HALVES, INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.graph.elaborate import Typer
 from relay_ops.graph.nodes import RESHAPE, Tensor
@@ -30,7 +30,8 @@ def _cast(data: np.ndarray, dtype: str) -> np.ndarray | None:
         limits, wide = DTYPES[dtype], data.astype("float64")
         # The kernel saturates at bounds of its own.
         return data.astype(dtype) if ((wide >= limits.min / 2) & (wide <= limits.max / 2)).all() else None
-    return (data.astype("float32") if (data.dtype, dtype) == ("float64", "float16") else data).astype(dtype)
+    in_two_steps = data.dtype == "float64" and dtype in HALVES
+    return (data.astype("float32") if in_two_steps else data).astype(dtype)
 
 
 def _on_floats(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray | None]:
@@ -73,7 +74,7 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "floor": _on_floats(np.floor),
     "ceil": _on_floats(np.ceil),
     "sqrt": np.sqrt,
-    "rsqrt": lambda data: None if data.dtype == "float16" else 1 / np.sqrt(data),
+    "rsqrt": lambda data: None if data.dtype.name in HALVES else 1 / np.sqrt(data),
     "equal": np.equal,
     "not_equal": np.not_equal,
     "less": np.less,
