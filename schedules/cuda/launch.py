@@ -3,8 +3,8 @@
     with launch(builder, [rows, ceil_divide(width, 512)], [128], narrow=proven_narrow(data.size)) as gpu:
         row, tile = gpu.block
         column = gpu.let(tile * 512 + gpu.number * 4)
-        values = gpu.read(data.pointer + gpu.offset(data, [row, column]), 4, valid=gpu.index(width) - column)
-        gpu.store(work, [row, column], values, 4, valid=gpu.index(width) - column)
+        zeros = gpu.registers(data.dtype, 4, 0)
+        gpu.write(data.pointer + gpu.offset(data, [row, column]), zeros, 4, valid=gpu.index(width) - column)
 
 The builder's `when`, `choose`, `let` and `cell` serve on both sides. Around a launch they run on the host.
 """
@@ -21,7 +21,6 @@ from tvm import tirx
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cuda.builder import VECTOR_BYTES, CudaBuilder
 from relay_ops.schedules.loops.builder import Array, Builder, Pointer, storage_dtype
-from relay_ops.schedules.template import Work
 from relay_ops.topi.arithmetic import (
     Expr,
     ceil_divide,
@@ -208,39 +207,17 @@ class Thread:
         row, step = (convert(part, "uint32") for part in (row, step))
         self.move(to, source + row + step if item_bytes(source.dtype) == 1 else source + (row + step), count)
 
-    def read(self, source: Pointer, count: int, *, valid: Any = None, fill: Any = 0) -> Pointer:
-        """Registers that hold `count` elements. Only the first `valid`, which may be any number, are read."""
-        values = self.registers(source.dtype, count)
-        self._transfer(values, source, source, count, valid, fill)
-        return values
-
-    def write(self, to: Pointer, values: Pointer, count: int, *, valid: Any = None) -> None:
-        self._transfer(to, values, to, count, valid, None)
-
-    def _transfer(self, to: Pointer, source: Pointer, memory: Pointer, count: int, valid: Any, fill: Any) -> None:
-        """By `move` where the elements are whole and aligned, and else one by one."""
-        builder, size = self.builder, item_bytes(memory.dtype)
-        word = _word_bytes(count * size) // size
-        valid = self.let(self.index(count if valid is None else valid))
-        whole = word > 1 and tirx.all(valid >= count, equal(memory.offset & (word - 1), 0))
+    def write(self, to: Pointer, values: Pointer, count: int, *, valid: Expr) -> None:
+        """The first `valid` of `count` registers: by `move` where they are whole and aligned, and else one by one."""
+        builder, size = self.builder, item_bytes(to.dtype)
+        word, valid = _word_bytes(count * size) // size, self.let(self.index(valid))
+        whole = word > 1 and tirx.all(valid >= count, equal(to.offset & (word - 1), 0))
         for at_once in builder.choose((whole, True), (True, False)):
             if at_once:
-                self.move(to, source, count)
-                continue
-            with self.unrolled(count) as i:
-                for exists in builder.choose((static(valid) == count or i < valid, True), (fill is not None, False)):
-                    to[i] = source[i] if exists else fill
-
-    def store(self, work: Work, indices: Sequence[Any], values: Pointer, count: int, *, valid: Any = None) -> None:
-        """As `work.store`, for `count` consecutive results in registers, of which the first `valid` exist."""
-        epilogue, result = work.epilogue, work.epilogue.result
-        if not epilogue.is_empty or values.dtype != result.pointer.dtype:
-            given, values = values, self.registers(result.dtype, count)
-            with self.unrolled(count) as i, self.builder.when(valid is None or i < valid):
-                values[i] = epilogue.apply([*indices[:-1], indices[-1] + i], convert(given[i], work.output.dtype))
-        shape = work.output.shape
-        rows = Array(result.pointer, shape[len(shape) - len(indices) :], result.dtype)
-        self.write(result.pointer + self.offset(rows, indices), values, count, valid=valid)
+                self.move(to, values, count)
+            else:
+                with self.unrolled(count) as i, builder.when(static(valid) == count or i < valid):
+                    to[i] = values[i]
 
     def across_warp(self, value: Expr, combine: Callable[[Expr, Expr], Expr], width: int = WARP) -> Expr:
         """Combine the values of each `width` neighbours, a power of two, for all of them. Whole warps must call it."""

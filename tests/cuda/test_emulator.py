@@ -15,7 +15,7 @@ BYTES = free_like(DATA) + relay.const(1, "uint8")
 
 def without_the_guard_of_the_tail(patch):
     write = Thread.write
-    patch.setattr(Thread, "write", lambda self, to, values, count, valid: write(self, to, values, count))
+    patch.setattr(Thread, "write", lambda self, to, values, count, valid: write(self, to, values, count, valid=count))
 
 
 def without_alignment(patch):
