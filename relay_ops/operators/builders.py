@@ -5,9 +5,11 @@ from __future__ import annotations
 import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from relay_ops.ir import operator
+from relay_ops.ir.attributes import REQUIRED
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleWrapper, const
 
 
@@ -52,10 +54,11 @@ def builder(
 
     Those have the operator's defaults, unless `defaults` has others. `make` is given what `call_of` takes.
     """
-    op, kind = operator.get(name), inspect.Parameter.POSITIONAL_OR_KEYWORD
+    op, parameter = operator.get(name), partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
     defaults = {key: defaults.get(key, op.attributes[key].default) for key in options}
-    parameters = [inspect.Parameter(key, kind, annotation="Expr") for key in op.arguments]
-    parameters += [inspect.Parameter(key, kind, default=default) for key, default in defaults.items()]
+    parameters = [parameter(key, annotation="Expr") for key in op.arguments]
+    for key, default in defaults.items():
+        parameters.append(parameter(key) if default is REQUIRED else parameter(key, default=default))
     signature = inspect.Signature(parameters, return_annotation="Call")
 
     def build(*args: object, **keywords: object) -> Call:

@@ -5,11 +5,9 @@ import pytest
 
 import relay_ops as relay
 from relay_ops import nn
-from relay_ops.frontend.common import builders
-from relay_ops.frontend.common.node import Node
-from relay_ops.graph.elaborate import Typer
 from relay_ops.qnn import op as qnn
 from tests import reference
+from tests.frontend.onnx.models import compiled_together, imported, one_node
 from tests.operators.test_arithmetic import compiled, each_target
 from tests.support import free_like, random_data
 
@@ -55,13 +53,11 @@ def test_half_floats_overflow_nowhere_inside_an_operator(target):
 
 def test_activations_of_half_floats_are_rounded_once():
     data = np.linspace(-17, 12, 999).astype("float16")
-    half, single = free_like(data), free_like(data.astype("float32"))
-    names = ["hard_swish", "silu", "gelu", "selu", "softplus", "softsign", "mish"]
-    results = compiled([getattr(builders, name)(Node("half", Typer()), half) for name in names], "cpu")(data)
-    for name, found in zip(names, results, strict=True):
-        expected = reference.evaluate(
-            getattr(builders, name)(Node("half", Typer()), single), {single: data.astype("float32")}
-        )
+    names = ["HardSwish", "Swish", "Gelu", "Selu", "Softplus", "Softsign", "Mish"]
+    halves = compiled_together([one_node(name, {"x": ("float16", [None])}) for name in names])
+    for name, [found] in zip(names, halves([[data]] * len(names)), strict=True):
+        single = imported(one_node(name, {"x": ("float32", [None])}))["main"]
+        expected = reference.evaluate(single.body, {single.params[0]: data.astype("float32")})
         np.testing.assert_allclose(found, expected, HALF, 1e-6, err_msg=name)
 
 

@@ -1,18 +1,19 @@
 """Expressions that several importers build: activations, and pieces of shapes.
 
 Each function takes the importer's own node first, which names the calls and types their results.
+An activation works in the dtype of its data, so each importer widens half floats before it calls one.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial, reduce, wraps
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
 
-from relay_ops.dtypes import DTYPES, FLOATS, HALVES
+from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common.node import Node
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple
@@ -20,7 +21,6 @@ from relay_ops.operators import twins
 
 # One dim: a number where it is known, else an int64 tensor of shape (1,).
 Dim: TypeAlias = int | Expr
-_Activation: TypeAlias = Callable[..., Expr]
 _CAST_THROUGH = {**dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32"), "uint32": "int64"}
 
 
@@ -51,35 +51,18 @@ def scaled(node: Node, data: Expr, factor: float) -> Expr:
     return data if factor == 1 else apply(node, "multiply", data, factor)
 
 
-def _in_float32(activation: _Activation) -> _Activation:
-    """Half floats go through all of its steps in float32, and are rounded once."""
-
-    @wraps(activation)
-    def widened(node: Node, data: Expr, *arguments: float, **options: float) -> Expr:
-        if (dtype := node.dtype_of(data)) not in HALVES:
-            return activation(node, data, *arguments, **options)
-        wide = cast(node, data, DTYPES[dtype].accumulator)
-        return cast(node, activation(node, wide, *arguments, **options), dtype)
-
-    return widened
-
-
-@_in_float32
 def hard_sigmoid(node: Node, data: Expr, alpha: float = 1 / 6, beta: float = 0.5) -> Expr:
     return node.call("clip", apply(node, "add", scaled(node, data, alpha), beta), a_min=0.0, a_max=1.0)
 
 
-@_in_float32
 def hard_swish(node: Node, data: Expr) -> Expr:
     return node.call("multiply", data, hard_sigmoid(node, data))
 
 
-@_in_float32
 def silu(node: Node, data: Expr, alpha: float = 1.0) -> Expr:
     return node.call("multiply", data, node.call("sigmoid", scaled(node, data, alpha)))
 
 
-@_in_float32
 def gelu(node: Node, data: Expr, *, approximate: bool = False) -> Expr:
     """With `approximate`, the form with a tanh."""
     if approximate:
@@ -90,7 +73,6 @@ def gelu(node: Node, data: Expr, *, approximate: bool = False) -> Expr:
     return node.call("multiply", scaled(node, data, 0.5), apply(node, "add", gate, 1))
 
 
-@_in_float32
 def elu(node: Node, data: Expr, alpha: float = 1.0, *, scale: float = 1.0, input_scale: float = 1.0) -> Expr:
     """`scale` times: `data` where it is positive, else `alpha * (exp(input_scale * data) - 1)`."""
     below = scaled(node, node.call("expm1", scaled(node, apply(node, "minimum", data, 0), input_scale)), alpha)
@@ -107,19 +89,16 @@ def celu(node: Node, data: Expr, alpha: float = 1.0) -> Expr:
     return elu(node, data, alpha, input_scale=1 / alpha)
 
 
-@_in_float32
 def softplus(node: Node, data: Expr) -> Expr:
     """`log(1 + exp(data))`, in a form that cannot overflow."""
     small = node.call("exp", node.call("negative", node.call("abs", data)))
     return node.call("add", node.call("nn.relu", data), node.call("log1p", small))
 
 
-@_in_float32
 def softsign(node: Node, data: Expr) -> Expr:
     return node.call("divide", data, apply(node, "add", node.call("abs", data), 1))
 
 
-@_in_float32
 def mish(node: Node, data: Expr) -> Expr:
     """`data * tanh(softplus(data))`, with one exponential. Past 20 the tanh is 1 in every precision."""
     power = node.call("exp", apply(node, "minimum", data, 20))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from relay_ops.dtypes import FLOATS
+from relay_ops.dtypes import BYTES, FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
-from relay_ops.operators.qnn.quantization import EIGHT_BITS, is_per_channel, zero_point
+from relay_ops.operators.qnn.quantization import is_per_channel, zero_point
 
 FLOAT_RESULT = kinds.choice("", *FLOATS)("")
 INTEGER_RESULT = kinds.choice("", "int32")("int32")
@@ -39,7 +39,7 @@ def checked_operands(call: CallSite, arguments: tuple[str, ...], channels: Value
     first_zero, second_zero, *scales = arguments[2:]
     for name in scales:
         call.type(name, dtypes=FLOATS)  # They only say what the result means.
-    dtypes = [call.type(name, dtypes=EIGHT_BITS).dtype for name in (first, second)]
+    dtypes = [call.type(name, dtypes=BYTES).dtype for name in (first, second)]
     zero = zero_point(call, first_zero, dtypes[0])
     if not is_per_channel(call, second_zero):
         return Operands((first, second), "int32", {"zero_points": (zero, zero_point(call, second_zero, dtypes[1]))})

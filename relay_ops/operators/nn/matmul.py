@@ -11,7 +11,7 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.operators.builders import call_of
+from relay_ops.operators.builders import builder, call_of
 from relay_ops.operators.common import broadcast_shape
 from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, QUANTIZED_OPERANDS, checked_operands
 
@@ -76,42 +76,25 @@ _register(
 )
 
 
-def dense(data: Expr, weight: Expr, units: int | None = None, out_dtype: str = "") -> Call:
-    """Data [..., K] times the transpose of a weight [units, K]."""
-    return Call("nn.dense", [data, weight], {"units": units, "out_dtype": out_dtype})
-
-
-def matmul(
-    tensor_a: Expr,
-    tensor_b: Expr,
-    units: int | None = None,
-    out_dtype: str = "",
-    transpose_a: bool = False,
-    transpose_b: bool = False,
-) -> Call:
-    """NumPy's `matmul`: leading axes broadcast, and either operand may be a vector."""
-    return call_of("nn.matmul", locals())
-
-
-def batch_matmul(
-    tensor_a: Expr, tensor_b: Expr, out_dtype: str = "", transpose_a: bool = False, transpose_b: bool = True
-) -> Call:
-    """[B, M, K] times [B, N, K], by default. A batch of 1 broadcasts."""
-    return call_of("nn.batch_matmul", locals())
-
-
-def quantized_dense(
-    data: Expr,
-    weight: Expr,
-    input_zero_point: Expr,
-    kernel_zero_point: Expr,
-    input_scale: Expr,
-    kernel_scale: Expr,
-    units: int | None,
-    out_dtype: str = "int32",
-) -> Call:
-    """`nn.dense` of 8-bit data, less the zero points, to int32. The weight may have a zero point for each unit."""
-    return call_of("qnn.dense", locals())
+_SIDES = ("transpose_a", "transpose_b")
+dense = builder("nn.dense", "Data [..., K] times the transpose of a weight [units, K].", ("units", "out_dtype"))
+matmul = builder(
+    "nn.matmul",
+    "NumPy's `matmul`: leading axes broadcast, and either operand may be a vector.",
+    ("units", "out_dtype", *_SIDES),
+)
+batch_matmul = builder(
+    "nn.batch_matmul",
+    "[B, M, K] times [B, N, K], by default. A batch of 1 broadcasts.",
+    ("out_dtype", *_SIDES),
+    transpose_b=True,
+)
+quantized_dense = builder(
+    "qnn.dense",
+    "`nn.dense` of 8-bit data, less the zero points, to int32. The weight may have a zero point for each unit.",
+    ("units", "out_dtype"),
+    units=kinds.REQUIRED,
+)
 
 
 def quantized_batch_matmul(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from relay_ops.ir.expr import Call, Expr, Tuple, TupleGetItem, TupleWrapper, con
 from relay_ops.ir.operator import Attrs, AxisMove, Pattern, register, register_composite
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.builders import call_of
+from relay_ops.operators.builders import builder, call_of
 from relay_ops.operators.common import checked_axis
 from relay_ops.operators.nn.windows import POSITIVE
 
@@ -200,32 +200,13 @@ def batch_norm(
     return TupleWrapper(call_of("nn.batch_norm", locals()), 3)
 
 
-def instance_norm(
-    data: Expr, gamma: Expr, beta: Expr, axis: int = 1, epsilon: float = 1e-5, center: bool = True, scale: bool = True
-) -> Call:
-    """Normalise each channel of each image by its own mean and variance."""
-    return call_of("nn.instance_norm", locals())
+def _norm(name: str, over: str, *required: str) -> Callable[..., Call]:
+    return builder(name, f"Normalise {over}.", (*required, "axis", "epsilon", "center", "scale"))
 
 
-def layer_norm(
-    data: Expr, gamma: Expr, beta: Expr, axis: int = -1, epsilon: float = 1e-5, center: bool = True, scale: bool = True
-) -> Call:
-    """Normalise by the mean and variance along `axis`."""
-    return call_of("nn.layer_norm", locals())
-
-
-def group_norm(
-    data: Expr,
-    gamma: Expr,
-    beta: Expr,
-    num_groups: int,
-    axis: int = 1,
-    epsilon: float = 1e-5,
-    center: bool = True,
-    scale: bool = True,
-) -> Call:
-    """Normalise each group of channels of each image by its own mean and variance."""
-    return call_of("nn.group_norm", locals())
+instance_norm = _norm("nn.instance_norm", "each channel of each image by its own mean and variance")
+layer_norm = _norm("nn.layer_norm", "by the mean and variance along `axis`")
+group_norm = _norm("nn.group_norm", "each group of channels of each image by its own mean and variance", "num_groups")
 
 
 def l2_normalize(data: Expr, eps: float, axis: Sequence[int] | None = None) -> Call:

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from relay_ops.dtypes import DTYPES
+from relay_ops.dtypes import BYTES, DTYPES
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -20,7 +20,7 @@ from relay_ops.operators.common import checked_axis
 from relay_ops.operators.nn.pooling import sliding_attributes
 from relay_ops.operators.nn.windows import Sizes, window_call, window_layout_rule
 from relay_ops.operators.qnn import quantization
-from relay_ops.operators.qnn.quantization import EIGHT_BITS, QUANTIZED
+from relay_ops.operators.qnn.quantization import QUANTIZED
 from relay_ops.topi.qnn.spec import fixed_point
 
 _UNARY = ("x", "scale", "zero_point", "output_scale", "output_zero_point")
@@ -29,7 +29,7 @@ _register = partial(register_composite, support_level=11)
 
 def _constants(call: CallSite) -> tuple[str, float, int, float, int]:
     """The dtype of `x`, then its scale and zero point, then the result's."""
-    dtype, values = call.type("x", dtypes=EIGHT_BITS).dtype, []
+    dtype, values = call.type("x", dtypes=BYTES).dtype, []
     for prefix in ("", "output_"):
         values.append(quantization.scale(call, f"{prefix}scale"))
         values.append(quantization.zero_point(call, f"{prefix}zero_point", dtype))
@@ -166,11 +166,7 @@ def leaky_relu(
     return Call("qnn.leaky_relu", [x, input_scale, input_zero_point, output_scale, output_zero_point], {"alpha": alpha})
 
 
-def softmax(
-    x: Expr, scale: Expr, zero_point: Expr, output_scale: Expr, output_zero_point: Expr, axis: int = -1
-) -> Call:
-    """`nn.softmax` of 8-bit data."""
-    return Call("qnn.softmax", [x, scale, zero_point, output_scale, output_zero_point], {"axis": axis})
+softmax = builder("qnn.softmax", "`nn.softmax` of 8-bit data.", ["axis"])
 
 
 def concatenate(

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from relay_ops.dtypes import BYTES
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.expr import Call
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers
-from relay_ops.operators.builders import builder, call_of
+from relay_ops.operators.builders import builder
 from relay_ops.operators.common import broadcast_shape
 from relay_ops.operators.qnn import quantization
-from relay_ops.operators.qnn.quantization import EIGHT_BITS, QUANTIZED, Parameters
+from relay_ops.operators.qnn.quantization import QUANTIZED, Parameters
 
 _INPUT, _OUTPUT = ("input_scale", "input_zero_point"), ("output_scale", "output_zero_point")
 _AXIS = kinds.integer(-1)
@@ -59,7 +60,7 @@ def _requantize(call: CallSite) -> TensorType:
 def _binary_relation(call: CallSite, *, name: str) -> TensorType:
     arithmetic, given = _arithmetic(call), Parameters(call, "lhs", "rhs")
     joint = call.attrs.rounding == "JOINT"
-    lhs = call.type("lhs", dtypes=EIGHT_BITS if joint else QUANTIZED)
+    lhs = call.type("lhs", dtypes=BYTES if joint else QUANTIZED)
     rhs = call.type("rhs", dtypes=[lhs.dtype])
     pairs = [given.pair(f"{x}_scale", f"{x}_zero_point", lhs.dtype, x, f"{x}_axis") for x in ("lhs", "rhs")]
     pairs.append(_output_pair(call, lhs.dtype))
@@ -127,31 +128,21 @@ subtract = _binary("qnn.subtract", "The difference of two quantised tensors, whi
 mul = _binary("qnn.mul", "The product of two quantised tensors, which broadcast.", _ROUNDING)
 
 
-def quantize(data: Expr, output_scale: Expr, output_zero_point: Expr, axis: int = -1, out_dtype: str = "int8") -> Call:
-    """`round(data / scale) + zero_point`, saturated. Either parameter may be a vector along `axis`."""
-    return Call("qnn.quantize", [data, output_scale, output_zero_point], {"axis": axis, "out_dtype": out_dtype})
-
-
-def dequantize(
-    data: Expr, input_scale: Expr, input_zero_point: Expr, axis: int = -1, out_dtype: str = "float32"
-) -> Call:
-    """`(data - zero_point) * scale`. Either parameter may be a vector along `axis`."""
-    return Call("qnn.dequantize", [data, input_scale, input_zero_point], {"axis": axis, "out_dtype": out_dtype})
-
-
-def requantize(
-    data: Expr,
-    input_scale: Expr,
-    input_zero_point: Expr,
-    output_scale: Expr,
-    output_zero_point: Expr,
-    axis: int = -1,
-    rounding: str = "None",
-    compute_dtype: str = "None",
-    out_dtype: str = "int8",
-) -> Call:
+quantize = builder(
+    "qnn.quantize",
+    "`round(data / scale) + zero_point`, saturated. Either parameter may be a vector along `axis`.",
+    ("axis", "out_dtype"),
+)
+dequantize = builder(
+    "qnn.dequantize",
+    "`(data - zero_point) * scale`. Either parameter may be a vector along `axis`.",
+    ("axis", "out_dtype"),
+)
+requantize = builder(
+    "qnn.requantize",
     """The same values at another scale and zero point. The input's may be vectors along `axis`.
 
     `rounding` is UPWARD (the default) or TONEAREST, in fixed point unless `compute_dtype` is a float; or TOEVEN.
-    """
-    return call_of("qnn.requantize", locals())
+    """,
+    ("axis", "rounding", "compute_dtype", "out_dtype"),
+)

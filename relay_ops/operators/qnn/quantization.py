@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relay_ops.dtypes import DTYPES
+from relay_ops.dtypes import BYTES, DTYPES
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
@@ -12,8 +12,7 @@ from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import checked_axis
 from relay_ops.topi.qnn.spec import PerChannel
 
-EIGHT_BITS = ("int8", "uint8")
-QUANTIZED = (*EIGHT_BITS, "int16", "uint16", "int32")
+QUANTIZED = (*BYTES, "int16", "uint16", "int32")
 
 # A scale and a zero point, each a value or a `PerChannel`.
 Pair = tuple[Value, Value]
