@@ -1,7 +1,5 @@
 """Which axes of a tensor are a photo's height, width and channels."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 import numpy as np

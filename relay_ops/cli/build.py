@@ -1,7 +1,5 @@
 """Compile a model into a folder that runs with no compiler, from Python or C++."""
 
-from __future__ import annotations
-
 import argparse
 import platform
 import shlex

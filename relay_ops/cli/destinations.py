@@ -1,7 +1,5 @@
 """Refusing, before the work starts, an output that would replace a file that the command reads or writes."""
 
-from __future__ import annotations
-
 import argparse
 import functools
 import os

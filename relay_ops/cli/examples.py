@@ -1,7 +1,5 @@
 """Example inputs, for the subcommands that need sizes but no particular data."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import os

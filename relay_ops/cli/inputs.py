@@ -1,7 +1,5 @@
 """Turns `--input` options into a model's inputs."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

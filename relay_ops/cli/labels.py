@@ -1,7 +1,5 @@
 """Label maps: the class of each pixel, as a photo."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from relay_ops.cli import axes

@@ -1,7 +1,5 @@
 """The options that name a model and a target, which every subcommand that reads a model takes."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import re

@@ -1,7 +1,5 @@
 """Turns `--output` options and a model's results into files."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Sequence

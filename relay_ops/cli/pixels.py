@@ -1,7 +1,5 @@
 """Turns photos into a model's values, and results back into photos."""
 
-from __future__ import annotations
-
 import argparse
 import math
 from collections.abc import Collection

@@ -8,8 +8,6 @@ The result is a new NumPy array in the input's dim order, or `out`, which must h
 shape and dtype. A call that is refused leaves `out` untouched.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

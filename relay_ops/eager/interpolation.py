@@ -1,7 +1,5 @@
 """Runs `image.interpolate` at once on arrays, for `relay.interpolate` and `relay.executorch`."""
 
-from __future__ import annotations
-
 import functools
 import numbers
 import operator

@@ -1,7 +1,5 @@
 """The resize and block operations of Android's Neural Networks API, with its operands and its checks."""
 
-from __future__ import annotations
-
 import functools
 import math
 import numbers

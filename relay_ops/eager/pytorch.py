@@ -1,7 +1,5 @@
 """PyTorch's `interpolate`, at once, on arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

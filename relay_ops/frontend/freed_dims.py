@@ -3,8 +3,6 @@
 Such a model would run at its own size only or, worse, run at others and scramble its data.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence

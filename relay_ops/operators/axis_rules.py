@@ -1,7 +1,5 @@
 """Axis rules: how the attributes of an operator that names axes by number follow a change of layout."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from relay_ops.ir.operator import Attrs, AxisMove

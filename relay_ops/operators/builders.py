@@ -1,7 +1,5 @@
 """What the functions that build calls share."""
 
-from __future__ import annotations
-
 import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
@@ -56,10 +54,10 @@ def builder(
     """
     op, parameter = operator.get(name), partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
     defaults = {key: defaults.get(key, op.attributes[key].default) for key in options}
-    parameters = [parameter(key, annotation="Expr") for key in op.arguments]
+    parameters = [parameter(key, annotation=Expr) for key in op.arguments]
     for key, default in defaults.items():
         parameters.append(parameter(key) if default is REQUIRED else parameter(key, default=default))
-    signature = inspect.Signature(parameters, return_annotation="Call")
+    signature = inspect.Signature(parameters, return_annotation=Call)
 
     def build(*args: object, **keywords: object) -> Call:
         return make(name, defaults | signature.bind(*args, **keywords).arguments)

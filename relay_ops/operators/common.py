@@ -1,7 +1,5 @@
 """Checks that several type relations share."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 

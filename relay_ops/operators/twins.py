@@ -1,7 +1,5 @@
 """`dyn` operators. Each is the twin of a static one, and takes as arguments what that has as attributes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from relay_ops.dtypes import INTEGERS

@@ -1,7 +1,5 @@
 """CMYK photos."""
 
-from __future__ import annotations
-
 import io
 from dataclasses import replace
 

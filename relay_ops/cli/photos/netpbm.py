@@ -1,7 +1,5 @@
 """PGM and PPM files, whose white is any number up to 65535. Pillow rounds most of those to 8 bits."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

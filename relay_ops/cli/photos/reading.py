@@ -1,7 +1,5 @@
 """Reading a photo of any format."""
 
-from __future__ import annotations
-
 import logging
 import warnings
 from pathlib import Path

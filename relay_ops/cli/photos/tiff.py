@@ -1,7 +1,5 @@
 """TIFF files. libtiff gives the samples as they are stored, and the tags say what they mean."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from dataclasses import replace

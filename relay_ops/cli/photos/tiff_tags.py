@@ -1,7 +1,5 @@
 """The pages of a TIFF file, and their tags. Each is read on demand, so a damaged one spoils no other."""
 
-from __future__ import annotations
-
 import enum
 import struct
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Writing a photo."""
 
-from __future__ import annotations
-
 import io
 import struct
 import zlib

@@ -4,8 +4,6 @@ Each function takes the importer's own node first, which names the calls and typ
 An activation works in the dtype of its data, so each importer widens half floats before it calls one.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce

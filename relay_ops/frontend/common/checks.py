@@ -1,7 +1,5 @@
 """Refusing what a source runtime refuses: on import if the values are known, and otherwise in a call."""
 
-from __future__ import annotations
-
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common.builders import Dim
 from relay_ops.frontend.common.node import Node

@@ -3,8 +3,6 @@
 Where a filter's weights are nearly zero its scale is tiny, and quantisers clip its bias to the end of int32's range.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from relay_ops.frontend.common.node import Node

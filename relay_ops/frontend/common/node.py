@@ -1,7 +1,5 @@
 """What a converter of any importer can ask of the node that it converts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar

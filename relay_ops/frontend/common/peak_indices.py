@@ -1,7 +1,5 @@
 """Where each window of a max pool found its result, for the importers whose pools also give that."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple

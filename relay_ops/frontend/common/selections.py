@@ -1,7 +1,5 @@
 """Operators that ONNX and TFLite define alike, and Relay otherwise."""
 
-from __future__ import annotations
-
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks
 from relay_ops.frontend.common.node import Node

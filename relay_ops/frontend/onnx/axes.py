@@ -1,7 +1,5 @@
 """Lists of axes, which later opsets take as inputs, so that they may come only at run time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A node rounds to float16 only at its end, as in ONNX Runtime. A step may not fit where the result does."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from relay_ops.dtypes import HALVES

@@ -1,7 +1,5 @@
 """What a converter sees of one node, and the table of converters."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import itertools

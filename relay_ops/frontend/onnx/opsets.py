@@ -1,7 +1,5 @@
 """Which version of the operators a model or a function asks for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import onnx

@@ -1,7 +1,5 @@
 """The PyTorch importer. PyTorch is optional, so only a call of `from_pytorch` imports it."""
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Sequence
 from typing import Any

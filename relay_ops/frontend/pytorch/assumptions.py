@@ -3,8 +3,6 @@
 A trace follows one path through the model's Python, and may write a size as a formula that holds only on that path.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path

@@ -5,8 +5,6 @@ It does the same where one of its own kernels had already asked. But the compari
 to be unused, and the graph that was traced still knows such nodes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import sympy

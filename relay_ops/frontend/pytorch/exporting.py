@@ -1,7 +1,5 @@
 """From an `nn.Module` and the types of its inputs to an exported program."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import torch

@@ -1,7 +1,5 @@
 """PyTorch gives its formulas of sizes as Python text. It is parsed here, and never evaluated."""
 
-from __future__ import annotations
-
 import ast
 import operator
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """From a PyTorch model to a module: its inputs, its weights and its checks."""
 
-from __future__ import annotations
-
 import os
 import reprlib
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """What a converter sees of one node, and the table of converters."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

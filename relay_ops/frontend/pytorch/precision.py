@@ -4,8 +4,6 @@ Operands meet in their common dtype. If that is float16, every step is in float3
 Python's numbers and sizes go straight to float32, as float16 may not hold them.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable

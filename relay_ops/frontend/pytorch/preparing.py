@@ -1,7 +1,5 @@
 """Brings an exported program to a form that the table covers: no writes to shared storage, and known operators."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Reads a model's source, to show that it has no branch on a size. Whatever cannot be followed counts as one."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import sys

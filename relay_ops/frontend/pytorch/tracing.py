@@ -4,8 +4,6 @@ An assumption cannot safely be dropped afterwards: PyTorch narrows the ranges of
 and answers the model's later branches from it without a record. So these are never made in the first place.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path

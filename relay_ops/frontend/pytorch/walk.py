@@ -1,7 +1,5 @@
 """The walk over an exported graph, which gathers every refusal before it raises one."""
 
-from __future__ import annotations
-
 import inspect
 import operator
 from collections import defaultdict

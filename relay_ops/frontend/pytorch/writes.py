@@ -4,8 +4,6 @@ PyTorch carries a write back through the inverse of each view. That of `expand` 
 loses digits, and that of `unfold` zeroes what no window covers. A write through such a view becomes a scatter here.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Splits Relay text into tokens, and says where each one is."""
 
-from __future__ import annotations
-
 import bisect
 import contextlib
 import itertools

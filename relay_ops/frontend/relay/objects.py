@@ -3,8 +3,6 @@
 It is only ever read as data. Nodes refer to each other by position, and node 0 is null.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import json

@@ -1,7 +1,5 @@
 """Functions and expressions. Chains of bindings are read in a loop, so only brackets use the stack."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from relay_ops.errors import ProgramError

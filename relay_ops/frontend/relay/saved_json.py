@@ -1,7 +1,5 @@
 """Reads a module, a function or an expression that Relay's `tvm.ir.save_json` wrote."""
 
-from __future__ import annotations
-
 import json
 import re
 import typing

@@ -1,7 +1,5 @@
 """The parts of the grammar that hold no expressions: numbers, attribute values and types."""
 
-from __future__ import annotations
-
 import math
 import re
 

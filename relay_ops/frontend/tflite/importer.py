@@ -1,7 +1,5 @@
 """Turn the main subgraph of a TFLite file into a module."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What a converter sees of one operator of the file."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NoReturn

@@ -1,7 +1,5 @@
 """The table of TFLite operators. To add one, write its converter and give it a row."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The ways in which a file shrinks its weights: sparse storage, and two 4-bit values to a byte."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 Rounding is XNNPACK's, since that is what LiteRT runs by default: a float32 product, with ties to even.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 

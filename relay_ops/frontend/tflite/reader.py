@@ -1,7 +1,5 @@
 """Decode a TFLite file to plain records. Every sign of damage is found here, so that later steps can trust them."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -1,7 +1,5 @@
 """What a file holds, as plain records."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

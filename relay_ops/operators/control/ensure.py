@@ -1,7 +1,5 @@
 """Holding a tensor to a shape or to a range. Each result is a view, so only a check of data costs a kernel."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """`ensure_sizes`: the run-time checks of a program as its user wrote it, which outlive the nodes that made them."""
 
-from __future__ import annotations
-
 import copy
 import json
 from collections.abc import Callable, Sequence

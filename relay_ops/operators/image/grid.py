@@ -1,7 +1,5 @@
 """Sampling an image at the points of a grid, and the grid of an affine map."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from relay_ops.dtypes import FLOATS

@@ -1,7 +1,5 @@
 """ONNX's `Resize` and `Upsample`, with ONNX Runtime's order and precision of operations."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import reduce
 

@@ -3,8 +3,6 @@
 `target` has one entry for each spatial axis, in the order D, H, W: integers are sizes and float64s are scales.
 """
 
-from __future__ import annotations
-
 from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds

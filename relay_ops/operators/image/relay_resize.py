@@ -1,7 +1,5 @@
 """Relay's `image.resize1d`, `resize2d` and `resize3d`, with constant or run-time sizes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """What every framework's resize operator shares: checks on sizes, and the call of the one resize."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The resize of LiteRT's reference kernels, which NNAPI and Samsung ONE share."""
 
-from __future__ import annotations
-
 from relay_ops.dtypes import INTEGERS, SHORT_FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds

@@ -1,7 +1,5 @@
 """Relay's `nn.upsampling` and `nn.upsampling3d`, with constant or run-time scales."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from relay_ops.dtypes import FLOATS

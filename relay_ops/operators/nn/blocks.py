@@ -1,7 +1,5 @@
 """Space to depth, space to batch, and their inverses."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """What the relations of convolutions and matrix products share: the dtypes and zero points of their operands."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from relay_ops.dtypes import BYTES, FLOATS

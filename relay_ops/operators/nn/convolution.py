@@ -1,7 +1,5 @@
 """Convolution and transposed convolution, of floats and of quantised data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Einstein summation, as transposes and matrix products."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Matrix products, of floats and of quantised data. All are NumPy's `matmul`, with operands transposed or not."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from relay_ops.graph.site import CallSite

@@ -1,7 +1,5 @@
 """Normalisation, dropout and PReLU. Most are stated through reductions and arithmetic, which fuse and fold."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple

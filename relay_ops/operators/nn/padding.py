@@ -1,7 +1,5 @@
 """Padding and cropping."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Pooling: by a sliding window, over the whole image, or to a given size."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

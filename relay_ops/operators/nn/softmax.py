@@ -1,7 +1,5 @@
 """Softmax."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from relay_ops.dtypes import FLOATS

@@ -1,7 +1,5 @@
 """What convolution and pooling share: a window that slides over padded spatial axes."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Quantised operators that are stated through others. A function of 8 bits is a table, and so the same everywhere."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Quantised operators that work on each element alone: changes of scale, and arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

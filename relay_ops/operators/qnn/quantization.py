@@ -1,7 +1,5 @@
 """The scales and zero points of quantised operators."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from relay_ops.dtypes import BYTES, DTYPES

@@ -1,7 +1,5 @@
 """Operators that are stated through the coordinates of elements."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial, reduce
 

@@ -1,7 +1,5 @@
 """Operators that work on each element alone, with NumPy's broadcasting."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
 from typing import Any

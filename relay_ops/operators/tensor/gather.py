@@ -1,7 +1,5 @@
 """Operators that read where a tensor of indices says."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Operators that reorder, join and repeat elements."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Rearranging a tensor from one named layout to another."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Operators that write where a tensor of indices says."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

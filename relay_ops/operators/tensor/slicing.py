@@ -1,7 +1,5 @@
 """Operators that keep evenly spaced elements of each axis."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any

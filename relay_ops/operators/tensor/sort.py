@@ -1,7 +1,5 @@
 """Sorting along an axis. Equal elements keep their order, and NaN is greater than every number."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from relay_ops.dtypes import INTEGERS

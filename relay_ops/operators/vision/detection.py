@@ -1,7 +1,5 @@
 """What detectors do with boxes: pooling the features under them, and dropping those that overlap."""
 
-from __future__ import annotations
-
 from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.requirements import Range
 from relay_ops.graph.site import CallSite

@@ -1,7 +1,5 @@
 """Converters for what detectors do with boxes."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

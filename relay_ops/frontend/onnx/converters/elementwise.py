@@ -1,7 +1,5 @@
 """Converters for the operators that work on each element alone."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """Converters for the operators on images: resizing, blocks and sampling."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from relay_ops.errors import ProgramError

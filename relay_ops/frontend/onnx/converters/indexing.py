@@ -1,7 +1,5 @@
 """Converters for the operators that cut, pad, pick from or write into a tensor."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial

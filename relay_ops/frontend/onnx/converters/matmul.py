@@ -1,7 +1,5 @@
 """Converters for matrix products."""
 
-from __future__ import annotations
-
 from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build

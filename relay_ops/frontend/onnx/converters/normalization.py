@@ -1,7 +1,5 @@
 """Converters for the normalising operators."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from onnx import TensorProto

@@ -1,7 +1,5 @@
 """Converters for the operators that combine the elements along some axes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

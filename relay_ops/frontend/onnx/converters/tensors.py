@@ -1,7 +1,5 @@
 """Converters for constants, shape arithmetic and the operators that rearrange a tensor."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

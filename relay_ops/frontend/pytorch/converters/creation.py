@@ -1,7 +1,5 @@
 """Converters for the operators that make, copy and convert tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

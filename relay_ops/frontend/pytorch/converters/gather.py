@@ -3,8 +3,6 @@
 An index outside its axis is refused. As in PyTorch, only some operators let one count from the end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial, reduce
 

@@ -1,7 +1,5 @@
 """Converters for the operators that resize, shuffle, pad and sample images."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Converters for the operators that read or replace a regular part of a tensor."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from functools import partial

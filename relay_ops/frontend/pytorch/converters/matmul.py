@@ -1,7 +1,5 @@
 """Converters for matrix products and attention."""
 
-from __future__ import annotations
-
 import math
 
 from relay_ops.frontend.common import builders as build

@@ -1,7 +1,5 @@
 """Converters for the normalising operators. Those that would update statistics were refused before the walk."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TypeAlias
 

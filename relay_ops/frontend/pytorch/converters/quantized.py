@@ -3,8 +3,6 @@
 PyTorch multiplies by the inverse of a scale where `qnn.quantize` divides, and the two round some values differently.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Converters for reductions, running sums, sorting and softmax."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial

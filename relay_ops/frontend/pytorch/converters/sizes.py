@@ -1,7 +1,5 @@
 """Converters for sizes, for Python's arithmetic on them, and for the assertions that an export makes."""
 
-from __future__ import annotations
-
 from functools import partial, reduce
 
 from relay_ops.frontend.common import builders as build

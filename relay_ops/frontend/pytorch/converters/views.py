@@ -1,7 +1,5 @@
 """Converters for the operators that reshape, reorder, join and repeat."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial, reduce
 

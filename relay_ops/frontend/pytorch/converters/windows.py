@@ -1,7 +1,5 @@
 """Converters for the operators that slide a window: convolution and pooling."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

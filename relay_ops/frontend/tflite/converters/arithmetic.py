@@ -1,7 +1,5 @@
 """Converters of arithmetic, activations and reductions. Most compute on real numbers, however they are stored."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from functools import partial, reduce
 

@@ -1,7 +1,5 @@
 """The converter of `TFLite_Detection_PostProcess`, with which SSD and EfficientDet files end."""
 
-from __future__ import annotations
-
 import math
 import struct
 from functools import partial

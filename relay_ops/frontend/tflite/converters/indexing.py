@@ -1,7 +1,5 @@
 """Converters of the operators that select, join and reorder elements."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

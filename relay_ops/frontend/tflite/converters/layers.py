@@ -1,7 +1,5 @@
 """Converters of the operators that have weights or windows: convolutions, products of matrices, and pooling."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Sequence
 

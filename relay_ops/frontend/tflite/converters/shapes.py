@@ -1,7 +1,5 @@
 """Converters of the operators that read shapes, change them, or make a tensor of one."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from relay_ops.frontend.common import builders as build

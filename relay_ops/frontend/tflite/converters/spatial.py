@@ -4,8 +4,6 @@ As in LiteRT, resizes and depth operators work on stored values whatever the qua
 while the batch operators need it to be that of their input.
 """
 
-from __future__ import annotations
-
 from relay_ops.frontend.tflite.node import INDICES, Node
 from relay_ops.frontend.tflite.quantization import require_same_quantization, zero_of
 from relay_ops.ir.expr import Expr
