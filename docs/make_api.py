@@ -30,6 +30,7 @@ Every public name, after `import relay_ops as relay`. The [glossary](glossary.md
 _SECTIONS = {
     "Compiling and running": ("compiler", "runtime", "frontend.files", "errors"),
     "Tuning": ("tuning",),
+    "Building and running as in Relay": ("executors",),
     "Importing": ("frontend",),
     "Functions on arrays": ("eager",),
     "Your own operators": ("op", "ir.operator", "ir.scalar", "graph.site", "schedules"),
@@ -60,7 +61,7 @@ def public(module: ModuleType = relay_ops, prefix: str = "relay.") -> Iterator[t
         if inspect.ismodule(value):
             if listed:
                 yield from public(value, f"{prefix}{name}.")
-        elif not name.startswith("_") and value.__module__ != "relay_ops.retired":  # Those only raise an error.
+        elif not name.startswith("_"):
             yield prefix + name, value
 
 

@@ -3,6 +3,7 @@
 `name as name` tells a type checker that the name is public.
 """
 
+import importlib as _importlib
 import types as _types
 import typing as _typing
 
@@ -165,7 +166,6 @@ from relay_ops.operators.tensor.slicing import (
     strided_slice as strided_slice,
 )
 from relay_ops.operators.tensor.sort import argsort as argsort, sort as sort, topk as topk
-from relay_ops.retired import build as build, create_executor as create_executor, vm as vm
 from relay_ops.transform import Sequential as Sequential
 from relay_ops.transform.bind import bind_params_by_name as bind_params_by_name
 
@@ -176,18 +176,29 @@ abs, round = _elementwise.absolute, _elementwise.round_away
 all, any = _reduction.reduce_all, _reduction.reduce_any
 max, min, sum = _reduction.reduce_max, _reduction.reduce_min, _reduction.reduce_sum
 
+# What is imported on first use: a module, or `module:name`.
+_LAZY = {
+    "build": "executors.build:build",
+    "create_executor": "executors.evaluate:create_executor",
+    "optimize": "executors.build:optimize",
+    "tune": "tuning:tune",
+    "vm": "executors.vm",
+}
+
 if _typing.TYPE_CHECKING:
+    from relay_ops.executors import vm as vm
+    from relay_ops.executors.build import build as build, optimize as optimize
+    from relay_ops.executors.evaluate import create_executor as create_executor
     from relay_ops.tuning import tune as tune
 else:
     # Python makes every subpackage an attribute, and only some are public.
-    __all__ = ["executorch", "frontend", "image", "nn", "nnapi", "op", "qnn", "runtime", "transform", "tune"]
+    __all__ = ["executorch", "frontend", "image", "nn", "nnapi", "op", "qnn", "runtime", "transform", *_LAZY]
     __all__ += [name for name, value in vars().items() if name[0] != "_" and not isinstance(value, _types.ModuleType)]
 
 
 def __getattr__(name: str) -> object:
-    """Tuning needs more than NumPy, so it is imported on first use."""
-    if name != "tune":
+    if name not in _LAZY:
         raise AttributeError(f"relay_ops has no {name}")
-    from relay_ops.tuning import tune
-
-    return tune
+    path, _, member = _LAZY[name].partition(":")
+    module = _importlib.import_module(f"relay_ops.{path}")
+    return getattr(module, member) if member else module

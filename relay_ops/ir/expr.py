@@ -323,7 +323,7 @@ def const(value: typing.Any, dtype: str | None = None) -> Constant:
         data = np.asarray(value)
         if data.dtype.kind not in "biuf":
             raise ValueError("it is not a number or an array of numbers")
-        if dtype is None and not isinstance(value, np.ndarray | np.generic):
+        if dtype is None and not hasattr(value, "dtype"):
             dtype = {"f": "float32", "i": "int32"}.get(data.dtype.kind)
         return Constant(data if dtype is None else np.asarray(value, dtype_name(dtype)))
     except (ValueError, OverflowError) as error:

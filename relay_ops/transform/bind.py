@@ -1,5 +1,6 @@
 """Turning inputs into constants."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
 from relay_ops.runtime.arrays import as_numpy
+from relay_ops.transform.inputs import with_flat_inputs
 from relay_ops.transform.pipeline import optimized
 
 
@@ -20,10 +22,13 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
     if not isinstance(params, Mapping):
         raise ProgramError(f"params is a {type(params).__name__}; it must map names to arrays; see relay.load")
     inputs = {param.name_hint: param for param in func.params}
+    uses = Counter(param.name_hint for param in func.params)
     constants: dict[Expr, Expr] = {}
     for name, value in as_printed(params, inputs).items():
         if name not in inputs:
             raise ProgramError(f"params holds {name!r}, which is not an input; they are {', '.join(inputs)}")
+        if uses[name] > 1:
+            raise ProgramError(f"params holds {name!r}, which names {uses[name]} inputs; give each its own name")
         declared = inputs[name].type_annotation
         dtype = declared.dtype if isinstance(declared, TensorType) and type(value) in (int, float) else None
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
@@ -48,6 +53,11 @@ def as_printed(values: Mapping[str, Any], inputs: Collection[str]) -> dict[str, 
 
 
 def with_params(caller: str, given: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:
+    """The module to compile: `with_weights`, and each input a tensor with a name of its own."""
+    return with_flat_inputs(with_weights(caller, given, params))
+
+
+def with_weights(caller: str, given: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:
     """A module of the caller's own, from what a user gave it, with `params` bound. They may replace defaults."""
     if not isinstance(given, IRModule | Expr):
         raise ProgramError(f"{caller} takes a module, not a {type(given).__name__}; see relay.load")

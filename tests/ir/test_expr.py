@@ -63,9 +63,6 @@ def test_python_numbers_take_relays_dtypes():
         (lambda: relay.compile(chain(1), params="w.params"), "params is a str"),
         (lambda: relay.compile(chain(1), tune_logs=5), "a tuning log is given as 5"),
         (lambda: relay.runtime.load("~no-such-user"), "no-such-user"),
-        (lambda: relay.build(chain(1)), "relay.compile"),
-        (lambda: relay.vm.compile(chain(1)), "relay.compile"),
-        (lambda: relay.create_executor("vm"), "relay.compile"),
     ],
 )
 def test_mistakes_are_named(build, message):

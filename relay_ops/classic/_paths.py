@@ -1,0 +1,121 @@
+"""The modules of TVM 0.19 that scripts import. Most hold nothing of their own, and show the names of ours."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import relay_ops
+
+_ROOT = "relay_ops.classic"
+
+# For each path under `tvm`, the modules under `relay_ops` whose names it shows. The first that has a name gives it.
+# `relay.NAME` needs no line if `relay_ops.NAME` is a public module, nor do the modules in that one.
+_SOURCES: dict[str, tuple[str, ...]] = {
+    "_ffi": (),
+    "_ffi.base": ("classic.error",),
+    "contrib.graph_executor": ("executors.graph", "executors.library"),
+    "contrib.graph_runtime": ("classic.contrib.graph_executor",),
+    "ir": ("ir.module", "ir.types", "ir.expr"),
+    "ir.expr": ("classic.ir",),
+    "ir.module": ("classic.ir",),
+    "ir.transform": ("transform",),
+    "ir.type": ("classic.ir",),
+    "nd": ("executors.nd", "executors.devices"),
+    "relay": ("",),
+    "relay.backend": ("executors.build",),
+    "relay.backend.interpreter": ("executors.evaluate",),
+    "relay.backend.vm": ("executors.vm",),
+    "relay.build_module": ("",),
+    "relay.expr": ("", "ir.expr"),
+    "relay.function": ("",),
+    "relay.nn": ("nn",),
+    "relay.nn.nn": ("nn",),
+    "relay.op": ("", "op"),
+    "relay.op.algorithm": ("",),
+    "relay.op.image": ("image",),
+    "relay.op.nn": ("nn",),
+    "relay.op.nn.nn": ("nn",),
+    "relay.op.op": ("op",),
+    "relay.op.reduce": ("",),
+    "relay.op.tensor": ("",),
+    "relay.op.transform": ("",),
+    "relay.op.vision": ("vision",),
+    "relay.frontend.common": ("classic._inference",),
+    "relay.transform.transform": ("transform",),
+    "relay.ty": ("", "ir.types"),
+    "relay.vm": ("executors.vm",),
+    "runtime": ("executors.nd", "executors.devices", "executors.module", "frontend.relay.params"),
+    "runtime.container": ("executors.nd",),
+    "runtime.module": ("classic.runtime",),
+    "runtime.ndarray": ("classic.nd",),
+    "runtime.vm": ("executors.vm",),
+    "target": ("executors.target",),
+    "target.target": ("executors.target",),
+    "transform": ("transform",),
+}
+
+
+def _sources(path: str) -> tuple[str, ...] | None:
+    if path in _SOURCES:
+        return _SOURCES[path]
+    first, _, ours = path.partition(".")
+    parent, _, leaf = ours.rpartition(".")
+    if first != "relay" or ours.partition(".")[0] not in relay_ops.__all__ or leaf.startswith("_"):
+        return None
+    try:
+        owner = _module(parent)
+    except ModuleNotFoundError:
+        return None
+    if hasattr(owner, leaf):
+        found = getattr(owner, leaf)
+        return (found.__name__.removeprefix("relay_ops."),) if isinstance(found, ModuleType) else None
+    return (ours,) if hasattr(owner, "__path__") and importlib.util.find_spec(f"relay_ops.{ours}") else None
+
+
+def _module(source: str) -> ModuleType:
+    return importlib.import_module(f"relay_ops.{source}".rstrip("."))
+
+
+def sharing(module_name: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module of `classic`: its submodules, and the names of its sources."""
+    path = module_name.removeprefix(_ROOT).lstrip(".")
+
+    def find(name: str) -> Any:
+        sources = [_module(source) for source in _sources(path) or ()]
+        if name == "__all__":
+            own = vars(sys.modules[module_name])
+            names = [*own, *(item for source in sources for item in getattr(source, "__all__", vars(source)))]
+            return [item for item in dict.fromkeys(names) if not item.startswith("_")]
+        if not name.startswith("__"):
+            child = f"{module_name}.{name}"
+            if hasattr(sys.modules[module_name], "__path__") and importlib.util.find_spec(child):
+                return importlib.import_module(child)
+            for source in sources:
+                if hasattr(source, name):
+                    return getattr(source, name)
+        raise AttributeError(f"{module_name} has no {name}; docs/from-relay.md lists what is left out")
+
+    return find
+
+
+class _Importer:
+    """Makes the modules that have no file."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        is_ours = name.startswith(f"{_ROOT}.") and _sources(name.removeprefix(f"{_ROOT}.")) is not None
+        return ModuleSpec(name, self, is_package=True) if is_ours else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = sharing(module.__name__)
+
+
+sys.meta_path.append(_Importer())

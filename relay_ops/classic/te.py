@@ -1,0 +1,1 @@
+"""`tvm.te`, as far as Relay's programs use it."""

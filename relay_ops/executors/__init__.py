@@ -1,0 +1,1 @@
+"""Relay's ways to build and run a module, as a thin layer over `relay.compile`."""

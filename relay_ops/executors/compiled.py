@@ -1,0 +1,100 @@
+"""What all of Relay's executors run: a compiled function, whose parameters may be tuples or share a name."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+from relay_ops.codegen.choices import Choices
+from relay_ops.compiler.model import Model
+from relay_ops.errors import BuildError, InputError
+from relay_ops.executors.devices import Device
+from relay_ops.executors.target import Target, machines_for
+from relay_ops.ir.expr import Expr
+from relay_ops.ir.module import IRModule
+from relay_ops.ir.types import TupleType, Type
+from relay_ops.runtime.cpu import lacking
+from relay_ops.runtime.runner import Runner
+from relay_ops.transform.bind import with_params, with_weights
+
+# The tuning logs that builds apply, as `apply_history_best` sets them.
+applied_logs: ContextVar[tuple[str | os.PathLike[str], ...]] = ContextVar("applied_logs", default=())
+
+# Where a parameter is among the model's inputs: a position, or a list of these for a tuple.
+Place: TypeAlias = Any
+
+
+class Compiled:
+    """A function that is ready to run."""
+
+    def __init__(self, names: Sequence[str], places: Sequence[Place], weights: Sequence[str]) -> None:
+        self.names, self.places = list(names), list(places)
+        # The names of those that were bound as it was built.
+        self.weights = list(weights)
+
+    def model(self, device: Device) -> Runner:
+        raise NotImplementedError
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        raise NotImplementedError
+
+    def position(self, key: str | int) -> int:
+        """Of the parameter with this name or number."""
+        if isinstance(key, str) and self.names.count(key) > 1:
+            raise InputError(f"{self.names.count(key)} inputs are named {key!r}; give them by position")
+        if key not in (known := self.names if isinstance(key, str) else range(len(self.names))):
+            raise InputError(f"there is no input {key!r}; the inputs are {', '.join(self.names) or 'none'}")
+        return known.index(key)  # type: ignore[arg-type]
+
+    def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """One value for each parameter. `args` go to those that `kwargs` does not name."""
+        named = {self.position(name): value for name, value in kwargs.items()}
+        if (count := len(args) + len(named)) != len(self.names):
+            raise InputError(f"{count} inputs were given, but the function takes {', '.join(self.names) or 'none'}")
+        rest = iter(args)
+        return [named[position] if position in named else next(rest) for position in range(count)] if named else args
+
+    def tensors(self, values: Sequence[Any]) -> list[Any]:
+        """The model's inputs, from one value for each parameter."""
+        return [item for triple in zip(self.names, self.places, values, strict=True) for item in _tensors(*triple)]
+
+
+def _tensors(name: str, place: Place, value: Any) -> list[Any]:
+    if isinstance(place, int):
+        return [value]
+    if not isinstance(value, tuple | list) or len(value) != len(place):
+        given = f"has {len(value)}" if isinstance(value, tuple | list) else f"is a {type(value).__name__}"
+        raise InputError(f"input {name!r} must be a tuple of {len(place)} fields, but {given}")
+    return [item for pair in zip(place, value, strict=True) for item in _tensors(name, *pair)]
+
+
+def _place(declared: Type | None, positions: Iterator[int]) -> Place:
+    if isinstance(declared, TupleType):
+        return [_place(field, positions) for field in declared.fields]
+    return next(positions)
+
+
+class Built(Compiled):
+    """The `main` of a module. Code that this machine cannot run is compiled only as it is exported."""
+
+    def __init__(self, caller: str, module: IRModule | Expr, target: Target, params: Mapping[str, Any] | None) -> None:
+        module, positions = with_weights(caller, module, params), itertools.count()
+        inputs = module["main"].params
+        places = [_place(param.type_annotation, positions) for param in inputs]
+        super().__init__([param.name_hint for param in inputs], places, list(params or ()))
+        self._module, self._target, self._logs = with_params(caller, module, None), target, applied_logs.get()
+        self._choices = [Choices(machine, self._logs) for machine in machines_for(target)]
+        self._models: dict[int, Model] = {}
+        if not lacking(self._choices[0].machine.isa.cpu_flags):
+            self._models[0] = Model(self._module, self._choices[0], specialize=True)
+
+    def model(self, device: Device) -> Runner:
+        if device.is_gpu != bool(self._choices[0].machine.cuda_arch):
+            raise BuildError(f"the module was built for {self._target}, so it cannot run on {device}")
+        if (gpu := device.device_id * device.is_gpu) not in self._models:
+            choices = Choices(machines_for(self._target, gpu)[0], self._logs, gpu)
+            self._models[gpu] = Model(self._module, choices, specialize=True, device=gpu)
+        return self._models[gpu]
