@@ -24,6 +24,7 @@ from relay_ops.errors import Error as Error
 from relay_ops.frontend.files import load as load
 from relay_ops.frontend.relay.params import load_param_dict as load_param_dict, save_param_dict as save_param_dict
 from relay_ops.frontend.relay.text import parse as parse
+from relay_ops.ir.dims import Any as Any, Dim as Dim
 from relay_ops.ir.expr import (
     Constant as Constant,
     Expr as Expr,
@@ -40,7 +41,12 @@ from relay_ops.ir.expr import (
 )
 from relay_ops.ir.module import IRModule as IRModule
 from relay_ops.ir.public_call import Call as Call
-from relay_ops.ir.types import Any as Any, TensorType as TensorType, TupleType as TupleType
+from relay_ops.ir.types import (
+    IncompleteType as IncompleteType,
+    TensorType as TensorType,
+    TupleType as TupleType,
+    scalar_type as scalar_type,
+)
 from relay_ops.operators.nn.einsum import einsum as einsum
 from relay_ops.operators.tensor import elementwise as _elementwise, reduction as _reduction
 from relay_ops.operators.tensor.coordinates import (
@@ -181,11 +187,13 @@ _LAZY = {
     "build": "executors.build:build",
     "create_executor": "executors.evaluate:create_executor",
     "optimize": "executors.build:optimize",
+    "testing": "testing",
     "tune": "tuning:tune",
     "vm": "executors.vm",
 }
 
 if _typing.TYPE_CHECKING:
+    from relay_ops import testing as testing
     from relay_ops.executors import vm as vm
     from relay_ops.executors.build import build as build, optimize as optimize
     from relay_ops.executors.evaluate import create_executor as create_executor

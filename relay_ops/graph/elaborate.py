@@ -11,6 +11,7 @@ import numpy as np
 
 from relay_ops.dtypes import DTYPES, INTEGERS
 from relay_ops.errors import ProgramError
+from relay_ops.graph.named_dims import NamedDims
 from relay_ops.graph.nodes import (
     MEMORY_LIMIT,
     DataCheck,
@@ -140,6 +141,11 @@ class Elaborator:
         self._extremes: dict[tuple, Tensor] = {}
         self._operators: dict[str, Operator] = {}
         self._evaluated = 0
+        self._named_dims = NamedDims()
+
+    def checked_type(self, value: Nested) -> Type:
+        """As `public_type`, but with a formula for each dim that follows from the inputs' named dims."""
+        return self._named_dims.type_of(value, public_type)
 
     def declare(self, param: Var, example: Example | None = None) -> Nested:
         """An input, with a symbol for each `Any` dim."""
@@ -150,16 +156,18 @@ class Elaborator:
     def _input(self, name: str, declared: Type, example: Example | None) -> Nested:
         if isinstance(declared, TupleType):
             return tuple(self._input(name, item, None) for item in declared.fields)
-        if example and not all(d in (size, Any()) for d, size in zip(declared.shape, example.shape, strict=True)):
+        if example and not declared.allows(example.shape):
             raise ProgramError(f"input {name!r} has shape {example.shape}, but must be {declared}")
         tensor = Tensor(declared, name=name)
         dims = [
             scalar.leaf("dim", "int64", tensor, axis) if isinstance(dim, Any) else dim
             for axis, dim in enumerate(example.shape if example else declared.shape)
         ]
+        site = self._site(f"input {name!r}", True)
+        dims = [self._named_dims.declared(site, axis, declared.shape[axis], size) for axis, size in enumerate(dims)]
         tensor.type = TensorType(dims, declared.dtype)
         if example and example.data is not None and tensor.is_small:  # No size can depend on a larger one's data.
-            site, fixed = self._site(f"input {name!r}", True), known_values(example.data)
+            fixed = known_values(example.data)
             for given, expected in zip(tensor.values().flat, fixed.flat, strict=True):
                 # A NaN, as in an unused operand, equals nothing.
                 either_nan = scalar.negate(scalar.equal(expected, expected))

@@ -13,7 +13,7 @@ from relay_ops.errors import ProgramError
 from relay_ops.ir import operator
 from relay_ops.ir.attributes import checked, integer
 from relay_ops.ir.operator import Attrs, Operator
-from relay_ops.ir.types import TensorType, TupleType, Type, dtype_name
+from relay_ops.ir.types import IncompleteType, TensorType, TupleType, Type, dtype_name
 
 
 class Expr:
@@ -99,6 +99,10 @@ class Var(Expr):
     def __init__(self, name_hint: str, type_annotation: Type | None = None) -> None:
         if not isinstance(name_hint, str):
             raise ProgramError(f"a variable's name is {name_hint!r}; it must be a string")
+        if isinstance(type_annotation, TensorType):
+            type_annotation = type_annotation._for_programs()
+        elif isinstance(type_annotation, IncompleteType):
+            type_annotation = None
         if not isinstance(type_annotation, TensorType | TupleType | None):
             raise ProgramError(f"the type of {name_hint} is {type_annotation!r}; it must be a relay.TensorType")
         self._set(name_hint=name_hint, type_annotation=type_annotation, _type=type_annotation)

@@ -70,6 +70,7 @@ class Operator:
     value_rule: Callable[..., Any] | None
     template: Any
     axis_rule: Callable[..., Any] | None = None
+    argument_rule: Callable[..., Any] | None = None
     expansion: Callable[..., Any] | None = None
     built_in: bool = False
 
@@ -127,6 +128,7 @@ def register(
     value_rule: Callable[..., Any] | None = None,
     template: Any = None,
     axis_rule: Callable[..., Any] | None = None,
+    argument_rule: Callable[..., Any] | None = None,
     replace: bool = False,
 ) -> Operator:
     """Add an operator, which can then be parsed, typed and compiled like any other.
@@ -146,6 +148,8 @@ def register(
             returns the attributes for data so rearranged, whose result is rearranged alike; or None.
         value_rule: Takes the `CallSite` and returns the elements of a small result as an array of
             values, so that shape arithmetic needs no kernel.
+        argument_rule: Takes a `CallSite` in which only the first argument need have a type, and returns the types
+            that it and the attributes imply for others, by name. Inputs with no type get these.
         template: A schedule that is faster than plain loops over `compute`, from `relay.op.template`.
         replace: Whether it may take a name that is taken. Relay text, `relay.Call` and `relay.op.get` then mean
             it by that name. Builders, importers and passes keep a built-in operator.
@@ -181,6 +185,7 @@ def register(
         value_rule=value_rule,
         template=template,
         axis_rule=axis_rule,
+        argument_rule=argument_rule,
         built_in=not _has_all_built_ins,
     )
     return _operators[name]

@@ -4,29 +4,18 @@ from __future__ import annotations
 
 import numbers
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from relay_ops.dtypes import DTYPES
 from relay_ops.errors import ProgramError
+from relay_ops.ir.dims import Any as Any
+from relay_ops.ir.dims import IntImm
 from relay_ops.ir.scalar import Scalar, Value
 
 MAX_RANK = 16
-
-
-class Any:
-    """A dim that is known only at run time. Two of them need not have the same size."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Any)
-
-    def __hash__(self) -> int:
-        return 0
-
-    def __repr__(self) -> str:
-        return "?"
 
 
 def dtype_name(dtype: typing.Any) -> str:
@@ -47,7 +36,7 @@ def _dim(dim: object) -> Value:
 
 @dataclass(frozen=True, init=False)
 class TensorType:
-    """A shape and a dtype. Dims are integers or `Any`; a type relation sees symbols in place of `Any`."""
+    """A shape and a dtype. Dims are integers, `Any` or `Dim`; a type relation sees symbols for the last two."""
 
     shape: tuple[Value, ...]
     dtype: str
@@ -63,6 +52,24 @@ class TensorType:
     def rank(self) -> int:
         """The number of axes."""
         return len(self.shape)
+
+    @property
+    def concrete_shape(self) -> tuple[int, ...]:
+        """The shape as plain integers. It is refused if a dim is free."""
+        if is_dynamic(self):
+            raise ProgramError(f"{self} has a free dim, and so no concrete_shape")
+        return tuple(map(int, self.shape))
+
+    def allows(self, shape: Sequence[int]) -> bool:
+        """Whether a shape has this rank, and these dims where they are fixed."""
+        pairs = zip(self.shape, shape, strict=False)
+        return len(shape) == self.rank and all(isinstance(dim, Any) or dim == size for dim, size in pairs)
+
+    def _for_programs(self) -> TensorType:
+        """An equal type, whose fixed dims have a `.value`. The compiler's own are plain, as that is faster."""
+        copy = TensorType((), self.dtype)
+        object.__setattr__(copy, "shape", tuple(IntImm("int64", d) if type(d) is int else d for d in self.shape))
+        return copy
 
     def __repr__(self) -> str:
         return f"Tensor[({', '.join(map(str, self.shape))}), {self.dtype}]" if self.shape else self.dtype
@@ -82,6 +89,22 @@ class TupleType:
 
 
 Type: typing.TypeAlias = TensorType | TupleType
+
+
+class IncompleteType:
+    """Given to `relay.var`, it leaves the type to inference, as giving none does."""
+
+
+def scalar_type(dtype: str) -> TensorType:
+    """The type of a tensor of rank 0."""
+    return TensorType((), dtype)
+
+
+def is_dynamic(tensor_type: Type) -> bool:
+    """Whether a type has a free dim."""
+    if isinstance(tensor_type, TupleType):
+        return any(map(is_dynamic, tensor_type.fields))
+    return any(isinstance(dim, Any) for dim in tensor_type.shape)
 
 
 def type_to_json(declared: Type) -> typing.Any:

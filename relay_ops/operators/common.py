@@ -119,6 +119,18 @@ def follows_layout(canonical: str, *, whole: str, attribute: str = "layout") -> 
     return rule
 
 
+def vectors_along_axis(*names: str) -> Callable[[CallSite], dict[str, TensorType]]:
+    """The argument rule of an operator whose arguments `names` have an element for each index along `axis`."""
+
+    def rule(call: CallSite) -> dict[str, TensorType]:
+        data = call.type("data")
+        return dict.fromkeys(
+            names, TensorType([data.shape[checked_axis(call, call.attrs.axis, data.rank)]], data.dtype)
+        )
+
+    return rule
+
+
 def fields_of(call: CallSite, name: str, argument: Expr) -> Sequence[Expr]:
     """For expansions: each tensor of an argument that is a tuple."""
     count = len(call.field_types(name))

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from relay_ops.errors import ProgramError
+from relay_ops.graph.untyped import with_inferred_inputs
 from relay_ops.ir.expr import Constant, Expr, Function, const, substitute
 from relay_ops.ir.module import Defaults, IRModule
-from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
 from relay_ops.runtime.arrays import as_numpy
 from relay_ops.transform.inputs import with_flat_inputs
@@ -63,7 +63,7 @@ def with_weights(caller: str, given: IRModule | Expr, params: Mapping[str, Any] 
         raise ProgramError(f"{caller} takes a module, not a {type(given).__name__}; see relay.load")
     module = IRModule(given.functions, given.defaults) if isinstance(given, IRModule) else IRModule.from_expr(given)
     if not params:
-        return module
+        return with_inferred_inputs(module)
     if not module.defaults or not isinstance(params, Mapping):
         return _bound(module, params)
     opened = partial(_opened_and_bound, module.defaults, dict(params))
@@ -72,7 +72,7 @@ def with_weights(caller: str, given: IRModule | Expr, params: Mapping[str, Any] 
 
 
 def _bound(module: IRModule, params: Mapping[str, Any]) -> IRModule:
-    return IRModule({**module.functions, "main": bind_params_by_name(module["main"], params)})
+    return with_inferred_inputs(IRModule({**module.functions, "main": bind_params_by_name(module["main"], params)}))
 
 
 def _opened_and_bound(defaults: Defaults, params: Mapping[str, Any], names: frozenset[str]) -> IRModule:
@@ -85,8 +85,4 @@ def bound_module(caller: str, given: IRModule | Expr, params: Mapping[str, Any] 
 
 
 def _fits(data: np.ndarray, declared: object) -> bool:
-    return (
-        isinstance(declared, TensorType)
-        and (data.ndim, data.dtype.name) == (declared.rank, declared.dtype)
-        and all(dim in (size, AnyDim()) for dim, size in zip(declared.shape, data.shape, strict=True))
-    )
+    return isinstance(declared, TensorType) and data.dtype.name == declared.dtype and declared.allows(data.shape)

@@ -1,8 +1,9 @@
 """Type inference."""
 
 from relay_ops.errors import ProgramError
-from relay_ops.graph.elaborate import Closure, Elaborator, Environment, public_type
+from relay_ops.graph.elaborate import Closure, Elaborator, Environment
 from relay_ops.graph.nodes import flatten
+from relay_ops.graph.untyped import with_inferred_inputs
 from relay_ops.ir.expr import Expr, Function, GlobalVar, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any, TensorType, TupleType, Type
@@ -15,8 +16,8 @@ class InferType:
     """
 
     def __call__(self, module: IRModule) -> IRModule:
-        functions = checked_module(self, module).functions
-        return IRModule({name: _typed(module, name) for name in functions}, module.defaults)
+        module = with_inferred_inputs(checked_module(self, module))
+        return IRModule({name: _typed(module, name) for name in module.functions}, module.defaults)
 
 
 def checked_module(owner: object, module: IRModule) -> IRModule:
@@ -39,8 +40,10 @@ def _typed(module: IRModule, name: str) -> Function:
         copy = copies[expr] = expr.with_children([copies[child] for child in expr.children])
         typed = expr in values and not any(isinstance(item, Closure) for item in flatten(values[expr]))
         if typed and copy is not expr:
-            copy._set(_type=public_type(values[expr]))
-    result = Function(function.params, copies[function.body], _tightest(public_type(value), function.ret_type))
+            copy._set(_type=elaborator.checked_type(values[expr]))
+    result = Function(
+        function.params, copies[function.body], _tightest(elaborator.checked_type(value), function.ret_type)
+    )
     result._set(_is_typed=not any(isinstance(expr, GlobalVar) for expr in copies))
     return result
 
@@ -51,5 +54,6 @@ def _tightest(inferred: Type, declared: Type | None) -> Type:
         return TupleType(map(_tightest, inferred.fields, declared.fields))
     if isinstance(inferred, TensorType) and isinstance(declared, TensorType):
         pairs = zip(inferred.shape, declared.shape, strict=True)
-        return TensorType([b if isinstance(a, Any) else a for a, b in pairs], inferred.dtype)
+        dims = [b if isinstance(a, Any) and (a == Any() or isinstance(b, int)) else a for a, b in pairs]
+        return TensorType(dims, inferred.dtype)._for_programs()
     return inferred

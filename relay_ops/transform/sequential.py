@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
+from relay_ops.graph.untyped import with_inferred_inputs
 from relay_ops.ir.expr import Function
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Operator
@@ -50,7 +51,8 @@ class Sequential:
 def _together(passes: Sequence[FlowPass], module: IRModule) -> IRModule:
     if not passes:
         return module
-    functions = dict(checked_module(passes[0], module).functions)
+    module = with_inferred_inputs(checked_module(passes[0], module))
+    functions = dict(module.functions)
     for name, function in module.functions.items():
         # A function whose parameters have no types is rewritten where it is called.
         if name == "main" or all(param.type_annotation for param in function.params):

@@ -10,6 +10,7 @@ from relay_ops.errors import ProgramError
 from relay_ops.frontend.relay.lexer import Tokens
 from relay_ops.frontend.relay.objects import Opaque
 from relay_ops.frontend.relay.saved_json import SYMBOLIC_DIMS
+from relay_ops.ir.dims import Dim
 from relay_ops.ir.expr import Constant
 from relay_ops.ir.printer import LITERAL_SUFFIXES
 from relay_ops.ir.types import Any, TensorType, TupleType, Type
@@ -122,11 +123,38 @@ def type_annotation(tokens: Tokens) -> Type | None:
 
 
 def _dim(tokens: Tokens) -> int | Any:
+    """A sum of products, as a formula of named dims is printed."""
+    total = _dim_product(tokens)
+    while tokens.current.text in ("+", "-"):
+        total = total + _dim_product(tokens) if tokens.advance().text == "+" else total - _dim_product(tokens)
+    return total
+
+
+def _dim_product(tokens: Tokens) -> int | Any:
+    product = _dim_factor(tokens)
+    while tokens.accept("*"):
+        product = product * _dim_factor(tokens)
+    return product
+
+
+def _dim_factor(tokens: Tokens) -> int | Any:
     start = tokens.current
     if tokens.accept("?"):
         return Any()
+    if start.text in ("(", "floordiv"):
+        is_quotient = tokens.accept("floordiv")
+        tokens.expect("(")
+        with tokens.nested():
+            inner = _dim(tokens)
+            if is_quotient:
+                tokens.expect(",")
+                inner = inner // divisor if (divisor := _dim(tokens)) != 0 else Any()
+        tokens.expect(")")
+        return inner
+    if start.kind in ("word", "string") and start.text != "meta":
+        return Dim(tokens.value(tokens.advance()) if start.kind == "string" else tokens.advance().text)
     if start.text != "meta":
-        return whole_number(tokens, "a dim (a whole number or ?)")
+        return whole_number(tokens, "a dim (a whole number, a name or ?)")
     table, _ = meta_reference(tokens)
     if table not in SYMBOLIC_DIMS:
         raise tokens.error(start, f"a dim is a {table}; it must be a whole number or ?")

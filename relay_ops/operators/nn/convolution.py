@@ -62,6 +62,21 @@ def _filters(call: CallSite, spatial: str, transposed: bool) -> _Filters:
     return filters
 
 
+def implied_weight(call: CallSite, *, transposed: bool = False) -> dict[str, TensorType]:
+    """The argument rule of a convolution: the weight that `channels` and `kernel_size` describe."""
+    attrs, data = call.attrs, call.type("data")
+    if attrs.channels is None or attrs.kernel_size is None:
+        return {}
+    spatial = spatial_axes(len(attrs.kernel_size))
+    layout = checked_layout(call, "NC" + spatial, whole="N" + spatial, attribute="data_layout")
+    kernel = parsed_layout(call, "kernel_layout", "OI" + spatial, whole=spatial)
+    inputs, outputs = _lengths(layout, data.shape)["C"], attrs.channels
+    lengths = {"I": inputs, "O": outputs // attrs.groups} if transposed else {"I": inputs // attrs.groups, "O": outputs}
+    lengths = {name: length // kernel.factors.get(name.lower(), 1) for name, length in lengths.items()}
+    dims = lengths | kernel.factors | dict(zip(spatial, attrs.kernel_size, strict=True))
+    return {"weight": TensorType([dims[name] for name in kernel.axes], data.dtype)}
+
+
 def _result_layout(call: CallSite, data: Layout, spatial: str, channels: int) -> Layout:
     layout = parsed_layout(call, "out_layout", "NC" + spatial, whole="N" + spatial, default=data.name)
     block = layout.factors.get("c", 1)
@@ -167,6 +182,7 @@ def _register(name: str, rank: int, arguments: tuple[str, ...]) -> None:
         arguments=arguments,
         attributes=_attributes(rank, transposed, arguments is QUANTIZED_OPERANDS),
         relation=partial(_relation, arguments=arguments, transposed=transposed),
+        argument_rule=partial(implied_weight, transposed=transposed),
         compute=f"relay_ops.topi.nn.convolution:{'convolve_transposed' if transposed else 'convolve'}",
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         support_level=2,
@@ -194,6 +210,7 @@ for _suffix in ("", "_transpose"):
         f"nn.conv1d{_suffix}",
         arguments=_FLOAT,
         attributes=_attributes(1, bool(_suffix)),
+        argument_rule=partial(implied_weight, transposed=bool(_suffix)),
         expansion=partial(_as_one_row, name=f"nn.conv2d{_suffix}"),
         support_level=2,
         layout_rule=windows.window_layout_rule(1, "data_layout"),

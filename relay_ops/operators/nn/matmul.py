@@ -48,12 +48,22 @@ def _relation(call: CallSite, *, arguments: tuple[str, ...]) -> TensorType:
     return TensorType(shape, operands.out_dtype)
 
 
+def _implied_weight(call: CallSite, *, arguments: tuple[str, ...]) -> dict[str, TensorType]:
+    attrs, data = call.attrs, call.type(arguments[0])
+    if attrs.get("units") is None or not data.rank:
+        return {}
+    depth, _ = _sides(data, not attrs.get("transpose_a", False))
+    shape = (attrs.units, depth) if attrs.get("transpose_b", True) else (depth, attrs.units)
+    return {arguments[1]: TensorType(shape, data.dtype)}
+
+
 def _register(name: str, arguments: tuple[str, ...], **attributes: kinds.Attribute) -> None:
     register(
         name,
         arguments=arguments,
         attributes={**attributes, "out_dtype": INTEGER_RESULT if name.startswith("qnn.") else FLOAT_RESULT},
         relation=partial(_relation, arguments=arguments),
+        argument_rule=partial(_implied_weight, arguments=arguments),
         compute="relay_ops.topi.nn.matmul:matmul",
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         support_level=1,

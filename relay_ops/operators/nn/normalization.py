@@ -15,7 +15,7 @@ from relay_ops.ir.operator import Attrs, AxisMove, Pattern, register, register_c
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.builders import builder, call_of
-from relay_ops.operators.common import checked_axis
+from relay_ops.operators.common import checked_axis, vectors_along_axis
 from relay_ops.operators.nn.windows import POSITIVE
 
 
@@ -152,7 +152,10 @@ def _keeping_the_batch_first(attrs: Attrs, move: AxisMove) -> Attrs | None:
 def _register_norm(name: str, axis: int, *more: str, **record: Any) -> None:
     shared = {"axis": kinds.integer(axis), "epsilon": kinds.finite(1e-5), "center": True, "scale": True}
     attributes = record.pop("attributes", {}) | shared
-    _register(name, arguments=("data", "gamma", "beta", *more), attributes=attributes, **record)
+    vectors = ("gamma", "beta", *more)
+    _register(
+        name, arguments=("data", *vectors), attributes=attributes, argument_rule=vectors_along_axis(*vectors), **record
+    )
 
 
 _register = partial(register_composite, support_level=1)
@@ -170,7 +173,12 @@ _register(
 )
 _register("nn.dropout", attributes={"rate": 0.5}, expansion=_dropout, axis_rule=lambda attrs, move: attrs)
 _register(
-    "nn.prelu", arguments=("data", "alpha"), attributes={"axis": 1}, expansion=_prelu, axis_rule=renumbers("axis")
+    "nn.prelu",
+    arguments=("data", "alpha"),
+    attributes={"axis": 1},
+    expansion=_prelu,
+    axis_rule=renumbers("axis"),
+    argument_rule=vectors_along_axis("alpha"),
 )
 register(
     "nn.lrn",

@@ -16,7 +16,7 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.builders import documented
-from relay_ops.operators.common import NUMBERS, broadcast_shape, checked_axis
+from relay_ops.operators.common import NUMBERS, broadcast_shape, checked_axis, vectors_along_axis
 
 # Values are 64-bit and do not wrap, so arithmetic on narrow or unsigned integers is left to kernels.
 _SYMBOLIC_DTYPES = (*FLOATS, "int32", "int64", "bool")
@@ -284,6 +284,7 @@ register(
     pattern=Pattern.BROADCAST,
     support_level=1,
     axis_rule=renumbers("axis"),
+    argument_rule=vectors_along_axis("bias"),
 )
 
 
