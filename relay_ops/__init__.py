@@ -36,6 +36,7 @@ from relay_ops.ir.expr import (
     TupleGetItem as TupleGetItem,
     TupleWrapper as TupleWrapper,
     Var as Var,
+    bind as bind,
     const as const,
     var as var,
 )
@@ -47,6 +48,13 @@ from relay_ops.ir.types import (
     TupleType as TupleType,
     scalar_type as scalar_type,
 )
+from relay_ops.ir.scope_builder import ScopeBuilder as ScopeBuilder
+from relay_ops.ir.structural import (
+    assert_structural_equal as assert_structural_equal,
+    structural_equal as structural_equal,
+    structural_hash as structural_hash,
+)
+from relay_ops.ir.types import FuncType as FuncType
 from relay_ops.operators.nn.einsum import einsum as einsum
 from relay_ops.operators.tensor import elementwise as _elementwise, reduction as _reduction
 from relay_ops.operators.tensor.coordinates import (
@@ -184,6 +192,10 @@ max, min, sum = _reduction.reduce_max, _reduction.reduce_min, _reduction.reduce_
 
 # What is imported on first use: a module, or `module:name`.
 _LAZY = {
+    "ExprFunctor": "ir.visitors:ExprFunctor",
+    "ExprMutator": "ir.visitors:ExprMutator",
+    "ExprVisitor": "ir.visitors:ExprVisitor",
+    "analysis": "analysis",
     "build": "executors.build:build",
     "create_executor": "executors.evaluate:create_executor",
     "optimize": "executors.build:optimize",
@@ -194,6 +206,8 @@ _LAZY = {
 
 if _typing.TYPE_CHECKING:
     from relay_ops import testing as testing
+    from relay_ops import analysis as analysis
+    from relay_ops.ir.visitors import ExprFunctor as ExprFunctor, ExprMutator as ExprMutator, ExprVisitor as ExprVisitor
     from relay_ops.executors import vm as vm
     from relay_ops.executors.build import build as build, optimize as optimize
     from relay_ops.executors.evaluate import create_executor as create_executor

@@ -5,7 +5,8 @@ from typing import Any
 
 from relay_ops.errors import ProgramError
 from relay_ops.graph.site import CallSite
-from relay_ops.ir.operator import Pattern, register
+from relay_ops.ir.operator import Operator as Op
+from relay_ops.ir.operator import Pattern, register, register_op_attr
 from relay_ops.ir.operator import resolve as get
 from relay_ops.ir.scalar import all_of, any_of, cast, equal, maximum, minimum, select
 from relay_ops.schedules.custom import Loops, custom_template
@@ -13,6 +14,7 @@ from relay_ops.schedules.custom import Loops, custom_template
 __all__ = [
     "CallSite",
     "Loops",
+    "Op",
     "Pattern",
     "all_of",
     "any_of",
@@ -22,6 +24,7 @@ __all__ = [
     "maximum",
     "minimum",
     "register",
+    "register_op_attr",
     "select",
     "template",
 ]

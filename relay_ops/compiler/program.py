@@ -22,7 +22,7 @@ from relay_ops.store.cache import Cache
 from relay_ops.store.listing import Listing, program_key, read_module, write_module
 from relay_ops.store.mapping import drop_pages
 from relay_ops.store.weights import move_to_cache
-from relay_ops.transform.pipeline import optimized
+from relay_ops.transform.pipeline import optimized, skipped_stages
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class Program:
 def prepare(source: IRModule, machine: Machine, cache: Cache) -> Program:
     """The program for a module as a user gave it."""
     listing = Listing.of(source)
-    key = program_key(source=hashlib.sha256(json.dumps(listing.to_json()).encode()).hexdigest(), target=machine.name)
+    hashed = hashlib.sha256(json.dumps(listing.to_json()).encode()).hexdigest()
+    key = program_key(source=hashed, target=machine.name, skipped=" ".join(skipped_stages()))
     if source.defaults:  # The model keeps these as they were imported, for a call that overrides one.
         move_to_cache(constants_of(source), cache)
     if listing.is_storable and (found := read_module(cache, key)):

@@ -198,7 +198,7 @@ def _reshaped(module: IRModule, shapes: Shapes) -> IRModule:
         if isinstance(expr, Var):
             copies.setdefault(expr, Var(expr.name_hint))
         elif isinstance(expr, Function):
-            copies[expr] = Function(children[:-1], children[-1])
+            copies[expr] = Function(children[:-1], children[-1], attrs=expr.attrs)
         else:
             copies[expr] = expr.with_children(children)
     return IRModule({name: copies[function] for name, function in module.functions.items()})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import reprlib
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,13 +14,21 @@ from relay_ops.errors import ProgramError
 from relay_ops.ir import operator
 from relay_ops.ir.attributes import checked, integer
 from relay_ops.ir.operator import Attrs, Operator
-from relay_ops.ir.types import IncompleteType, TensorType, TupleType, Type, dtype_name
+from relay_ops.ir.types import FuncType, IncompleteType, TensorType, TupleType, Type, dtype_name
+
+
+class UntypedError(ProgramError, ValueError):
+    """Relay's passes catch a `ValueError` to learn that a node has no type."""
 
 
 class Expr:
-    """A node of a program. `+ - * /` on expressions build calls, as does calling one."""
+    """A node of a program. `+ - * / < <= > >=` on expressions build calls, as does calling one."""
 
-    _type: Type | None = None
+    # Names the node's origin in messages.
+    span: str | None = None
+    _type: typing.Any = None
+    # NumPy then leaves `array * expr` to the expression, which says what is wrong.
+    __array_ufunc__ = None
 
     def _set(self, **fields: object) -> None:
         self.__dict__.update(fields)
@@ -37,11 +46,29 @@ class Expr:
         return self
 
     @property
-    def checked_type(self) -> Type:
-        """Its type, once `relay.transform.InferType` has run."""
-        if self._type is None:
-            raise ProgramError("this expression has no type yet: run relay.transform.InferType on its module")
+    def checked_type(self) -> typing.Any:
+        """Its `TensorType`, `TupleType` or `FuncType`, once `relay.transform.InferType` has run."""
+        if self._checked_type_ is None:
+            raise UntypedError("this expression has no type yet: run relay.transform.InferType on its module")
+        return self._checked_type_
+
+    @property
+    def _checked_type_(self) -> typing.Any:
+        """Its type or None, under the name by which Relay's passes ask."""
         return self._type
+
+    def same_as(self, other: object) -> bool:
+        """Whether this is the very same node."""
+        return self == other
+
+    def astext(self, show_meta_data: bool = True, annotate: Callable[[Expr], str] | None = None) -> str:
+        """It in Relay's text format. What `annotate` says of each node is printed in place of the node's type."""
+        from relay_ops.ir.printer import print_expression  # which imports this module
+
+        return print_expression(self, show_meta_data=show_meta_data, annotate=annotate)
+
+    def __str__(self) -> str:
+        return self.astext(show_meta_data=False).partition("\n")[2].rstrip()
 
     def __add__(self, other: Expr) -> Call:
         return Call("add", [self, other])
@@ -54,6 +81,30 @@ class Expr:
 
     def __truediv__(self, other: Expr) -> Call:
         return Call("divide", [self, other])
+
+    def __radd__(self, other: Expr) -> Call:
+        return Call("add", [other, self])
+
+    def __rsub__(self, other: Expr) -> Call:
+        return Call("subtract", [other, self])
+
+    def __rmul__(self, other: Expr) -> Call:
+        return Call("multiply", [other, self])
+
+    def __rtruediv__(self, other: Expr) -> Call:
+        return Call("divide", [other, self])
+
+    def __lt__(self, other: Expr) -> Call:
+        return Call("less", [self, other])
+
+    def __le__(self, other: Expr) -> Call:
+        return Call("less_equal", [self, other])
+
+    def __gt__(self, other: Expr) -> Call:
+        return Call("greater", [self, other])
+
+    def __ge__(self, other: Expr) -> Call:
+        return Call("greater_equal", [self, other])
 
     def __neg__(self) -> Call:
         return Call("negative", [self])
@@ -96,7 +147,7 @@ class Var(Expr):
     name_hint: str
     type_annotation: Type | None
 
-    def __init__(self, name_hint: str, type_annotation: Type | None = None) -> None:
+    def __init__(self, name_hint: str, type_annotation: Type | None = None, span: str | None = None) -> None:
         if not isinstance(name_hint, str):
             raise ProgramError(f"a variable's name is {name_hint!r}; it must be a string")
         if isinstance(type_annotation, TensorType):
@@ -105,22 +156,61 @@ class Var(Expr):
             type_annotation = None
         if not isinstance(type_annotation, TensorType | TupleType | None):
             raise ProgramError(f"the type of {name_hint} is {type_annotation!r}; it must be a relay.TensorType")
-        self._set(name_hint=name_hint, type_annotation=type_annotation, _type=type_annotation)
+        self._set(name_hint=name_hint, type_annotation=type_annotation, _type=type_annotation, span=span)
 
     def __repr__(self) -> str:
         return f"%{self.name_hint}"
 
+    __str__ = __repr__
+
 
 class GlobalVar(Expr):
-    """Names a function of the module."""
+    """Names a function of the module. Two of one name are equal."""
 
     name_hint: str
 
     def __init__(self, name_hint: str) -> None:
-        self._set(name_hint=name_hint)
+        if not isinstance(name_hint, str):
+            raise ProgramError(f"a function's name is {name_hint!r}; it must be a string")
+        self._set(name_hint=str(name_hint))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GlobalVar | GlobalName) and self.name_hint == other.name_hint
+
+    def __hash__(self) -> int:
+        return hash(self.name_hint)
 
     def __repr__(self) -> str:
         return f"@{self.name_hint}"
+
+    __str__ = __repr__
+
+
+class GlobalName(str):
+    """A key of `module.functions`. It is a string that also does the work of the `GlobalVar` that Relay has there."""
+
+    @property
+    def name_hint(self) -> str:
+        return str(self)
+
+    def __call__(self, *args: Expr) -> Call:
+        return Call(self, args)
+
+
+class ConstantData(np.ndarray):
+    """An array with the methods by which Relay's passes read a constant. What is computed from it is plain."""
+
+    def numpy(self) -> np.ndarray:
+        return np.array(self)
+
+    asnumpy = numpy
+
+    def __array_wrap__(self, array: np.ndarray, context: object = None, return_scalar: bool = False) -> typing.Any:
+        plain = array.view(np.ndarray)
+        return plain if plain.ndim else plain[()]
+
+    def __repr__(self) -> str:
+        return repr(self.view(np.ndarray))
 
 
 class Constant(Expr):
@@ -128,11 +218,16 @@ class Constant(Expr):
 
     data: np.ndarray
 
-    def __init__(self, data: np.ndarray) -> None:
+    def __init__(self, data: np.ndarray, span: str | None = None) -> None:
         data = np.asarray(data)
         data = np.array(data, dtype=dtype_name(data.dtype), order="C")
         data.flags.writeable = False
-        self._set(data=data, _type=TensorType(data.shape, data.dtype))
+        self._set(data=data, _type=TensorType(data.shape, data.dtype), span=span)
+
+    def _set(self, **fields: typing.Any) -> None:
+        if "data" in fields:
+            fields["data"] = fields["data"].view(ConstantData)
+        super()._set(**fields)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -148,16 +243,18 @@ class Call(Expr):
     op: Operator | Expr
     args: tuple[Expr, ...]
     attrs: Attrs
-    span: str | None
+    type_args: tuple[Type, ...] = ()
 
     def __init__(
         self,
         op: Operator | Expr | str,
         args: Iterable[Expr],
         attrs: Mapping[str, typing.Any] | None = None,
-        *,
+        type_args: Sequence[Type] | None = None,
         span: str | None = None,
     ) -> None:
+        # `type_args` says nothing that the arguments do not, as no function has type parameters.
+        op = GlobalVar(op) if isinstance(op, GlobalName) else op
         op = operator.get(op) if isinstance(op, str) else op
         if not isinstance(op, Operator):
             if attrs:
@@ -185,15 +282,15 @@ class Tuple(Expr):
 
     fields: tuple[Expr, ...]
 
-    def __init__(self, fields: Iterable[Expr]) -> None:
-        self._set(fields=_expressions("a tuple", fields))
+    def __init__(self, fields: Iterable[Expr], span: str | None = None) -> None:
+        self._set(fields=_expressions("a tuple", fields), span=span)
 
     @property
     def children(self) -> tuple[Expr, ...]:
         return self.fields
 
     def with_children(self, children: Sequence[Expr]) -> Tuple:
-        return Tuple(children)
+        return Tuple(children, self.span)
 
     def __getitem__(self, index: int) -> Expr:
         return self.fields[index]
@@ -208,16 +305,16 @@ class TupleGetItem(Expr):
     tuple_value: Expr
     index: int
 
-    def __init__(self, tuple_value: Expr, index: int) -> None:
+    def __init__(self, tuple_value: Expr, index: int, span: str | None = None) -> None:
         _expressions("TupleGetItem", [tuple_value])
-        self._set(tuple_value=tuple_value, index=checked("TupleGetItem", "index", integer, index))
+        self._set(tuple_value=tuple_value, index=checked("TupleGetItem", "index", integer, index), span=span)
 
     @property
     def children(self) -> tuple[Expr, ...]:
         return (self.tuple_value,)
 
     def with_children(self, children: Sequence[Expr]) -> TupleGetItem:
-        return TupleGetItem(children[0], self.index)
+        return TupleGetItem(children[0], self.index, self.span)
 
 
 class TupleWrapper(Sequence[Expr]):
@@ -229,6 +326,10 @@ class TupleWrapper(Sequence[Expr]):
     def astuple(self) -> Expr:
         """All the results as one expression."""
         return self.tuple_value
+
+    def astext(self) -> str:
+        """All the results in Relay's text format."""
+        return self.tuple_value.astext()
 
     def __getitem__(self, index: typing.Any) -> typing.Any:
         chosen = range(self.size)[index]
@@ -245,16 +346,16 @@ class Let(Expr):
     value: Expr
     body: Expr
 
-    def __init__(self, variable: Var, value: Expr, body: Expr) -> None:
+    def __init__(self, variable: Var, value: Expr, body: Expr, span: str | None = None) -> None:
         _expressions("let", [value, body])
-        self._set(var=_variable("let", variable), value=value, body=body)
+        self._set(var=_variable("let", variable), value=value, body=body, span=span)
 
     @property
     def children(self) -> tuple[Expr, ...]:
         return (self.value, self.var, self.body)
 
     def with_children(self, children: Sequence[Expr]) -> Let:
-        return Let(_variable("let", children[1]), children[0], children[2])
+        return Let(_variable("let", children[1]), children[0], children[2], self.span)
 
 
 class If(Expr):
@@ -264,41 +365,105 @@ class If(Expr):
     true_branch: Expr
     false_branch: Expr
 
-    def __init__(self, cond: Expr, true_branch: Expr, false_branch: Expr) -> None:
+    def __init__(self, cond: Expr, true_branch: Expr, false_branch: Expr, span: str | None = None) -> None:
         _expressions("if", [cond, true_branch, false_branch])
-        self._set(cond=cond, true_branch=true_branch, false_branch=false_branch)
+        self._set(cond=cond, true_branch=true_branch, false_branch=false_branch, span=span)
 
     @property
     def children(self) -> tuple[Expr, ...]:
         return (self.cond, self.true_branch, self.false_branch)
 
     def with_children(self, children: Sequence[Expr]) -> If:
-        return If(*children)
+        return If(children[0], children[1], children[2], self.span)
 
 
 class Function(Expr):
-    """`body` as a function of the variables `params`. `InferType` fills in `ret_type`."""
+    """`body` as a function of the variables `params`. `InferType` fills in `ret_type`.
+
+    `attrs` label it for passes, as `Composite` does. Each is a string, a number or a list of these.
+    """
 
     params: tuple[Var, ...]
     body: Expr
     ret_type: Type | None
+    attrs: Attrs
+    type_params: tuple[()] = ()
     # Whether all in it has a type that holds in any module, so that it need not be typed again.
     _is_typed = False
 
-    def __init__(self, params: Iterable[Var], body: Expr, ret_type: Type | None = None) -> None:
+    def __init__(
+        self,
+        params: Iterable[Var],
+        body: Expr,
+        ret_type: Type | None = None,
+        type_params: Sequence[object] | None = None,
+        attrs: Mapping[str, typing.Any] | None = None,
+        span: str | None = None,
+    ) -> None:
+        if type_params:
+            raise ProgramError("type parameters are not supported; use relay.Any() for a dim that varies")
+        body = body.astuple() if isinstance(body, TupleWrapper) else body
         _expressions("a function's body", [body])
         self._set(
             params=tuple(_variable("a function", p) for p in _listed("a function", params)),
             body=body,
             ret_type=ret_type,
+            attrs=labels(attrs or {}),
+            span=span,
         )
+
+    @property
+    def _checked_type_(self) -> FuncType | None:
+        types = [param._type for param in self.params]
+        is_declared = self.ret_type is not None and None not in types
+        return self._type or (FuncType(types, typing.cast(Type, self.ret_type)) if is_declared else None)
+
+    def with_attr(self, attr_key_or_dict: str | Mapping[str, typing.Any], attr_value: typing.Any = None) -> Function:
+        """This function with one more attribute, or with those of a mapping."""
+        added = {attr_key_or_dict: attr_value} if isinstance(attr_key_or_dict, str) else attr_key_or_dict
+        return self._labelled({**self.attrs, **added})
+
+    def with_attrs(self, attr_map: Mapping[str, typing.Any]) -> Function:
+        """This function with these attributes too."""
+        return self.with_attr(attr_map)
+
+    def without_attr(self, attr_key: str) -> Function:
+        """This function without that attribute."""
+        return self._labelled({key: value for key, value in self.attrs.items() if key != attr_key})
+
+    def _labelled(self, attrs: Mapping[str, typing.Any]) -> Function:
+        function = Function(self.params, self.body, self.ret_type, attrs=attrs, span=self.span)
+        function._set(_type=self._type)
+        return function
 
     @property
     def children(self) -> tuple[Expr, ...]:
         return (*self.params, self.body)
 
     def with_children(self, children: Sequence[Expr]) -> Function:
-        return Function([_variable("a function", p) for p in children[:-1]], children[-1], self.ret_type)
+        params = [_variable("a function", p) for p in children[:-1]]
+        return Function(params, children[-1], self.ret_type, attrs=self.attrs, span=self.span)
+
+
+def labels(attrs: Mapping[str, typing.Any]) -> Attrs:
+    """The attributes of a function or a module, checked and in one order."""
+
+    def label(name: str, value: typing.Any) -> object:
+        if isinstance(value, list | tuple):
+            return tuple(label(name, item) for item in value)
+        if not isinstance(name, str) or not isinstance(value, str | numbers.Real | np.bool_):
+            shown = reprlib.repr(value)
+            raise ProgramError(f"the attribute {name} is {shown}; it must be a string, a number or a list of these")
+        return value.item() if isinstance(value, np.generic) else value
+
+    return Attrs({name: label(name, attrs[name]) for name in sorted(attrs, key=str)})
+
+
+def refuse_external(attrs: Mapping[str, typing.Any]) -> None:
+    """These attributes hand a function to another compiler, whose results might differ from its body's."""
+    for name in ("Compiler", "Extern", "ExternalSymbol"):
+        if attrs.get(name):
+            raise ProgramError(f"the function attribute {name} is not supported, as BYOC is not")
 
 
 def _variable(owner: str, value: object) -> Var:
@@ -312,16 +477,18 @@ def var(
     type_annotation: Type | str | None = None,
     shape: typing.Any = None,
     dtype: str = "float32",
+    span: str | None = None,
 ) -> Var:
     """A variable, typed by `type_annotation` (a dtype alone is a scalar) or by `shape` and `dtype`."""
     if type_annotation is not None and shape is not None:
         raise ProgramError(f"variable {name_hint} has both a type_annotation and a shape; give one")
     if shape is not None:
-        return Var(name_hint, TensorType(shape, dtype))
-    return Var(name_hint, TensorType((), type_annotation) if isinstance(type_annotation, str) else type_annotation)
+        return Var(name_hint, TensorType(shape, dtype), span)
+    declared = TensorType((), type_annotation) if isinstance(type_annotation, str) else type_annotation
+    return Var(name_hint, declared, span)
 
 
-def const(value: typing.Any, dtype: str | None = None) -> Constant:
+def const(value: typing.Any, dtype: str | None = None, span: str | None = None) -> Constant:
     """A constant. As in Relay, Python floats become float32 and Python integers int32."""
     try:
         data = np.asarray(value)
@@ -329,7 +496,7 @@ def const(value: typing.Any, dtype: str | None = None) -> Constant:
             raise ValueError("it is not a number or an array of numbers")
         if dtype is None and not hasattr(value, "dtype"):
             dtype = {"f": "float32", "i": "int32"}.get(data.dtype.kind)
-        return Constant(data if dtype is None else np.asarray(value, dtype_name(dtype)))
+        return Constant(data if dtype is None else np.asarray(value, dtype_name(dtype)), span)
     except (ValueError, OverflowError) as error:
         raise ProgramError(f"relay.const cannot hold {reprlib.repr(value)}: {error}") from None
 
@@ -370,9 +537,40 @@ def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     return new.get(root, root)
 
 
+def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
+    """`expr` with each variable of `binds` replaced by its value.
+
+    A function loses the parameters that are bound, and gains the variables that their values bring.
+    """
+    for variable, value in binds.items():
+        _variable("relay.bind", variable)
+        _expressions("relay.bind", [value])
+    body = expr.body if isinstance(expr, Function) else expr
+    for variable in bound_vars(body):
+        if variable in binds:
+            raise ProgramError(f"relay.bind cannot replace {variable}, which a let or a local function binds")
+    if not isinstance(expr, Function):
+        return substitute(expr, binds)  # type: ignore[arg-type]
+    body = substitute(body, binds)  # type: ignore[arg-type]
+    kept = [param for param in expr.params if param not in binds]
+    known = {*kept, *free_vars(expr)}
+    return expr.with_children([*kept, *(variable for variable in free_vars(body) if variable not in known), body])
+
+
+def binders(expr: Expr) -> tuple[Var, ...]:
+    """The variables that this very node binds."""
+    return (expr.var,) if isinstance(expr, Let) else expr.params if isinstance(expr, Function) else ()
+
+
+def bound_vars(root: Expr) -> list[Var]:
+    """The variables that the lets and functions in `root` bind, in the order in which they are written."""
+    order = post_order(root, children=lambda expr: (*binders(expr), *expr.children))
+    bound = {variable for expr in order for variable in binders(expr)}
+    return [expr for expr in order if isinstance(expr, Var) and expr in bound]
+
+
 def free_vars(root: Expr) -> list[Var]:
     """The variables that `root` uses and does not bind, in order of first use."""
     order = post_order(root)
-    bound = {e.var for e in order if isinstance(e, Let)}
-    bound.update(param for e in order if isinstance(e, Function) for param in e.params)
+    bound = {variable for expr in order for variable in binders(expr)}
     return [e for e in order if isinstance(e, Var) and e not in bound]

@@ -13,10 +13,13 @@ from relay_ops.ir.expr import (
     Constant,
     Expr,
     Function,
+    GlobalName,
     GlobalVar,
     TupleGetItem,
+    TupleWrapper,
     Var,
     free_vars,
+    labels,
     post_order,
 )
 from relay_ops.ir.operator import Operator
@@ -39,19 +42,28 @@ class Defaults:
 class IRModule:
     """Functions by name. Two modules are equal when they have the same structure, constants and inputs."""
 
-    def __init__(self, functions: Mapping[Any, Function] | None = None, defaults: Defaults | None = None) -> None:
+    def __init__(
+        self,
+        functions: Mapping[Any, Function] | None = None,
+        defaults: Defaults | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
         self.functions: dict[str, Function] = {}
         for name, function in (functions or {}).items():
             self[name] = function
-        self.defaults = defaults
+        if defaults and not isinstance(defaults, Defaults):  # Relay takes type definitions in this place.
+            raise ProgramError("algebraic data types are not supported; use tuples and tensors")
+        self.defaults = defaults or None
+        self.attrs = labels(attrs or {})
 
     @staticmethod
-    def from_expr(expr: Expr, functions: Mapping[Any, Function] | None = None) -> IRModule:
+    def from_expr(expr: Expr | TupleWrapper, functions: Mapping[Any, Function] | None = None) -> IRModule:
         """A module whose `main` is `expr`, or a function of its free variables."""
+        expr = expr.astuple() if isinstance(expr, TupleWrapper) else expr
         if not isinstance(expr, Expr):
             raise ProgramError(f"a module is made from an expression, not from a {type(expr).__name__}")
         module = IRModule(functions)
-        module["main"] = expr if isinstance(expr, Function) else Function(free_vars(expr), expr)
+        module["main"] = expr
         return module
 
     def __getitem__(self, name: str | GlobalVar) -> Function:
@@ -60,18 +72,70 @@ class IRModule:
             raise ProgramError(f"the module has no function @{_name(name)}; it has {defined}")
         return self.functions[_name(name)]
 
-    def __setitem__(self, name: str | GlobalVar, function: Function) -> None:
-        if not isinstance(function, Function):
+    def __setitem__(self, name: str | GlobalVar, function: Expr) -> None:
+        if not isinstance(function, Expr):
             raise ProgramError(f"@{_name(name)} is a {type(function).__name__}; it must be a relay.Function")
-        self.functions[_name(name)] = function
+        whole = function if isinstance(function, Function) else Function(free_vars(function), function)
+        self.functions[GlobalName(_name(name))] = whole
         self.defaults = None  # They would open the program as it was.
+
+    def __delitem__(self, name: str | GlobalVar) -> None:
+        del self.functions[self.get_global_var(name).name_hint]
+        self.defaults = None
 
     def __contains__(self, name: str | GlobalVar) -> bool:
         return _name(name) in self.functions
 
-    def astext(self, show_meta_data: bool = True) -> str:
+    def get_global_var(self, name: str | GlobalVar) -> GlobalVar:
+        """What calls the function of this name."""
+        variable = GlobalVar(_name(name))
+        variable._set(_type=self[name]._checked_type_)
+        return variable
+
+    def get_global_vars(self) -> list[GlobalVar]:
+        """One for each function."""
+        return list(map(self.get_global_var, self.functions))
+
+    def functions_items(self) -> list[tuple[GlobalVar, Function]]:
+        """Each function after its `GlobalVar`, in order of name."""
+        return [(self.get_global_var(name), self[name]) for name in sorted(self.functions)]
+
+    def update(self, other: IRModule | Mapping[Any, Function]) -> None:
+        """Add the functions of `other`, in place of any of the same names."""
+        for name, function in dict(other.functions if isinstance(other, IRModule) else other).items():
+            self[name] = function
+
+    def update_func(self, var: str | GlobalVar, func: Function) -> None:
+        """Set one function."""
+        self[var] = func
+
+    def clone(self) -> IRModule:
+        """A module of the same functions, which can be changed apart from this one."""
+        return IRModule(self.functions, self.defaults, self.attrs)
+
+    def get_attr(self, attr_key: str) -> Any:
+        """One of `attrs`, which label the module for passes, or None."""
+        return self.attrs.get(attr_key)
+
+    def with_attr(self, attr_key: str, attr_value: Any) -> IRModule:
+        """This module with one more attribute."""
+        return self.with_attrs({attr_key: attr_value})
+
+    def with_attrs(self, attr_map: Mapping[str, Any]) -> IRModule:
+        """This module with these attributes too."""
+        return IRModule(self.functions, self.defaults, {**self.attrs, **attr_map})
+
+    def without_attr(self, attr_key: str) -> IRModule:
+        """This module without that attribute."""
+        return IRModule(self.functions, self.defaults, {k: v for k, v in self.attrs.items() if k != attr_key})
+
+    def same_as(self, other: object) -> bool:
+        """Whether this is the very same module."""
+        return self is other
+
+    def astext(self, show_meta_data: bool = True, annotate: Callable[[Expr], str] | None = None) -> str:
         """The module in Relay's text format. Without the metadata, constants other than scalars are left out."""
-        return print_functions(self.functions, show_meta_data=show_meta_data)
+        return print_functions(self.functions, show_meta_data=show_meta_data, annotate=annotate)
 
     def __str__(self) -> str:
         return self.astext(show_meta_data=False)
@@ -81,11 +145,11 @@ class IRModule:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Children are pickled before their parents, which keeps pickle from recursing down the graph.
-        return _restore, (post_order(*self.functions.values()), self.functions, self.defaults)
+        return _restore, (post_order(*self.functions.values()), self.functions, self.defaults, self.attrs)
 
 
-def _restore(_: list[Expr], functions: dict[str, Function], defaults: Defaults | None) -> IRModule:
-    return IRModule(functions, defaults)
+def _restore(_: list[Expr], *fields: Any) -> IRModule:
+    return IRModule(*fields)
 
 
 def expressions_of(module: IRModule) -> list[Expr]:
@@ -101,7 +165,7 @@ def constants_of(module: IRModule) -> list[Constant]:
 def digest(module: IRModule, *, annotations: bool = True) -> str:
     """A hash of what the module means: local names, and which equal nodes are shared, do not count.
 
-    `annotations` are spans and result types, which reach the compiled checks but do not change a result.
+    `annotations` are spans, result types and functions' attributes, which do not change a result.
     """
     whole = hashlib.sha256()
     for name, function in sorted(module.functions.items()):
@@ -133,5 +197,5 @@ def _fields(expr: Expr, variable_number: int, annotations: bool) -> object:
         case TupleGetItem():
             return expr.index
         case Function():
-            return expr.ret_type if annotations else None
+            return (expr.ret_type, expr.attrs) if annotations else None
     return None

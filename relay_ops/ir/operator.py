@@ -54,6 +54,18 @@ class Attrs(dict[str, Any]):
         except KeyError:
             raise AttributeError(name) from None
 
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{name} cannot be set: build a new call, with dict(call.attrs, {name}=...)")
+
+    def get_int_tuple(self, key: str) -> tuple[int, ...]:
+        return tuple(self[key])
+
+    def get_int(self, key: str) -> int:
+        return int(self[key])
+
+    def get_str(self, key: str) -> str:
+        return str(self[key])
+
 
 @dataclass(frozen=True, eq=False)
 class Operator:
@@ -73,6 +85,45 @@ class Operator:
     argument_rule: Callable[..., Any] | None = None
     expansion: Callable[..., Any] | None = None
     built_in: bool = False
+
+    @staticmethod
+    def get(op_name: str) -> Operator:
+        """The operator that a program means by this name."""
+        return resolve(op_name)
+
+    @staticmethod
+    def list_op_names() -> list[str]:
+        """The names of all operators."""
+        return sorted(_operators)
+
+    @property
+    def num_inputs(self) -> int:
+        """The number of its arguments."""
+        return len(self.arguments)
+
+    def same_as(self, other: object) -> bool:
+        """Whether this is the very same operator."""
+        return self is other
+
+    def get_attr(self, attr_name: str) -> Any:
+        """What is noted on this operator for passes, such as `TOpPattern` or `FTVMLegalize`, or None."""
+        default = self.pattern if attr_name == "TOpPattern" else None
+        return _notes.get((self.name, attr_name), (default, 0))[0]
+
+    def has_attr(self, attr_name: str) -> bool:
+        """Whether that is noted."""
+        return self.get_attr(attr_name) is not None
+
+    def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
+        """Note something for passes, unless it is noted already at a higher level."""
+        if attr_name in _OWN_FIELDS:
+            raise ProgramError(f"{self.name}: {attr_name} cannot be set; give it to relay.op.register")
+        if plevel >= _notes.get((self.name, attr_name), (None, plevel))[1]:
+            _notes[self.name, attr_name] = value, plevel
+
+    def reset_attr(self, attr_name: str) -> None:
+        """Forget what is noted under this name."""
+        _notes.pop((self.name, attr_name), None)
 
     def bind(self, given: Mapping[str, Any]) -> Attrs:
         """Check the attributes of a call, and fill in the defaults."""
@@ -100,6 +151,10 @@ class Operator:
 _operators: dict[str, Operator] = {}
 _REPLACING = "replacing."
 _has_all_built_ins = False
+# By operator and key: what users note for passes, and its priority.
+_notes: dict[tuple[str, str], tuple[Any, int]] = {}
+# Relay's keys for what is a field of the record here. A note would be ignored.
+_OWN_FIELDS = ("TOpPattern", "FTVMCompute", "FTVMStrategy", "FShapeFunc")
 
 
 def close_built_ins() -> None:
@@ -214,6 +269,16 @@ def resolve(name: str) -> Operator:
     """The record of the operator that a program means by `name`."""
     op = get(name)
     return _operators.get(_REPLACING + name, op) if op.built_in else op
+
+
+def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:
+    """Note `value` on an operator, for passes to read with `get_attr`. With no value, it is a decorator."""
+
+    def note(given: Any) -> Any:
+        resolve(op_name).set_attr(attr_key, given, level)
+        return given
+
+    return note if value is None else note(value)
 
 
 def registered() -> Mapping[str, Operator]:

@@ -6,14 +6,27 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from relay_ops.dtypes import DTYPES
 from relay_ops.ir import attributes
-from relay_ops.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var, post_order
+from relay_ops.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    GlobalVar,
+    If,
+    Let,
+    Tuple,
+    TupleGetItem,
+    Var,
+    free_vars,
+    post_order,
+)
 from relay_ops.ir.metadata import CONSTANT, write_metadata
 from relay_ops.ir.operator import Operator
 
@@ -24,15 +37,28 @@ _MAX_INDENT = 32  # keeps the text linear in size however deep the program nests
 
 # Text, and nested generators of text that `_joined` runs in their turn.
 Pieces = Iterator[Any]
+# Gives what is printed after a node, in place of its type.
+Annotate = Callable[[Expr], str] | None
 
 
-def print_functions(functions: Mapping[str, Function], *, show_meta_data: bool) -> str:
+def print_functions(functions: Mapping[str, Function], *, show_meta_data: bool, annotate: Annotate = None) -> str:
     constants: dict[Constant, int] = {}
     definitions = [
-        _joined(_Printer(function, constants).function(f"def @{_name(name)}", function, 0)) + "\n"
+        _joined(_Printer(function, constants, annotate).function(f"def @{_name(name)}", function, 0)) + "\n"
         for name, function in functions.items()
     ]
-    text = f'#[version = "{VERSION}"]\n' + "\n".join(definitions)
+    return _document("\n".join(definitions), constants, show_meta_data)
+
+
+def print_expression(expr: Expr, *, show_meta_data: bool, annotate: Annotate = None) -> str:
+    constants: dict[Constant, int] = {}
+    whole = Function(free_vars(expr), expr)
+    text = _joined(_Printer(whole, constants, annotate).open_body(whole))
+    return _document(text.lstrip() + "\n", constants, show_meta_data)
+
+
+def _document(program: str, constants: Mapping[Constant, int], show_meta_data: bool) -> str:
+    text = f'#[version = "{VERSION}"]\n{program}'
     if not constants:
         return text
     if not show_meta_data:
@@ -78,8 +104,9 @@ class _Block:
 class _Printer:
     """Prints one global function. Each expression appears once, in the innermost block that holds all its uses."""
 
-    def __init__(self, function: Function, constants: dict[Constant, int]) -> None:
+    def __init__(self, function: Function, constants: dict[Constant, int], annotate: Annotate) -> None:
         order = post_order(function)
+        self._comment = annotate or _type_comment
         self._constants = constants
         self._blocks: dict[tuple[Expr, int], _Block] = {}
         self._place(order)
@@ -115,8 +142,14 @@ class _Printer:
 
     def function(self, head: str, function: Function, depth: int) -> Pieces:
         result = "" if function.ret_type is None else f" -> {function.ret_type}"
-        yield f"{head}({', '.join(map(self._declaration, function.params))}){result} "
+        items = [*map(self._declaration, function.params), *itertools.starmap(_assignment, function.attrs.items())]
+        yield f"{head}({', '.join(items)}){result} "
         yield self._braced(function, len(function.params), depth)
+
+    def open_body(self, function: Function) -> Pieces:
+        """The body alone, in which the parameters are free."""
+        yield from (f"\nfree_var {self._declaration(param)};" for param in function.params)
+        yield self._lines(self._blocks[function, len(function.params)].statements, function.body, 0)
 
     def _declaration(self, variable: Var) -> str:
         annotation = "" if variable.type_annotation is None else f": {variable.type_annotation}"
@@ -162,7 +195,7 @@ class _Printer:
                 yield from ("(", self._lines([], expr, depth + 1), _line(depth) + ")")
             case Function():
                 yield self.function("fn ", expr, depth)
-        yield _type_comment(expr)
+        yield self._comment(expr)
 
     def _atom(self, expr: Expr) -> str:
         if isinstance(expr, GlobalVar):
@@ -171,7 +204,7 @@ class _Printer:
             return f"%{self._names[expr]}"
         if literal := _literal(expr.data):
             return literal
-        return f"meta[{CONSTANT}][{self._constants.setdefault(expr, len(self._constants))}]{_type_comment(expr)}"
+        return f"meta[{CONSTANT}][{self._constants.setdefault(expr, len(self._constants))}]{self._comment(expr)}"
 
 
 def _line(depth: int) -> str:
@@ -179,7 +212,7 @@ def _line(depth: int) -> str:
 
 
 def _type_comment(expr: Expr) -> str:
-    return "" if expr._type is None else f" /* ty={expr._type} */"
+    return "" if expr._type is None or isinstance(expr, Function) else f" /* ty={expr._type} */"
 
 
 def _name(name: str) -> str:
@@ -214,7 +247,11 @@ def _attributes(call: Call) -> Iterator[str]:
             # The static attributes of a `dyn` operator mean nothing, but Relay's parser demands them.
             yield f"{name}={'0f' if value == 0 else '[]'}"
         elif repr(value) != repr(declared.default):  # Unlike ==, this tells -0.0 from 0.0.
-            yield f"{name if name.isidentifier() else _quoted(name)}={_attribute_value(value)}"
+            yield _assignment(name, value)
+
+
+def _assignment(name: str, value: object) -> str:
+    return f"{name if name.isidentifier() and name.isascii() else _quoted(name)}={_attribute_value(value)}"
 
 
 def _attribute_value(value: object) -> str:

@@ -22,7 +22,8 @@ else:
             op: Operator | expr.Expr | str,
             args: Iterable[expr.Expr],
             attrs: Mapping[str, Any] | None = None,
-            *,
+            type_args: object = None,
             span: str | None = None,
         ) -> expr.Call:
-            return expr.Call(resolve(op) if isinstance(op, str) else op, args, attrs, span=span)
+            is_operator = isinstance(op, str) and not isinstance(op, expr.GlobalName)
+            return expr.Call(resolve(op) if is_operator else op, args, attrs, span=span)

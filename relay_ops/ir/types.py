@@ -107,6 +107,29 @@ def is_dynamic(tensor_type: Type) -> bool:
     return any(isinstance(dim, Any) for dim in tensor_type.shape)
 
 
+@dataclass(frozen=True, init=False)
+class FuncType:
+    """The type of a function: those of its parameters, and that of its result."""
+
+    arg_types: tuple[Type, ...]
+    ret_type: Type
+
+    def __init__(
+        self,
+        arg_types: Iterable[Type],
+        ret_type: Type,
+        type_params: Iterable[object] | None = None,
+        type_constraints: Iterable[object] | None = None,
+    ) -> None:
+        if type_params or type_constraints:
+            raise ProgramError("type parameters are not supported; use relay.Any() for a dim that varies")
+        object.__setattr__(self, "arg_types", tuple(arg_types))
+        object.__setattr__(self, "ret_type", ret_type)
+
+    def __repr__(self) -> str:
+        return f"fn ({', '.join(map(str, self.arg_types))}) -> {self.ret_type}"
+
+
 def type_to_json(declared: Type) -> typing.Any:
     if isinstance(declared, TupleType):
         return list(map(type_to_json, declared.fields))

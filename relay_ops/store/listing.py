@@ -17,7 +17,7 @@ from relay_ops.ir import operator
 from relay_ops.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var
 from relay_ops.ir.module import IRModule, constants_of, expressions_of
 from relay_ops.ir.operator import Operator
-from relay_ops.ir.types import TensorType, type_from_json, type_to_json
+from relay_ops.ir.types import TensorType, TupleType, type_from_json, type_to_json
 from relay_ops.limits import memory_limit
 from relay_ops.runtime.weights import bytes_of
 from relay_ops.store import weights
@@ -68,8 +68,9 @@ class Listing:
                 return Call(children[0], children[1:], span=span)
             case "TupleGetItem", [index]:
                 return TupleGetItem(children[0], index)
-            case "Function", [result]:
-                return Function(children[:-1], children[-1], None if result is None else type_from_json(result))
+            case "Function", [result, attrs]:
+                declared = None if result is None else type_from_json(result)
+                return Function(children[:-1], children[-1], declared, attrs=attrs)
             case "Let", []:
                 return Let(children[1], children[0], children[2])
             case "If", []:
@@ -86,7 +87,7 @@ class Listing:
 
 
 def _optional_type(declared: Any) -> Any:
-    return None if declared is None else type_to_json(declared)
+    return type_to_json(declared) if isinstance(declared, TensorType | TupleType) else None
 
 
 def _fields(expr: Expr, operators: dict[Operator, int]) -> list[Any]:
@@ -102,7 +103,7 @@ def _fields(expr: Expr, operators: dict[Operator, int]) -> list[Any]:
         case TupleGetItem():
             return [expr.index]
         case Function():
-            return [_optional_type(expr.ret_type)]
+            return [_optional_type(expr.ret_type), expr.attrs]
     return []
 
 

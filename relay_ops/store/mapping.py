@@ -46,5 +46,8 @@ def trim_heap() -> None:
 
 def drop_pages(array: np.ndarray) -> None:
     """If it is a view of a mapped file, let that take none of this process's memory until it is read again."""
-    if isinstance(mapping := getattr(array.base, "base", None), _Mapping):
+    mapping: object = array
+    while isinstance(mapping, np.ndarray):
+        mapping = mapping.base
+    if isinstance(mapping, _Mapping):
         _libc.madvise(mapping.address, mapping.size, mmap.MADV_DONTNEED)

@@ -38,7 +38,7 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
             raise ProgramError(f"params gives {name!r} as {constant.checked_type}, but it is declared as {declared}")
         constants[inputs[name]] = constant
     remaining = [param for param in func.params if param not in constants]
-    return Function(remaining, substitute(func.body, constants), func.ret_type)
+    return func.with_children([*remaining, substitute(func.body, constants)])
 
 
 def as_printed(values: Mapping[str, Any], inputs: Collection[str]) -> dict[str, Any]:

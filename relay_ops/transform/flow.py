@@ -193,7 +193,7 @@ class Flow:
             guards = self._lost_checks(body, guards[0])
         for guard in guards:
             body = Let(Var("checked"), guard, body)
-        return Function(self._source.params, body, self._source.ret_type)
+        return self._source.with_children([*self._source.params, body])
 
     def _lost_checks(self, body: Expr, guard: Expr) -> list[Expr]:
         elaborator = Elaborator(IRModule())

@@ -51,4 +51,4 @@ def _outlined(flow: Flow, members: Sequence[Call]) -> tuple[Function, list[Expr]
 
     for member in members:
         inside[member] = member.with_children(list(map(local, member.args)))
-    return Function(params.values(), inside[members[-1]]), list(params)
+    return Function(params.values(), inside[members[-1]], attrs={"Primitive": 1}), list(params)

@@ -9,11 +9,12 @@ from relay_ops.ir import operator
 from relay_ops.ir.expr import Expr, Function, GlobalVar, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Attrs, Operator
+from relay_ops.transform.base import Pass
 from relay_ops.transform.cse import without_duplicates
 from relay_ops.transform.dead_code import without_dead_code
 from relay_ops.transform.flow import Flow, name_of
 from relay_ops.transform.fuse import fused
-from relay_ops.transform.infer_type import InferType, checked_module
+from relay_ops.transform.infer_type import typed
 from relay_ops.transform.layout.arrays import parsed
 from relay_ops.transform.layout.convert import convert_layout, layout_attribute
 from relay_ops.transform.rules.folding import fold_constant
@@ -30,12 +31,16 @@ _TRAINING = ("nn.batch_norm", "nn.dropout", "nn.layer_norm", "nn.group_norm", "n
 class DynamicToStatic(FlowPass):
     """Replace each `dyn` operator whose operands are known by its static form, which gives the same sizes."""
 
+    _opt_level = 2
+
     def _rewrite(self, flow: Flow) -> None:
         flow.rewrite(to_static)
 
 
 class FoldConstant(FlowPass):
     """Work out shape arithmetic on fixed dims, and what is done to constants. `qnn` is folded only with `fold_qnn`."""
+
+    _opt_level = 2
 
     def __init__(self, fold_qnn: bool = False) -> None:
         self._fold_qnn = fold_qnn
@@ -56,6 +61,8 @@ class SimplifyInference(FlowPass):
 
 class FoldScaleAxis(FlowPass):
     """Fold constant scales and shifts of channels into the convolution or dense layer before them, or else after."""
+
+    _opt_level = 3
 
     def _rewrite(self, flow: Flow) -> None:
         flow.rewrite(fold_constant, regular_weights, *FOLD_SCALES)
@@ -109,6 +116,7 @@ class ConvertLayout(FlowPass):
     >>> _ = relay.transform.ConvertLayout({"nn.conv2d": ["NCHW16c", "default"], "image.resize2d": ["NCHW16c"]})
     """
 
+    _opt_level = 3
     _needs_own_flow = True
 
     def __init__(self, desired_layouts: Mapping[str, Sequence[str]]) -> None:
@@ -154,39 +162,45 @@ def _checked_layouts(name: str, layouts: Sequence[str]) -> tuple[str, ...]:
     return tuple(layouts[:most])
 
 
-class EliminateCommonSubexpr:
+class EliminateCommonSubexpr(Pass):
     """Compute equal expressions once, but for the calls that `fskip` is true of."""
+
+    _opt_level = 3
 
     def __init__(self, fskip: Callable[[Expr], bool] | None = None) -> None:
         self._skip = fskip
 
-    def __call__(self, module: IRModule) -> IRModule:
-        functions = checked_module(self, module).functions
+    def _run(self, module: IRModule) -> IRModule:
+        functions = module.functions
         return _typed({name: without_duplicates(function, self._skip) for name, function in functions.items()})
 
 
-class DeadCodeElimination:
+class DeadCodeElimination(Pass):
     """Drop the lets that nothing reads, with their checks. `inline_once` also inlines those that are read once.
 
     No operator has an effect, so `ignore_impurity` changes nothing.
     """
 
+    _opt_level = 1
+
     def __init__(self, inline_once: bool = False, ignore_impurity: bool = False) -> None:
         self._inline_once = inline_once
 
-    def __call__(self, module: IRModule) -> IRModule:
-        functions = checked_module(self, module).functions
+    def _run(self, module: IRModule) -> IRModule:
+        functions = module.functions
         return _typed({name: without_dead_code(function, self._inline_once) for name, function in functions.items()})
 
 
-class RemoveUnusedFunctions:
+class RemoveUnusedFunctions(Pass):
     """Keep only the functions that `entry_functions`, by default `main`, may call."""
+
+    _opt_level = 1
 
     def __init__(self, entry_functions: Sequence[str] | None = None) -> None:
         self._entries = ["main"] if entry_functions is None else list(entry_functions)
 
-    def __call__(self, module: IRModule) -> IRModule:
-        functions = checked_module(self, module).functions
+    def _run(self, module: IRModule) -> IRModule:
+        functions = module.functions
         entries = map(GlobalVar, self._entries)
         reached = post_order(*entries, children=lambda e: [module[e]] if isinstance(e, GlobalVar) else e.children)
         used = {expr.name_hint for expr in reached if isinstance(expr, GlobalVar)}
@@ -194,4 +208,4 @@ class RemoveUnusedFunctions:
 
 
 def _typed(functions: Mapping[str, Expr]) -> IRModule:
-    return InferType()(IRModule({name: item for name, item in functions.items() if isinstance(item, Function)}))
+    return typed(IRModule({name: item for name, item in functions.items() if isinstance(item, Function)}))

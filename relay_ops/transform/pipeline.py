@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 
-from relay_ops.ir.expr import Call
+from relay_ops.ir.expr import Call, Function, post_order, refuse_external
 from relay_ops.ir.module import IRModule
+from relay_ops.transform.base import Pass
+from relay_ops.transform.context import PassContext
 from relay_ops.transform.cse import without_duplicates
 from relay_ops.transform.expand import expand_composites
 from relay_ops.transform.flow import Flow, data_order, name_of
 from relay_ops.transform.layout.convert import convert_layout
+from relay_ops.transform.rule import Rule
 from relay_ops.transform.rules.fan_in import concatenate_in_groups
 from relay_ops.transform.rules.folding import fold_constant
 from relay_ops.transform.rules.pointwise import MOVE_POINTWISE
@@ -29,6 +33,16 @@ _CHANNELS_LAST = {
 # A module's only convolution stays planar if it has fewer filters or channels than this. Its vectors then run along
 # the width, and converting the data twice would cost more than channels-last could save.
 _FEW_CHANNELS = 16
+# The stages that a `PassContext` can turn off, with the names and levels of Relay's passes.
+_STAGES = {
+    **dict.fromkeys(("SimplifyExpr", "FoldExplicitPadding", "FlattenAtrousConv"), 0),
+    **dict.fromkeys(("FoldConstant", "DynamicToStatic"), 2),
+    **dict.fromkeys(("FoldScaleAxis", "AlterOpLayout", "EliminateCommonSubexpr"), 3),
+}
+_SYNONYMS = {
+    **dict.fromkeys(("BackwardFoldScaleAxis", "ForwardFoldScaleAxis"), "FoldScaleAxis"),
+    "ConvertLayout": "AlterOpLayout",
+}
 # Both forms of a resize have one kernel, so nothing is gained there.
 _to_static = to_static.where(lambda _, call: call.op.template != "resize")
 
@@ -38,20 +52,55 @@ def optimized(module: IRModule) -> IRModule:
 
     It depends on no target. A module that no rule improves is returned as it is.
     """
-    flow = Flow(module, "main", expands=lambda op: True)
-    if not flow.is_rewritable:
-        return expand_composites(module)
-    flow.rewrite(fold_constant, _to_static, *SIMPLIFY, join_chains(), regular_weights, fold_padding, dilate)
-    flow.rewrite(*FOLD_SCALES, regroup_scales())
-    flow.rewrite(*MOVE_POINTWISE, split_transposed, dense_as_matmul, as_variance)
-    _choose_layouts(flow)
-    flow.rewrite(fold_constant, *SIMPLIFY, join_chains(), before_reshape)
+    return Optimize()._watched(module)
+
+
+def skipped_stages() -> list[str]:
+    """Those that the current `PassContext` turns off. They change only speed and rounding."""
+    context = PassContext.current()
+    disabled = {_SYNONYMS.get(name, name) for name in context.disabled_pass}
+    # Relay's default level is 2, and must give our full speed.
+    above_level = {name for name, level in _STAGES.items() if min(level, 2) > context.opt_level}
+    return sorted((disabled & set(_STAGES)) | above_level.difference(context.required_pass))
+
+
+class Optimize(Pass):
+    """A compile's passes share one typed graph, so an instrument sees them as one."""
+
+    def _run(self, module: IRModule) -> IRModule:
+        for expr in post_order(*module.functions.values()):
+            if isinstance(expr, Function):
+                refuse_external(expr.attrs)
+        flow = Flow(module, "main", expands=lambda op: True)
+        if not flow.is_rewritable:
+            return expand_composites(module)
+        _rewrite(flow, skipped := skipped_stages())
+        distinct = flow.root if "EliminateCommonSubexpr" in skipped else without_duplicates(flow.root)
+        if not flow.changed and distinct is flow.root:
+            return module
+        flow.root = distinct
+        return IRModule({"main": flow.function(all_checks=True)})
+
+
+def _rewrite(flow: Flow, skipped: Collection[str]) -> None:
+    def stage(name: str, *rules: Rule) -> tuple[Rule, ...]:
+        return () if name in skipped else rules
+
+    fold = stage("FoldConstant", fold_constant)
+    flow.rewrite(
+        *fold,
+        *stage("DynamicToStatic", _to_static),
+        *stage("SimplifyExpr", *SIMPLIFY, join_chains()),
+        regular_weights,
+        *stage("FoldExplicitPadding", fold_padding),
+        *stage("FlattenAtrousConv", dilate),
+    )
+    flow.rewrite(*stage("FoldScaleAxis", *FOLD_SCALES, regroup_scales()))
+    flow.rewrite(*stage("SimplifyExpr", *MOVE_POINTWISE), split_transposed, dense_as_matmul, as_variance)
+    if "AlterOpLayout" not in skipped:
+        _choose_layouts(flow)
+    flow.rewrite(*fold, *stage("SimplifyExpr", *SIMPLIFY, join_chains(), before_reshape))
     flow.rewrite(concatenate_in_groups)
-    distinct = without_duplicates(flow.root)
-    if not flow.changed and distinct is flow.root:
-        return module
-    flow.root = distinct
-    return IRModule({"main": flow.function(all_checks=True)})
 
 
 def _choose_layouts(flow: Flow) -> None:

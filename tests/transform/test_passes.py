@@ -1,3 +1,4 @@
+import inspect
 from collections import Counter
 
 import numpy as np
@@ -16,12 +17,16 @@ from tests.random_graphs.generator import generate
 from tests.support import assert_matches
 from tests.transform.graphs import ANY, assert_kept, call, calls, conv, module_of, names, weights, without_checks
 
+
+def takes_no_arguments(name):
+    found = getattr(transform, name)
+    if not (isinstance(found, type) and issubclass(found, transform.Pass)) or name in ("Pass", "PrintIR", "Sequential"):
+        return False
+    return all(item.default is not item.empty for item in inspect.signature(found).parameters.values())
+
+
 PASSES = {
-    **{
-        name: getattr(transform, name)()
-        for name in transform.__all__
-        if name not in ("ConvertLayout", "InferType", "Sequential")
-    },
+    **{name: getattr(transform, name)() for name in transform.__all__ if takes_no_arguments(name)},
     "ConvertLayout": transform.ConvertLayout({"nn.conv2d": ["NHWC", "default"]}),
     "default": optimized,
 }

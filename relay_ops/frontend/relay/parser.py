@@ -6,10 +6,22 @@ from relay_ops.errors import ProgramError
 from relay_ops.frontend.relay import values
 from relay_ops.frontend.relay.lexer import Token, Tokens
 from relay_ops.frontend.relay.metadata import read_tables
-from relay_ops.frontend.relay.saved_json import FUNCTION_HINTS
 from relay_ops.ir import operator
 from relay_ops.ir.attributes import checked
-from relay_ops.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var
+from relay_ops.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    GlobalVar,
+    If,
+    Let,
+    Tuple,
+    TupleGetItem,
+    Var,
+    labels,
+    refuse_external,
+)
 from relay_ops.ir.metadata import CONSTANT
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.printer import VERSION
@@ -142,14 +154,18 @@ class Parser:
         tokens = self._tokens
         kept = len(self._shadowed)
         params: dict[str, Var] = {}
+        attrs: dict[str, object] = {}
         tokens.expect("(")
         for _ in tokens.items(")"):
             start = tokens.current
-            if start.kind == "word" and tokens.following.text == "=":
-                if start.text not in FUNCTION_HINTS:
-                    raise tokens.error(start, f"the function attribute {start.text} is not supported")
+            if start.kind in ("word", "string") and tokens.following.text == "=":
                 tokens.expect(start.text, "=")
-                values.attribute_value(tokens, self._tables)
+                label = {tokens.value(start): values.attribute_value(tokens, self._tables)}
+                try:
+                    refuse_external(label)
+                    attrs |= labels(label)
+                except ProgramError as error:
+                    raise tokens.error(start, error) from None
                 continue
             param = self._declaration()
             if params.setdefault(param.name_hint, param) is not param:
@@ -158,7 +174,7 @@ class Parser:
         ret_type = values.type_annotation(tokens) if tokens.accept("->") else None
         body = self._braced()
         self._unbind(kept)
-        return Function(params.values(), body, ret_type)
+        return Function(params.values(), body, ret_type, attrs=attrs)
 
     def _braced(self) -> Expr:
         self._tokens.expect("{")

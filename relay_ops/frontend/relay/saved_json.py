@@ -7,22 +7,11 @@ import typing
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.relay.objects import MAX_NESTING, Objects, refusing_damage
 from relay_ops.ir import attributes, operator
-from relay_ops.ir.expr import Call, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var
+from relay_ops.ir.expr import Call, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var, refuse_external
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Operator
 from relay_ops.ir.types import Any, TensorType, TupleType, Type
 
-# Function attributes that only label a function or steer Relay's own passes.
-FUNCTION_HINTS = (
-    "Composite",
-    "Inline",
-    "PartitionedFromPattern",
-    "Primitive",
-    "SkipOptimization",
-    "hash",
-    "num_input",
-    "output_tensor_names",
-)
 SYMBOLIC_DIMS = ("tir.Any", "tir.SizeVar", "tir.Var")
 # The fields of each kind of expression that hold its children, or lists of them.
 _CHILDREN = {
@@ -151,10 +140,11 @@ class _Reader:
                 return If(*children)
             case "relay.Function":
                 attrs = objects.field(position, "attrs")
-                for name in objects.table(objects.field(attrs, "__dict__")) if attrs else ():
-                    if name not in FUNCTION_HINTS:
-                        raise ProgramError(f"the function attribute {name[:200]} is not supported")
-                return Function(children[:-1], children[-1], self._type(objects.field(position, "ret_type")))
+                table = objects.table(objects.field(attrs, "__dict__")) if attrs else {}
+                labels = {name: objects.value(item) for name, item in table.items()}
+                refuse_external(labels)
+                declared = self._type(objects.field(position, "ret_type"))
+                return Function(children[:-1], children[-1], declared, attrs=labels)
         return self._call(position, children)
 
     def _call(self, position: int, children: list[Expr]) -> Expr:
