@@ -40,6 +40,7 @@ from relay_ops.ir.expr import (
     const as const,
     var as var,
 )
+from relay_ops.ir.left_out import why_left_out as _why_left_out
 from relay_ops.ir.module import IRModule as IRModule
 from relay_ops.ir.public_call import Call as Call
 from relay_ops.ir.types import (
@@ -220,7 +221,7 @@ else:
 
 def __getattr__(name: str) -> object:
     if name not in _LAZY:
-        raise AttributeError(f"relay_ops has no {name}")
+        raise AttributeError(_why_left_out(f"relay.{name}") or f"relay_ops has no {name}")
     path, _, member = _LAZY[name].partition(":")
     module = _importlib.import_module(f"relay_ops.{path}")
     return getattr(module, member) if member else module

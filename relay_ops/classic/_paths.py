@@ -8,9 +8,11 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import relay_ops
+from relay_ops.errors import ProgramError
+from relay_ops.ir.left_out import why_left_out
 
 _ROOT = "relay_ops.classic"
 
@@ -19,6 +21,7 @@ _ROOT = "relay_ops.classic"
 _SOURCES: dict[str, tuple[str, ...]] = {
     "_ffi": (),
     "_ffi.base": ("classic.error",),
+    "container": ("executors.nd",),
     "contrib.graph_executor": ("executors.graph", "executors.library"),
     "contrib.graph_runtime": ("classic.contrib.graph_executor",),
     "ir": ("ir.module", "ir.types", "ir.expr", "ir.structural", "op"),
@@ -31,13 +34,13 @@ _SOURCES: dict[str, tuple[str, ...]] = {
     "ir.transform": ("transform",),
     "ir.type": ("classic.ir",),
     "nd": ("executors.nd", "executors.devices"),
-    "relay": ("",),
+    "relay": ("classic._values", ""),
     "relay.backend": ("executors.build",),
     "relay.backend.interpreter": ("executors.evaluate",),
     "relay.backend.vm": ("executors.vm",),
     "relay.build_module": ("",),
-    "relay.expr": ("", "ir.expr"),
     "relay.expr_functor": ("ir.visitors", "ir.expr"),
+    "relay.expr": ("classic._values", "", "ir.expr"),
     "relay.function": ("",),
     "relay.nn": ("nn",),
     "relay.nn.nn": ("nn",),
@@ -51,13 +54,16 @@ _SOURCES: dict[str, tuple[str, ...]] = {
     "relay.op.tensor": ("",),
     "relay.op.transform": ("",),
     "relay.op.vision": ("vision",),
+    "relay.frontend": ("classic._importers", "frontend"),
     "relay.frontend.common": ("classic._inference",),
     "relay.scope_builder": ("ir.scope_builder",),
+    "relay.param_dict": ("classic.relay",),
     "relay.transform.transform": ("transform",),
     "relay.ty": ("", "ir.types"),
     "relay.vm": ("executors.vm",),
-    "runtime": ("executors.nd", "executors.devices", "executors.module", "frontend.relay.params"),
+    "runtime": ("classic.nd", "classic._values", "executors.loading", "executors.module", "frontend.relay.params"),
     "runtime.container": ("executors.nd",),
+    "runtime.executor": ("executors.graph",),
     "runtime.module": ("classic.runtime",),
     "runtime.ndarray": ("classic.nd",),
     "runtime.vm": ("executors.vm",),
@@ -84,44 +90,80 @@ def _sources(path: str) -> tuple[str, ...] | None:
     return (ours,) if hasattr(owner, "__path__") and importlib.util.find_spec(f"relay_ops.{ours}") else None
 
 
+def _path(module_name: str) -> str:
+    return module_name.removeprefix(_ROOT).lstrip(".")
+
+
 def _module(source: str) -> ModuleType:
     return importlib.import_module(f"relay_ops.{source}".rstrip("."))
 
 
+def _is_ours(value: object) -> bool:
+    """And not something that a source imports, such as `typing.Any`."""
+    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "relay_ops")
+    return home.startswith("relay_ops")
+
+
+def _names(source: ModuleType) -> list[str]:
+    return getattr(source, "__all__", None) or [name for name, value in vars(source).items() if _is_ours(value)]
+
+
 def sharing(module_name: str) -> Callable[[str], Any]:
     """The `__getattr__` of a module of `classic`: its submodules, and the names of its sources."""
-    path = module_name.removeprefix(_ROOT).lstrip(".")
+    path = _path(module_name)
 
     def find(name: str) -> Any:
         sources = [_module(source) for source in _sources(path) or ()]
         if name == "__all__":
             own = vars(sys.modules[module_name])
-            names = [*own, *(item for source in sources for item in getattr(source, "__all__", vars(source)))]
+            names = [*own, *(item for source in sources for item in _names(source))]
             return [item for item in dict.fromkeys(names) if not item.startswith("_")]
         if not name.startswith("__"):
             child = f"{module_name}.{name}"
-            if hasattr(sys.modules[module_name], "__path__") and importlib.util.find_spec(child):
+            spec = hasattr(sys.modules[module_name], "__path__") and importlib.util.find_spec(child)
+            if spec and not spec.loader_state:
                 return importlib.import_module(child)
             for source in sources:
-                if hasattr(source, name):
-                    return getattr(source, name)
+                if hasattr(source, name) and _is_ours(found := getattr(source, name)):
+                    return found
+            if not name.startswith("_") and why_left_out(_path(child)):
+                return _LeftOut(child)
         raise AttributeError(f"{module_name} has no {name}; docs/from-relay.md lists what is left out")
 
     return find
 
 
+class _LeftOut(ModuleType):
+    """Scripts import more than they use, so only a use is refused."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ProgramError(why_left_out(_path(self.__name__)))
+
+    __mro_entries__ = __call__
+
+    def __getattr__(self, name: str) -> _LeftOut:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _LeftOut(f"{self.__name__}.{name}")
+
+
 class _Importer:
-    """Makes the modules that have no file."""
+    """Makes the modules that have no file. The state of a spec says whether its module is left out."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        is_ours = name.startswith(f"{_ROOT}.") and _sources(name.removeprefix(f"{_ROOT}.")) is not None
-        return ModuleSpec(name, self, is_package=True) if is_ours else None  # type: ignore[arg-type]
+        if not name.startswith(f"{_ROOT}."):
+            return None
+        is_missing = _sources(_path(name)) is None
+        if is_missing and not why_left_out(_path(name)):
+            return None
+        return ModuleSpec(name, self, loader_state=is_missing, is_package=True)  # type: ignore[arg-type]
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return _LeftOut(spec.name) if spec.loader_state else None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__getattr__"] = sharing(module.__name__)
+        if not isinstance(module, _LeftOut):
+            vars(module)["__getattr__"] = sharing(module.__name__)
 
 
 sys.meta_path.append(_Importer())

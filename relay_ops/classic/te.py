@@ -3,12 +3,15 @@
 import builtins
 import uuid
 
+from relay_ops.classic._paths import sharing
 from relay_ops.classic.tir import const as const
 from relay_ops.classic.tir import floordiv as floordiv
 from relay_ops.classic.tir import floormod as floormod
 from relay_ops.classic.tir import indexdiv as indexdiv
 from relay_ops.classic.tir import indexmod as indexmod
 from relay_ops.ir.dims import Any, Dim
+
+__getattr__ = sharing(__name__)
 
 
 def var(name: str | None = None, dtype: str = "int32") -> Dim:

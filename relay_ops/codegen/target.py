@@ -17,6 +17,7 @@ _ACCEPTED = f"cpu, {', '.join(MACHINES)}, llvm with -mcpu=NAME, cuda, or one suc
 _LEAST_CUDA_ARCH = 61
 # Relay's ways to describe a GPU and to pick libraries. Neither changes a result.
 _IDLE_CUDA_OPTION = re.compile(r"keys|libs|model|max_\w+|registers_per_block|thread_warp_size|l2_cache_size_bytes")
+_IDLE_LLVM_OPTION = re.compile(r"keys|libs|model|device|num-cores|opt-level|link-params|mattr")
 
 
 def supported_targets() -> list[str]:
@@ -85,6 +86,7 @@ def _llvm_machine(target: str, options: list[str]) -> Machine:
             machine = MACHINES[supported_targets()[0]]
         elif name == "mcpu":
             machine = _machine_of_llvm_cpu(value)
-        elif name != "num-cores" and not (name == "mtriple" and value.startswith(platform.machine())):
+        elif not _IDLE_LLVM_OPTION.fullmatch(name) and not (name == "mtriple" and value.startswith(platform.machine())):
             raise BuildError(f"target {target!r}: the option {option} is not supported; use {_ACCEPTED}")
-    return machine
+    # Added features are a licence that need not be used, but a removed one is a limit.
+    return PORTABLE if re.search(r"mattr=(\S*,)?-", target) else machine

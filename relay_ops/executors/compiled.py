@@ -10,18 +10,23 @@ from typing import Any, TypeAlias
 
 from relay_ops.codegen.choices import Choices
 from relay_ops.compiler.model import Model
+from relay_ops.compiler.program import prepare
 from relay_ops.errors import BuildError, InputError
 from relay_ops.executors.devices import Device
-from relay_ops.executors.target import Target, machines_for
+from relay_ops.executors.target import Target, is_any_cpu, machines_for
 from relay_ops.ir.expr import Expr
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TupleType, Type
 from relay_ops.runtime.cpu import lacking
 from relay_ops.runtime.runner import Runner
+from relay_ops.runtime.threads import this_caller
+from relay_ops.schedules.machine import MACHINES
+from relay_ops.store.cache import Cache
+from relay_ops.store.logs import LogPath, read_log
 from relay_ops.transform.bind import with_params, with_weights
 
-# The tuning logs that builds apply, as `apply_history_best` sets them.
-applied_logs: ContextVar[tuple[str | os.PathLike[str], ...]] = ContextVar("applied_logs", default=())
+# The tuning logs that builds apply, from each `apply_history_best` that is entered.
+applied_logs: ContextVar[tuple[Sequence[LogPath], ...]] = ContextVar("applied_logs", default=())
 
 # Where a parameter is among the model's inputs: a position, or a list of these for a tuple.
 Place: TypeAlias = Any
@@ -85,16 +90,29 @@ class Built(Compiled):
         inputs = module["main"].params
         places = [_place(param.type_annotation, positions) for param in inputs]
         super().__init__([param.name_hint for param in inputs], places, list(params or ()))
-        self._module, self._target, self._logs = with_params(caller, module, None), target, applied_logs.get()
-        self._choices = [Choices(machine, self._logs) for machine in machines_for(target)]
-        self._models: dict[int, Model] = {}
-        if not lacking(self._choices[0].machine.isa.cpu_flags):
-            self._models[0] = Model(self._module, self._choices[0], specialize=True)
+        self._module, self._target = with_params(caller, module, None), target
+        self._logs = [log for logs in applied_logs.get() for log in logs]
+        self._machines, self._models = machines_for(target), dict[int, Model]()
+        if lacking((first := self._machines[0]).isa.cpu_flags):
+            self._program = prepare(self._module, first, Cache())
+        else:
+            self._models[0] = Model(self._module, Choices(first, self._logs), specialize=True)
+            self._program = self._models[0]._job.program
 
     def model(self, device: Device) -> Runner:
-        if device.is_gpu != bool(self._choices[0].machine.cuda_arch):
+        if device.is_gpu != bool(self._machines[0].cuda_arch):
             raise BuildError(f"the module was built for {self._target}, so it cannot run on {device}")
         if (gpu := device.device_id * device.is_gpu) not in self._models:
             choices = Choices(machines_for(self._target, gpu)[0], self._logs, gpu)
             self._models[gpu] = Model(self._module, choices, specialize=True, device=gpu)
         return self._models[gpu]
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        from relay_ops.export import export
+
+        machines = list(self._machines)
+        if is_any_cpu(self._target):  # It may have been tuned on others, over RPC.
+            tuned = {record.device.target for log in self._logs for record in read_log(log).records}
+            machines += [MACHINES[name] for name in tuned & MACHINES.keys()]
+        with this_caller().no_fork:
+            export(folder, self._program.module, [Choices(machine, self._logs) for machine in machines], [])

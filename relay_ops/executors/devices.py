@@ -56,3 +56,10 @@ def device(dev_type: Any, dev_id: int = 0) -> Device:
     if kind not in _TYPES:
         raise BuildError(f"device {dev_type!r} is not supported; use cpu, llvm or cuda")
     return Device(_TYPES[kind], checked_device(dev_id))
+
+
+def enabled(target: Any) -> bool:
+    """Whether this machine can run code for `target`."""
+    with contextlib.suppress(BuildError):
+        return device(target).exist
+    return False

@@ -14,8 +14,6 @@ from relay_ops.executors.devices import Device
 from relay_ops.executors.module import BenchmarkResult, Module, Timing
 from relay_ops.executors.nd import NDArray, numbers
 from relay_ops.frontend.relay.params import load_param_dict
-from relay_ops.graph.nodes import flatten
-from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType, TupleType, Type
 
 
@@ -27,8 +25,10 @@ def one_device(device: Device | Sequence[Device]) -> Device:
     return max(devices, key=lambda item: item.is_gpu)  # type: ignore[union-attr, return-value]
 
 
-def _leaves(declared: Type) -> tuple | TensorType:
-    return tuple(map(_leaves, declared.fields)) if isinstance(declared, TupleType) else declared
+def _tensors(declared: Type) -> list[TensorType]:
+    if isinstance(declared, TupleType):
+        return [tensor for field in declared.fields for tensor in _tensors(field)]
+    return [declared]
 
 
 def _blank(declared: TensorType, device: Device) -> NDArray:
@@ -45,7 +45,7 @@ class GraphExecutor(Module):
         self._inputs = [_blank(declared, device) for declared in self._types]
         # What a run reads: those, or the caller's own arrays.
         self._sources = list(self._inputs)
-        self._outputs = [_blank(item, device) for item in flatten(_leaves(self._model._interface.result))]  # type: ignore[arg-type]
+        self._outputs = [_blank(item, device) for item in _tensors(self._model._interface.result)]
         self._destinations: dict[int, NDArray] = {}
 
     def _functions(self) -> Mapping[str, Callable[..., Any]]:
@@ -55,7 +55,7 @@ class GraphExecutor(Module):
         if key in self._compiled.weights:
             raise InputError(f"{key!r} was given in params, so it is a constant; build without it to set it here")
         if isinstance(key, str) and self._compiled.names.count(key) > 1:
-            self._compiled.position(key)
+            self._compiled.position(key)  # which refuses it
         if key not in (known := self._names if isinstance(key, str) else range(len(self._names))):
             raise InputError(f"there is no input {key!r}; the inputs are {', '.join(self._names) or 'none'}")
         return known.index(key)  # type: ignore[arg-type]
@@ -63,10 +63,7 @@ class GraphExecutor(Module):
     def _checked(self, position: int, value: Any) -> np.ndarray:
         name, declared = f"input {self._names[position]!r}", self._types[position]
         data = numbers(value, name)
-        if data.shape != declared.shape and (
-            data.ndim != declared.rank
-            or not all(dim in (size, AnyDim()) for dim, size in zip(declared.shape, data.shape, strict=True))
-        ):
+        if not declared.allows(data.shape):
             raise InputError(f"{name} has shape {data.shape}, but must be {declared}")
         return data
 
@@ -216,3 +213,6 @@ class GraphModule:
         self.set_input(**kwargs)
         run = (lambda: self.run(**kwargs)) if end_to_end else self.module[func_name]
         return Timing(number, repeat, min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown).of(run)
+
+
+AotModule = GraphModule

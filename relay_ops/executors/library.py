@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from relay_ops.errors import InputError
+from relay_ops.executors import archive
 from relay_ops.executors.compiled import Compiled
 from relay_ops.executors.devices import Device
 from relay_ops.executors.graph import GraphExecutor, GraphModule, one_device
@@ -25,6 +27,10 @@ class GraphLibrary(Module):
 
     def _executor(self, *devices: Device) -> GraphExecutor:
         return GraphExecutor(self._compiled, one_device(devices))
+
+    def export_library(self, file_name: str | os.PathLike[str], **options: Any) -> None:
+        """Save it as one file, for `runtime.load_module`. No C compiler runs, so none can be named."""
+        archive.write(file_name, self._compiled, self.libmod_name, options)
 
     def get_graph_json(self) -> str:
         """The library holds the graph, so this only names its inputs."""

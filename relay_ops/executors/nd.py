@@ -78,6 +78,11 @@ class ADT(tuple):
     tag = 0
 
 
+def tuple_object(fields: Any = ()) -> ADT:
+    """A value for a parameter that is a tuple. Python's own tuples serve too."""
+    return ADT(fields)
+
+
 def numbers(value: Any, name: str) -> np.ndarray:
     """A view of any array, or an array of Python's numbers."""
     if not isinstance(value, int | float | list | tuple):

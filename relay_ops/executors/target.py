@@ -113,13 +113,15 @@ def resolved(target: Any, host: Any = None) -> Target:
     return Target(Target.current(allow_none=False) if target is None else target, host)
 
 
-def machines_for(target: Target, gpu: int = 0) -> list[Machine]:
-    """The first is to run here, and a saved library holds all.
+def is_any_cpu(target: Target) -> bool:
+    """Plain `llvm` promises to run on any CPU of its architecture, which need not make it slow on this one."""
+    return target.kind.name == "llvm" and not target.mcpu
 
-    Plain `llvm` promises to run on any CPU of its architecture, which need not make it slow on this one.
-    """
+
+def machines_for(target: Target, gpu: int = 0) -> list[Machine]:
+    """The first is to run here, and a saved library holds all."""
     if target.host and machine_for(str(target.host)).cuda_arch:
         raise BuildError(f"the host is {target.host}; it must be a CPU, such as 'llvm'")
-    if target.kind.name == "llvm" and not target.mcpu:
+    if is_any_cpu(target):
         return list(dict.fromkeys([machine_for(f"{target} -mcpu=native"), PORTABLE]))
     return [machine_for(str(target), gpu)]

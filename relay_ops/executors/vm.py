@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from relay_ops.compiler.model import Model
 from relay_ops.errors import BuildError, InputError
+from relay_ops.executors import archive
 from relay_ops.executors.build import optimize
 from relay_ops.executors.compiled import Built, Compiled
 from relay_ops.executors.devices import Device
@@ -22,6 +24,8 @@ from relay_ops.ir.expr import Function
 from relay_ops.ir.module import IRModule
 
 __all__ = ["VMCompiler", "compile"]
+
+_BYTECODE = b"relay-ops: the library holds the bytecode\n"
 
 
 class Executable(Module):
@@ -54,6 +58,10 @@ class Executable(Module):
 
     mod = module = lib
 
+    def export_library(self, file_name: str | os.PathLike[str], **options: Any) -> None:
+        """Save it as one file, for `runtime.load_module`. No C compiler runs, so none can be named."""
+        archive.write(file_name, self._compiled["main"], None, options)
+
     def save(self) -> tuple[bytearray, Executable]:
         """The bytecode, which here only marks itself as ours, and the library to export."""
         return bytearray(_BYTECODE), self
@@ -64,9 +72,6 @@ class Executable(Module):
         if bytecode != _BYTECODE:
             raise BuildError("this bytecode was not saved by relay-ops; compile the module again")
         return Executable(lib)
-
-
-_BYTECODE = b"relay-ops: the library holds the bytecode\n"
 
 
 def compile(

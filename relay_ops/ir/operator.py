@@ -12,6 +12,7 @@ from typing import Any
 
 from relay_ops.errors import ProgramError
 from relay_ops.ir.attributes import REQUIRED, Attribute, checked, like
+from relay_ops.ir.left_out import why_left_out
 from relay_ops.schedules import registry
 
 
@@ -260,6 +261,8 @@ def register_composite(name: str, *, expansion: Callable[..., Any], **record: An
 def get(name: str) -> Operator:
     """The operator whose own name this is. So a built-in name gives the built-in operator, even once it is replaced."""
     if name not in _operators:
+        if reason := why_left_out(str(name)):
+            raise ProgramError(f"operator {reason}")
         close = difflib.get_close_matches(str(name), _operators, n=1, cutoff=0.8)
         raise ProgramError(f"operator {name} is not supported" + (f"; did you mean {close[0]}?" if close else ""))
     return _operators[name]
