@@ -64,6 +64,7 @@ from relay_ops.operators.tensor.coordinates import (
     meshgrid as meshgrid,
     reverse_sequence as reverse_sequence,
     trilu as trilu,
+    unravel_index as unravel_index,
 )
 from relay_ops.operators.tensor.creation import (
     arange as arange,
@@ -96,12 +97,14 @@ from relay_ops.operators.tensor.elementwise import (
     copy as copy,
     cos as cos,
     cosh as cosh,
+    device_copy as device_copy,
     divide as divide,
     equal as equal,
     erf as erf,
     exp as exp,
     exp2 as exp2,
     expm1 as expm1,
+    fixed_point_multiply as fixed_point_multiply,
     floor as floor,
     floor_divide as floor_divide,
     floor_mod as floor_mod,
@@ -128,6 +131,7 @@ from relay_ops.operators.tensor.elementwise import (
     negative as negative,
     not_equal as not_equal,
     power as power,
+    reinterpret as reinterpret,
     right_shift as right_shift,
     round_even as round_even,
     rsqrt as rsqrt,
@@ -144,15 +148,22 @@ from relay_ops.operators.tensor.elementwise import (
     trunc_mod as trunc_mod,
     where as where,
 )
+from relay_ops.operators.tensor.fourier import dft as dft
 from relay_ops.operators.tensor.gather import gather as gather, gather_nd as gather_nd, take as take
 from relay_ops.operators.tensor.indexing import (
     concatenate as concatenate,
     repeat as repeat,
+    sliding_window as sliding_window,
     stack as stack,
     tile as tile,
     transpose as transpose,
 )
 from relay_ops.operators.tensor.layouts import layout_transform as layout_transform
+from relay_ops.operators.tensor.overwriting import (
+    matrix_set_diag as matrix_set_diag,
+    sequence_mask as sequence_mask,
+    strided_set as strided_set,
+)
 from relay_ops.operators.tensor.reduction import (
     argmax as argmax,
     argmin as argmin,
@@ -160,6 +171,7 @@ from relay_ops.operators.tensor.reduction import (
     cumsum as cumsum,
     logsumexp as logsumexp,
     mean as mean,
+    mean_std as mean_std,
     mean_variance as mean_variance,
     prod as prod,
     std as std,
@@ -170,6 +182,7 @@ from relay_ops.operators.tensor.reshape import (
     ndarray_size as ndarray_size,
     reshape as reshape,
     reshape_like as reshape_like,
+    reverse_reshape as reverse_reshape,
     shape_of as shape_of,
     squeeze as squeeze,
 )

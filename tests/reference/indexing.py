@@ -174,6 +174,7 @@ OPERATORS = {
     **_twins("full", _full, "shape"),
     **_twins("one_hot", _one_hot, "depth"),
     "ensure_shape": lambda attrs, data: data,
+    "contrib_reverse_reshape": lambda attrs, data: data.reshape(_reshape(attrs, data.T, attrs.newshape[::-1]).T.shape),
     "reshape_like": _reshape_like,
     "nn.batch_flatten": lambda attrs, data: data.reshape(len(data), np.prod(data.shape[1:], dtype=int)),
     "shape_of": lambda attrs, data: np.array(data.shape, attrs.dtype),

@@ -163,6 +163,7 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "nn.leaky_relu": lambda x, alpha: tirx.Select(x < _like(x, 0), rounded_product(x, _like(x, alpha)), x),
     "clip": lambda x, a_min, a_max: clamp(x, _like(x, a_min), _like(x, a_max)),
     "cast": cast,
+    "reinterpret": lambda x, dtype: x if dtype == element_dtype(x) else tirx.reinterpret(dtype, x),
 }
 
 

@@ -65,3 +65,13 @@ def shape_of(*, dims: Sequence[Expr], dtype: str) -> te.Tensor:
         return convert(chosen, dtype)
 
     return te.compute([index(len(dims))], element, name="shape_of")
+
+
+def sliding_window(data: te.Tensor, *, shape: Sequence[Expr], strides: Sequence[int]) -> te.Tensor:
+    rank, first = len(data.shape), len(data.shape) - len(strides)
+
+    def element(*at: Expr) -> Expr:
+        slid = zip(at[first:rank], strides, at[rank:], strict=True)
+        return data(*at[:first], *(window * index(step) + tap for window, step, tap in slid))
+
+    return te.compute(list(map(index, shape)), element, name="sliding_window")

@@ -10,14 +10,16 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Expr, Tuple, TupleWrapper, const
 from relay_ops.ir.operator import register_composite
 from relay_ops.operators.builders import as_expr, as_tuple
-from relay_ops.operators.common import checked_axes, fields_of, require_one_element
+from relay_ops.operators.common import checked_axes, fields_of, require_one_element, require_sizes
 from relay_ops.operators.control.ensure import ensure_range
 from relay_ops.operators.tensor import elementwise as each
 from relay_ops.operators.tensor.creation import arange, broadcast_to, broadcast_to_like, zeros
+from relay_ops.operators.tensor.gather import take
 from relay_ops.operators.tensor.indexing import concatenate, stack
-from relay_ops.operators.tensor.reduction import cumsum, reduce_sum
+from relay_ops.operators.tensor.reduction import cumsum, prod, reduce_sum
 from relay_ops.operators.tensor.reshape import dim_of, expand_dims, ndarray_size, reshape, shape_of
 from relay_ops.operators.tensor.slicing import strided_slice
+from relay_ops.operators.twins import integers_of
 
 _register = partial(register_composite, support_level=3)
 _ONE = const(1, "int64")
@@ -94,12 +96,30 @@ def _argwhere(call: CallSite, condition: Expr) -> Expr:
     # The elements that do not hold all go to one spare place at the end.
     places = each.where(holds, cumsum(ones, 0, exclusive=True), size)
     packed = Call("scatter_elements", [zeros(size + _ONE, "int64"), places, arange(size, dtype="int64")], _UNCHECKED)
-    flat, columns = strided_slice(packed, [0], reduce_sum(ones, keepdims=True)), []
-    for axis in reversed(range(found.rank)):
-        length = each.maximum(dim_of(condition, axis), _ONE)
-        columns.append(each.mod(flat, length))
+    flat = strided_slice(packed, [0], reduce_sum(ones, keepdims=True))
+    lengths = [each.maximum(dim_of(condition, axis), _ONE) for axis in range(found.rank)]
+    return stack(_coordinates(flat, lengths), 1).astype("int32")
+
+
+def _coordinates(flat: Expr, lengths: Sequence[Expr]) -> list[Expr]:
+    """On each axis of these lengths, where the elements with these numbers lie."""
+    found = []
+    for length in reversed(lengths):
+        found.append(each.mod(flat, length))
         flat = flat / length
-    return stack(columns[::-1], 1).astype("int32")
+    return found[::-1]
+
+
+def _unravel_index(call: CallSite, indices: Expr, shape: Expr) -> Expr:
+    dtype, lengths = call.type("indices", dtypes=INTEGERS).dtype, integers_of(call, "shape")
+    require_sizes(call, "shape", lengths, least=1)
+    size = scalar.product(scalar.cast(length, "float64") for length in lengths)
+    call.require(
+        scalar.all_of(bool(lengths), size < 2.0**62), "shape is {}; it must be a tensor's, of rank 1 or more", lengths
+    )
+    wide = shape.astype("int64")
+    flat = ensure_range(indices, 0, prod(wide) - _ONE, "an index").astype("int64")
+    return stack(_coordinates(flat, [take(wide, const(axis)) for axis in range(len(lengths))]), 0).astype(dtype)
 
 
 _register("adv_index", arguments=("inputs",), expansion=_adv_index)
@@ -111,6 +131,7 @@ _register(
     attributes={"seq_axis": kinds.integer(1), "batch_axis": kinds.integer(0)},
     expansion=_reverse_sequence,
 )
+_register("unravel_index", arguments=("indices", "shape"), expansion=_unravel_index)
 _register("argwhere", arguments=("condition",), expansion=_argwhere)
 
 
@@ -137,3 +158,8 @@ def reverse_sequence(data: Expr, seq_lengths: Expr, seq_axis: int = 1, batch_axi
 def argwhere(condition: Expr) -> Call:
     """The int32 coordinates of each element that is not zero, one element a row."""
     return Call("argwhere", [condition])
+
+
+def unravel_index(indices: Expr, shape: Expr) -> Call:
+    """The coordinates in `shape` of elements that are given by number, one axis a row. One out of range is refused."""
+    return Call("unravel_index", [indices, shape])

@@ -10,7 +10,7 @@ from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Expr
+from relay_ops.ir.expr import Call, Expr, const
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
@@ -49,6 +49,8 @@ def _relation(
     if name in _DIVISIONS and dtype in INTEGERS:
         is_empty = scalar.any_of(*(scalar.equal(dim, 0) for dim in shape))
         call.require_nonzero("rhs", "a divisor is 0; an integer cannot be divided by zero", unless=is_empty)
+    if name == "reinterpret" and DTYPES[dtype].bits != DTYPES[call.attrs.dtype].bits:
+        call.refuse(f"dtype is {call.attrs.dtype}; it must have the {DTYPES[dtype].bits} bits of the data's {dtype}")
     if name == "power" and all(scalar.same(dim, 1) for dim in call.type("rhs").shape):
         exponent = call.value("rhs").flat[0]
         if scalar.known(exponent) and exponent in _FIXED_EXPONENTS and (dtype in FLOATS or exponent > 0):
@@ -231,6 +233,7 @@ relu = _unary("nn.relu", "`max(data, 0)`.")
 _register("nn.leaky_relu", ("data",), dtypes=FLOATS, alpha=kinds.real(0.25))
 _register("clip", ("data",), a_min=kinds.real(), a_max=kinds.real())
 _register("cast", ("data",), lambda x: x, dtypes=DTYPES, dtype=kinds.dtype())
+_register("reinterpret", ("data",), dtype=kinds.choice(*NUMBERS)())
 _register("where", ("condition", "x", "y"), lambda c, x, y: scalar.select(scalar.cast(c, "bool"), x, y), dtypes=DTYPES)
 register_composite(
     "cast_like",
@@ -238,6 +241,35 @@ register_composite(
     expansion=lambda call, data, like: data.astype(call.type("dtype_like").dtype),
     support_level=3,
 )
+
+
+def _fixed_point_multiply(call: CallSite, data: Expr) -> Expr:
+    call.type("data", dtypes=["int32"])
+    dropped = 31 - call.attrs.shift
+    product = data.astype("int64") * const(call.attrs.multiplier, "int64") + const((1 << dropped) >> 1, "int64")
+    return right_shift(product, const(dropped, "int64")).astype("int32")
+
+
+register_composite(
+    "fixed_point_multiply",
+    attributes={"multiplier": kinds.integer_in(-(2**31), 2**31 - 1)(), "shift": kinds.integer_in(-31, 31)()},
+    expansion=_fixed_point_multiply,
+)
+
+
+def fixed_point_multiply(data: Expr, multiplier: int, shift: int) -> Call:
+    """int32 data times `multiplier * 2 ** (shift - 31)`, rounded to the nearest and ties upwards."""
+    return Call("fixed_point_multiply", [data], {"multiplier": multiplier, "shift": shift})
+
+
+def reinterpret(data: Expr, dtype: str) -> Call:
+    """The same bits, read as another dtype of the same width."""
+    return Call("reinterpret", [data], {"dtype": dtype_name(dtype)})
+
+
+def device_copy(data: Expr, src_device: object, dst_device: object) -> Call:
+    """The same data, as a model runs on one device."""
+    return copy(data)
 
 
 def leaky_relu(data: Expr, alpha: float = 0.01) -> Call:

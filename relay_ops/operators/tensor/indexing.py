@@ -135,6 +135,35 @@ _register(
 )
 
 
+def _windows_relation(call: CallSite) -> TensorType:
+    data, window, strides = call.type("data"), call.attrs.window_shape, call.attrs.strides
+    axis = checked_axis(call, call.attrs.axis, data.rank)
+    lengths = data.shape[axis:]
+    if not len(window) == len(strides) == len(lengths):
+        call.refuse(
+            f"window_shape is {window} and strides {strides}; each needs {len(lengths)} items, from axis {axis} on"
+        )
+    fits = scalar.all_of(*map(scalar.less_equal, window, lengths))
+    call.require(fits, "window_shape is {}; it must fit within {}", window, lengths)
+    counts = ((length - size) // step + 1 for length, size, step in zip(lengths, window, strides, strict=True))
+    shape = (*data.shape[:axis], *counts, *window)
+    call.compute_with("data", shape=shape, strides=strides)
+    return TensorType(shape, data.dtype)
+
+
+_LENGTHS = kinds.list_of(kinds.integer_in(1, scalar.MAX_DIM))
+_register(
+    "sliding_window",
+    attributes={"axis": kinds.integer(), "window_shape": _LENGTHS(), "strides": _LENGTHS()},
+    relation=_windows_relation,
+)
+
+
+def sliding_window(data: Expr, axis: int, window_shape: Sequence[int], strides: Sequence[int]) -> Call:
+    """Every window over the axes from `axis` on. Those axes count the windows, and a window's own come after them."""
+    return Call("sliding_window", [data], {"axis": axis, "window_shape": window_shape, "strides": strides})
+
+
 def transpose(data: Expr, axes: Sequence[int] | None = None) -> Call:
     """Reorder the axes, or reverse them."""
     return Call("transpose", [data], {"axes": axes})

@@ -174,6 +174,11 @@ def std(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = F
     return Call("cast_like", [Call("sqrt", [Call("variance", spread.args, {**spread.attrs, "wide": True})]), data])
 
 
+def mean_std(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> TupleWrapper:
+    """Both `mean` and `std`."""
+    return TupleWrapper(Tuple([mean(data, axis, keepdims, exclude), std(data, axis, keepdims, exclude)]), 2)
+
+
 def logsumexp(data: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """`log(sum(exp(data)))`, without overflow."""
     peak = reduce_max(data, axis, True)

@@ -54,10 +54,10 @@ def _completed(call: CallSite, asked: Sequence[Value], dims: Sequence[Value]) ->
     return shape
 
 
-def _static_shape(call: CallSite) -> list[Value]:
+def _static_shape(call: CallSite, direction: int = 1) -> list[Value]:
     """Relay's codes: 0 copies a dim, -1 infers one, -2 copies the rest, -3 merges two, -4 splits one."""
-    asked, remaining = call.attrs.newshape, list(call.type("data").shape)
-    codes, dims = list(asked), []
+    asked, remaining = call.attrs.newshape, list(call.type("data").shape[::direction])
+    codes, dims = list(asked[::direction]), []
 
     def take(count: int, items: list[Value]) -> list[Value]:
         if len(items) < count:
@@ -78,7 +78,7 @@ def _static_shape(call: CallSite) -> list[Value]:
         else:
             dims.append(code)
             del remaining[:1]
-    return _completed(call, asked, dims)
+    return _completed(call, asked, dims[::direction])
 
 
 def _dynamic_shape(call: CallSite) -> list[Value]:
@@ -152,6 +152,11 @@ _register(
     attributes={"newshape": kinds.integers(), "allowzero": kinds.flag(False)},
 )
 _register(
+    "contrib_reverse_reshape",
+    lambda call: _static_shape(call, direction=-1),
+    attributes={"newshape": kinds.integers(), "allowzero": kinds.flag(False)},
+)
+_register(
     "reshape_like",
     _shape_like,
     arguments=("data", "shape_like"),
@@ -194,6 +199,11 @@ register_composite("ndarray_size", attributes={"dtype": kinds.dtype("int32")}, e
 def reshape(data: Expr, newshape: Sequence[int] | int | Expr, allowzero: bool = False) -> Call:
     """Give `data` another shape: a list, in which 0 copies a dim and -1 infers one, or an integer tensor."""
     return call_twin("reshape", [data], {"newshape": as_list(newshape), "allowzero": allowzero})
+
+
+def reverse_reshape(data: Expr, newshape: Sequence[int] | int) -> Call:
+    """As `reshape`, but the items of `newshape` are matched to the dims from the last one back."""
+    return Call("contrib_reverse_reshape", [data], {"newshape": as_list(newshape)})
 
 
 def reshape_like(
