@@ -212,6 +212,7 @@ _LAZY = {
     "analysis": "analysis",
     "build": "executors.build:build",
     "create_executor": "executors.evaluate:create_executor",
+    "dataflow_pattern": "dataflow_pattern",
     "optimize": "executors.build:optimize",
     "testing": "testing",
     "tune": "tuning:tune",
@@ -220,7 +221,7 @@ _LAZY = {
 
 if _typing.TYPE_CHECKING:
     from relay_ops import testing as testing
-    from relay_ops import analysis as analysis
+    from relay_ops import analysis as analysis, dataflow_pattern as dataflow_pattern
     from relay_ops.ir.visitors import ExprFunctor as ExprFunctor, ExprMutator as ExprMutator, ExprVisitor as ExprVisitor
     from relay_ops.executors import vm as vm
     from relay_ops.executors.build import build as build, optimize as optimize

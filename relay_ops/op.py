@@ -10,11 +10,14 @@ from relay_ops.ir.operator import Pattern, register, register_op_attr
 from relay_ops.ir.operator import resolve as get
 from relay_ops.ir.scalar import all_of, any_of, cast, equal, maximum, minimum, select
 from relay_ops.schedules.custom import Loops, custom_template
+from relay_ops.transform.legalize import register_legalize
+from relay_ops.transform.mixed_precision import register_mixed_precision_conversion
 
 __all__ = [
     "CallSite",
     "Loops",
     "Op",
+    "OpPattern",
     "Pattern",
     "all_of",
     "any_of",
@@ -24,10 +27,14 @@ __all__ = [
     "maximum",
     "minimum",
     "register",
+    "register_legalize",
+    "register_mixed_precision_conversion",
     "register_op_attr",
     "select",
     "template",
 ]
+
+OpPattern = Pattern  # as Relay names it
 
 
 def template(emit: Callable[[Loops, Mapping[str, Any]], None], *, knobs: Mapping[str, Sequence[Any]]) -> object:

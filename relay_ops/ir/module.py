@@ -44,7 +44,7 @@ class IRModule:
 
     def __init__(
         self,
-        functions: Mapping[Any, Function] | None = None,
+        functions: Mapping[Any, Expr] | None = None,
         defaults: Defaults | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> None:

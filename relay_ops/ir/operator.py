@@ -284,6 +284,11 @@ def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int 
     return note if value is None else note(value)
 
 
+def is_noted(attr_key: str) -> bool:
+    """Whether any operator has a note under this key."""
+    return any(key == attr_key for _, key in _notes)
+
+
 def registered() -> Mapping[str, Operator]:
     """The operator that a program means by each name."""
     return {name: resolve(name) for name in _operators}

@@ -88,7 +88,8 @@ def _described(item: Any) -> tuple[tuple[object, ...], list[Any]]:
         case TupleGetItem():
             return ("field", item.index), [item.tuple_value]
         case Function():
-            return ("a function of", len(item.params), "giving", item.ret_type), [item.attrs, *item.children]
+            result = item._type.ret_type if item._type else item.ret_type
+            return ("a function of", len(item.params), "giving", result), [item.attrs, *item.children]
         case Call() | Tuple():
             return ("a", type(item).__name__, "of", len(item.children)), list(item.children)
         case Expr():

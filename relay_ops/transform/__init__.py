@@ -2,39 +2,85 @@
 
 from relay_ops.transform.base import Pass
 from relay_ops.transform.context import PassContext, PassInfo
+from relay_ops.transform.covered import (
+    AlterOpLayout,
+    BatchingOps,
+    CanonicalizeCast,
+    CombineParallelBatchMatmul,
+    CombineParallelConv2D,
+    CombineParallelDense,
+    FastMath,
+    LambdaLift,
+    SplitArgs,
+    ToBasicBlockNormalForm,
+)
 from relay_ops.transform.custom import FunctionPass, ModulePass, PrintIR, function_pass, module_pass
 from relay_ops.transform.infer_type import InferType, InferTypeLocal
 from relay_ops.transform.instrument import PassInstrument, PassTimingInstrument, pass_instrument
+from relay_ops.transform.legalize import CanonicalizeOps, DivToMul, Legalize
+from relay_ops.transform.mixed_precision import ToMixedPrecision
 from relay_ops.transform.passes import (
+    BackwardFoldScaleAxis,
     ConvertLayout,
     DeadCodeElimination,
     DynamicToStatic,
     EliminateCommonSubexpr,
     FlattenAtrousConv,
     FoldConstant,
+    FoldConstantExpr,
     FoldExplicitPadding,
     FoldScaleAxis,
+    ForwardFoldScaleAxis,
     FuseOps,
+    PartialEvaluate,
     RemoveUnusedFunctions,
     SimplifyExpr,
     SimplifyInference,
 )
 from relay_ops.transform.sequential import Sequential
+from relay_ops.transform.structure import (
+    ChangeBatch,
+    DefuseOps,
+    Inline,
+    MergeComposite,
+    ToANormalForm,
+    ToANormalFormExpr,
+    ToGraphNormalForm,
+)
 
 __all__ = [
+    "AlterOpLayout",
+    "BackwardFoldScaleAxis",
+    "BatchingOps",
+    "CanonicalizeCast",
+    "CanonicalizeOps",
+    "ChangeBatch",
+    "CombineParallelBatchMatmul",
+    "CombineParallelConv2D",
+    "CombineParallelDense",
     "ConvertLayout",
     "DeadCodeElimination",
+    "DefuseOps",
+    "DivToMul",
     "DynamicToStatic",
     "EliminateCommonSubexpr",
+    "FastMath",
     "FlattenAtrousConv",
     "FoldConstant",
+    "FoldConstantExpr",
     "FoldExplicitPadding",
     "FoldScaleAxis",
+    "ForwardFoldScaleAxis",
     "FunctionPass",
     "FuseOps",
     "InferType",
     "InferTypeLocal",
+    "Inline",
+    "LambdaLift",
+    "Legalize",
+    "MergeComposite",
     "ModulePass",
+    "PartialEvaluate",
     "Pass",
     "PassContext",
     "PassInfo",
@@ -45,6 +91,12 @@ __all__ = [
     "Sequential",
     "SimplifyExpr",
     "SimplifyInference",
+    "SplitArgs",
+    "ToANormalForm",
+    "ToANormalFormExpr",
+    "ToBasicBlockNormalForm",
+    "ToGraphNormalForm",
+    "ToMixedPrecision",
     "function_pass",
     "module_pass",
     "pass_instrument",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 from relay_ops.graph.elaborate import Closure, Elaborator, Environment
 from relay_ops.graph.nodes import Nested, Tensor, flatten
 from relay_ops.graph.untyped import with_inferred_inputs
-from relay_ops.ir.expr import Expr, Function, GlobalVar, Let, Var, free_vars, post_order
+from relay_ops.ir.expr import Expr, Function, GlobalVar, Let, Var, binders, free_vars, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import Any, FuncType, TensorType, TupleType, Type
@@ -29,25 +29,67 @@ def typed(module: IRModule) -> IRModule:
     """What `InferType` gives, with no instrument told of it."""
     module = with_inferred_inputs(module)
     recorder = _Recorder(module)
-    untyped = {name: function for name, function in module.functions.items() if not function._is_typed}
-    for name, function in untyped.items():
+    pending = {name: function for name, function in module.functions.items() if not function._is_typed}
+    for name, function in pending.items():
         if name == "main" or _is_annotated(function):
             recorder.check(Closure(function, {}, f"@{name}"))
-    functions = {name: _copied(function, recorder) for name, function in untyped.items()}
+    functions = {name: _copied(function, recorder) for name, function in pending.items()}
     return IRModule({**module.functions, **functions}, module.defaults)
 
 
-def InferTypeLocal(expr: Expr, mod: IRModule | None = None) -> Type | FuncType:
-    """The type of an expression whose free variables have types. It and its parts get their `checked_type`."""
-    recorder = _Recorder(mod or IRModule())
-    inputs = free_vars(expr)
-    environment: Environment = {item: recorder.declare(Var(item.name_hint, item._type)) for item in inputs}
-    if isinstance(callee := recorder.evaluate(expr, environment), Closure):
+class EachFunctionPass(Pass):
+    """A pass that rewrites each function by itself, and types the result."""
+
+    def _transform(self, function: Function, module: IRModule) -> Expr:
+        raise NotImplementedError
+
+    def _run(self, module: IRModule) -> IRModule:
+        return typed(IRModule({name: self._transform(function, module) for name, function in module.functions.items()}))
+
+
+def types_in(root: Expr, module: IRModule | None = None) -> Callable[[Expr], Type | FuncType | None]:
+    """The types of the nodes of an expression whose free variables have types."""
+    return _evaluated(root, module).type_of
+
+
+def _evaluated(root: Expr, module: IRModule | None) -> _Recorder:
+    recorder = _Recorder(module or IRModule())
+    environment: Environment = {item: recorder.declare(Var(item.name_hint, item._type)) for item in free_vars(root)}
+    for variable, value in environment.items():
+        recorder.note(variable, value)
+    if isinstance(callee := recorder.evaluate(root, environment), Closure):
         recorder.check(callee)
+    return recorder
+
+
+def InferTypeLocal(expr: Expr) -> Type | FuncType:
+    """The type of an expression whose free variables have types. It and its parts get their `checked_type`."""
+    type_of = types_in(expr)
     for item in post_order(expr):
         if item._type is None:
-            item._set(_type=recorder.type_of(item))
+            item._set(_type=type_of(item))
     return cast(Type, expr.checked_type)
+
+
+def typed_expression(root: Expr, module: IRModule | None = None) -> Expr:
+    """A copy in which each node has its type. `module` holds the global functions that it calls."""
+    inputs = root.params if isinstance(root, Function) else free_vars(root)
+    if all(item._type is not None for item in inputs):
+        return _copied(root, _evaluated(root, module))
+    main = typed(IRModule.from_expr(root, module.functions if module else None))["main"]
+    return main if isinstance(root, Function) else main.body
+
+
+def untyped(root: Expr, inputs: Mapping[Expr, Expr]) -> Expr:
+    """`root` with other inputs, and none of the declared types that followed from the old ones."""
+    order = post_order(root)
+    kept = root.params if isinstance(root, Function) else ()
+    new = {item: Var(item.name_hint) for expr in order for item in binders(expr) if item not in kept} | dict(inputs)
+    for expr in (expr for expr in order if expr not in new):
+        new[expr] = expr.with_children([new[child] for child in expr.children])
+        if isinstance(expr, Function):
+            new[expr]._set(ret_type=None)
+    return new[root]
 
 
 def _is_annotated(function: Function) -> bool:
@@ -72,8 +114,8 @@ class _Recorder(Elaborator):
         result = super().call(callee, arguments, guard, *rest)
         function = callee.function
         for param, argument in zip(function.params, arguments, strict=True):
-            self._note(param, argument)
-        self._note(function.body, result)
+            self.note(param, argument)
+        self.note(function.body, result)
         declares_more = any(self._types[param] != param.type_annotation for param in function.params)
         if declares_more and _is_annotated(function) and function not in self._checked:
             self.check(callee)
@@ -81,12 +123,12 @@ class _Recorder(Elaborator):
 
     def _expression(self, expr: Expr, environment: Environment, guard: Value) -> Nested:
         value = super()._expression(expr, environment, guard)
-        self._note(expr, value)
+        self.note(expr, value)
         if isinstance(expr, Let):
-            self._note(expr.var, environment[expr.var])
+            self.note(expr.var, environment[expr.var])
         return value
 
-    def _note(self, expr: Expr, value: Nested) -> None:
+    def note(self, expr: Expr, value: Nested) -> None:
         if isinstance(value, Closure):
             self._functions[expr] = value.function
         found = self.checked_type(value) if all(isinstance(item, Tensor) for item in flatten(value)) else None
@@ -106,15 +148,23 @@ class _Recorder(Elaborator):
         return FuncType(cast(list[Type], types), _tightest(result, function.ret_type))
 
 
-def _copied(function: Function, recorder: _Recorder) -> Function:
-    """`function` made of new nodes, which have their types."""
+def _copied(root: Expr, recorder: _Recorder) -> Expr:
+    """`root` made of new nodes, which have their types."""
+    order = post_order(root)
+    # A function that a pass has outlined has one call, so its parameters may declare their types.
+    outlined = {
+        item
+        for expr in order
+        if isinstance(expr, Function) and "PartitionedFromPattern" in expr.attrs
+        for item in expr.params
+    }
     copies: dict[Expr, Expr] = {}
-    for expr in post_order(function):
+    for expr in order:
         found = recorder.type_of(expr)
         if isinstance(expr, GlobalVar):
             copy: Expr = GlobalVar(expr.name_hint)
         elif isinstance(expr, Var) and expr.type_annotation is None and found != expr._type:
-            copy = Var(expr.name_hint, span=expr.span)
+            copy = Var(expr.name_hint, cast(Type, found) if expr in outlined else None, expr.span)
         else:
             copy = expr.with_children([copies[child] for child in expr.children])
         if copy is not expr:
@@ -122,10 +172,9 @@ def _copied(function: Function, recorder: _Recorder) -> Function:
         if isinstance(copy, Function) and isinstance(found, FuncType) and _is_annotated(copy):
             copy._set(ret_type=found.ret_type)
         copies[expr] = copy
-    result = cast(Function, copies[function])
-    is_closed = not any(isinstance(expr, GlobalVar) for expr in copies)
-    result._set(_is_typed=is_closed and _is_annotated(result))
-    return result
+    if isinstance(root, Function) and _is_annotated(root):
+        copies[root]._set(_is_typed=not any(isinstance(expr, GlobalVar) for expr in order))
+    return copies[root]
 
 
 def _covering(a: Type | None, b: Type | None) -> Type | None:

@@ -49,6 +49,21 @@ class FoldConstant(FlowPass):
         flow.rewrite(fold_constant.where(lambda _, call: self._fold_qnn or "qnn." not in name_of(call)))
 
 
+def FoldConstantExpr(expr: Expr, mod: IRModule | None = None, fold_qnn: bool = False) -> Expr:
+    """The same, for one expression. `mod` holds the global functions that it calls."""
+    main = FoldConstant(fold_qnn)(IRModule.from_expr(expr, mod.functions if mod else None))["main"]
+    return main if isinstance(expr, Function) else main.body
+
+
+class PartialEvaluate(FoldConstant):
+    """Inline lets and calls of functions, take each branch whose condition is known, and fold constants."""
+
+    _opt_level = 1
+
+    def __init__(self) -> None:
+        super().__init__()
+
+
 class SimplifyInference(FlowPass):
     """Replace normalisations by their arithmetic, and drop dropouts."""
 
@@ -66,6 +81,20 @@ class FoldScaleAxis(FlowPass):
 
     def _rewrite(self, flow: Flow) -> None:
         flow.rewrite(fold_constant, regular_weights, *FOLD_SCALES)
+
+
+class BackwardFoldScaleAxis(FoldScaleAxis):
+    """The half of `FoldScaleAxis` that folds into the layer before."""
+
+    def _rewrite(self, flow: Flow) -> None:
+        flow.rewrite(fold_constant, regular_weights, *FOLD_SCALES[:-1])
+
+
+class ForwardFoldScaleAxis(FoldScaleAxis):
+    """The half that folds into the layer after."""
+
+    def _rewrite(self, flow: Flow) -> None:
+        flow.rewrite(fold_constant, regular_weights, FOLD_SCALES[-1])
 
 
 class FoldExplicitPadding(FlowPass):

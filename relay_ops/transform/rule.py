@@ -36,7 +36,7 @@ class RuleSet:
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         listed = list(rules)
-        self._for_operator = cache(lambda op: [each for each in listed if each.pattern.may_call(op)])
+        self._for_operator = cache(lambda op: [each for each in listed if each.pattern._may_call(op)])
 
     def replacement(self, context: Any, expr: Expr) -> Expr | None:
         """What the first rule that applies makes of `expr`."""
