@@ -10,36 +10,41 @@ Exported folders hold these functions, so a change to them needs a new format in
 `main_into`, which is not part of the format, takes the output as a last argument, where the one result
 comes straight from a kernel.
 
+Each routine is a function too, which takes the first three of those arguments, the bytes that its callers hold, the
+depth of its call, where the time of the next poll is kept, its closure and what it carries. A closure is a tuple of the
+tensors that the routine captures, and last the closure of the routine around it.
+
 A program for a GPU runs on the host too, and calls `cuda_support.c` for its memory. Its weights and results are on
 the GPU, and each input may be on either side.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import tvm
 from tvm import ir, relax
+from tvm.relax.exec_builder import VMFuncKind
 
-from relay_ops.codegen import interrupts
+from relay_ops.codegen import copying, interrupts
 from relay_ops.codegen.cuda.strided import Gather
 from relay_ops.codegen.forms import Form, Packer
-from relay_ops.codegen.shape_function import MIN_CAPACITY, shape_function, sources_of, variant_function
+from relay_ops.codegen.instructions import Instructions
+from relay_ops.codegen.shape_function import MIN_CAPACITY, variant_function
+from relay_ops.codegen.sizes import Growth, Sizes
 from relay_ops.graph.elaborate import Example
-from relay_ops.graph.nodes import Check, Tensor, flatten
+from relay_ops.graph.nodes import Routine, Tensor, flatten
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
-from relay_ops.plan.footprint import footprint
-from relay_ops.plan.fusion import MAX_INPUTS
-from relay_ops.plan.memory import bytes_of, plan_memory
+from relay_ops.plan.loops import Jump
+from relay_ops.plan.memory import bytes_of
 from relay_ops.plan.steps import Plan, Step
 
 _WEIGHTS, _THREADS, _MEMORY_LIMIT, _FIRST_INPUT = range(4)
 _IMMEDIATE, _FROM_HEAP = range(2)
-# A function, its arguments and the register for its result.
-_Call = tuple[str, list[Any], int | None]
 
 
 class Variant(NamedTuple):
@@ -62,57 +67,6 @@ class Linkage:
         return self.forms.setdefault(form, len(self.forms))
 
 
-class _Sizes:
-    """The heap that holds a call's run-time scalars, and the function of each stage that fills it."""
-
-    def __init__(self, plan: Plan, name: str, gpu: bool) -> None:
-        self.name, self.arena = name, plan_memory(plan)
-        self.footprint = footprint(plan, self.arena)
-        self.slots: dict[Scalar, int] = {}
-        for step in plan.steps:
-            offset, room = self.arena.offsets.get(step.output), self.footprint.room.get(step.output)
-            for value in (*step.scalars, *step.output.type.shape, step.guard, step.condition, offset, room):
-                if isinstance(value, Scalar):
-                    self.slots.setdefault(value, len(self.slots))
-        if gpu and isinstance(self.arena.size, Scalar):
-            self.slots.setdefault(self.arena.size, len(self.slots))
-        # TVM's pool reuses a buffer only for a request of the same size, so sizes are rounded up to powers of two.
-        # An unseen size then finds pages already mapped, few buffers lie idle, and untouched pages cost nothing.
-        self.capacities: dict[Scalar, int] = {}
-        apart = [step.output for step in plan.steps if step.kernel and step.output not in self.arena.offsets]
-        for size in () if gpu else (self.arena.size, *map(bytes_of, apart)):
-            if isinstance(size, Scalar):
-                self.capacities.setdefault(size, len(self.slots) + len(self.capacities))
-        slots: dict[int, dict[Scalar, int]] = defaultdict(dict, {0: {}})
-        capacities: dict[int, dict[Scalar, int]] = defaultdict(dict)
-        checks: dict[int, list[Check]] = defaultdict(list)
-        for value, slot in self.slots.items():
-            slots[value.stage][value] = slot
-        for value, slot in self.capacities.items():
-            capacities[value.stage][value] = slot
-        for check in (*plan.checks, *self.footprint.checks):
-            checks[max(value.stage for value in check.scalars)].append(check)
-        self.arguments: dict[int, Sequence[Tensor]] = {}
-        self.functions: dict[Any, Any] = {}
-        # Functions that only check types. One of a thousand arguments would take quadratic time to compile.
-        self.type_checks: dict[str, Sequence[Tensor]] = {}
-        for start in range(0, len(plan.inputs), MAX_INPUTS) if len(plan.inputs) > MAX_INPUTS else ():
-            symbol = f"{name}_types{start}"
-            tensors = self.type_checks[symbol] = plan.inputs[start : start + MAX_INPUTS]
-            self.functions[ir.GlobalVar(symbol)] = shape_function(
-                symbol, tensors, [], {}, {}, check_types=True, gpu=gpu
-            )
-        for stage in sorted({*slots, *capacities, *checks}):
-            checked = (value for check in checks[stage] for value in check.scalars)
-            values = [*slots[stage], *capacities[stage], *checked]
-            check_types = not stage and not self.type_checks
-            tensors = self.arguments[stage] = plan.inputs if check_types else sources_of(values)
-            symbol = f"{name}_sizes{stage}"
-            self.functions[ir.GlobalVar(symbol)] = shape_function(
-                symbol, tensors, checks[stage], slots[stage], capacities[stage], check_types=check_types, gpu=gpu
-            )
-
-
 def assemble(
     plan: Plan, linkage: Linkage, variants: Sequence[Variant] = (), *, gpu: bool = False
 ) -> tuple[Any, dict[Any, Any]]:
@@ -121,16 +75,16 @@ def assemble(
     functions[ir.GlobalVar(interrupts.SYMBOL)] = interrupts.poll_function()
     names = [f"variant{number}" for number in range(len(variants) + 1)] if variants else ["main"]
     for name, each in zip(names, [plan, *(variant.plan for variant in variants)], strict=True):
-        sizes = _Sizes(each, name, gpu)
+        sizes = Sizes(each, name, gpu)
         functions.update(sizes.functions)
-        function(program, each, sizes, linkage).emit(name, into=False)
+        function(program, each, sizes, linkage, functions).emit_main(name, into=False)
     if variants:
         examples = [variant.examples for variant in variants]
         functions[ir.GlobalVar("find_variant")] = variant_function("find_variant", plan.inputs, examples, gpu=gpu)
         fetched = [_FIRST_INPUT + n for n, tensor in enumerate(plan.inputs) if gpu and tensor in plan.read_by_value]
         _emit_dispatch(program, names, _FIRST_INPUT + len(plan.inputs), fetched)
     elif any(step.kernel and step.output is plan.result for step in plan.steps):
-        function(program, plan, sizes, linkage).emit("main_into", into=True)
+        function(program, plan, sizes, linkage, functions).emit_main("main_into", into=True)
     with program.function("release", num_inputs=0):
         program.emit_call("vm.builtin.null_value", [], 0)
         program.emit_ret(0)
@@ -159,63 +113,109 @@ def _emit_dispatch(program: Any, names: Sequence[str], count: int, fetched: Sequ
 
 
 class _Function:
-    def __init__(self, program: Any, plan: Plan, sizes: _Sizes, linkage: Linkage) -> None:
+    """Writes the VM function of `main` or of a routine, and those of the routines that it enters."""
+
+    is_for_gpu = False
+
+    def __init__(self, program: Any, plan: Plan, sizes: Sizes, linkage: Linkage, functions: dict[Any, Any]) -> None:
         self._program, self._plan, self._sizes, self._linkage = program, plan, sizes, linkage
-        self._registers = {tensor: _FIRST_INPUT + number for number, tensor in enumerate(plan.inputs)}
+        self._functions = functions
+        self._code = Instructions(program)
+        self._given = [self._code.fresh() for _ in range(_FIRST_INPUT)][_MEMORY_LIMIT:]
+        self._registers: dict[Tensor, int] = {}
         self._scalars: dict[Value, int] = {}
-        self._count = _FIRST_INPUT + len(plan.inputs)
+        self._arena: int | None = None
+        # The functions of this routine and of those around it, innermost first.
+        self._enclosing: list[tuple[Routine | None, str, int]] = []
 
-    def _fresh(self) -> int:
-        self._count += 1
-        return self._count - 1
+    def emit_main(self, name: str, *, into: bool) -> None:
+        plan, code = self._plan, self._code
+        arguments = [*plan.inputs, *[plan.result] * into]
+        self._name, self._registers = name, {tensor: code.fresh() for tensor in arguments}
+        self._clock = [self._allocate_heap(), self._program.imm(len(self._sizes.slots) + len(self._sizes.capacities))]
+        self._closure = self._program.imm(0)
+        for symbol, tensors in self._sizes.type_checks.items():
+            code.run(symbol, self._heap, _MEMORY_LIMIT, *map(self._for_sizes, tensors))
+        self._steps()
+        results = [self._registers[tensor] for tensor in flatten(plan.result)]
+        result = results[0] if isinstance(plan.result, Tensor) else code.builtin("make_tuple", *results)
+        code.finish(name, _FIRST_INPUT + len(arguments), result)
 
-    def _builtin(self, name: str, *arguments: Any, into: int | None = None) -> int:
-        return self._call(f"vm.builtin.{name}", *arguments, into=into)
+    def _emit_routine(self, name: str, enclosing: list[tuple[Routine | None, str, int]]) -> None:
+        plan, code = self._plan, self._code
+        self._program.declare_function(name, VMFuncKind.VM_FUNC)
+        self._name, self._enclosing = name, [(plan.routine, name, len(plan.captured)), *enclosing]
+        self._given += [code.fresh(), code.fresh()]
+        self._clock, self._closure = [code.fresh(), code.fresh()], code.fresh()
+        self._registers = {tensor: code.fresh() for tensor in plan.inputs}
+        with code.prologue():
+            self._allocate_heap()
+            for place, tensor in enumerate(plan.captured):
+                self._registers[tensor] = self._item(self._closure, place)
+                self._for_sizes(tensor)
+            for store in (step.store for step in plan.steps if step.store):
+                self._registers[store] = code.builtin("null_value")
+        self._poll()
+        self._steps()
+        for jump in plan.jumps:
+            self._jump(jump)
+        result = code.builtin("make_tuple", *map(self._for_steps, flatten(plan.result)))
+        code.finish(name, self._closure + 1 + len(plan.inputs), result)
 
-    def _call(self, name: str, *arguments: Any, into: int | None = None) -> int:
-        register = self._fresh() if into is None else into
-        self._program.emit_call(name, list(arguments), register)
-        return register
+    def _allocate_heap(self) -> int:
+        """Its last slot is the clock's."""
+        slots = len(self._sizes.slots) + len(self._sizes.capacities) + 1
+        self._heap = self._code.builtin("alloc_shape_heap", self._program.vm_state(), self._program.imm(slots))
+        return self._heap
 
-    def emit(self, name: str, *, into: bool) -> None:
-        program, plan = self._program, self._plan
-        if into:
-            self._registers[plan.result] = self._fresh()
-        results, last_use = flatten(plan.result), {}
+    def _poll(self, *, starts: bool = False) -> None:
+        # With a register for its result, which the VM writes to if a handler calls the model again.
+        self._code.call(interrupts.SYMBOL, *self._clock, self._program.imm(starts))
+
+    def _steps(self) -> None:
+        plan, last_use = self._plan, {}
         for step in plan.steps:
-            for tensor in (step.output, *step.inputs, *self._sizes.arguments.get(step.output.position, ())):
+            for tensor in (step.output, *step.inputs, *self._stage_inputs(step)):
                 last_use[tensor] = step
-        with program.function(name, num_inputs=self._count):
-            slots = len(self._sizes.slots) + len(self._sizes.capacities)
-            self._heap = self._builtin("alloc_shape_heap", program.vm_state(), program.imm(slots + 1))
-            for symbol, tensors in self._sizes.type_checks.items():
-                program.emit_call(symbol, [self._heap, _MEMORY_LIMIT, *map(self._for_sizes, tensors)])
-            self._run_stage(0)
-            if self._sizes.arena.offsets:
-                self._arena = self._allocate_arena()
-            kernels = [step for step in plan.steps if step.kernel]
-            for step in plan.steps:
-                if step.kernel and len(kernels) > 1:
-                    # With a register for its result, which the VM writes to if a handler calls the model again.
-                    self._call(interrupts.SYMBOL, self._heap, program.imm(slots), program.imm(step is kernels[0]))
-                self._step(step)
-                self._run_stage(step.output.position)
-                for tensor in dict.fromkeys([*step.inputs, step.output]):
-                    if tensor.node and last_use[tensor] is step and tensor not in results:
-                        self._builtin("null_value", into=self._registers[tensor])
-            registers = [self._registers[tensor] for tensor in results]
-            program.emit_ret(
-                registers[0] if isinstance(plan.result, Tensor) else self._builtin("make_tuple", *registers)
-            )
+        released = {step.output for step in plan.steps}.difference(plan.outliving)
+        self._run_stage(0)
+        if self._sizes.arena.offsets:
+            self._arena = self._hoisted([self._sizes.arena.size], self._allocate_arena)
+        work = [step for step in plan.steps if step.kernel or step.routine]
+        for step in plan.steps:
+            if not plan.routine and (step.routine or (step.kernel and len(work) > 1)):
+                self._poll(starts=step is work[0])
+            self._step(step)
+            self._run_stage(step.output.position)
+            for tensor in dict.fromkeys([*step.inputs, step.output, *self._stage_inputs(step)]):
+                if tensor in released and last_use[tensor] is step and not self._is_fixed(tensor):
+                    self._code.builtin("null_value", into=self._registers[tensor])
+
+    def _stage_inputs(self, step: Step) -> Sequence[Tensor]:
+        return self._sizes.arguments.get(step.output.position, ())
 
     def _run_stage(self, stage: int) -> None:
         if stage in self._sizes.arguments:
             tensors = [self._for_sizes(tensor) for tensor in self._sizes.arguments[stage]]
-            self._program.emit_call(f"{self._sizes.name}_sizes{stage}", [self._heap, _MEMORY_LIMIT, *tensors])
+            self._code.run(f"{self._sizes.name}_sizes{stage}", self._heap, *self._given, *tensors)
+
+    def _hoisted(self, values: Sequence[Value], write: Callable[[], int]) -> int:
+        """In a loop, what `write` makes of numbers alone is made before the first turn."""
+        with self._code.prologue() if self._plan.jumps and scalar.known(*values) else contextlib.nullcontext():
+            return write()
+
+    def _is_fixed(self, tensor: Tensor) -> bool:
+        """Whether it has one shape and one place in the arena, in every turn of a loop."""
+        arena = self._sizes.arena
+        is_placed = bool(self._plan.jumps) and tensor in arena.offsets
+        return is_placed and scalar.known(arena.size, arena.offsets[tensor], *tensor.type.shape)
+
+    def _item(self, items: int, place: int) -> int:
+        return self._code.builtin("tuple_getitem", items, self._program.imm(place))
 
     def _weight(self, tensor: Tensor, packer: Packer | None = None) -> int:
         position = self._linkage.position(Form(self._plan.weights[tensor], packer))
-        return self._builtin("tuple_getitem", _WEIGHTS, self._program.imm(position))
+        return self._hoisted([], partial(self._item, _WEIGHTS, position))
 
     def _tensor(self, tensor: Tensor) -> int:
         if tensor not in self._registers:
@@ -229,78 +229,171 @@ class _Function:
         return [self._program.imm(how), self._program.imm(what)]
 
     def _scalar(self, value: Value) -> int:
+        """Later steps reuse its register, so it must not be asked for first under a condition."""
         if value not in self._scalars:
-            self._scalars[value] = self._builtin("make_prim_value", self._heap, *self._source(value))
+            read = partial(self._code.builtin, "make_prim_value", self._heap, *self._source(value))
+            self._scalars[value] = self._hoisted([value], read)
         return self._scalars[value]
+
+    def _condition(self, guard: Value) -> int | None:
+        return self._scalar(guard) if isinstance(guard, Scalar) else None
 
     def _shape(self, dims: Sequence[Value]) -> Any:
         if scalar.known(*dims):
             return tuple(dims)
         sources = [item for dim in dims for item in self._source(dim)]
-        return self._builtin("make_shape", self._heap, self._program.imm(len(dims)), *sources)
+        return self._code.builtin("make_shape", self._heap, self._program.imm(len(dims)), *sources)
 
     def _capacity(self, size: Value) -> Any:
         if not isinstance(size, Scalar):
             return (1 << (max(size, MIN_CAPACITY) - 1).bit_length(),)
         source = map(self._program.imm, (1, _FROM_HEAP, self._sizes.capacities[size]))
-        return self._builtin("make_shape", self._heap, *source)
+        return self._code.builtin("make_shape", self._heap, *source)
 
-    def _storage(self, size: Value) -> list[Any]:
-        """The arguments that allocate `size` bytes."""
+    def _storage(self, size: Value, into: int | None = None) -> int:
         program = self._program
         where = program.imm(0), tvm.DataType("uint8"), program.convert_constant("global")
-        return [program.vm_state(), self._capacity(size), *where]
+        return self._code.builtin("alloc_storage", program.vm_state(), self._capacity(size), *where, into=into)
 
     def _allocate_arena(self) -> int:
-        return self._builtin("alloc_storage", *self._storage(self._sizes.arena.size))
+        return self._storage(self._sizes.arena.size)
 
-    def _start(self, output: Tensor) -> Any:
-        offset = self._sizes.arena.offsets.get(output, 0)
-        return self._scalar(offset) if isinstance(offset, Scalar) else self._program.imm(offset)
+    def _allocate(self, dims: Sequence[Value], dtype: str, size: Value, into: int) -> int:
+        """A tensor of `size` bytes, outside the arena."""
+        view = self._program.imm(0), self._shape(dims), tvm.DataType(dtype)
+        return self._code.builtin("alloc_tensor", self._storage(size, into), *view, into=into)
 
-    def _allocation(self, output: Tensor, shape: Any, register: int) -> list[_Call]:
-        view = [self._start(output), shape, tvm.DataType(output.type.dtype)]
-        if output in self._sizes.arena.offsets:
-            return [("vm.builtin.alloc_tensor", [self._arena, *view], register)]
-        storage = "vm.builtin.alloc_storage", self._storage(bytes_of(output)), register
-        return [storage, ("vm.builtin.alloc_tensor", [register, *view], register)]
+    def _place(self, start: Any, tensor: Tensor, into: int) -> int:
+        """A tensor in the arena."""
+        view = start, self._shape(tensor.type.shape), tvm.DataType(tensor.type.dtype)
+        return self._code.builtin("alloc_tensor", self._arena, *view, into=into)
+
+    def _write(self, buffer: int, start: int, size: int, source: int, tensor: Tensor) -> None:
+        """Copy `tensor`, which is in the register `source`, to so many bytes into a buffer."""
+        if not any(symbol.name_hint == copying.SYMBOL for symbol in self._functions):
+            self._functions[ir.GlobalVar(copying.SYMBOL)] = copying.copy_function()
+        self._code.run(copying.SYMBOL, buffer, start, size, source)
 
     def _step(self, step: Step) -> None:
-        program, output = self._program, step.output
-        symbol, packers = self._linkage.kernels[repr(step.kernel)] if step.kernel else ("", {})
+        code, output = self._code, step.output
+        is_given = output in self._registers
+        register = self._registers[output] if is_given else code.fresh()
+        self._registers[output] = register
+        # Operands are fetched first, and the work itself is written under the step's conditions.
+        work = self._kernel(step, is_given) if step.kernel else self._control(step)
+        guard, is_due = self._condition(step.guard), None
+        if step.once:
+            with code.prologue():
+                is_due = code.builtin("copy", self._program.imm(1))
+        if (guard is not None or step.once) and not self._is_fixed(output):
+            with code.prologue() if step.once else contextlib.nullcontext():
+                code.builtin("null_value", into=register)
+        with code.when(guard), code.when(is_due):
+            work()
+            if step.once:
+                code.builtin("copy", self._program.imm(0), into=is_due)
+
+    def _kernel(self, step: Step, is_given: bool) -> Callable[[], object]:
+        output, register = step.output, self._registers[step.output]
+        symbol, packers = self._linkage.kernels[repr(step.kernel)]
         inputs = [
             self._weight(tensor, packers[number]) if number in packers else self._for_steps(tensor)
             for number, tensor in enumerate(step.inputs)
         ]
-        shape = self._shape(output.type.shape)
-        given = output in self._registers
-        # Each entry is one instruction, so that a false guard can jump over them.
-        calls: list[_Call] = []
-        register = self._registers[output] if given else self._fresh()
-        self._registers[output] = register
-        if step.kernel:
-            if not given:
-                calls += self._allocation(output, shape, register)
-            scalars = [self._scalar(value) for value in step.scalars]
-            room = self._scalar(self._sizes.footprint.room[output])
-            calls.append((symbol, [*inputs, register, *scalars, _THREADS, room], None))
-        elif step.condition is not None:
-            # Picking needs no jump: the tensor of the branch that was not taken is simply absent.
-            pair = [inputs[1], inputs[0]]
-            calls.append(("vm.builtin.make_tuple", pair, register))
-            calls.append(("vm.builtin.tuple_getitem", [register, self._scalar(step.condition)], register))
-        else:
-            calls.append(("vm.builtin.reshape", [inputs[0], shape], register))
-        if isinstance(step.guard, Scalar):
-            guard = self._scalar(step.guard)
-            self._builtin("null_value", into=register)
-            program.emit_if(guard, len(calls) + 1)
-        for name, arguments, destination in calls:
-            program.emit_call(name, arguments, destination)
+        scalars = [self._scalar(value) for value in step.scalars]
+        room = self._scalar(self._sizes.footprint.room[output])
+        offset = self._sizes.arena.offsets.get(output, 0)
+        start = self._scalar(offset) if isinstance(offset, Scalar) else self._program.imm(offset)
+        if is_fixed := self._is_fixed(output):
+            self._hoisted([], partial(self._place, start, output, register))
+
+        def work() -> None:
+            if self._plan.routine:
+                self._poll()
+            if output not in self._sizes.arena.offsets and not is_given:
+                self._allocate(output.type.shape, output.type.dtype, bytes_of(output), register)
+            elif not is_fixed and not is_given:
+                self._place(start, output, register)
+            self._code.run(symbol, *inputs, register, *scalars, _THREADS, room)
+
+        return work
+
+    def _control(self, step: Step) -> Callable[[], object]:
+        code, register = self._code, self._registers[step.output]
+        inputs = list(map(self._for_steps, step.inputs))
+        if step.routine:
+            return self._routine_call(step, inputs)
+        if step.store:
+            return self._growth(step, inputs)
+        if step.field is not None:
+            return partial(code.builtin, "tuple_getitem", inputs[0], self._program.imm(step.field), into=register)
+        if step.condition is None:
+            return lambda: code.builtin("reshape", inputs[0], self._shape(step.output.type.shape), into=register)
+        # Picking needs no jump: the tensor of the branch that was not taken is simply absent.
+        place = self._scalar(step.condition)
+        pair = partial(code.builtin, "make_tuple", inputs[1], inputs[0], into=register)
+        return lambda: code.builtin("tuple_getitem", pair(), place, into=register)
+
+    def _routine_call(self, step: Step, inputs: Sequence[int]) -> Callable[[], object]:
+        code, sizes, closure = self._code, self._sizes, self._closure
+        counts = self._scalar(sizes.footprint.held[step.output]), self._scalar(sizes.inner_depth)
+        common = [*range(_FIRST_INPUT), *counts, *self._clock]
+        call = partial(code.call, into=self._registers[step.output])
+        if step.body is None:
+            for routine, name, captures in self._enclosing:
+                if routine is step.routine:
+                    return partial(call, name, *common, closure, *inputs)
+                closure = self._item(closure, captures)
+        assert step.body
+        name, count = f"{self._name}_loop{step.output.position}", len(step.body.inputs)
+        inner = Sizes(step.body, name, self.is_for_gpu)
+        self._functions.update(inner.functions)
+        type(self)(self._program, step.body, inner, self._linkage, self._functions)._emit_routine(name, self._enclosing)
+
+        def work() -> None:
+            own = code.builtin("make_tuple", *inputs[count:], closure)
+            call(name, *common, own, *inputs[:count])
+            code.builtin("null_value", into=own)
+
+        return work
+
+    def _growth(self, step: Step, inputs: Sequence[int]) -> Callable[[], object]:
+        assert step.store
+        code, growth, store = self._code, Growth.of(step), self._registers[step.store]
+        is_full = self._scalar(growth.is_full)
+        first, *rest = [
+            (self._scalar(start), self._scalar(size), source, tensor)
+            for (start, size), source, tensor in zip(growth.places, inputs, step.inputs, strict=True)
+        ]
+
+        def work() -> None:
+            with code.when(is_full):
+                self._allocate([growth.length], step.output.type.dtype, growth.size, store)
+                self._write(store, *first)
+            for part in rest:
+                self._write(store, *part)
+            code.builtin("reshape", store, self._shape(step.output.type.shape), into=self._registers[step.output])
+
+        return work
+
+    def _jump(self, jump: Jump) -> None:
+        code, carried = self._code, [self._registers[tensor] for tensor in self._plan.inputs]
+        sources = list(map(self._for_steps, jump.arguments))
+        with code.when(self._condition(jump.guard)):
+            moves = [(source, target) for source, target in zip(sources, carried, strict=True) if source != target]
+            # Carried tensors may change places.
+            moves = [(code.builtin("copy", a) if a in carried else a, b) for a, b in moves]
+            for source, target in moves:
+                code.builtin("copy", source, into=target)
+            if self._arena is not None and not scalar.known(self._sizes.arena.size):
+                code.builtin("null_value", into=self._arena)  # so that the next turn gets the same memory
+            code.start_again()
 
 
 class _GpuFunction(_Function):
-    """A tensor crosses between the host and the GPU at most once, and only if the other side reads it."""
+    """A tensor crosses between the host and the GPU at most once a turn, and only if the other side reads it."""
+
+    is_for_gpu = True
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -309,23 +402,29 @@ class _GpuFunction(_Function):
 
     def _for_sizes(self, tensor: Tensor) -> int:
         if tensor in self._plan.read_by_value and tensor not in self._on_host:
-            self._on_host[tensor] = self._call("cuda_on_host", self._tensor(tensor))
+            self._on_host[tensor] = self._code.call("cuda_on_host", self._tensor(tensor))
         return self._on_host[tensor] if tensor in self._on_host else self._tensor(tensor)
 
     def _for_steps(self, tensor: Tensor) -> int:
-        if tensor in self._plan.inputs and tensor not in self._on_gpu:
+        if not self._plan.routine and tensor in self._plan.inputs and tensor not in self._on_gpu:
             gather = []
             if tensor.type.rank:
                 self._program.declare_function(symbol := Gather.of(tensor).symbol)
                 gather.append(self._program.f(symbol))
-            self._on_gpu[tensor] = self._call("cuda_on_device", self._tensor(tensor), *gather)
+            self._on_gpu[tensor] = self._code.call("cuda_on_device", self._tensor(tensor), *gather)
         return self._on_gpu[tensor] if tensor in self._on_gpu else self._tensor(tensor)
 
     def _allocate_arena(self) -> int:
-        return self._call("cuda_empty", self._shape([self._sizes.arena.size]), tvm.DataType("uint8"))
+        return self._allocate([self._sizes.arena.size], "uint8", None, self._code.fresh())
 
-    def _allocation(self, output: Tensor, shape: Any, register: int) -> list[_Call]:
-        dtype = tvm.DataType(output.type.dtype)
-        if output in self._sizes.arena.offsets:
-            return [("cuda_view", [self._arena, self._start(output), shape, dtype], register)]
-        return [("cuda_empty", [shape, dtype], register)]
+    def _allocate(self, dims: Sequence[Value], dtype: str, size: Value, into: int) -> int:
+        return self._code.call("cuda_empty", self._shape(dims), tvm.DataType(dtype), into=into)
+
+    def _place(self, start: Any, tensor: Tensor, into: int) -> int:
+        view = start, self._shape(tensor.type.shape), tvm.DataType(tensor.type.dtype)
+        return self._code.call("cuda_view", self._arena, *view, into=into)
+
+    def _write(self, buffer: int, start: int, size: int, source: int, tensor: Tensor) -> None:
+        shape = self._code.builtin("shape_of", source)
+        view = self._code.call("cuda_view", buffer, start, shape, tvm.DataType(tensor.type.dtype))
+        self._code.call("cuda_copy", view, source, into=view)

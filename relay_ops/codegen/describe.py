@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.lower import offered_knobs
 from relay_ops.plan.kernel import Kernel
-from relay_ops.plan.steps import Plan
+from relay_ops.plan.steps import Plan, Step
 
 
 def describe_plan(plan: Plan, choices: Choices) -> list[str]:
     """A line for each kernel, in the order in which they run."""
     return [
-        f"{step.kernel.name} -> {step.output.type}: {choices.machine.name}, {_schedule(step.kernel, choices)}"
-        for step in plan.steps
+        f"{_place(around, step)}{step.kernel.name} -> {step.output.type}: "
+        f"{choices.machine.name}, {_schedule(step.kernel, choices)}"
+        for around, step in plan.all_steps()
         if step.kernel
     ]
+
+
+def _place(around: Sequence[Step], step: Step) -> str:
+    names = [call.routine.name for call in around if call.routine]
+    return f"{'once ' * step.once}in {', in '.join(names)}: " if names else ""
 
 
 def _schedule(kernel: Kernel, choices: Choices) -> str:

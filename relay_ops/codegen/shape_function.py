@@ -15,9 +15,10 @@ from relay_ops.codegen import dltensor
 from relay_ops.codegen.dltensor import Field
 from relay_ops.dtypes import FLOATS, item_bytes
 from relay_ops.graph.elaborate import Example
-from relay_ops.graph.nodes import Check, Tensor
+from relay_ops.graph.nodes import MEMORY_LIMIT, Check, Tensor
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
+from relay_ops.ir.scalar_text import LEAVES
 from relay_ops.runtime.library import ERROR_KIND
 from relay_ops.schedules.loops.builder import Builder, Pointer, pointer_type
 from relay_ops.topi.arithmetic import (
@@ -58,7 +59,7 @@ _OPERATIONS: dict[str, Any] = {
 
 def sources_of(values: Sequence[Value]) -> list[Tensor]:
     """The tensors whose dims or elements the values are computed from."""
-    leaves = (value for value in scalar.post_order(values) if value.op in ("dim", "element"))
+    leaves = (value for value in scalar.post_order(values) if value.op in LEAVES)
     return list(dict.fromkeys(leaf.operands[0] for leaf in leaves))
 
 
@@ -71,12 +72,13 @@ def shape_function(
     *,
     check_types: bool,
     gpu: bool,
+    given: Sequence[Scalar] = (MEMORY_LIMIT,),
 ) -> Any:
-    """A function of the heap, the memory limit and `tensors`. It runs `checks`, then fills the heap.
+    """A function of the heap, the integers `given` and `tensors`. It runs `checks`, then fills the heap.
 
     `slots` receive their values, and `capacities` theirs rounded up to a power of two.
     """
-    writer = _Writer(tensors, gpu)
+    writer = _Writer(tensors, gpu, given)
     with writer.builder.block() as body:
         writer.check_types(tensors if check_types else ())
         for check in checks:
@@ -88,7 +90,7 @@ def shape_function(
             last = tirx.max(writer.value(value), index(MIN_CAPACITY)) - 1
             zeros = tirx.call_llvm_pure_intrin("int64", "llvm.ctlz", last, tirx.const(False, "bool"))
             heap[slot] = index(1) << (index(64) - zeros)
-    arguments = [writer.heap, writer.memory_limit, *writer.handles.values()]
+    arguments = [writer.heap, *writer.given.values(), *writer.handles.values()]
     return tirx.PrimFunc(arguments, body[0]).with_attr("global_symbol", symbol)
 
 
@@ -127,9 +129,9 @@ class _Text(NamedTuple):
 
 
 class _Writer:
-    def __init__(self, tensors: Sequence[Tensor], gpu: bool) -> None:
+    def __init__(self, tensors: Sequence[Tensor], gpu: bool, given: Sequence[Scalar] = ()) -> None:
         self.builder, self._gpu = Builder(), gpu
-        self.heap, self.memory_limit = tirx.Var("heap", "handle"), tirx.Var("memory_limit", "int64")
+        self.heap, self.given = tirx.Var("heap", "handle"), {leaf: tirx.Var(leaf.op, "int64") for leaf in given}
         self.handles = {tensor: tirx.Var("tensor", "handle") for tensor in tensors}
         self._values: dict[Scalar, Expr] = {}
 
@@ -234,12 +236,12 @@ class _Writer:
         return self._values[root]
 
     def _compute(self, node: Scalar) -> Expr:
-        if node.op == "memory_limit":
-            return self.memory_limit
-        if node.op == "dim":
+        if node in self.given:
+            return self.given[node]
+        if node.op == "dim" and not node.stage:
             return self.dims(node.operands[0])[node.operands[1]]
-        if node.op == "element":
-            return self._element(node.operands[0], node.operands[1], node.dtype)
+        if node.op in LEAVES:
+            return self._leaf(node)
         if node.op == "wrapped":
             return index(convert(self._modulo_64_bits(node.operands[0]), f"int{node.operands[1]}"))
         operands = [self.value(operand) for operand in node.operands]
@@ -259,12 +261,15 @@ class _Writer:
             return reduce(times, rest, first)
         return reduce(plus, map(times, rest[::2], rest[1::2]), first)
 
-    def _element(self, tensor: Tensor, position: int, dtype: str) -> Expr:
+    def _leaf(self, node: Scalar) -> Expr:
         """A tensor in a branch that was not taken is absent, and its value is then never used."""
-        cell = self.builder.cell(constant(0, dtype))
+        (tensor, place), cell = node.operands, self.builder.cell(constant(0, node.dtype))
         with self.builder.when(tirx.Not(tirx.isnullptr(self.handles[tensor]))):
-            element = dltensor.data_of(self.builder, self.handles[tensor], tensor.type.dtype)[position]
-            cell.set(_cast(element, dtype))
+            if node.op == "dim":
+                cell.set(self.dims(tensor)[place])
+            else:
+                element = dltensor.data_of(self.builder, self.handles[tensor], tensor.type.dtype)[place]
+                cell.set(_cast(element, node.dtype))
         return cell.get()
 
 

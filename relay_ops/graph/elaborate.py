@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections import ChainMap, UserDict
-from collections.abc import Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+import itertools
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,11 +23,14 @@ from relay_ops.graph.nodes import (
     Tensor,
     flatten,
     known_values,
+    map_nested,
     value_array,
 )
+from relay_ops.graph.recursion import CallGraph, Recursion, is_alike
 from relay_ops.graph.requirements import Requirement, is_settled
 from relay_ops.graph.scopes import Scope, assign_scopes, operands
 from relay_ops.graph.site import BranchError, CallSite
+from relay_ops.graph.values import PENDING, Captured, Closure, Environment, branch_guard, public_type
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import (
     Call,
@@ -51,8 +56,6 @@ MAX_NESTING = 64  # of function calls, and of tuples
 # The operators with a value rule whose integers can overflow.
 _WRAPPING = ("add", "subtract", "multiply", "negative", "abs", "cast", "sum", "prod")
 
-Environment = MutableMapping[Expr, Nested]
-
 
 @dataclass(frozen=True)
 class Example:
@@ -65,35 +68,6 @@ class Example:
     def key(self) -> tuple[tuple[int, ...], bytes | None]:
         """Equal for examples that get the same code."""
         return self.shape, None if self.data is None else self.data.tobytes()
-
-
-@dataclass(frozen=True)
-class Closure:
-    function: Function
-    environment: Environment
-    name: str
-
-
-class _Captured(UserDict[Expr, Nested]):
-    """What a closure may reuse of its environment: not a result that another branch may have skipped."""
-
-    def __init__(self, environment: Environment, guard: Value) -> None:
-        self.data, self._guard = environment, guard  # type: ignore[assignment]
-
-    def __contains__(self, expr: object) -> bool:
-        if not isinstance(expr, Expr) or expr not in self.data:
-            return False
-        nodes = [item.node for item in flatten(self.data[expr]) if isinstance(item, Tensor) and item.node]
-        return isinstance(expr, Var) or all(node.guard is True or node.guard is self._guard for node in nodes)
-
-
-def public_type(value: Nested) -> Type:
-    """The type of an evaluated expression as users see it, with `Any` for each symbol."""
-    if isinstance(value, tuple):
-        return TupleType(map(public_type, value))
-    if isinstance(value, Closure):
-        raise ProgramError(f"{value.name} is used as a value; a function can only be called")
-    return TensorType([dim if scalar.known(dim) else Any() for dim in value.type.shape], value.type.dtype)
 
 
 def elaborate(module: IRModule, examples: Sequence[Example] | None = None) -> Graph:
@@ -136,6 +110,10 @@ class Elaborator:
         self._module = module
         self._typing_only = typing_only
         self._calling: list[Function] = []
+        self._call_graph = CallGraph(module)
+        self._recursions: dict[Function, Recursion] = {}
+        self._takes_both_branches = typing_only
+        self._positions = itertools.count(1)
         self._tuple_depths: dict[int, int] = {}
         self._limited: set[tuple] = set()
         self._extremes: dict[tuple, Tensor] = {}
@@ -183,25 +161,89 @@ class Elaborator:
         guard: Value,
         environment: Environment | None = None,
     ) -> Nested:
-        """Inline a call. `environment`, if given, receives the value of each expression of the body."""
+        """`environment`, if given, receives the value of each expression of the body."""
         if not isinstance(callee, Closure):
             raise ProgramError(f"a value of type {public_type(callee)} is called; only functions can be")
         function = callee.function
-        if function in self._calling:
-            raise ProgramError(f"{callee.name} calls itself; recursion is not supported")
-        if len(self._calling) >= MAX_NESTING:
-            raise ProgramError(f"{callee.name}: function calls are nested more than {MAX_NESTING} deep")
         if len(arguments) != len(function.params):
             raise ProgramError(f"{callee.name} takes {len(function.params)} arguments, but got {len(arguments)}")
-        local: Environment = {} if environment is None else environment
         for param, argument in zip(function.params, arguments, strict=True):
             self._conform(argument, param.type_annotation, f"{callee.name}, argument {param}", guard)
-            local[param] = argument
+        recursion = self._recursions.get(function)
+        if recursion and is_alike(recursion.callee, callee):
+            recursion.note_call(arguments)
+        elif function in self._calling:
+            raise ProgramError(f"{callee.name} calls itself through a function as a value; it must do so by name")
+        elif self._call_graph.recurs(callee, without=self._recursions):
+            recursion = Recursion(callee, arguments, guard, next(self._positions))
+            self._settle(recursion, {} if environment is None else environment)
+        else:
+            return self._inline(callee, arguments, guard, Captured(callee.environment, guard), environment)
+        return PENDING if recursion.result is PENDING else self._invoke(recursion, arguments, guard)
+
+    def _inline(
+        self, callee: Closure, arguments: Sequence[Nested], guard: Value, outer: Environment, local: Environment | None
+    ) -> Nested:
+        if len(self._calling) >= MAX_NESTING:
+            raise ProgramError(f"{callee.name}: function calls are nested more than {MAX_NESTING} deep")
+        function, local = callee.function, {} if local is None else local
+        local.update(zip(function.params, arguments, strict=True))
         self._calling.append(function)
-        result = self.evaluate(function.body, ChainMap(local, _Captured(callee.environment, guard)), guard)
-        self._calling.pop()
+        try:
+            result = self.evaluate(function.body, ChainMap(local, outer), guard)
+        finally:
+            self._calling.pop()
         self._conform(result, function.ret_type, f"the result of {callee.name}", guard)
         return result
+
+    def _settle(self, recursion: Recursion, local: Environment) -> None:
+        """Find the graph of a recursive function."""
+        callee, takes_both = recursion.callee, self._takes_both_branches
+        is_waiting = any(outer.result is PENDING for outer in self._recursions.values())
+        self._recursions[callee.function] = recursion
+        turn = partial(self._turn, recursion, local)
+        try:
+            recursion.settle(turn)
+            if recursion.result is PENDING and not is_waiting:
+                # It never ends, but has the type of the branch that would end it.
+                self._takes_both_branches = True
+                recursion.admit_result(turn(), is_real=False)
+                self._takes_both_branches = takes_both
+                if recursion.result is PENDING:
+                    raise ProgramError(f"{callee.name} calls itself in every branch; one must give a result")
+                recursion.settle(turn)
+        except ProgramError as error:
+            raise (error if recursion.guard is True else BranchError(*error.args)) from None
+        finally:
+            self._takes_both_branches = takes_both
+            del self._recursions[callee.function]
+
+    def _turn(self, recursion: Recursion, local: Environment) -> Nested:
+        """Evaluate the body into a graph of its own."""
+        around = self.graph, self._limited, self._extremes
+        inputs, arguments = recursion.parameters()
+        graph = recursion.routine.graph = Graph(inputs, self.graph.constants)
+        self.graph, self._limited, self._extremes = graph, set(), {}
+        local.clear()
+        try:
+            outer = Captured(recursion.callee.environment, recursion.guard)
+            graph.result = self._inline(recursion.callee, arguments, True, outer, local)
+        finally:
+            self.graph, self._limited, self._extremes = around
+        return graph.result
+
+    def _invoke(self, recursion: Recursion, arguments: Sequence[Nested], guard: Value) -> Nested:
+        """The results of a call of a routine, from within it or from outside."""
+        routine = recursion.routine
+        node = Node(None, recursion.carried(arguments), {}, routine.name, guard, routine=routine)
+        call = self._computed(TensorType((), "bool"), node)
+        fields = [
+            self._computed(like.type, Node(None, (call,), {"field": number}, routine.name, guard))
+            for number, like in enumerate(flatten(recursion.result))
+        ]
+        recursion.result_dims.shape_tensors(fields)
+        remaining = iter(fields)
+        return map_nested(lambda _: next(remaining), recursion.result)
 
     def evaluate(self, root: Expr, environment: Environment, guard: Value = True) -> Nested:
         """The value of `root`. Expressions that `environment` already holds are not evaluated again."""
@@ -221,11 +263,24 @@ class Elaborator:
             if isinstance(expr, Var):
                 if bound.get(expr) not in environment:
                     raise ProgramError(f"variable {expr} is used, but is not an input or bound by a let")
-                environment[expr] = environment[bound[expr]]
+                value = environment[bound[expr]]
+                environment[expr] = replace(value, name=str(expr)) if isinstance(bound[expr], Function) else value
                 self._conform(environment[expr], expr.type_annotation, f"let {expr}", active)
+            elif self._recursions and any(environment.get(operand) is PENDING for operand in operands(expr)):
+                environment[expr] = self._past_pending(expr, environment)
             else:
                 environment[expr] = self._expression(expr, environment, active)
         return environment[root]
+
+    def _past_pending(self, expr: Expr, environment: Environment) -> Nested:
+        """A branch that ends the recursion gives the first type of its result."""
+        if isinstance(expr, Let):
+            return environment[expr.body]
+        if not isinstance(expr, If) or (condition := self._condition(environment[expr.cond])) is PENDING:
+            return PENDING
+        if scalar.known(condition):
+            return environment[expr.true_branch if condition else expr.false_branch]
+        return environment[expr.false_branch if environment[expr.true_branch] is PENDING else expr.true_branch]
 
     def _guard(self, scope: Scope, guards: dict[Scope, Value], environment: Environment) -> Value:
         """The condition under which the expressions of `scope` are evaluated."""
@@ -237,15 +292,17 @@ class Elaborator:
         for inner in reversed(unknown):
             if guard is not False and inner.owner:
                 condition = self._condition(environment[inner.owner.cond])
-                guard = scalar.all_of(guard, condition if inner.taken_when else scalar.negate(condition))
+                guard = False if condition is PENDING else branch_guard(guard, condition, inner.taken_when)
             guards[inner] = guard
         return guard
 
     def _condition(self, value: Nested) -> Value:
+        if value is PENDING:
+            return PENDING
         if public_type(value) != TensorType((), "bool"):
             raise ProgramError(f"the condition of an if is {public_type(value)}; it must be a bool of rank 0")
         condition = value.values()[()]
-        return scalar.hidden(condition) if self._typing_only else condition
+        return scalar.hidden(condition) if self._takes_both_branches else condition
 
     def _expression(self, expr: Expr, environment: Environment, guard: Value) -> Nested:
         match expr:
@@ -303,7 +360,7 @@ class Elaborator:
         )
 
     def _computed(self, tensor_type: TensorType, node: Node) -> Tensor:
-        tensor = Tensor(tensor_type, node=node, position=len(self.graph.computed) + 1)
+        tensor = Tensor(tensor_type, node=node, position=next(self._positions))
         self.graph.computed.append(tensor)
         return tensor
 
@@ -364,7 +421,7 @@ class Elaborator:
 
     def _conform(self, value: Nested, declared: Type | None, what: str, guard: Value) -> None:
         """Check a value against the type that the program declares for it."""
-        if declared is None:
+        if declared is None or value is PENDING:
             return
         found = public_type(value)
         if isinstance(declared, TupleType) and isinstance(value, tuple) and len(value) == len(declared.fields):

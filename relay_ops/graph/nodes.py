@@ -83,8 +83,8 @@ def map_nested(function: Callable[[Any], Any], value: Nested) -> Nested:
 class Node:
     """One operator's work, done when `guard` holds: `op.compute(*inputs, **parameters)`.
 
-    With no `op`, it is the result of an `if`: the first input where `parameters["condition"]` holds,
-    else the second.
+    With no `op` it is control flow: a call of a `routine`, result number `parameters["field"]` of such a call, or the
+    result of an `if`, which is the first input where `parameters["condition"]` holds, else the second.
     """
 
     op: Operator | None
@@ -94,6 +94,7 @@ class Node:
     guard: Value = True
     # The name of a built-in template, or a user's own.
     template: Any = None
+    routine: Routine | None = None
 
 
 @dataclass(frozen=True)
@@ -126,3 +127,16 @@ class Graph:
     checks: list[Check] = field(default_factory=list)
     data_checks: list[DataCheck] = field(default_factory=list)
     result: Nested = ()
+
+
+@dataclass(eq=False)
+class Routine:
+    """A recursive function, as one call of it is typed. Its graph's inputs are the tensors that it carries.
+
+    The graph also reads tensors from around the call, all of whose positions are before `start`. Its guards count from
+    the top of a turn.
+    """
+
+    name: str
+    start: int
+    graph: Graph = field(default_factory=Graph)

@@ -15,11 +15,11 @@ from functools import reduce
 import numpy as np
 
 from relay_ops.dtypes import item_bytes
-from relay_ops.graph.nodes import Tensor, flatten
+from relay_ops.graph.nodes import Tensor
 from relay_ops.graph.substitute import typical_numbers
 from relay_ops.ir import scalar
-from relay_ops.ir.scalar import Scalar, Value
-from relay_ops.plan.steps import Plan
+from relay_ops.ir.scalar import Value
+from relay_ops.plan.steps import Plan, Step
 
 ALIGNMENT = 64
 # A tensor that lives for more steps gets memory of its own, which bounds the pairs that must be kept apart.
@@ -27,6 +27,8 @@ _MAX_LIFETIME = 256
 # How many of the largest tensors others may be centred on, and by how much that may enlarge the arena.
 _MAX_HOSTS = 8
 _MAX_GROWTH = 1.1
+# In a loop, a tensor of a fixed size up to this has its place whether or not its branch is taken.
+_ALWAYS_PLACED_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -51,28 +53,31 @@ def bytes_of(tensor: Tensor) -> Value:
 
 
 def lifetimes(plan: Plan) -> dict[Tensor, tuple[int, int]]:
-    """The first and last step that need each kernel's output, also through a view or an `if`. Results have none."""
-    last = dict.fromkeys([*flatten(plan.result), *plan.read_by_value], len(plan.steps))
+    """The first and last step that need the memory of each output, also through a view, an `if` or a loop.
+
+    Results have none.
+    """
+    last = dict.fromkeys([*plan.outliving, *plan.read_by_value], len(plan.steps))
     spans = {}
     for number, step in reversed(list(enumerate(plan.steps))):
         end = last.get(step.output, number)
         for tensor in step.inputs:
-            last[tensor] = max(last.get(tensor, 0), number if step.kernel else end)
-        if step.kernel and end < len(plan.steps):
+            last[tensor] = max(last.get(tensor, 0), number if step.kernel or step.store else end)
+        if step.takes_memory and end < len(plan.steps):
             spans[step.output] = number, end
     return spans
 
 
 def plan_memory(plan: Plan) -> Arena:
-    """Left out are results, and tensors whose size or existence depends on what kernels compute or on a branch."""
+    """Left out are results, and tensors whose size or existence depends on what kernels compute."""
     spans = lifetimes(plan)
     sizes = {
-        step.output: (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+        step.output: size
         for step in plan.steps
-        if step.output in spans and step.guard is True and np.ptp(spans[step.output]) <= _MAX_LIFETIME
-        if not isinstance(size := bytes_of(step.output), Scalar) or size.stage == 0
+        if step.kernel and step.output in spans and np.ptp(spans[step.output]) <= _MAX_LIFETIME
+        if (size := _placed_size(plan, step)) is not None
     }
-    numbers = typical_numbers(list(sizes.values()))
+    numbers = typical_numbers([_aligned(bytes_of(tensor)) for tensor in sizes])
     typical = {tensor: min(max(number, 1), 2**48) for tensor, number in zip(sizes, numbers, strict=True)}
     tensors = sorted(sizes, key=lambda tensor: -typical[tensor])
     lengths, earlier = [typical[t] for t in tensors], _alive_with_earlier(np.array([spans[t] for t in tensors]))
@@ -97,6 +102,20 @@ def plan_memory(plan: Plan) -> Arena:
             offset = scalar.maximum(offset, offsets[tensors[host]] + _margin(sizes[tensors[host]], size))
         offsets[tensors[number]], ends[number] = offset, offset + size
     return Arena(offsets, highest_end(set(ends)))
+
+
+def _aligned(size: Value) -> Value:
+    return (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+
+
+def _placed_size(plan: Plan, step: Step) -> Value | None:
+    """Branches are left out, but for those of a loop, which has all of its work in one."""
+    size = _aligned(bytes_of(step.output))
+    if step.guard is not True and not plan.routine:
+        return None
+    if not scalar.known(size) or size > _ALWAYS_PLACED_BYTES:
+        size = scalar.select(step.guard, size, 0)
+    return None if plan.stage(size) else size
 
 
 def _alive_with_earlier(spans: np.ndarray) -> list[list[int]]:

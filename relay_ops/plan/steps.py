@@ -2,36 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from relay_ops.graph.elaborate import Example, elaborate
-from relay_ops.graph.nodes import Check, DataCheck, Nested, Node, Tensor, flatten, map_nested
+from relay_ops.graph.nodes import Check, DataCheck, Graph, Nested, Node, Routine, Tensor, flatten, map_nested
 from relay_ops.ir import operator, scalar
 from relay_ops.ir.module import IRModule, constants_of
 from relay_ops.ir.scalar import Scalar, Value
+from relay_ops.ir.scalar_text import LEAVES
 from relay_ops.plan.families import shared_kernels
 from relay_ops.plan.fusion import fuse, is_view
 from relay_ops.plan.kernel import Kernel, describe_group, map_leaves
+from relay_ops.plan.loops import Jump, Turn, as_loop, grow_in_place, invariants
 
 
 @dataclass(frozen=True)
 class Step:
-    """Makes `output` when `guard` holds.
-
-    With a `kernel` it is computed. With a `condition` it is one of two inputs. Else it is a view of one.
-    """
+    """Makes `output` when `guard` holds, in the way that one of its other fields says, or else as a view of its input."""
 
     output: Tensor
     inputs: Sequence[Tensor]
     guard: Value
     kernel: Kernel | None = None
     scalars: Sequence[Value] = ()
+    # It picks the first of two inputs where this holds, else the second.
     condition: Value = None
+    # It calls this, and its output stands for all the results. Only a call from outside has the routine's plan, whose
+    # captured tensors are then the last of its inputs.
+    routine: Routine | None = None
+    body: Plan | None = None
+    # It takes this result of a call.
+    field: int | None = None
+    # It joins its inputs in this buffer, which already holds the first of them unless it is full.
+    store: Tensor | None = None
+    # In a loop: it gives the same in every turn, so it runs only in the first that needs it.
+    once: bool = False
+
+    @property
+    def takes_memory(self) -> bool:
+        return bool(self.kernel or self.store or self.field is not None)
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Of `main`, or of one turn of a `routine`."""
+
     inputs: Sequence[Tensor]
     # The place of each constant among the module's.
     weights: dict[Tensor, int]
@@ -41,17 +57,41 @@ class Plan:
     result: Nested
     # The tensors whose elements decide a size or a check.
     read_by_value: frozenset[Tensor]
+    routine: Routine | None = None
+    # The tensors from around the routine that it reads.
+    captured: Sequence[Tensor] = ()
+    # After the steps, one of these starts another turn, or else the result is returned.
+    jumps: Sequence[Jump] = ()
+    # The outputs of steps that run once, and that later turns read.
+    lasting: frozenset[Tensor] = frozenset()
 
     @property
     def kernels(self) -> list[Kernel]:
-        """Each distinct kernel, in order of first use."""
-        return list({repr(step.kernel): step.kernel for step in self.steps if step.kernel}.values())
+        """Each distinct kernel, also of loops, in order of first use."""
+        kernels = (step.kernel for _, step in self.all_steps() if step.kernel)
+        return list({repr(kernel): kernel for kernel in kernels}.values())
+
+    def all_steps(self, around: tuple[Step, ...] = ()) -> Iterator[tuple[tuple[Step, ...], Step]]:
+        """Its own and those of its loops, each with the calls that it lies within."""
+        for step in self.steps:
+            yield around, step
+            if step.body:
+                yield from step.body.all_steps((*around, step))
+
+    @property
+    def outliving(self) -> list[Tensor]:
+        """The tensors that are still needed after the last step."""
+        return [*flatten(self.result), *(tensor for jump in self.jumps for tensor in jump.arguments), *self.lasting]
+
+    def stage(self, value: Value) -> int:
+        """As `Scalar.stage`, but 0 for all that is known before the first step."""
+        start = self.routine.start if self.routine else 0
+        return value.stage if isinstance(value, Scalar) and value.stage > start else 0
 
 
 def make_plan(module: IRModule, examples: Sequence[Example] | None = None) -> Plan:
     """The plan for any inputs, or only for inputs like `examples`."""
     graph = elaborate(module, examples)
-    computed = list(graph.computed)
     owned: set[Tensor] = set()
 
     def own(tensor: Tensor) -> Tensor:
@@ -63,20 +103,134 @@ def make_plan(module: IRModule, examples: Sequence[Example] | None = None) -> Pl
             owned.add(base)
             return tensor
         node = Node(operator.get("copy"), (tensor,), {"function": "copy", "shape": tensor.type.shape}, "copy")
-        computed.append(Tensor(tensor.type, node=node, position=len(computed) + 1))
-        return computed[-1]
+        position = graph.computed[-1].position if graph.computed else 0
+        graph.computed.append(Tensor(tensor.type, node=node, position=position + 1))
+        return graph.computed[-1]
 
-    result = map_nested(own, graph.result)
-    checks = _distinct(graph.checks)
-    needed, read_by_value = _needed(computed, flatten(result), checks)
-    if graph.data_checks:
-        # These come first, as a size that follows from bad data would be refused in misleading words.
-        checks = _distinct([*(c for each in graph.data_checks for c in _cheaper(each, read_by_value)), *checks])
-        needed, read_by_value = _needed(computed, flatten(result), checks)
-    steps = _sharing([_step(group) for group in fuse(needed, {*flatten(result), *read_by_value})])
+    graph.result = map_nested(own, graph.result)
     places = {constant: place for place, constant in enumerate(constants_of(module))}
     weights = {tensor: places[constant] for constant, tensor in graph.constants.items()}
-    return Plan(graph.inputs, weights, len(places), steps, checks, result, frozenset(read_by_value))
+    return _Planner(weights, len(places)).plan(graph)
+
+
+@dataclass
+class _Needs:
+    """What a graph's results and checks need. `computed` is in order, and the rest may lie outside the graph."""
+
+    computed: list[Tensor]
+    wanted: set[Tensor]
+    read_by_value: set[Tensor]
+    # Those that must reach memory, as sizes or loops read them.
+    whole: set[Tensor]
+
+
+class _Planner:
+    def __init__(self, weights: dict[Tensor, int], constant_count: int) -> None:
+        self._weights, self._constant_count = weights, constant_count
+        # By the call that enters each routine.
+        self._bodies: dict[Tensor, Plan] = {}
+        self._entered: set[Routine | None] = set()
+
+    def plan(self, graph: Graph, routine: Routine | None = None) -> Plan:
+        self._entered.add(routine)
+        excluded: set[Tensor] = set()
+        while True:
+            turn = as_loop(routine, excluded) if routine else Turn(graph.computed, graph.result, {})
+            checks, needs = self._checks(graph, turn)
+            if needs.wanted.isdisjoint(turn.jumps):
+                break
+            excluded |= needs.wanted.intersection(turn.jumps)  # A check on its result has to wait for such a call.
+        jumps = list(turn.jumps.values())
+        stores = grow_in_place(graph.inputs, jumps)
+        own = {*graph.inputs, *needs.computed}
+        captured = sorted(
+            (tensor for tensor in needs.wanted if tensor not in own and tensor.data is None),
+            key=lambda tensor: (tensor.position, tensor.name or ""),
+        )
+        outliving = {*flatten(turn.result), *(tensor for jump in jumps for tensor in jump.arguments)}
+        kept = outliving | needs.whole
+        once, lasting = invariants(graph.inputs, needs.computed, kept, self._sources) if jumps else (set(), set())
+        steps = _sharing([self._step(group, stores) for group in fuse(needs.computed, kept | lasting)])
+        return Plan(
+            graph.inputs,
+            self._weights,
+            self._constant_count,
+            [replace(step, once=True) if step.output in once else step for step in steps],
+            checks,
+            turn.result,
+            frozenset(needs.read_by_value),
+            routine,
+            captured,
+            jumps,
+            frozenset(lasting),
+        )
+
+    def _checks(self, graph: Graph, turn: Turn) -> tuple[list[Check], _Needs]:
+        checks = _distinct(graph.checks)
+        needs = self._needs(graph, turn, checks)
+        if graph.data_checks:
+            # These come first, as a size that follows from bad data would be refused in misleading words.
+            on_data = (check for each in graph.data_checks for check in _cheaper(each, needs.read_by_value))
+            checks = _distinct([*on_data, *checks])
+            needs = self._needs(graph, turn, checks)
+        return checks, needs
+
+    def _needs(self, graph: Graph, turn: Turn, checks: Sequence[Check]) -> _Needs:
+        needs, seen = _Needs([], set(), set(), set()), set()
+
+        def use(root: Scalar) -> None:
+            pending = [root]
+            while pending:
+                value = pending.pop()
+                if isinstance(value, Scalar) and value not in seen:
+                    seen.add(value)
+                    pending += value.operands
+                    if value.op in LEAVES:
+                        needs.whole.add(value.operands[0])
+                        needs.wanted.add(value.operands[0])
+                    if value.op == "element":
+                        needs.read_by_value.add(value.operands[0])
+
+        def want(tensors: Sequence[Tensor]) -> None:
+            needs.wanted.update(tensors)
+            map_leaves(use, [tensor.type.shape for tensor in tensors])
+
+        map_leaves(use, (checks, [jump.guard for jump in turn.jumps.values()]))
+        want([*graph.inputs, *flatten(turn.result), *(t for jump in turn.jumps.values() for t in jump.arguments)])
+        for tensor in reversed(turn.computed):
+            if (node := tensor.node) and tensor in needs.wanted:
+                needs.computed.append(tensor)
+                if node.routine not in self._entered:
+                    self._bodies[tensor] = self.plan(node.routine.graph, node.routine)  # type: ignore[union-attr]
+                if body := self._bodies.get(tensor):
+                    needs.whole.update(body.captured)
+                    needs.read_by_value.update(body.read_by_value.intersection(body.captured))
+                want(self._sources(tensor))
+                map_leaves(use, (tensor.type.shape, node.parameters, node.guard))
+        needs.computed.reverse()
+        return needs
+
+    def _sources(self, tensor: Tensor) -> list[Tensor]:
+        assert tensor.node
+        return [*flatten(tensor.node.inputs), *(self._bodies[tensor].captured if tensor in self._bodies else ())]
+
+    def _step(self, group: Sequence[Tensor], stores: Mapping[Tensor, Tensor]) -> Step:
+        output = group[-1]
+        node = output.node
+        assert node
+        if node.op and not is_view(output):
+            kernel, inputs, scalars = describe_group(group)
+            return Step(output, inputs, node.guard, kernel, scalars)
+        return Step(
+            output,
+            self._sources(output),
+            node.guard,
+            condition=node.parameters.get("condition"),
+            routine=node.routine,
+            body=self._bodies.get(output),
+            field=node.parameters.get("field"),
+            store=stores.get(output),
+        )
 
 
 def _distinct(checks: Sequence[Check]) -> list[Check]:
@@ -95,32 +249,6 @@ def _cheaper(check: DataCheck, read_by_value: set[Tensor]) -> list[Check]:
     return check.by_value if is_free else check.by_kernel
 
 
-def _needed(
-    computed: Sequence[Tensor], results: Sequence[Tensor], checks: Sequence[Check]
-) -> tuple[list[Tensor], set[Tensor]]:
-    """The tensors that must be computed, and all whose elements are read as values."""
-    wanted, read_by_value, seen = set(results), set(), set()
-
-    def use(root: Scalar) -> None:
-        pending = [root]
-        while pending:
-            value = pending.pop()
-            if isinstance(value, Scalar) and value not in seen:
-                seen.add(value)
-                pending += value.operands
-                if value.op == "element":
-                    read_by_value.add(value.operands[0])
-
-    map_leaves(use, checks)
-    needed = []
-    for tensor in reversed(computed):
-        if tensor.node and (tensor in wanted or tensor in read_by_value):
-            needed.append(tensor)
-            wanted.update(flatten(tensor.node.inputs))
-            map_leaves(use, (tensor.type.shape, tensor.node.parameters, tensor.node.guard))
-    return needed[::-1], read_by_value
-
-
 def _sharing(steps: Sequence[Step]) -> list[Step]:
     calls = [(step, step.kernel) for step in steps if step.kernel]
     new = {}
@@ -128,13 +256,3 @@ def _sharing(steps: Sequence[Step]) -> list[Step]:
         step = calls[place][0]
         new[step.output] = replace(step, kernel=kernel, scalars=[*step.scalars, *numbers])
     return [new.get(step.output, step) for step in steps]
-
-
-def _step(group: Sequence[Tensor]) -> Step:
-    output = group[-1]
-    node = output.node
-    assert node
-    if node.op is None or is_view(output):
-        return Step(output, flatten(node.inputs), node.guard, condition=node.parameters.get("condition"))
-    kernel, inputs, scalars = describe_group(group)
-    return Step(output, inputs, node.guard, kernel, scalars)
