@@ -213,6 +213,7 @@ _LAZY = {
     "build": "executors.build:build",
     "create_executor": "executors.evaluate:create_executor",
     "dataflow_pattern": "dataflow_pattern",
+    "loops": "loops",
     "optimize": "executors.build:optimize",
     "testing": "testing",
     "tune": "tuning:tune",
@@ -220,6 +221,7 @@ _LAZY = {
 }
 
 if _typing.TYPE_CHECKING:
+    from relay_ops import loops as loops
     from relay_ops import testing as testing
     from relay_ops import analysis as analysis, dataflow_pattern as dataflow_pattern
     from relay_ops.ir.visitors import ExprFunctor as ExprFunctor, ExprMutator as ExprMutator, ExprVisitor as ExprVisitor

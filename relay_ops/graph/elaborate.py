@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -26,7 +26,7 @@ from relay_ops.graph.nodes import (
     map_nested,
     value_array,
 )
-from relay_ops.graph.recursion import CallGraph, Recursion, is_alike
+from relay_ops.graph.recursion import CallGraph, Dims, Recursion, is_alike
 from relay_ops.graph.requirements import Requirement, is_settled
 from relay_ops.graph.scopes import Scope, assign_scopes, operands
 from relay_ops.graph.site import BranchError, CallSite
@@ -207,10 +207,11 @@ class Elaborator:
             if recursion.result is PENDING and not is_waiting:
                 # It never ends, but has the type of the branch that would end it.
                 self._takes_both_branches = True
-                recursion.admit_result(turn(), is_real=False)
+                result, declared = turn(), callee.function.ret_type
                 self._takes_both_branches = takes_both
-                if recursion.result is PENDING:
+                if result is PENDING and declared is None:
                     raise ProgramError(f"{callee.name} calls itself in every branch; one must give a result")
+                recursion.admit_result(self.declare(Var("", declared)) if result is PENDING else result, is_real=False)
                 recursion.settle(turn)
         except ProgramError as error:
             raise (error if recursion.guard is True else BranchError(*error.args)) from None
@@ -474,22 +475,42 @@ class Typer:
     def __init__(self) -> None:
         self._elaborator = Elaborator(IRModule())
         self._environment: Environment = {}
+        self._outermost = self._environment
 
     def evaluate(self, expr: Expr) -> Nested:
         """A `Tensor` with symbolic dims, or a tuple of them."""
         new = post_order(expr, children=lambda item: () if item in self._environment else item.children)
+        bound = {item.var for item in new if isinstance(item, Let)}
+        bound.update(param for item in new if isinstance(item, Function) for param in item.params)
         for item in new:
-            if isinstance(item, Var) and item not in self._environment:
-                self._environment[item] = self._elaborator.declare(item)
+            if isinstance(item, Var) and item not in self._environment and item not in bound:
+                self._outermost[item] = self._elaborator.declare(item)
         return self._elaborator.evaluate(expr, self._environment)
+
+    def __contains__(self, expr: Expr) -> bool:
+        """Whether it has been typed."""
+        return expr in self._environment
+
+    @contextlib.contextmanager
+    def assuming(self, like: Sequence[Tensor], dims: Dims) -> Iterator[list[Var]]:
+        """Variables with these dims, for the state of a loop. All that is typed within is forgotten afterwards."""
+        tensors = [Tensor(tensor.type, name="state") for tensor in like]
+        dims.shape_tensors(tensors)
+        state = [Var("state", public_type(tensor)) for tensor in tensors]
+        around = self._environment
+        self._environment = ChainMap(dict(zip(state, tensors, strict=True)), around)
+        try:
+            yield state
+        finally:
+            self._environment = around
 
     def function(self, params: Sequence[Var], body: Expr) -> Function:
         """The importer's result, with the types that are found already. The calls in `body` must be its own."""
         function = Function(params, body, public_type(self.evaluate(body)))
-        for expr in post_order(body):
-            if expr._type is None and expr in self._environment:
+        for expr in (order := post_order(body)):
+            if expr._type is None and expr in self._environment and not isinstance(self._environment[expr], Closure):
                 expr._set(_type=public_type(self._environment[expr]))
-        function._set(_is_typed=True)
+        function._set(_is_typed=not any(isinstance(expr, Function) for expr in order))
         return function
 
     def type_of(self, expr: Expr) -> TensorType:

@@ -19,7 +19,7 @@ from relay_ops.plan.loops import Jump, Turn, as_loop, grow_in_place, invariants
 
 @dataclass(frozen=True)
 class Step:
-    """Makes `output` when `guard` holds, in the way that one of its other fields says, or else as a view of its input."""
+    """Makes `output` when `guard` holds, as one of its other fields says, or else as a view of its input."""
 
     output: Tensor
     inputs: Sequence[Tensor]

@@ -1,23 +1,27 @@
-"""A function as passes see it: a typed graph with no lets or calls of functions, which rules rewrite."""
+"""A function as passes see it: a typed graph with no lets or calls of functions, which rules rewrite.
+
+Loops are in it as `regions`.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from relay_ops.graph.elaborate import Closure, Elaborator, Environment, public_type
-from relay_ops.graph.nodes import MEMORY_LIMIT, Check, Nested, Tensor, map_nested
+from relay_ops.graph.nodes import Nested, Tensor
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Constant, Expr, Function, If, Let, Tuple, TupleGetItem, Var, post_order, rebuilt
+from relay_ops.ir.expr import Call, Constant, Expr, Function, Let, Tuple, Var, post_order, rebuilt
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Operator
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.control.ensure_sizes import ensure_sizes
+from relay_ops.transform.flatten import Flattener, size_checks
+from relay_ops.transform.regions import Region, without_regions
 from relay_ops.transform.rule import Rule, RuleSet
 
 
@@ -42,44 +46,9 @@ def changed(call: Call, /, *args: Expr, **attrs: Any) -> Call:
     return Call(call.op, arguments, {**call.attrs, **attrs}, span=call.span) if attrs else call.with_children(arguments)
 
 
-class _Flattener(Elaborator):
-    """Writes down an expression for each tensor that elaboration meets."""
-
-    def __init__(self, module: IRModule, expands: Callable[[Operator], bool]) -> None:
-        super().__init__(module)
-        self.exprs: dict[Tensor, Expr] = {}
-        self._expands = expands
-
-    def record(self, value: Nested, expr: Expr) -> None:
-        if isinstance(value, tuple):
-            for index, item in enumerate(value):
-                self.record(item, TupleGetItem(expr, index))
-        else:
-            self.exprs[value] = expr
-
-    def expr_of(self, value: Nested) -> Expr:
-        return Tuple(map(self.expr_of, value)) if isinstance(value, tuple) else self.exprs[value]
-
+class _Typer(Elaborator):
     def _expression(self, expr: Expr, environment: Environment, guard: Value) -> Nested:
-        value = super()._expression(expr, environment, guard)
-        if isinstance(expr, Call) and isinstance(expr.op, Operator):
-            if expr.op.expansion:
-                if self._expands(expr.op):
-                    return value
-                value = map_nested(_twin, value)
-        elif isinstance(expr, If):
-            if scalar.known(self._condition(environment[expr.cond])):
-                return value
-        elif not isinstance(expr, Constant):
-            return value
-        # Always a new node: one that two branches shared would be computed, and checked, outside both.
-        self.record(value, expr.with_children([self.expr_of(environment[child]) for child in expr.children]))
-        return value
-
-
-def _twin(tensor: Tensor) -> Tensor:
-    """The same value under another identity, as a composite operator may hand back its own argument."""
-    return replace(tensor, derived_values=tensor.values() if tensor.is_small else None)
+        return expr.value if isinstance(expr, Region) else super()._expression(expr, environment, guard)
 
 
 class Flow:
@@ -91,7 +60,7 @@ class Flow:
 
     def __init__(self, module: IRModule, name: str, expands: Callable[[Operator], bool]) -> None:
         self._source = module[name]
-        flattener = _Flattener(module, expands)
+        flattener = Flattener(module, expands)
         inputs = list(map(flattener.declare, self._source.params))
         for param, value in zip(self._source.params, inputs, strict=True):
             flattener.record(value, param)
@@ -100,16 +69,12 @@ class Flow:
         self._inputs = dict(zip(self._source.params, inputs, strict=True))
         self._values: Environment = {e: t for t, e in flattener.exprs.items() if not isinstance(e, Constant)}
         self._values.update(self._inputs.items())
-        self._typer = Elaborator(IRModule())
+        self._typer = _Typer(IRModule())
         self._uses: Counter[Expr] = Counter()
         self.changed = bool(flattener.expansions)
 
-        checks = _size_checks(flattener.graph.checks)
-        needed = scalar.post_order(value for check in checks for value in check.scalars)
-        read = [leaf.operands[0] for leaf in needed if leaf.op == "element"]
-        # Naming a tensor that only a branch computes would move it out of the branch.
-        self.is_rewritable = all(tensor.node is None or tensor.node.guard is True for tensor in read)
-        guards = [ensure_sizes(checks, flattener.expr_of)] if checks else []
+        guards = flattener.guards(flattener.graph.checks)
+        self.is_rewritable = flattener.is_rewritable
         self.root: Expr = Tuple([flattener.expr_of(result), *guards])
 
     def tensor(self, expr: Expr) -> Nested:
@@ -188,7 +153,7 @@ class Flow:
 
     def function(self, *, all_checks: bool) -> Function:
         """The function as it now is. Without `all_checks`, it restates only the checks that no node still makes."""
-        body, *guards = self.root.children
+        body, *guards = without_regions(self.root).children
         if guards and not all_checks:
             guards = self._lost_checks(body, guards[0])
         for guard in guards:
@@ -201,7 +166,7 @@ class Flow:
         elaborator.evaluate(body, values)
         count, made = len(elaborator.graph.checks), {check.condition for check in elaborator.graph.checks}
         elaborator.evaluate(guard, values)
-        lost = [check for check in _size_checks(elaborator.graph.checks[count:]) if check.condition not in made]
+        lost = [check for check in size_checks(elaborator.graph.checks[count:]) if check.condition not in made]
         exprs = {values[source]: source for group in guard.children for source in group.children}
         return [ensure_sizes(lost, exprs.__getitem__)] if lost else []
 
@@ -213,12 +178,3 @@ def _data_of(expr: Expr) -> tuple[Expr, ...]:
 def data_order(root: Expr) -> list[Expr]:
     """The expressions whose data is needed, and not only their shape, children first."""
     return post_order(root, children=_data_of)
-
-
-def _size_checks(checks: Iterable[Check]) -> list[Check]:
-    """Each once, but for those on memory, which concern only the tensors that are computed in the end."""
-    first: dict[Value, Check] = {}
-    for check in checks:
-        if not any(value is MEMORY_LIMIT for value in check.values):
-            first.setdefault(check.condition, check)
-    return list(first.values())

@@ -8,6 +8,7 @@ from typing import cast
 from relay_ops.graph.elaborate import Closure, Elaborator, Environment
 from relay_ops.graph.nodes import Nested, Tensor, flatten
 from relay_ops.graph.untyped import with_inferred_inputs
+from relay_ops.graph.values import PENDING
 from relay_ops.ir.expr import Expr, Function, GlobalVar, Let, Var, binders, free_vars, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.scalar import Value
@@ -129,6 +130,8 @@ class _Recorder(Elaborator):
         return value
 
     def note(self, expr: Expr, value: Nested) -> None:
+        if value is PENDING:
+            return
         if isinstance(value, Closure):
             self._functions[expr] = value.function
         found = self.checked_type(value) if all(isinstance(item, Tensor) for item in flatten(value)) else None

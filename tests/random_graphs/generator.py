@@ -48,7 +48,7 @@ def generate(seed):
     draft.chain.append(_first_input(draft))
     only_moves = draft.chance(0.25)
     for _ in range(draft.randint(2, 5)):
-        draft.chain.append(_extended(draft, _move if only_moves else _branch if draft.chance(0.06) else _call))
+        draft.chain.append(_extended(draft, _move if only_moves else _control if draft.chance(0.12) else _call))
     outputs = (draft.choice(draft.chain[1:-1]), draft.chain[-1]) if draft.chance(0.25) else (draft.chain[-1],)
     return _case(draft, outputs)
 
@@ -121,6 +121,32 @@ def _drawn(signature, draft, x):
     if isinstance(value := draft.values(expr)[0], tuple):
         expr = relay.TupleGetItem(expr, draft.randrange(len(value)))
     return expr if draft.rank(expr) else relay.expand_dims(expr, 0)
+
+
+def _control(draft, x):
+    if draft.chance() or any(tolerance.bound(x, run) for run in draft.runs):
+        return _branch(draft, x)
+    return _loop(draft, x)
+
+
+def _loop(draft, x):
+    """A few turns, by a tail call or not, that each move the data. Its dims may change, and `x` may be captured."""
+    state = relay.var("state", shape=[relay.Any()] * draft.rank(x), dtype=draft.dtype(x))
+    turn, name, one = relay.var("turn", "int32"), relay.Var("loop"), relay.const(1)
+    count = draft.operand([draft.randint(0, 4) for _ in draft.runs], "int32", "turns")
+    axis, is_tail = draft.randrange(draft.rank(x)), draft.chance(0.75)
+    moves = [
+        lambda data: relay.concatenate([data, x], axis),
+        lambda data: relay.concatenate([x, data], axis),
+        lambda data: relay.concatenate([data, relay.take(data, relay.reshape(turn, [1]), axis)], axis),
+        lambda data: relay.reverse(data, axis),
+        lambda data: relay.maximum(data, relay.take(x, relay.reshape(turn, [1]), axis)),
+        lambda data: relay.If(relay.equal(turn, one), x, data),
+    ]
+    first, second = draft.choices(moves, k=2)
+    again = name(turn + one, second(first(state))) if is_tail else second(name(turn + one, first(state)))
+    function = relay.Function([turn, state], relay.If(relay.less(turn, count), again, state))
+    return relay.Let(name, function, name)(relay.const(0), x)
 
 
 def _branch(draft, x):

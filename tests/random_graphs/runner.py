@@ -7,6 +7,7 @@ import numpy as np
 
 import relay_ops as relay
 from relay_ops.graph.elaborate import Typer
+from relay_ops.graph.scopes import operands
 from relay_ops.ir.expr import post_order, substitute
 from tests import bounds, reference
 from tests.random_graphs import tolerance
@@ -80,7 +81,8 @@ def shrunk(case, problem, target, build):
 
 
 def _computed(root):
-    return [expr for expr in post_order(root) if isinstance(expr, relay.Call | relay.If)]
+    """Those outside the bodies of loops."""
+    return [expr for expr in post_order(root, children=operands) if isinstance(expr, relay.Call | relay.If)]
 
 
 def _given_as_input(case, expr):

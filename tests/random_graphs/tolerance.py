@@ -20,7 +20,7 @@ RULES = {}
 _SELECTING = {
     *blocks.OPERATORS,
     *("copy", "reshape", "dyn.reshape", "squeeze", "expand_dims", "transpose", "concatenate", "strided_slice", "take"),
-    *("maximum", "minimum", "nn.relu", "clip", "ensure_shape"),
+    *("maximum", "minimum", "nn.relu", "clip", "ensure_shape", "ensure_rows"),
 }
 # IEEE arithmetic, which rounds equal operands alike, and how each passes on the errors of unequal ones.
 _ARITHMETIC = {
@@ -43,7 +43,8 @@ _SUM_ROUNDINGS = 128
 def each_bound(root, values):
     """As `bound`, but for each element where it sums exact terms: no large value outside its window may spoil it."""
     whole = bound(root, values)
-    if not isinstance(root, relay.Call) or not _SUMS.fullmatch(root.op.name) or values[root].dtype.kind != "f":
+    name = getattr(root.op, "name", "") if isinstance(root, relay.Call) else ""
+    if not _SUMS.fullmatch(name) or values[root].dtype.kind != "f":
         return whole
     if any(bound(operand, values) for operand in root.args):
         return whole
@@ -56,10 +57,15 @@ def each_bound(root, values):
 def bound(root, values):
     """The greatest absolute error of `root`, given the reference's value of every expression under it."""
     errors = {}
-    for expr in post_order(root):
-        incoming = [errors[child] for child in expr.children]
+    for expr in post_order(root, children=lambda item: item.children if item in values else ()):
+        incoming = [errors.get(child, 0) for child in expr.children]
         errors[expr] = max(incoming, default=0)
-        if isinstance(expr, relay.Call) and errors[expr] < math.inf:
+        if expr not in values:  # a branch that is not taken, or a part of a loop's body
+            continue
+        if isinstance(expr, relay.Call) and isinstance(expr.op, relay.Expr):
+            # The generator's loops do only exact arithmetic.
+            errors[expr] = math.inf if errors[expr] else 0
+        elif isinstance(expr, relay.Call) and errors[expr] < math.inf:
             errors[expr] = _call(expr, [values[arg] for arg in expr.args], incoming, values[expr])
     return errors[root]
 

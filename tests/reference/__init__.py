@@ -7,11 +7,13 @@ Calls are taken to be valid. Floats are interpolated in float64, from positions 
 
 import importlib
 import pkgutil
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 import relay_ops as relay
-from relay_ops.ir.expr import post_order
 
 _FAMILIES = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 
@@ -39,33 +41,66 @@ def compute(name, arguments, attrs):
     return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
 
 
-def evaluate(root, values):
+@dataclass
+class _Closure:
+    function: relay.Function
+    values: Mapping
+
+
+def evaluate(root, values, module=None):
     """The value of `root`. `values` maps each variable to its array, and receives every other expression's value.
 
-    Both branches of an `if` are evaluated.
+    Only the branch of an `if` that is taken is evaluated, and recursion takes none of Python's stack.
     """
-    for expr in post_order(root, children=lambda e: () if e in values or isinstance(e, relay.Function) else e.children):
-        if expr not in values:
-            values[expr] = _value(expr, [values.get(child) for child in expr.children])
-    return values[root]
+    running, result = [_evaluation(root, values, module)], None
+    while running:
+        try:
+            running.append(_evaluation(*running[-1].send(result), module))
+            result = None
+        except StopIteration as stop:
+            running.pop()
+            result = stop.value
+    return result
+
+
+def _evaluation(expr, values, module):
+    """Yields each expression that it needs, with the values around that, and is sent the result."""
+    if expr in values:
+        return values[expr]
+    match expr:
+        case relay.If():
+            value = yield (expr.true_branch if (yield expr.cond, values) else expr.false_branch), values
+        case relay.Let():
+            values[expr.var] = yield expr.value, values
+            value = yield expr.body, values
+        case relay.Function():
+            value = _Closure(expr, values)
+        case relay.GlobalVar():
+            value = _Closure(module[expr], {})
+        case _:
+            operands = []
+            for child in expr.children:
+                operands.append((yield child, values))
+            if isinstance(expr, relay.Call) and isinstance(expr.op, relay.Expr):
+                callee, *arguments = operands
+                local = dict(zip(callee.function.params, arguments, strict=True))
+                value = yield callee.function.body, ChainMap(local, callee.values)
+            else:
+                value = _value(expr, operands)
+    values[expr] = value
+    return value
 
 
 def _value(expr, operands):
     match expr:
         case relay.Constant():
             return expr.data
-        case relay.Function():
-            return expr
-        case relay.Call(op=relay.Function() as function):
-            return evaluate(function.body, dict(zip(function.params, operands[1:], strict=True)))
         case relay.Call():
             return compute(expr.op.name, operands, expr.attrs)
         case relay.Tuple():
             return tuple(operands)
         case relay.TupleGetItem():
             return operands[0][expr.index]
-        case relay.If():
-            return operands[1] if operands[0] else operands[2]
     raise NotImplementedError(f"the reference has no value for {expr!r}")
 
 
@@ -73,5 +108,5 @@ def run(module, inputs):
     """The outputs of `main` for inputs by name, as a list."""
     main = module["main"]
     values = {param: np.asarray(inputs[param.name_hint], param.type_annotation.dtype) for param in main.params}
-    result = evaluate(main.body, values)
+    result = evaluate(main.body, values, module)
     return list(result) if isinstance(result, tuple) else [result]

@@ -18,6 +18,7 @@ def _extremes(attrs, data):
 OPERATORS = {
     "extremes": _extremes,
     "ensure_range": lambda attrs, data, low, high: data,
+    "ensure_rows": lambda attrs, data, row: data.reshape(len(data), *row.shape),
     "ensure_dim": lambda attrs, data, like: data,
     "ensure_that": lambda attrs, data, condition, value: data,
     "ensure_axes": lambda attrs, data: data,

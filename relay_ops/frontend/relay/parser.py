@@ -192,6 +192,8 @@ class Parser:
                 if tokens.accept("let"):
                     variable = self._declaration()
                     tokens.expect("=")
+                    if tokens.current.text == "fn":  # It may call itself.
+                        self._bind(variable.name_hint, variable)
                     lets.append((variable, self._infix()))
                     self._bind(variable.name_hint, variable)
                 elif tokens.accept("free_var"):

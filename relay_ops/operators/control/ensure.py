@@ -13,7 +13,7 @@ from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.types import MAX_RANK, TensorType
 from relay_ops.operators.builders import as_expr
-from relay_ops.operators.common import NUMBERS, checked_axis, only_value
+from relay_ops.operators.common import NUMBERS, checked_axis, only_value, same_dims
 
 FREE = -1
 
@@ -37,6 +37,16 @@ def _dim_relation(call: CallSite) -> TensorType:
     call.require(scalar.equal(shape[axis], wanted), message, axis, shape[axis], wanted)
     shape[axis] = wanted
     return TensorType(shape, data.dtype)
+
+
+def _rows_relation(call: CallSite) -> TensorType:
+    """For the stack of a loop's scan outputs, to which `row` is to be added. While it is empty, any row fits."""
+    row = call.type("row")
+    data = call.type("data", rank=row.rank + 1)
+    count, *dims = data.shape
+    fits = scalar.any_of(scalar.equal(count, 0), same_dims(dims, row.shape))
+    call.require(fits, "a turn gives shape {}, but earlier ones gave {}; they must all agree", row.shape, dims)
+    return TensorType([count, *row.shape], data.dtype)
 
 
 def _axes_relation(call: CallSite) -> TensorType:
@@ -79,13 +89,14 @@ def _register(name: str, check: Callable[[CallSite], TensorType], *others: str, 
         attributes=attributes,
         relation=relation,
         compute=RESHAPE,
-        value_rule=lambda call: call.value("data"),
+        value_rule=lambda call: call.value("data") if name != "ensure_rows" else None,
         pattern=Pattern.INJECTIVE,
     )
 
 
 _register("ensure_shape", _shape_relation, shape=kinds.list_of(kinds.integer_in(FREE, 2**63 - 1))())
 _register("ensure_dim", _dim_relation, "like", axis=kinds.integer(), like_axis=kinds.integer())
+_register("ensure_rows", _rows_relation, "row")
 _register("ensure_that", _that_relation, "condition", "value", message=kinds.text())
 _register("ensure_axes", _axes_relation, rank=kinds.integer_in(1, MAX_RANK)())
 _register("ensure_range", _range_relation, "low", "high", what=kinds.text("an element"))

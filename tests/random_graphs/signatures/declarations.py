@@ -13,6 +13,11 @@ def _ensure_dim(draft, x, name):
     return [x, like], {"axis": axis, "like_axis": -1}
 
 
+@signature("ensure_rows", weight=0.1)
+def _ensure_rows(draft, x, name):
+    return [x, draft.input([draft.data(shape[1:], draft.dtype(x)) for shape in draft.shapes(x)], "row")], {}
+
+
 @signature("ensure_axes", weight=0.1)
 def _ensure_axes(draft, x, name):
     zeros = relay.shape_of(x, "int64") - relay.shape_of(x, "int64")
