@@ -20,7 +20,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.codegen import bytecode
+from relay_ops.codegen import sizes
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.cuda.toolkit import find_nvcc
 from relay_ops.codegen.lower import offered_knobs
@@ -104,7 +104,7 @@ def compile_with(module, target, choose, **options):
     with emulated(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(Choices, "config", config)
         patch.setattr(Choices, "digest", lambda self, workloads: uuid.uuid4().hex)  # Kernels are still cached.
-        patch.setattr(bytecode, "plan_memory", lambda plan: Arena({}, 0))
+        patch.setattr(sizes, "plan_memory", lambda plan: Arena({}, 0))
         return relay.compile(module, target, specialize=False, **options)
 
 

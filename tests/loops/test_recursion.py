@@ -1,9 +1,10 @@
 import pytest
 
 import relay_ops as relay
+from relay_ops.cli import main
 from relay_ops.plan.steps import make_plan
 from relay_ops.transform.pipeline import optimized
-from tests import reference
+from tests import emulator, reference
 from tests.loops.programs import PROGRAMS, program
 from tests.support import assert_matches
 
@@ -39,3 +40,21 @@ def test_text_and_passes_keep_the_meaning(name):
         rewritten = relay.parse(rewrite(module).astext())
         assert_as_reference(reference.run(rewritten, runs[1]), module, runs[1])
         make_plan(optimized(rewritten))
+
+
+@pytest.mark.parametrize("name", ["growing", "mutual"])
+def test_on_a_gpu(name):
+    module, runs = program(name)
+    with emulator.emulated():
+        model = relay.compile(module, "cuda", specialize=False)
+        for inputs in runs:
+            assert_as_reference(model.run(inputs), module, inputs)
+
+
+def test_in_an_exported_folder(tmp_path):
+    module, runs = program("growing")
+    (tmp_path / "loop.relay").write_text(module.astext())
+    assert main(["build", str(tmp_path / "loop.relay"), "-o", str(tmp_path / "folder"), "--target", "cpu"]) == 0
+    model = relay.runtime.load(tmp_path / "folder")
+    for inputs in runs:
+        assert_as_reference(model.run(inputs), module, inputs)

@@ -37,13 +37,13 @@ def test_every_signature_draws_a_well_typed_call_that_survives_printing(signatur
     assert relay.parse(module.astext()) == module
 
 
-def test_the_generator_reaches_branches_and_packed_layouts():
-    missing = {"if", "packed"}
+def test_the_generator_reaches_branches_loops_and_packed_layouts():
+    missing = {"if", "loop", "packed"}
     for seed in range(500):
         for expr in post_order(generate(seed).body):
             if isinstance(expr, relay.Call) and expr.attrs.get("layout", "").endswith("c"):
                 missing -= {"packed"}
-            missing -= {"if" if isinstance(expr, relay.If) else None}
+            missing -= {"if" if isinstance(expr, relay.If) else "loop" if isinstance(expr, relay.Let) else None}
         if not missing:
             break
     assert not missing

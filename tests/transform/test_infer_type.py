@@ -95,7 +95,7 @@ def test_refusals(expr, message):
         type_of(expr)
 
 
-def test_recursion_is_refused():
+def test_recursion_with_no_way_out_is_refused():
     module = relay.IRModule({"main": relay.Function([SCALE], relay.GlobalVar("main")(SCALE))})
     with pytest.raises(relay.Error, match="@main calls itself"):
         relay.transform.InferType()(module)
