@@ -34,6 +34,8 @@ class Kind:
 class Attribute:
     kind: Kind
     default: Any = REQUIRED
+    # For one to which Relay's own parser gives no default.
+    is_always_printed: bool = False
 
 
 def _kind(accepted: str, test: Callable[[Any], bool], convert: Callable[[Any], Any]) -> Kind:

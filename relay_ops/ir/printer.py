@@ -246,7 +246,7 @@ def _attributes(call: Call) -> Iterator[str]:
         if declared.kind is attributes.zero or declared.kind is attributes.empty:
             # The static attributes of a `dyn` operator mean nothing, but Relay's parser demands them.
             yield f"{name}={'0f' if value == 0 else '[]'}"
-        elif repr(value) != repr(declared.default):  # Unlike ==, this tells -0.0 from 0.0.
+        elif declared.is_always_printed or repr(value) != repr(declared.default):  # Unlike ==, this tells -0.0 from 0.
             yield _assignment(name, value)
 
 

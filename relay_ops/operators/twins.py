@@ -1,6 +1,6 @@
 """`dyn` operators. Each is the twin of a static one, and takes as arguments what that has as attributes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from relay_ops.dtypes import INTEGERS
 from relay_ops.graph.site import CallSite
@@ -28,12 +28,12 @@ def takes(call: CallSite, name: str) -> bool:
     return name in call._arguments
 
 
-def integers_of(call: CallSite, name: str) -> list[Value]:
+def integers_of(call: CallSite, name: str, dtypes: Collection[str] = INTEGERS) -> list[Value]:
     """The argument of this name, or else the attribute that stands for it."""
     if not takes(call, name):
         return list(call.attrs[name])
     call.type(name, rank=1)
-    return list(call.value(name, dtypes=INTEGERS))
+    return list(call.value(name, dtypes=dtypes))
 
 
 def call_twin(

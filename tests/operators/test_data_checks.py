@@ -50,7 +50,7 @@ def checked_calls():
     add("put", "scatter_elements", [x, given("put", [[0]]), one], attrs, ([[-1]], "an index is -1;"))
     add("rows", "scatter_nd", [x, given("rows", [[-1]]), row], {}, ([[4]], "an index is 4;"))
     refused = ([0, 4, 0, 0], "a sequence's length is 4; it must be from 0 to 3")
-    add("lengths", "reverse_sequence", [x, given("lengths", [0, 1, 2, 3])], {}, refused)
+    add("lengths", "reverse_sequence", [x, given("lengths", [0, 1, 2, 3])], {"strict": True}, refused)
     rois, attrs = given("rois", [[1, 0, 0, 1, 1]], "float32"), {"pooled_size": [1, 1], "spatial_scale": 1}
     add("rois", "vision.roi_align", [image, rois], attrs, ([[2, 0, 0, 1, 1]], "the batch index of a box is 2;"))
     ends = relay.const(-2), relay.const(5)

@@ -103,7 +103,7 @@ def _scatter_elements(attrs, data, indices, updates):
 def _reverse_sequence(attrs, data, lengths):
     result = data.copy()
     for sequence, length in zip(np.moveaxis(result, (attrs.batch_axis, attrs.seq_axis), (0, 1)), lengths, strict=True):
-        sequence[:length] = sequence[:length][::-1]
+        sequence[: max(length, 0)] = sequence[: max(length, 0)][::-1]
     return result
 
 

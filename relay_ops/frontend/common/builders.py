@@ -153,7 +153,7 @@ def positions(node: Node, length: Dim) -> Expr:
 def reshape(node: Node, data: Expr, shape: Sequence[Dim]) -> Expr:
     """One dim may be -1. A 0 is an empty axis."""
     if not all(isinstance(dim, int) for dim in shape):
-        return node.call("dyn.reshape", data, shape_tensor(node, shape), allowzero=True)
+        return node.call("dyn.reshape", data, shape_tensor(node, shape), allowzero=True, merges=False)
     if tuple(shape) == node.type_of(data).shape:
         return data
     return node.call("reshape", data, newshape=shape, allowzero=0 in shape)

@@ -79,8 +79,9 @@ def _reverse_sequence(call: CallSite, data: Expr, seq_lengths: Expr) -> Expr:
     axis, batch = checked_axes(call, axes, found.rank, "[seq_axis, batch_axis]")
     message = "seq_lengths has {} elements, but the batch has {}"
     call.require(scalar.equal(count, found.shape[batch]), message, count, found.shape[batch])
-    checked = ensure_range(seq_lengths, 0, dim_of(data, axis), "a sequence's length")
-    lengths = _along(checked.astype("int64"), batch, found.rank)
+    if call.attrs.strict:
+        seq_lengths = ensure_range(seq_lengths, 0, dim_of(data, axis), "a sequence's length")
+    lengths = _along(each.minimum(seq_lengths.astype("int64"), dim_of(data, axis)), batch, found.rank)
     at = positions(data, axis, found.rank)
     sources = broadcast_to_like(each.where(each.less(at, lengths), lengths - _ONE - at, at), data)
     return Call("gather", [data, sources], {"axis": axis, **_UNCHECKED})
@@ -128,7 +129,8 @@ _register("trilu", arguments=("data", "k"), attributes={"upper": kinds.flag(True
 _register(
     "reverse_sequence",
     arguments=("data", "seq_lengths"),
-    attributes={"seq_axis": kinds.integer(1), "batch_axis": kinds.integer(0)},
+    # Not in Relay, which clamps a length that is out of range: `strict` refuses it, as ONNX does.
+    attributes={"seq_axis": kinds.integer(1), "batch_axis": kinds.integer(0), "strict": kinds.flag(False)},
     expansion=_reverse_sequence,
 )
 _register("unravel_index", arguments=("indices", "shape"), expansion=_unravel_index)
@@ -151,7 +153,7 @@ def trilu(data: Expr, k: int | Expr, upper: bool = True) -> Call:
 
 
 def reverse_sequence(data: Expr, seq_lengths: Expr, seq_axis: int = 1, batch_axis: int = 0) -> Call:
-    """Reverse the first `seq_lengths[n]` elements along `seq_axis`, for each `n` of `batch_axis`."""
+    """Reverse the first `seq_lengths[n]` elements along `seq_axis`, or all, for each `n` of `batch_axis`."""
     return Call("reverse_sequence", [data, seq_lengths], {"seq_axis": seq_axis, "batch_axis": batch_axis})
 
 

@@ -15,7 +15,7 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers, reorders
 from relay_ops.operators.builders import as_list, as_tuple
-from relay_ops.operators.common import checked_axis, fields_of, require_sizes
+from relay_ops.operators.common import NUMBERS, checked_axis, fields_of, require_sizes
 from relay_ops.operators.tensor.reshape import expand_dims, reshape
 from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin
 
@@ -45,7 +45,7 @@ def _transpose_relation(call: CallSite) -> TensorType:
 
 _register(
     "transpose",
-    attributes={"axes": kinds.optional(kinds.integers)(None)},
+    attributes={"axes": kinds.Attribute(kinds.optional(kinds.integers), None, is_always_printed=True)},
     relation=_transpose_relation,
     template="transpose",
     value_rule=lambda call: call.value("data").transpose(_permutation(call)),
@@ -94,8 +94,13 @@ def _scaled(call: CallSite, dim: Value, times: Value) -> Value:
     return dim * times
 
 
+def _reps(call: CallSite) -> list[Value]:
+    """Relay also takes a tensor of floats, and truncates them."""
+    return [scalar.cast(times, "int64") for times in integers_of(call, "reps", NUMBERS)]
+
+
 def _tile_relation(call: CallSite) -> TensorType:
-    data, reps = call.type("data"), integers_of(call, "reps")
+    data, reps = call.type("data"), _reps(call)
     require_sizes(call, "reps", reps)
     pairs = itertools.zip_longest(data.shape[::-1], reps[::-1], fillvalue=1)
     shape = tuple(_scaled(call, dim, times) for dim, times in pairs)[::-1]
@@ -104,7 +109,7 @@ def _tile_relation(call: CallSite) -> TensorType:
 
 
 def _tile_values(call: CallSite) -> np.ndarray | None:
-    reps = integers_of(call, "reps")
+    reps = _reps(call)
     return np.tile(call.value("data"), reps) if scalar.known(*reps) and call.value("data").size and all(reps) else None
 
 

@@ -59,7 +59,7 @@ def _relation(call: CallSite, *, function: str, dtypes: Collection[str]) -> Tens
         message = "the data has shape {}; the mean of no integers would be a division by zero"
         call.require(scalar.any_of(has_terms, *(scalar.equal(dim, 0) for dim in kept)), message, data.shape)
     elif dtype == "bool":
-        function = {"max": "any", "min": "all"}.get(function, function)
+        function = {"max": "any", "sum": "any", "min": "all", "prod": "all"}.get(function, function)
     options = {name: value for name, value in attrs.items() if name not in ("axis", "exclude")}
     call.compute_with(*arguments, function=function, axes=axes, **options)
     consecutive = axes and axes[-1] - axes[0] == len(axes) - 1
@@ -132,9 +132,9 @@ def _arg_reduction(name: str, extreme: str) -> Callable[..., Call]:
     return documented(build, name, summary)
 
 
-reduce_sum = _reduction("sum", "The sum", NUMBERS, wide=_WIDE)
+reduce_sum = _reduction("sum", "The sum", DTYPES, wide=_WIDE)
 mean = _reduction("mean", "The mean, truncated for integers,", NUMBERS, wide=_WIDE)
-prod = _reduction("prod", "The product", NUMBERS)
+prod = _reduction("prod", "The product", DTYPES)
 reduce_max = _reduction("max", "The greatest element, or NaN if there is one,", DTYPES)
 reduce_min = _reduction("min", "The least element, or NaN if there is one,", DTYPES)
 reduce_any = _reduction("any", "Whether any holds", ["bool"])

@@ -82,12 +82,29 @@ def _static_shape(call: CallSite, direction: int = 1) -> list[Value]:
 
 
 def _dynamic_shape(call: CallSite) -> list[Value]:
-    asked, old = integers_of(call, "newshape"), call.type("data").shape
-    dims = [
-        scalar.select(scalar.equal(dim, 0), old[axis], dim) if axis < len(old) and not call.attrs.allowzero else dim
-        for axis, dim in enumerate(asked)
-    ]
+    """Of Relay's codes, only 0, -1 and -3 give one dim each, and so leave the rank known."""
+    asked, old, dims = integers_of(call, "newshape"), call.type("data").shape, []
+    axis: Value = 0
+
+    def old_dim(wanted: Value) -> Value:
+        """0 past the last."""
+        if scalar.known(wanted):
+            return old[wanted] if wanted < len(old) else 0
+        return sum(scalar.select(scalar.equal(wanted, number), dim, 0) for number, dim in enumerate(old))
+
+    for code in asked:
+        merges = call.attrs.merges and scalar.all_of(axis + 1 < len(old), _is_merge(code))
+        copies = not call.attrs.allowzero and scalar.all_of(axis < len(old), scalar.equal(code, 0))
+        dim = scalar.select(copies, old_dim(axis), code)
+        dims.append(dim if merges is False else scalar.select(merges, old_dim(axis) * old_dim(axis + 1), dim))
+        axis += scalar.select(merges, 2, 1)
     return _completed(call, asked, dims)
+
+
+def _is_merge(code: Value) -> Value:
+    """One that follows from dims alone is a size. Testing it would hide which symbol it is."""
+    is_data = scalar.known(code) or any(part.op == "element" for part in scalar.post_order([code]))
+    return is_data and scalar.equal(code, -3)
 
 
 def _squeezed_shape(call: CallSite) -> list[Value]:
@@ -168,7 +185,8 @@ _register(
 _register("nn.batch_flatten", _flattened_shape)
 _register("squeeze", _squeezed_shape, attributes={"axis": kinds.optional(kinds.integers)(None)})
 _register("expand_dims", _expanded_shape, attributes={"axis": kinds.integer(), "num_newaxis": kinds.integer(1)})
-register_twin("reshape", ("data", "newshape"), newshape=EMPTY)
+# Not in Relay. Without `merges` a -3 is refused, as other frameworks refuse it.
+register_twin("reshape", ("data", "newshape"), newshape=EMPTY, merges=kinds.flag(True))
 register_twin("squeeze", ("data", "axis"), axis=EMPTY)
 register_twin("expand_dims", ("data", "axis"), axis=None)
 

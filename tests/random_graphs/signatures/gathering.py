@@ -74,8 +74,9 @@ def _by_coordinates(draft, x, name):
 @signature("reverse_sequence", ranks=range(2, 7), weight=0.1, error=tolerance.selecting)
 def _reverse_sequence(draft, x, name):
     axis, batch = draft.sample(range(draft.rank(x)), 2)
-    lengths = [_picks(draft, [shape[batch]], range(shape[axis] + 1)) for shape in draft.shapes(x)]
-    return [x, draft.input(lengths, "lengths")], {"seq_axis": axis, "batch_axis": batch}
+    beyond = draft.choice([0, 2])
+    lengths = [_picks(draft, [shape[batch]], range(-beyond, shape[axis] + 1 + beyond)) for shape in draft.shapes(x)]
+    return [x, draft.input(lengths, "lengths")], {"seq_axis": axis, "batch_axis": batch, "strict": not beyond}
 
 
 @signature("trilu", ranks=range(2, 7), weight=0.1, error=tolerance.selecting)

@@ -18,6 +18,9 @@ def _reshape(draft, x, name):
 @signature("dyn.reshape", ranks=range(2, 7), weight=3)
 def _dynamic_reshape(draft, x, name):
     order = draft.sample(range(draft.rank(x)), draft.rank(x))
+    if draft.chance(0.2):
+        kept = [0] * (draft.rank(x) - 2)
+        return [x, draft.operand([[-3, *kept], [*kept, -3]], "int64", "shape")], {}
     if draft.chance():
         return [x, draft.operand([[-1, *dims[1:]] for dims in draft.lengths(x, order)], "int64", "shape")], {}
     dims = relay.take(relay.shape_of(x, "int64"), relay.const(order[1:], "int32"))

@@ -213,4 +213,5 @@ def _non_zero(node: Node, data: Expr) -> Expr:
 
 @converts("ReverseSequence", batch_axis=kinds.integer_in(0, 1)(1), time_axis=kinds.integer_in(0, 1)(0))
 def _reverse_sequence(node: Node, data: Expr, lengths: Expr) -> Expr:
-    return node.call("reverse_sequence", data, lengths, seq_axis=node.attrs.time_axis, batch_axis=node.attrs.batch_axis)
+    axes = {"seq_axis": node.attrs.time_axis, "batch_axis": node.attrs.batch_axis}
+    return node.call("reverse_sequence", data, lengths, strict=True, **axes)

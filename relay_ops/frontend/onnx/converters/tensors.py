@@ -51,7 +51,7 @@ def _reshape(node: Node, data: Expr, shape: Expr) -> Expr:
     dims = node.value_of(shape)
     # Relay's static form gives a meaning to -2 and below, which ONNX forbids and the dynamic form refuses.
     if dims is None or dims.ndim != 1 or (dims < -1).any():
-        return node.call("dyn.reshape", data, shape, allowzero=node.attrs.allowzero)
+        return node.call("dyn.reshape", data, shape, allowzero=node.attrs.allowzero, merges=False)
     return node.call("reshape", data, newshape=dims, allowzero=node.attrs.allowzero)
 
 

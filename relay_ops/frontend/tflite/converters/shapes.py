@@ -25,7 +25,7 @@ def reshape(node: Node) -> Expr:
     if node.has(1) and node.rank(node.operand(1)) == 1:  # The operand overrides the option.
         known = node.known(1)
         if known is None:
-            return node.call("dyn.reshape", data, node.operand(1), allowzero=True)
+            return node.call("dyn.reshape", data, node.operand(1), allowzero=True, merges=False)
         dims = known.tolist()
     elif dims == [0]:  # how old converters wrote a scalar
         dims = []
