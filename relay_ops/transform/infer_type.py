@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import cast
 
+from relay_ops.errors import ProgramError
 from relay_ops.graph.elaborate import Closure, Elaborator, Environment
 from relay_ops.graph.nodes import Nested, Tensor, flatten
 from relay_ops.graph.untyped import with_inferred_inputs
@@ -15,6 +17,9 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import Any, FuncType, TensorType, TupleType, Type
 from relay_ops.transform.base import Pass
 
+# What is shown a module that `InferType` refuses, and the reason.
+error_observer: ContextVar[Callable[[IRModule, Exception], None] | None] = ContextVar("error_observer", default=None)
+
 
 class InferType(Pass):
     """Check a module, and give each expression a `checked_type` and each function a `ret_type`.
@@ -23,7 +28,12 @@ class InferType(Pass):
     """
 
     def _run(self, module: IRModule) -> IRModule:
-        return typed(module)
+        try:
+            return typed(module)
+        except ProgramError as error:
+            if observer := error_observer.get():
+                observer(module, error)
+            raise
 
 
 def typed(module: IRModule) -> IRModule:
