@@ -26,7 +26,6 @@ from relay_ops.plan.steps import make_plan
 from relay_ops.runtime import manifest
 from relay_ops.runtime.weights import WEIGHT_ALIGNMENT, bytes_of
 from relay_ops.schedules.cpu.isa import ISAS
-from relay_ops.schedules.machine import cuda_machine
 from relay_ops.store.cache import Cache
 
 _MAX_SHAPES = 256
@@ -57,33 +56,32 @@ def export(
     interface, variants = interface_of(plan).to_json(), list(map(Variant, shapes, plans))
     for declared, layouts in zip(interface["inputs"], input_layouts(module["main"]).values(), strict=True):
         declared["layouts"] = layouts
-    by_name = {choices.machine.name: choices for choices in targets}
-    supports: dict[str, bytes] = {}
-    modules = {name: f"modules/{name}.so" for name in ISAS if name in by_name}
-    needs: dict[str, dict[str, Any]] = {name: {"cpu_flags": sorted(ISAS[name].cpu_flags)} for name in modules}
-    for arch in sorted({choices.machine.cuda_arch for choices in targets} - {0}, reverse=True):
-        name, support = cuda_machine(arch).name, support_library(Cache())
-        modules[name] = f"modules/{name}.so"
-        needs[name] = {"cuda_arch": arch, "support": f"lib/{support.name}"}
-        supports[f"lib/{support.name}"] = support.code
     files: dict[str, bytes] = {}
+    entries = []
     # Targets that take the same forms share a file.
     weights: dict[tuple[Form, ...], dict[str, Any]] = {}
-    for name, file in modules.items():
-        built = build(plan, by_name[name], Cache(), variants)
-        files[file] = built.code
+    for choices in _best_first(targets):
+        name, built = choices.machine.name, build(plan, choices, Cache(), variants)
+        entry = {"name": name, "module": f"modules/{name}.so"}
+        files[entry["module"]] = built.code
         if built.forms not in weights:
             weights_file = f"weights-{len(weights) + 1}.bin" if weights else "weights.bin"
             files[weights_file], tensors = _joined(weights_for(built, constants_of(module), Cache()))
             weights[built.forms] = {"file": weights_file, "tensors": tensors}
-        needs[name]["weights"] = weights[built.forms]
-    files.update([*supports.items(), *runtime_files(), *_headers(), *_loader_files()])
+        if arch := choices.machine.cuda_arch:
+            support = support_library(Cache())
+            files[f"lib/{support.name}"] = support.code
+            needs: dict[str, Any] = {"cuda_arch": arch, "support": f"lib/{support.name}"}
+        else:
+            needs = {"cpu_flags": sorted(ISAS[name].cpu_flags)}
+        entries.append({**entry, **needs, "weights": weights[built.forms]})
+    files.update([*runtime_files(), *_headers(), *_loader_files()])
     record = {
         "product": manifest.PRODUCT,
         "format": manifest.FORMAT,
         "versions": {name: importlib.metadata.version(name) for name in ("relay-ops", "apache-tvm", "apache-tvm-ffi")},
         "machine": platform.machine(),
-        "targets": [{"name": name, "module": file, **needs[name]} for name, file in modules.items()],
+        "targets": entries,
         **interface,
         "shapes": [list(map(_describe, examples)) for examples in shapes],
         "checksums": {name: manifest.checksum(content) for name, content in files.items()},
@@ -91,6 +89,13 @@ def export(
     files[manifest.MANIFEST] = f"{json.dumps(record, indent=1)}\n".encode()
     files[manifest.MANIFEST_CHECKSUM] = f"{manifest.checksum(files[manifest.MANIFEST])}\n".encode()
     publish(path, files)
+
+
+def _best_first(targets: Sequence[Choices]) -> list[Choices]:
+    """Each machine once: CPUs, then GPUs. A loader takes the first that it can run."""
+    by_name = {choices.machine.name: choices for choices in targets}
+    gpus = [choices for choices in by_name.values() if choices.machine.cuda_arch]
+    return [by_name[name] for name in ISAS if name in by_name] + sorted(gpus, key=lambda gpu: -gpu.machine.cuda_arch)
 
 
 def _describe(example: Example) -> dict[str, Any]:
@@ -138,6 +143,7 @@ def runtime_files() -> Iterator[tuple[str, bytes]]:
 
 def _loader_files() -> Iterator[tuple[str, bytes]]:
     yield "include/relay_ops.hpp", Path(__file__).with_name("relay_ops.hpp").read_bytes()
+    yield "licenses/relay-ops/LICENSE", Path(__file__).with_name("LICENSE").read_bytes()
     yield f"python/{_LOADER}/__init__.py", _LOADER_INIT.encode()
     yield f"python/{_LOADER}/ir/__init__.py", b""
     for source in (path for pattern in _LOADER_SOURCES for path in sorted(_PACKAGE.glob(pattern))):

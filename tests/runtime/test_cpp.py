@@ -102,8 +102,9 @@ def test_it_runs_a_folder_for_a_gpu(upscale, tmp_path):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample holds x86-64 code")
-def test_it_reads_format_1_with_its_weights_and_passes_over_a_target_that_the_cpu_lacks(upscale, tmp_path):
-    folder = shutil.copytree(FORMATS / "folder-1", tmp_path / "sample")
+@pytest.mark.parametrize("sample", ["folder-1", "folder-3"])
+def test_it_reads_a_stored_folder_and_passes_over_a_target_that_the_cpu_lacks(upscale, sample, tmp_path):
+    folder = shutil.copytree(FORMATS / sample, tmp_path / "sample")
     expected = image(2, 3)[0, 0].repeat(2, 0).repeat(2, 1) + 0.5
     for target in ("x86-avx2" if "x86-avx2" in supported_targets() else "portable", "portable"):
         finished = upscale(folder, 2, 3, 2)

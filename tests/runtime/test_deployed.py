@@ -86,7 +86,7 @@ def test_the_manifest_describes_the_model_and_licences_come_with_the_libraries(e
     }
     assert manifest["shapes"] == [[{"shape": [1, 1, 2, 3]}, {"shape": [], "values": ["2.0"]}]]
     assert {"apache-tvm", "apache-tvm-ffi"} <= manifest["versions"].keys()
-    for package in ("apache-tvm", "apache-tvm-ffi"):
+    for package in ("relay-ops", "apache-tvm", "apache-tvm-ffi"):
         assert "Apache License" in (exported / "licenses" / package / "LICENSE").read_text()
 
 
@@ -98,14 +98,15 @@ def test_a_spoiled_folder_is_refused_with_the_reason(folder, spoil, reason):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample holds x86-64 code")
-class TestFormat1:
-    """The sample is as the first release wrote it, less the bundled files. Never write it again."""
+class TestStoredFolders:
+    """The samples are as they were exported, less the bundled files. Never write one again."""
 
     @pytest.mark.parametrize("target", ["portable", "x86-avx2"])
-    def test_it_still_loads(self, target):
+    @pytest.mark.parametrize("sample", ["folder-1", "folder-3"])
+    def test_it_still_loads(self, sample, target):
         if target not in supported_targets():
             pytest.skip(f"this CPU cannot run {target}")
-        model = relay.runtime.load(FORMAT_1, target=target)
+        model = relay.runtime.load(FORMATS / sample, target=target)
         for height, scale in [(2, 2), (5, 3)]:
             expected = image(height, 3).repeat(scale, 2).repeat(scale, 3) + 0.5
             np.testing.assert_array_equal(model(image(height, 3), scale), expected)
