@@ -130,6 +130,10 @@ class Constant(Expr):
         data.flags.writeable = False
         self._set(data=data, _type=TensorType(data.shape, data.dtype))
 
+    def __setstate__(self, fields: dict[str, typing.Any]) -> None:
+        self._set(**fields)
+        fields["data"].flags.writeable = False  # NumPy's copy could be written, and would then belie its digest.
+
     @functools.cached_property
     def digest(self) -> str:
         """A hash of its bytes."""

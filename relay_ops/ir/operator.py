@@ -55,6 +55,18 @@ class Attrs(dict[str, Any]):
             raise AttributeError(name) from None
 
 
+class _FixedAttrs(Attrs):
+    """After a change, a model's later builds would be cached as those of the program that it was."""
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("a call's attributes are immutable: build a new call, from {**call.attrs, name: value}")
+
+    __setitem__ = __delitem__ = __setattr__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _FixedAttrs, (dict(self),)
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
     """Everything that is known about one operator. `register` describes the fields."""
@@ -79,13 +91,13 @@ class Operator:
             if name not in self.attributes:
                 accepted = ", ".join(self.attributes) or "none"
                 raise ProgramError(f"{self.name} has no attribute {name!r}; it takes {accepted}")
-        attrs = Attrs()
+        attrs = {}
         for name, attribute in self.attributes.items():
             value = given.get(name, attribute.default)
             if value is REQUIRED:
                 raise ProgramError(f"{self.name} needs the attribute {name}: {attribute.kind.accepted}")
             attrs[name] = checked(self.name, name, attribute.kind, value)
-        return attrs
+        return _FixedAttrs(attrs)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return (get, (self.name,)) if self.built_in else super().__reduce_ex__(protocol)

@@ -1,3 +1,4 @@
+import copy
 import pickle
 import subprocess
 import sys
@@ -80,3 +81,14 @@ def test_importing_and_typing_need_only_numpy():
         "print({'tvm', 'tvm_ffi', 'onnx', 'PIL', 'torch', 'xgboost'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy, lambda expr: pickle.loads(pickle.dumps(expr))])
+def test_neither_attributes_nor_data_can_be_changed_under_the_cache_s_keys(copied):
+    call = copied(relay.clip(relay.const([1.0, 2.0]), 0, 5))
+    for method, *arguments in [("__setitem__", "a_max", 1), ("__setattr__", "a_max", 1), ("update", {"a_max": 1})]:
+        with pytest.raises(TypeError, match="build a new call"):
+            getattr(call.attrs, method)(*arguments)
+    with pytest.raises(ValueError, match="read-only"):
+        call.args[0].data[0] = 7
+    assert (call.attrs.a_max, call.args[0].data.tolist()) == (5, [1, 2])

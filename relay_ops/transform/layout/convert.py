@@ -143,7 +143,7 @@ class _Converter:
             target = _default_kernel_layout(layout, lengths) if kernel_layout == "default" else kernel_layout
             if any(lengths[axis.upper()] % factor for axis, factor in parsed(target).factors.items()):
                 return None
-            args[1], attrs["kernel_layout"] = self._places.transformed(args[1], source, target), target
+            args[1], attrs = self._places.transformed(args[1], source, target), {**attrs, "kernel_layout": target}
         same = attrs == call.attrs
         return Placed(self._flow.with_children(call, args) if same else changed(call, *args, **attrs), move, names)
 
