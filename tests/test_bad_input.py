@@ -105,9 +105,20 @@ def misaligned(array):
         misaligned,
         lambda x: torch.from_numpy(x).contiguous(memory_format=torch.channels_last),
         lambda x: torch.from_numpy(x).requires_grad_(),
+        lambda x: torch.from_numpy(x * np.complex64(-1j)).conj().imag,
         np.ndarray.tolist,
     ],
-    ids=["fortran", "reversed", "big-endian", "read-only", "misaligned", "channels-last", "with-grad", "lists"],
+    ids=[
+        "fortran",
+        "reversed",
+        "big-endian",
+        "read-only",
+        "misaligned",
+        "channels-last",
+        "with-grad",
+        "negated",
+        "lists",
+    ],
 )
 def test_arrays_as_users_hold_them(model, disguise):
     assert_matches(model(disguise(DATA), np.float64(2)), DOUBLED)

@@ -24,7 +24,8 @@ def as_numpy(value: Any, name: str) -> np.ndarray:
     if not hasattr(value, "__dlpack__"):
         raise InputError(f"{name} is a {type(value).__name__}; it must be a NumPy array or a DLPack tensor")
     try:
-        return np.from_dlpack(value.detach() if getattr(value, "requires_grad", False) else value)
+        # PyTorch exports a lazily negated view, such as `z.conj().imag`, with the wrong sign.
+        return np.from_dlpack(value.detach().resolve_neg() if hasattr(value, "resolve_neg") else value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{name} cannot be read as a tensor on the CPU: {error}") from None
 

@@ -142,7 +142,7 @@ def adopt(value: Any, name: str, stream: Stream) -> GpuTensor:
         if _is_from(value, "torch", "Tensor"):
             torch = sys.modules["torch"]
             with torch.cuda.device(stream.gpu.number):  # It exports only from its current device.
-                capsule = value.detach().__dlpack__(stream=waiting)
+                capsule = value.detach().resolve_neg().__dlpack__(stream=waiting)
         else:
             capsule = _capsule(value, waiting)
         tensor = GpuTensor(ffi().from_dlpack(capsule), stream)

@@ -33,6 +33,9 @@ class Foreign:
 
 def torch_on(stream):
     class Tensor(Foreign):
+        def resolve_neg(self):
+            return self
+
         def detach(self):
             return self
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.errors import ProgramError
+from relay_ops.errors import Error, ProgramError
 from relay_ops.ir.expr import Constant, const
 from relay_ops.ir.ndarray import Reader, decode_array, encode_array
+from relay_ops.runtime.arrays import as_numpy
 
 _MAGIC = struct.pack("<Q", 0xF7E58D4F05049CB7)
 
@@ -27,10 +28,10 @@ def save_param_dict(params: Mapping[str, Any]) -> bytes:
             raise ProgramError(f"a parameter's name is {name!r}; it must be a string")
         try:
             if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-                value = np.from_dlpack(value)
+                value = as_numpy(value, "it")
             arrays.append(encode_array((value if isinstance(value, Constant) else const(value)).data))
             encoded = name.encode()
-        except (ProgramError, BufferError, RuntimeError, UnicodeError) as error:
+        except (Error, UnicodeError) as error:
             raise ProgramError(f"parameter {name!r}: {error}") from None
         names.append(struct.pack("<Q", len(encoded)) + encoded)
     count = struct.pack("<Q", len(names))
