@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from relay_ops.schedules.cpu.memory import prefer_huge_pages
+from relay_ops.schedules.cpu.lines import prefer_huge_pages
 from relay_ops.schedules.cuda.builder import CudaBuilder
 from relay_ops.schedules.cuda.stages import write_on_device
 from relay_ops.schedules.loops.builder import Array, Builder

@@ -41,7 +41,9 @@ def broadcast(value: Expr, lanes: int) -> Expr:
     return value if lanes_of(value) == lanes else tirx.Broadcast(value, lanes)
 
 
-def constant(value: Any, dtype: str) -> Expr:
+def constant(value: Any, dtype: str, lanes: int = 1) -> Expr:
+    if lanes > 1:
+        return tirx.Broadcast(constant(value, dtype), lanes)
     if dtype not in FLOATS:
         return tirx.const(int(value), dtype)
     with np.errstate(over="ignore"):
@@ -78,6 +80,11 @@ def ceil_divide(a: Any, b: Any) -> Expr:
 
 def product(values: Iterable[Any]) -> Expr:
     return reduce(lambda a, b: a * index(b), values, index(1))
+
+
+def add_up(terms: Iterable[Expr]) -> Expr:
+    """In their order, and from no zero."""
+    return reduce(operator.add, terms)
 
 
 def equal(a: Expr, b: Any) -> Expr:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tvm import tirx
 
 from relay_ops.topi.arithmetic import Expr, index
+
+
+def _divide(value: Expr, divisor: int) -> tuple[Expr, Expr]:
+    return tirx.truncdiv(value, index(divisor)), tirx.truncmod(value, index(divisor))
 
 
 class NamedAxes:
@@ -29,9 +33,9 @@ class NamedAxes:
         whole = {name: i for name, i in at.items() if name.isupper()}
         return whole | {name: at[name] * factor + at[name.lower()] for name, factor in self.factors.items()}
 
-    def indices(self, position: Mapping[str, Expr]) -> list[Expr]:
-        """The inverse of `position`."""
+    def indices(self, position: Mapping[str, Expr], divide: Callable[..., tuple[Expr, Expr]] = _divide) -> list[Expr]:
+        """The inverse of `position`. `divide` gives a quotient and a remainder."""
         at = dict(position)
         for name, factor in self.factors.items():
-            at[name], at[name.lower()] = (f(position[name], index(factor)) for f in (tirx.truncdiv, tirx.truncmod))
+            at[name], at[name.lower()] = divide(position[name], factor)
         return [at[name] for name in self.names]

@@ -7,8 +7,9 @@ vectorise on every target. They err by a few units in the last place of a float3
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
-from functools import wraps
+from functools import reduce, wraps
 
 from tvm import tirx
 
@@ -51,12 +52,10 @@ def _select(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
     return tirx.Select(condition, broadcast(if_true, lanes), broadcast(if_false, lanes))
 
 
-def _polynomial(x: Expr, *coefficients: float) -> Expr:
-    """The highest power comes first."""
-    total = _f(coefficients[0])
-    for coefficient in coefficients[1:]:
-        total = total * x + _f(coefficient)
-    return total
+def polynomial(x: Expr, *coefficients: float, times: Callable[[Expr, Expr], Expr] = operator.mul) -> Expr:
+    """By Horner's rule. The highest power comes first."""
+    terms = (constant(coefficient, element_dtype(x)) for coefficient in coefficients)
+    return reduce(lambda total, term: times(total, x) + term, terms)
 
 
 def from_library(name: str) -> Callable[..., Expr]:
@@ -85,7 +84,7 @@ def _below_float64(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
 
 def _expm1_near_zero(r: Expr) -> Expr:
     """For `|r| <= ln(2) / 2`."""
-    return _polynomial(r, *_EXP_TAIL) * (r * r) + r
+    return polynomial(r, *_EXP_TAIL) * (r * r) + r
 
 
 def _exp(x: Expr, least: float) -> Expr:
@@ -132,7 +131,7 @@ def sigmoid(x: Expr) -> Expr:
     shifted = z * _f(-1 / math.log(2)) + _f(_ROUNDER + 127)
     n = shifted - _f(_ROUNDER + 127)
     r = n * _f(_LN2_LOW) + (n * _f(_LN2_HIGH) + z)
-    series = _polynomial(r, *(term * (-1) ** (place + 1) for place, term in enumerate((*_EXP_TAIL, 1, 1))))
+    series = polynomial(r, *(term * (-1) ** (place + 1) for place, term in enumerate((*_EXP_TAIL, 1, 1))))
     power = _as("float32", _as("int32", shifted) << _i(23))
     return convert(_f(1) / (series * power + _f(1)), element_dtype(x))
 
@@ -147,7 +146,7 @@ def _logarithm(x: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     # ln m = 2 atanh(s) = 2s + s * series, and 2s = f - s * f, which keeps the leading term exact.
     s = f / (f + _f(2))
     square = s * s
-    value = combine(exponent, f - s * (f - square * _polynomial(square, 2 / 9, 2 / 7, 2 / 5, 2 / 3)))
+    value = combine(exponent, f - s * (f - square * polynomial(square, 2 / 9, 2 / 7, 2 / 5, 2 / 3)))
     special = _select(equal(x, 0), _f(-math.inf), _f(math.nan))
     return _select(x > _f(0), _select(x < _f(math.inf), value, x), special)
 
@@ -181,7 +180,7 @@ def tanh(x: Expr) -> Expr:
     """The 13/6 rational approximation of Eigen."""
     z = clamp(x, -9, 9)
     square = z * z
-    odd = _polynomial(
+    odd = polynomial(
         square,
         -2.76076847742355e-16,
         2.00018790482477e-13,
@@ -191,7 +190,7 @@ def tanh(x: Expr) -> Expr:
         6.37261928875436e-04,
         4.89352455891786e-03,
     )
-    even = _polynomial(square, 1.19825839466702e-06, 1.18534705686654e-04, 2.26843463243900e-03, 4.89352518554385e-03)
+    even = polynomial(square, 1.19825839466702e-06, 1.18534705686654e-04, 2.26843463243900e-03, 4.89352518554385e-03)
     return _saturating(x, 9, z * (odd / even))
 
 
@@ -201,7 +200,7 @@ def erf(x: Expr) -> Expr:
     limit = 3.832506856900711  # from here on, the nearest float32 is 1
     z = clamp(x, -limit, limit)
     square = z * z
-    odd = _polynomial(
+    odd = polynomial(
         square,
         2.2905065861350646e-4,
         3.4082910107109506e-3,
@@ -209,7 +208,7 @@ def erf(x: Expr) -> Expr:
         0.18520832239976145,
         1.128379143519084,
     )
-    even = _polynomial(
+    even = polynomial(
         square,
         -1.1791602954361697e-7,
         2.3547966471313185e-5,

@@ -165,13 +165,10 @@ def _check(
 ) -> None:
     unwritten = np.empty(slot.shape, slot.dtype)
     unwritten.reshape(-1).view("uint8").fill(_UNWRITTEN_BYTE)
-    expected = None
-    for module, call in zip(modules, calls, strict=True):
-        found = site.run(module, call, output, unwritten)
-        if expected is None:
-            expected = found
-        elif not agrees(found, expected, long_sums=long_sums):
-            raise WrongResult("its output differs from the default's")
+    results = (site.run(module, call, output, unwritten) for module, call in zip(modules, calls, strict=True))
+    expected = next(results)
+    if not all(agrees(found, expected, long_sums=long_sums) for found in results):
+        raise WrongResult("its output differs from the default's")
 
 
 @functools.cache

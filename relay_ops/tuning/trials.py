@@ -12,7 +12,6 @@ import numpy as np
 from relay_ops.errors import BuildError
 from relay_ops.plan.kernel import Kernel
 from relay_ops.schedules.template import Config
-from relay_ops.schedules.tuning import verdict
 from relay_ops.schedules.tuning.records import Device, Record
 from relay_ops.schedules.tuning.space import Space
 from relay_ops.tuning.history import History
@@ -23,6 +22,24 @@ from relay_ops.workers import Failure
 
 _TRIAL_ROUNDS = 3
 _FINAL_ROUNDS = 7
+DUEL_ROUNDS = 21
+# A sign test: a candidate that is no faster wins this many of the rounds in 1.3% of duels.
+_ROUNDS_TO_WIN = 16
+# Where a kernel's code and data happen to lie moves its time by about this much.
+_MARGIN = 0.02
+
+
+def wins(candidate: np.ndarray, default: np.ndarray) -> bool:
+    """From the seconds of each, by shape and round. It must gain overall, and lose at no shape."""
+    gains = candidate.sum(axis=0) < (1 - _MARGIN) * default.sum(axis=0)
+    loses = np.median(candidate / default, axis=1) > 1 + _MARGIN
+    return bool(gains.sum() >= _ROUNDS_TO_WIN and not loses.any())
+
+
+def paired_seconds(candidate: np.ndarray, default: np.ndarray) -> tuple[float, float]:
+    """One time for each, whose ratio is the median of the rounds' ratios."""
+    default_seconds = float(np.median(default.sum(axis=0)))
+    return default_seconds * float(np.median(candidate.sum(axis=0) / default.sum(axis=0))), default_seconds
 
 
 class Bench(Protocol):
@@ -73,7 +90,7 @@ class Trials(History):
         if isinstance(outcome, Failure):
             error = str(outcome)
         else:
-            seconds, default_seconds = (float(f"{t:.5g}") for t in verdict.paired_seconds(outcome[1], outcome[0]))
+            seconds, default_seconds = (float(f"{t:.5g}") for t in paired_seconds(outcome[1], outcome[0]))
         knobs = self.space.config(number) if number else {}
         record = Record(self.task.workload, self._lab.device, best, knobs, seconds, default_seconds, error, time.time())
         self._keep(record)
@@ -120,7 +137,7 @@ class Trials(History):
                 others = [others[place] for place in np.argsort(costs)[:2]]
         # The winner of a heat was partly lucky, so it is judged on fresh rounds.
         for library in others:
-            duel = self._contest([default, library], verdict.ROUNDS, self.default_seconds)
-            if not isinstance(duel, Failure) and verdict.wins(duel[1], duel[0]):
+            duel = self._contest([default, library], DUEL_ROUNDS, self.default_seconds)
+            if not isinstance(duel, Failure) and wins(duel[1], duel[0]):
                 return finalists[library], duel
         return 0, np.full((2, 1, 1), self.default_seconds)

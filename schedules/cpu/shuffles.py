@@ -41,7 +41,7 @@ def permute(isa: Isa, windows: Sequence[Expr], indices: Expr) -> Expr:
     if len(windows) == 2 and isa.vectors.permute_two:
         return tirx.call_llvm_pure_intrin(dtype, isa.vectors.permute_two, windows[0], indices, windows[1])
     half = len(windows) // 2
-    in_first_half = equal(indices & broadcast(constant(half * lanes, "int32"), lanes), 0)
+    in_first_half = equal(indices & constant(half * lanes, "int32", lanes), 0)
     return tirx.Select(in_first_half, permute(isa, windows[:half], indices), permute(isa, windows[half:], indices))
 
 
@@ -79,7 +79,7 @@ def places_within_halves(places: Expr, dtype: str) -> Expr:
     if item_bytes(dtype) > 1:
         return places
     scale, zeros = (1 << 24, 0x808080) if dtype == "int8" else (1, 0x80808000 - (1 << 32))
-    return places * broadcast(constant(scale, "int32"), 8) | broadcast(constant(zeros, "int32"), 8)
+    return places * constant(scale, "int32", 8) | constant(zeros, "int32", 8)
 
 
 def pick_within_halves(isa: Isa, vector: Expr, places: Expr) -> Expr:
@@ -89,7 +89,7 @@ def pick_within_halves(isa: Isa, vector: Expr, places: Expr) -> Expr:
         words = tirx.call_llvm_pure_intrin("float32x8", isa.vectors.pick_words, to_words(vector), places)
         return from_words(words, dtype)
     words = tirx.reinterpret("int32x8", pick_bytes(isa, vector, places))
-    return words >> broadcast(constant(24, "int32"), 8) if dtype == "int8" else words
+    return words >> constant(24, "int32", 8) if dtype == "int8" else words
 
 
 def load_pairs(row: Pointer, starts: Sequence[Expr]) -> list[Expr]:
@@ -122,7 +122,7 @@ def saturated_bytes(isa: Isa, vector: Expr) -> Expr:
     instructions, lanes = isa.vectors, lanes_of(vector) // 4
     options = []
     if instructions.truncate_is_masked:  # Every lane, in the current rounding mode.
-        options = [broadcast(constant(0, "int32"), lanes), constant(-1, f"int{lanes}"), constant(4, "int32")]
+        options = [constant(0, "int32", lanes), constant(-1, f"int{lanes}"), constant(4, "int32")]
     call = tirx.call_llvm_pure_intrin
     quarters = [call(f"int32x{lanes}", instructions.truncate, floats, *options) for floats in split(vector, lanes)]
     halves = [call(f"int16x{2 * lanes}", instructions.pack_words, *pair) for pair in (quarters[:2], quarters[2:])]

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import reduce
-from typing import Any
 
 from tvm import tirx
 
 from relay_ops.schedules.loops.builder import Builder
-from relay_ops.topi.arithmetic import Expr, ceil_divide, element_dtype, index, static
+from relay_ops.topi.arithmetic import Expr, add_up, ceil_divide, element_dtype, index, lanes_of, static
 
 
-def rolled(builder: Builder, start: Any, stop: Any) -> AbstractContextManager[Expr]:
+def rolled(builder: Builder, start: Expr, stop: Expr) -> AbstractContextManager[Expr]:
     """A loop whose length LLVM cannot know. Unrolled, a large body would only take longer to compile."""
     return builder.loop(start, stop if static(index(stop) - index(start)) == 1 else builder.hidden(stop))
 
@@ -41,11 +38,19 @@ def pieces(builder: Builder, length: Expr, lanes: int, *, masks: bool = False) -
 def total(builder: Builder, count: Expr, term: Callable[[Expr], Expr], zero: Expr) -> Expr:
     """`term(0) + term(1) + ...`, added in that order."""
     if static(count) in range(1, 5):
-        return builder.let(reduce(operator.add, map(term, builder.each(count))))
+        return builder.let(add_up(map(term, builder.each(count))))
     running = builder.cell(zero)
     with builder.loop(count) as k:
         running.set(running.get() + term(k))
     return running.get()
+
+
+def fold(builder: Builder, vector: Expr, join: Callable[[Expr, Expr], Expr], width: int = 0) -> Expr:
+    """Every lane of the result joins all lanes of `vector`, or those of its run of `width`, a power of two."""
+    lanes = lanes_of(vector)
+    for bit in range((width or lanes).bit_length() - 1):
+        vector = builder.let(join(vector, tirx.Shuffle([vector], [lane ^ (1 << bit) for lane in range(lanes)])))
+    return vector
 
 
 def extreme(vector: Expr, which: str) -> Expr:

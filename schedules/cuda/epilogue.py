@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tvm import tirx
@@ -29,16 +29,16 @@ def preferring(default: Any, *others: Any) -> tuple[Any, ...]:
     return tuple(dict.fromkeys((default, *others)))
 
 
-def all_narrow(work: Work, *sizes: Any) -> Expr:
+def all_narrow(work: Work, *sizes: Expr) -> Expr:
     return fits_narrow(work.output.size, *(array.size for array in work.inputs), *sizes)
 
 
-def index_widths(builder: Builder, work: Work, *sizes: Any) -> Iterator[bool]:
+def index_widths(builder: Builder, work: Work, *sizes: Expr) -> Iterator[bool]:
     """For a Python `for`: whether the launch is narrow. Where sizes are unknown, there is one of each kind."""
     return builder.choose((all_narrow(work, *sizes), True), (True, False))
 
 
-def dividing_lanes(builder: Builder, length: Any, most: int, *, narrow: bool) -> Iterator[int]:
+def dividing_lanes(builder: Builder, length: Expr, most: int, *, narrow: bool) -> Iterator[int]:
     """For a Python `for`: lanes of a vector that divide `length`. If that is unknown, `most` or else one.
 
     Launches that are not narrow are too rare to be compiled twice.
@@ -48,14 +48,14 @@ def dividing_lanes(builder: Builder, length: Any, most: int, *, narrow: bool) ->
     return builder.choose((narrow and most > 1 and equal(length & (most - 1), 0), most), (True, 1))
 
 
-def finish(work: Work, indices: Callable[[], Sequence[Expr]], value: Expr) -> Expr:
+def finish(work: Work, indices: Sequence[Expr], value: Expr) -> Expr:
     """What the fused operators make of the template's element at `indices`."""
     value = convert(value, work.output.dtype)
-    return value if work.epilogue.is_empty else work.epilogue.apply(indices(), value)
+    return value if work.epilogue.is_empty else work.epilogue.apply(indices, value)
 
 
 def finish_flat(gpu: Thread, work: Work, at: Expr, value: Expr) -> Expr:
-    return finish(work, lambda: gpu.unravel(at, work.output.shape), value)
+    return finish(work, () if work.epilogue.is_empty else gpu.unravel(at, work.output.shape), value)
 
 
 def write_within(gpu: Thread, run: Pointer, length: Expr, start: Expr, values: Pointer, lanes: int) -> None:

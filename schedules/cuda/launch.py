@@ -36,7 +36,6 @@ from relay_ops.topi.arithmetic import (
 
 WARP = 32
 MAX_THREADS = 1024
-_ITEM_THREADS = 256
 MAX_SHARED_BYTES = 48 * 1024
 # Short of 2^31, so that the threads of a last, partial tile count without overflow too.
 NARROW_LIMIT = 2**31 - 2**24
@@ -73,12 +72,14 @@ def launch(
 
 
 @contextmanager
-def each_item(builder: Builder, count: Expr) -> Iterator[tuple[Thread, Expr]]:
-    """A launch with a thread for each of `count` items."""
+def each_item(
+    builder: Builder, count: Expr, threads: int = 256, *, narrow: bool = False, roomy: bool = False
+) -> Iterator[tuple[Thread, Expr]]:
+    """A `launch` with a thread for each of `count` items."""
     count = builder.let(index(count))
-    with launch(builder, [ceil_divide(count, _ITEM_THREADS)], [_ITEM_THREADS], narrow=False) as gpu:
-        item = gpu.let(gpu.block[0] * _ITEM_THREADS + gpu.number)
-        with builder.when(item < count):
+    with launch(builder, [ceil_divide(count, threads)], [threads], narrow=narrow, roomy=roomy) as gpu:
+        item = gpu.let(gpu.block[0] * threads + gpu.number)
+        with builder.when(item < gpu.index(count)):
             yield gpu, item
 
 
@@ -206,6 +207,15 @@ class Thread:
         """As `move` from `source + row + step` in a narrow launch, with two instructions for each step's address."""
         row, step = (convert(part, "uint32") for part in (row, step))
         self.move(to, source + row + step if item_bytes(source.dtype) == 1 else source + (row + step), count)
+
+    def read(self, to: Pointer, array: Array, offset: Expr, count: int, *, exists: Expr, fill: Expr) -> None:
+        """`move` from `offset` of the array where that `exists`, and else `count` times `fill`."""
+        for reads in self.builder.choose((exists, True), (True, False)):
+            if reads:
+                self.move(to, array.pointer + offset, count)
+            else:
+                with self.unrolled(count) as i:
+                    to[i] = fill
 
     def write(self, to: Pointer, values: Pointer, count: int, *, valid: Expr) -> None:
         """The first `valid` of `count` registers: by `move` where they are whole and aligned, and else one by one."""

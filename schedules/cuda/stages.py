@@ -132,7 +132,7 @@ class _Stage:
 class _Group(Evaluator):
     """Shares the outermost reduction among 2^`bits` threads that lie `distance` apart. Member 0 gets the total."""
 
-    def __init__(self, gpu: Thread, terms: Expr, bits: Expr, member: Expr, distance: Any, *context: Any) -> None:
+    def __init__(self, gpu: Thread, terms: Expr, bits: Expr, member: Expr, distance: Expr, *context: Any) -> None:
         super().__init__(gpu.builder, *context)
         self._gpu, self._terms, self._bits, self._member, self._distance = gpu, terms, bits, member, distance
         self._is_nested = False
@@ -168,12 +168,7 @@ class _Group(Evaluator):
 
 def _uses(expressions: Sequence[Expr], variables: Sequence[Expr]) -> bool:
     found: list[Expr] = []
-
-    def visit(variable: Expr) -> Expr:
-        found.append(variable)
-        return variable
-
-    tvm_ffi.structural_map(list(expressions), (ir.Var, visit))
+    tvm_ffi.structural_walk(list(expressions), (ir.Var, found.append))
     return bool(set(found) & set(variables))
 
 

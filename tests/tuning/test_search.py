@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from benchmarks.tuning_replay import trials_needed
-from relay_ops.schedules.tuning import verdict
 from relay_ops.schedules.tuning.search import SEARCHES, ModelSearch
 from relay_ops.schedules.tuning.space import Space
 from relay_ops.tuning.timing import agrees
+from relay_ops.tuning.trials import DUEL_ROUNDS, wins
 
 SPACE = Space({"form": "abcd", "tile": (64, 8, 16, 32, 128, 256), "lanes": (1, 2, 4, 8), "split": (0, 1, 2, 3, 4)})
 
@@ -48,12 +48,12 @@ def test_a_space_too_large_to_list():
 
 
 def test_only_a_gain_beyond_the_noise_wins():
-    noise = np.random.default_rng(0).lognormal(0, 0.1, (500, 2, 1, verdict.ROUNDS))
-    assert np.mean([verdict.wins(a, b) for a, b in noise]) < 0.013
-    assert np.mean([verdict.wins(0.75 * a, b) for a, b in noise]) > 0.95
-    default = np.array([[10.0], [1.0]]).repeat(verdict.ROUNDS, axis=1)
-    assert verdict.wins(default * [[0.5], [1]], default)
-    assert not verdict.wins(default * [[0.5], [1.2]], default)
+    noise = np.random.default_rng(0).lognormal(0, 0.1, (500, 2, 1, DUEL_ROUNDS))
+    assert np.mean([wins(a, b) for a, b in noise]) < 0.013
+    assert np.mean([wins(0.75 * a, b) for a, b in noise]) > 0.95
+    default = np.array([[10.0], [1.0]]).repeat(DUEL_ROUNDS, axis=1)
+    assert wins(default * [[0.5], [1]], default)
+    assert not wins(default * [[0.5], [1.2]], default)
 
 
 def test_floats_may_differ_by_rounding_and_integers_not_at_all():

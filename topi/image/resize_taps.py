@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tvm import tirx
@@ -20,10 +21,12 @@ from relay_ops.topi.image.resize_spec import (
     Rounding,
     Summation,
 )
+from relay_ops.topi.transcendental import polynomial
 
 _RADIUS = {Method.LINEAR: 1, Method.CUBIC: 2, Method.LANCZOS: 3}
 # Far-off positions are clamped to this before they become integers. Every axis is shorter.
 _FAR = 2.0**31
+_horner = partial(polynomial, times=rounded_product)
 
 
 @dataclass(frozen=True)
@@ -198,13 +201,6 @@ def _filtered(convention: Convention, axis: Axis, x: Expr, length: Expr, bind: B
         return tirx.Select(counts, value, constant(0, dtype))
 
     return Taps(lambda k: tirx.min(first + k, last), weight, last - first)
-
-
-def _horner(x: Expr, *coefficients: float) -> Expr:
-    total = constant(coefficients[0], element_dtype(x))
-    for coefficient in coefficients[1:]:
-        total = rounded_product(total, x) + constant(coefficient, element_dtype(x))
-    return total
 
 
 def _keys(distance: Expr, alpha: float) -> Expr:

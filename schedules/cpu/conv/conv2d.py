@@ -14,7 +14,7 @@ from relay_ops.schedules.cpu.conv.winograd import driver as winograd
 from relay_ops.schedules.cpu.gemm.driver import Gemm, Place
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
 from relay_ops.schedules.cpu.gemm.packing import Weights, axes_of
-from relay_ops.schedules.cpu.gemm.windows import Origin, Windows, flattened
+from relay_ops.schedules.cpu.gemm.windows import Origin, Windows
 from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, index, product, static
@@ -36,7 +36,9 @@ def gemm_of(work: Work) -> Gemm:
     same_size = all(a.same_as(b) or static(a - b) == 0 for a, b in pairs)
     plain = {*kernel, *strides} == {1} and set(map(static, before)) == {0}
     if flat := plain and same_size and operands.channels_last and not operands.one_channel:
-        windows, rows, width = flattened(windows, batch), [index(1)] * len(rows), product([batch, *sizes])
+        pixels = batch * image.blocks * image.height * image.width  # With one tap, they can all be one row.
+        windows = replace(windows, image=replace(image, blocks=index(1), height=index(1), width=pixels), slices=None)
+        rows, width = [index(1)] * len(rows), product([batch, *sizes])
     chunk = windows.chunk
     # Whether the weights of a run lie evenly apart, from one tap to the next too.
     even = axes["I"].block == 1 and (windows.joined == 1 or static(axes["W"].outer - chunk * axes["I"].outer) == 0)

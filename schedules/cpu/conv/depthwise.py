@@ -16,6 +16,7 @@ from tvm import tirx
 from relay_ops.dtypes import BYTES, SHORT_FLOATS, item_bytes
 from relay_ops.schedules.cpu.gemm.microkernel import multiply_pairs
 from relay_ops.schedules.cpu.lines import address_of, pointer_to, prefetch
+from relay_ops.schedules.cpu.shuffles import joined
 from relay_ops.schedules.cpu.vectors import pieces, rolled
 from relay_ops.schedules.loops.builder import GRAINS, Builder, Cell, Pointer, unravel
 from relay_ops.schedules.template import Config, Knobs, Template, Work
@@ -188,7 +189,7 @@ class _Depthwise:
             for at, lanes, _ in pieces(builder, groups, self.lanes if self._has_consecutive_channels else 1):
                 value = self._factor(source.load(self._weight_offset(at, ky, kx), lanes), 1)
                 if self.dtype == "int32":
-                    value &= broadcast(constant(0xFFFF, "int32"), lanes)
+                    value &= constant(0xFFFF, "int32", lanes)
                 packed.store((ky * width + kx) * groups + at, value)
 
     def _blank(self) -> Expr:
@@ -210,16 +211,12 @@ class _Depthwise:
     def _fill_table(self, top: Expr, rows: Expr, left: Expr) -> None:
         builder, (height, width), pitch = self.builder, self.data.shape[-3:-1], self.pitch
         pixel_bytes = self.channels * item_bytes(self.data.dtype)
-        positions = [self.across.position(entry) for entry in range(pitch)]
-
-        def vector(values: Sequence[int]) -> Expr:
-            return tirx.Shuffle(list(map(index, values)), list(range(pitch)))
-
-        x = builder.bind(vector(positions) + broadcast(left, pitch))
+        positions = [index(self.across.position(entry)) for entry in range(pitch)]
+        x = builder.bind(joined(*positions) + broadcast(left, pitch))
         inside = tirx.And(x >= broadcast(index(0), pitch), x < broadcast(width, pitch))
         mask = builder.let(tirx.Select(inside, broadcast(index(-1), pitch), broadcast(index(0), pitch)))
         corner = address_of(self.data.pointer) + ((self.image * height + top) * width + left) * pixel_bytes
-        first = vector([position * pixel_bytes for position in positions]) + broadcast(corner, pitch)
+        first = joined(*(position * pixel_bytes for position in positions)) + broadcast(corner, pitch)
         first = builder.let(tirx.Select(inside, first, broadcast(self.blank, pitch)))
         with rolled(builder, 0, self.down.entries(rows)) as entry:
             lower = self.down.position(entry) * width * pixel_bytes
@@ -253,7 +250,7 @@ class _Depthwise:
             with rolled(builder, block * depth, tirx.min((block + 1) * depth, vectors)) as vector:
                 # The last vector overlaps the one before it, and so needs no mask.
                 at = builder.let(tirx.min(vector * lanes, self.channels - lanes))
-                sums = [builder.cell(broadcast(constant(0, self.dtype), lanes)) for _ in range(self.pixels)]
+                sums = [builder.cell(constant(0, self.dtype, lanes)) for _ in range(self.pixels)]
                 with rolled(builder, *inside) as ky:
                     addresses = self.table + (row * down.step + ky) * self.pitch
                     self._add_row(sums, addresses, taps + (ky * (self.across.taps * self.groups) + at), at, lanes)

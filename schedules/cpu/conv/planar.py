@@ -80,30 +80,25 @@ class PlanarConvolution:
                     source = data.pointer + data.offset([image, group * self.channels + channel, source_y, source_x])
                     if not interior:
                         with builder.loop(self.line // self.lanes) as vector:
-                            line.store(vector * self.lanes, broadcast(constant(0, "float32"), self.lanes))
+                            line.store(vector * self.lanes, constant(0, "float32", self.lanes))
                     with builder.loop(*((0, self.line) if interior else (first, last))) as x:
                         line[x] = source[x * stride_x]
 
     def _multiply(self, panel: Pointer, image: Expr, first: Expr, count: int, y: Expr, left: Expr) -> None:
         """Filters `first` to `first + count` over one tile."""
         builder, weight, output, lanes = self.builder, self.work.inputs[1], self.work.output, self.lanes
-        columns, zero = range(self.config["vectors"]), broadcast(constant(0, "float32"), lanes)
+        columns, zero = range(self.config["vectors"]), constant(0, "float32", lanes)
         sums = [[builder.cell(zero) for _ in columns] for _ in range(count)]
         weights = weight.pointer + weight.offset([first])
         shift = self.work.parameters["dilation"][1] if self.shifted else self.line
-
-        def accumulate(row: Expr, kx: Expr) -> None:
+        with builder.loop(self.channels * self.kernel_height) as row, builder.loop(self.kernel_width) as kx:
             line = panel + (row * (self.lines_per_row * self.line) + kx * shift)
             pixels = [builder.let(line.load(column * lanes, lanes)) for column in columns]
             for number, cells in enumerate(sums):
-                factor = builder.let(
-                    broadcast(weights[number * weight.stride(0) + row * self.kernel_width + kx], lanes)
-                )
+                tap = weights[number * weight.stride(0) + row * self.kernel_width + kx]
+                factor = builder.let(broadcast(tap, lanes))
                 for cell, pixel in zip(cells, pixels, strict=True):
                     cell.set(cell.get() + pixel * factor)
-
-        with builder.loop(self.channels * self.kernel_height) as row, builder.loop(self.kernel_width) as kx:
-            accumulate(row, kx)
         right = builder.let(tirx.min(left + self.tile, output.shape[3]))
         for whole in builder.choose((right - left >= self.tile, True), (True, False)):
             for number, cells in enumerate(sums):

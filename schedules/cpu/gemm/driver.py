@@ -16,7 +16,7 @@ from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.gemm.epilogue import Sums, lead
 from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, tiles_for, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights, pack, packing_cycles, panel_size, steps_of
-from relay_ops.schedules.cpu.gemm.windows import Fetcher, Origin, Window, Windows
+from relay_ops.schedules.cpu.gemm.windows import Fetcher, Origin, Window, Windows, each_line
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.template import Config, Knobs, Work
@@ -238,15 +238,11 @@ class _Multiplier:
     def _runs_of(self, window: Window, number: Expr, filters: Expr) -> Iterator[Run]:
         """For block number `filters` of a set."""
         builder, whole, windows, tile = self.builder, self.whole, self.whole.windows, self.tile
-        (blocks, rows, taps), steps = windows.lines, builder.let(steps_of(windows, tile))
-        first_row, first_tap = map(builder.let, whole.skipped(number))
+        (_, rows, taps), steps = windows.lines, builder.let(steps_of(windows, tile))
+        skipped = list(map(builder.let, whole.skipped(number)))
         group = builder.let(whole.group(number)) if whole.group else index(0)
         panel = self._panel(number, filters)
-        with (
-            rolled(builder, 0, blocks) as block,
-            rolled(builder, first_row, rows) as row,
-            rolled(builder, first_tap, taps) as tap,
-        ):
+        for block, row, tap in each_line(builder, windows.lines, skipped):
             line, streams = windows.line(window, group, block, row, tap), []
             if line.dtype == self.whole.dtype and windows.groups == 1:
                 # The same line of a later window. The hardware's prefetcher is lost among the pixels of a tile.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import tvm_ffi
 from tvm import ir, tirx
@@ -101,14 +100,10 @@ class Sums:
                 put(pixel, at, memory.load(pixel * tile.filters + at, lanes, count), count)
 
 
-def _operations(statement: Any) -> int:
+def _operations(statement: tirx.Stmt) -> int:
     """Roughly, of those on data. A loop counts as many."""
-    costs = []
-
-    def count(node: Any) -> None:
-        costs.append(
-            _MOST_UNROLLED // 8 if isinstance(node, tirx.For) else str(getattr(node.ty, "dtype", "")) != "int64"
-        )
-
-    tvm_ffi.structural_walk(statement, (_COUNTED, count))
-    return 10 + sum(costs)
+    nodes: list[Expr] = []
+    tvm_ffi.structural_walk(statement, (_COUNTED, nodes.append))
+    loops = sum(isinstance(node, tirx.For) for node in nodes)
+    on_data = sum(not isinstance(node, tirx.For) and str(getattr(node.ty, "dtype", "")) != "int64" for node in nodes)
+    return 10 + on_data + loops * (_MOST_UNROLLED // 8)

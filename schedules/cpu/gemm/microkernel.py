@@ -131,7 +131,7 @@ class Run(NamedTuple):
 
 def multiply(builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Expr) -> list[Expr]:
     """The vectors that hold `sums[pixel][filter]`. `runs` may be a generator that opens loops."""
-    zero = builder.let(broadcast(constant(0, tile.sum_dtype), tile.lanes))
+    zero = builder.let(constant(0, tile.sum_dtype, tile.lanes))
     cells = [builder.cell(zero) for _ in range(tile.pixels * tile.vectors)]
     width = tile.lanes * tile.pair
     for data, weights, steps, streams, stride in runs:
@@ -147,7 +147,8 @@ def multiply(builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Ex
             for pixel in range(tile.pixels):
                 values = builder.bind(_repeat(builder, channels.load(pixel * pixel_stride, tile.channels), tile))
                 for cell, factor in zip(cells[pixel * tile.vectors :], factors, strict=False):
-                    cell.set(_products(values, factor, tile) + cell.get())
+                    products = values * factor if tile.pair == 1 else multiply_pairs(values, factor, tile.isa)
+                    cell.set(products + cell.get())
     totals = [cell.get() for cell in cells]
     for _ in range(tile.depth.bit_length() - 1):
         totals = [builder.bind(_add_neighbours(totals[at : at + 2])) for at in range(0, len(totals), 2)]
@@ -164,10 +165,6 @@ def _repeat(builder: Builder, channels: Expr, tile: Tile) -> Expr:
         return tirx.Shuffle([builder.bind(channels)] * (width // count), list(range(width)))
     word = tirx.reinterpret(f"{'int' if tile.pair > 1 else 'float'}{bits}", channels)
     return tirx.reinterpret(vector_dtype(tile.factor_dtype, width), broadcast(word, width // count))
-
-
-def _products(a: Expr, b: Expr, tile: Tile) -> Expr:
-    return a * b if tile.pair == 1 else multiply_pairs(a, b, tile.isa)
 
 
 def multiply_pairs(a: Expr, b: Expr, isa: Isa) -> Expr:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tvm import tirx
 
@@ -16,6 +14,7 @@ from relay_ops.schedules.cpu.gemm.windows import Windows, each_line
 from relay_ops.schedules.cpu.vectors import pieces, rolled
 from relay_ops.schedules.loops.builder import Array, Builder, Pointer
 from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index, product, static
+from relay_ops.topi.named_axes import NamedAxes
 
 # Deeper tiles have few filters, and the shuffles for them take longer to compile than they save.
 _MOST_INTERLEAVED = 4
@@ -30,7 +29,7 @@ class Axis:
     block: int = 1
     inner: int = 0
 
-    def __call__(self, position: Any) -> Expr:
+    def __call__(self, position: Expr) -> Expr:
         position = index(position)
         if self.block == 1:
             return position * self.outer
@@ -46,7 +45,7 @@ class Axis:
 
 def axes_of(array: Array, layout: str) -> dict[str, Axis]:
     """By their capital letters, for a layout such as `HWIO` or `OIHW16i16o`."""
-    places = {name: place for place, name in enumerate(re.findall("[A-Za-z]", layout))}
+    places = {name: place for place, name in enumerate(NamedAxes(layout).names)}
     axes = {}
     for name, place in places.items():
         size, outer = array.shape[place], array.stride(place)
@@ -72,7 +71,7 @@ class Weights:
     # As `Axis.together`, for the filters of a set and for the places in a run.
     filters_together: int
     channels_together: int = 1
-    zero_point: Any = 0
+    zero_point: Expr = 0
     # From one place in a run to the next, if that is always the same.
     channel_stride: Expr = None
     # Which of them a set of the GEMM takes. Several may take the same.

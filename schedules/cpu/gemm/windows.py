@@ -7,9 +7,9 @@ to a patch that has the same distance between pixels, so that one piece of code 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tvm import tirx
 
@@ -31,7 +31,7 @@ class Image:
     height: Expr
     width: Expr
     channels: Expr
-    zero_point: Any = 0
+    zero_point: Expr = 0
 
 
 class Origin(NamedTuple):
@@ -168,7 +168,7 @@ class Fetcher:
                 ends = (window.line(block, row, tap).address(first * image.channels) for window in (patch, source))
                 builder.emit(tirx.call_extern("handle", "memcpy", *ends, (last - first) * image.channels * size))
 
-    def _within(self, start: Expr, step: int, count: Any, size: Expr) -> tuple[Expr, Expr]:
+    def _within(self, start: Expr, step: int, count: Expr, size: Expr) -> tuple[Expr, Expr]:
         """The range of `i` below `count` for which `start + i * step` is in an axis of `size`."""
         first, last = (clamp(ceil_divide(end - start, step), 0, count) for end in (0, size))
         return self.builder.let(first), self.builder.let(last)
@@ -185,17 +185,11 @@ class Fetcher:
         return result
 
 
-def each_line(builder: Builder, lines: tuple[Expr, Expr, Expr]) -> Iterator[tuple[Expr, Expr, Expr]]:
+def each_line(builder: Builder, lines: Sequence[Expr], skipped: Sequence[Expr] = (0, 0)) -> Iterator[Sequence[Expr]]:
+    """For a Python `for`, as three loops that leave out the first `skipped` rows and taps."""
     with (
         rolled(builder, 0, lines[0]) as block,
-        rolled(builder, 0, lines[1]) as row,
-        rolled(builder, 0, lines[2]) as tap,
+        rolled(builder, skipped[0], lines[1]) as row,
+        rolled(builder, skipped[1], lines[2]) as tap,
     ):
         yield block, row, tap
-
-
-def flattened(windows: Windows, batch: Expr) -> Windows:
-    """For a channels-last image and a kernel of one tap: all its pixels as one row."""
-    image = windows.image
-    width = batch * image.blocks * image.height * image.width
-    return replace(windows, image=replace(image, blocks=index(1), height=index(1), width=width), slices=None)

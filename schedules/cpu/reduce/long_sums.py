@@ -14,7 +14,7 @@ from tvm import tirx
 from relay_ops.dtypes import BYTES, FLOATS, SHORT_FLOATS, item_bytes
 from relay_ops.schedules.loops.builder import GRAIN, Array, Builder, Pointer, first_lanes, unravel
 from relay_ops.schedules.template import Config, Knobs, Template, Work
-from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, index, product, static
 
 SUMMED = (*SHORT_FLOATS, *BYTES)
 KNOBS: Knobs = {"block_rows": (32, 16, 128), "segment_bytes": (64 * 1024, 256 * 1024, 1024 * 1024)}
@@ -80,7 +80,7 @@ def _add_block(
 ) -> None:
     """Add `elements`, in rows of `width` of which the last may be short, to the totals of their columns."""
     dtype = "float64" if source.dtype in FLOATS else "int32"
-    zero = broadcast(constant(0, dtype), lanes)
+    zero = constant(0, dtype, lanes)
     with builder.loop(ceil_divide(width, lanes)) as vector:
         column = builder.let(vector * lanes)
 

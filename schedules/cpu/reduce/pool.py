@@ -6,7 +6,6 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import Any
 
 from tvm import tirx
 
@@ -100,7 +99,7 @@ class _Pool:
                     total = self._joined(source + (across.start * self.channels + at), extents, lanes, count)
                     self.work.store([row * width + x, at], total if self.is_max else self._mean(total, divisor), count)
 
-    def _unrolled(self, extents: Sequence[Expr], full: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    def _unrolled(self, extents: Sequence[Expr], full: Sequence[Expr]) -> Iterator[Sequence[Expr]]:
         """For a Python `for`: the extents, as Python's numbers in the branch where a small window is `full`."""
         small = self.config["unroll"] and all(full) and math.prod(full) <= _MAX_UNROLLED_TAPS
         return self.builder.choose((small and equal(product(extents), math.prod(full)), full), (True, extents))
@@ -113,7 +112,7 @@ class _Pool:
     def _under(self, number: int, at: Expr) -> Window:
         return window_at(self.options, number, self.data.shape[number - 3], at, self.builder.let)
 
-    def _joined(self, source: Pointer, extents: Sequence[Any], lanes: int, count: Expr) -> Expr:
+    def _joined(self, source: Pointer, extents: Sequence[Expr], lanes: int, count: Expr) -> Expr:
         """The greatest or the sum of a window's pixels."""
         builder, (row_step, column_step) = self.builder, self.steps
         join: Callable[[Expr, Expr], Expr] = self._larger if self.is_max else operator.add

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from tvm import tirx
 
 from relay_ops.schedules.cpu.lines import cleared_scratch
-from relay_ops.schedules.cpu.vectors import pieces
+from relay_ops.schedules.cpu.vectors import fold, pieces
 from relay_ops.schedules.loops.builder import GRAINS, Builder, first_lanes
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi import transcendental
-from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, lanes_of, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, product, static
 
 # The elements of a block of rows.
 _BLOCK = 1024
@@ -27,21 +27,13 @@ def _knobs(work: Work) -> Knobs | None:
     return {"grain": GRAINS}
 
 
-def _fold(builder: Builder, vector: Expr, join: type) -> Expr:
-    """Every lane of the result joins all lanes of `vector`."""
-    lanes = lanes_of(vector)
-    for bit in range(lanes.bit_length() - 1):
-        vector = builder.let(join(vector, tirx.Shuffle([vector], [lane ^ (1 << bit) for lane in range(lanes)])))
-    return vector
-
-
 def _emit(builder: Builder, work: Work, config: Config) -> None:
     data, length, log = work.inputs[0], work.output.shape[-1], work.parameters["log"]
     whole_lanes = work.isa.lanes("float32")
     lanes = min(whole_lanes, 2 ** ((static(length) or whole_lanes).bit_length() - 1))
 
     def filled(value: float) -> Expr:
-        return broadcast(constant(value, "float32"), lanes)
+        return constant(value, "float32", lanes)
 
     def within(value: Expr, count: Expr, otherwise: float) -> Expr:
         return value if count is None else tirx.Select(first_lanes(count, lanes), value, filled(otherwise))
@@ -63,7 +55,7 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
                 for at, count in cover():
                     value = within(convert(source.load(at, lanes, count), "float32"), count, -math.inf)
                     peak.set(tirx.max(peak.get(), value))
-                greatest = _fold(builder, peak.get(), tirx.Max)
+                greatest = fold(builder, peak.get(), tirx.Max)
                 for at, count in cover():
                     value = convert(source.load(at, lanes, count), "float32") - greatest
                     shifted.store(row * length + at, within(value, count, 0))
@@ -77,9 +69,9 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
                         peaks.set(peaks.get() + (one := builder.let(tirx.floor(power))))
                         power -= one
                     total.set(total.get() + power)
-                whole = _fold(builder, total.get(), tirx.Add)
+                whole = fold(builder, total.get(), tirx.Add)
                 if log:
-                    whole = builder.let(whole + (_fold(builder, peaks.get(), tirx.Add) - filled(1)))
+                    whole = builder.let(whole + (fold(builder, peaks.get(), tirx.Add) - filled(1)))
                 norm = builder.let(transcendental.log1p(whole) if log else filled(1) / whole)
                 for at, count in cover():
                     kept = (shifted if log else powers).load(row * length + at, lanes)

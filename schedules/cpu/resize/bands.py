@@ -12,12 +12,12 @@ from tvm import tirx
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu import lines, shuffles
 from relay_ops.schedules.cpu.lines import LINE_BYTES
-from relay_ops.schedules.cpu.resize.row import Band, RowResizer, has_few_channels, word_lanes
+from relay_ops.schedules.cpu.resize.row import Band, RowResizer, word_lanes
 from relay_ops.schedules.cpu.resize.walk import Planes, Walk
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Work
-from relay_ops.topi.arithmetic import Expr, broadcast, cast, ceil_divide, constant, convert, index, lanes_of
+from relay_ops.topi.arithmetic import Expr, cast, ceil_divide, constant, convert, index, lanes_of
 from relay_ops.topi.image.resize import before_truncation, extrapolate, to_output
 from relay_ops.topi.image.resize_spec import Method, Resize
 
@@ -35,7 +35,7 @@ class BandWalk(Walk):
 
     def __init__(self, builder: Builder, work: Work, spec: Resize, config: Config) -> None:
         super().__init__(builder, work, spec, config)
-        self.few_channels = has_few_channels(self.isa, self.dtype, self.inner)
+        self.few_channels = self.inner * 2 <= word_lanes(self.isa, self.dtype)
         self.blend_step = _BLEND_VECTORS * self.isa.lanes(self.dtype)
         self.step = config["unroll"] * self.isa.lanes(self.output.dtype)
         # Blended planes cannot be read in place.
@@ -144,6 +144,6 @@ class BandWalk(Walk):
             return to_output(spec, sums)
         sums = before_truncation(spec, sums)
         if item_bytes(self.data.dtype) > 1 or spec.convention.method is Method.CUBIC:  # Only these can be huge.
-            sums = tirx.min(broadcast(constant(255, self.dtype), lanes_of(sums)), sums)
+            sums = tirx.min(constant(255, self.dtype, lanes_of(sums)), sums)
         vectors = shuffles.split(self.builder.let(sums), 4 * word_lanes(self.isa, self.dtype))
         return shuffles.joined(*(shuffles.saturated_bytes(self.isa, self.builder.let(vector)) for vector in vectors))

@@ -50,10 +50,6 @@ def word_lanes(isa: Isa, dtype: str) -> int:
     return isa.vector_bytes // max(item_bytes(dtype), 4)
 
 
-def has_few_channels(isa: Isa, dtype: str, inner: Expr) -> Expr:
-    return inner * 2 <= word_lanes(isa, dtype)
-
-
 class RowResizer:
     """Makes `pixels` outputs from source rows that start at pixel `low` and hold `extent` elements.
 
@@ -142,7 +138,7 @@ class RowResizer:
         self, target: Pointer, pixel: Callable[[Expr], Expr], weight: Callable[[Expr], Expr], lanes: int
     ) -> None:
         if self._sums:
-            zero = broadcast(constant(0, self._dtype), lanes)
+            zero = constant(0, self._dtype, lanes)
             taps = self._table.count
             taps = taps if (static(taps) or 0) <= _MOST_TAPS_IN_REGISTERS else self._builder.hidden(taps)
             value = total(self._builder, taps, lambda k: weighted(self._spec, pixel(k), weight(k)), zero)

@@ -107,7 +107,7 @@ class VerticalFirst(BandWalk):
             weights = [times(weight, table.weight(y, k)) for _, weight in planes]
             return self.blend([row.load(at, lanes) for row in rows], weights)
 
-        zero = broadcast(constant(0, self.dtype), lanes)
+        zero = constant(0, self.dtype, lanes)
         for at, _ in builder.strips(self.row.extent, lanes, spills=True):
             destination.store(at, total(builder, table.count, partial(term, at), zero))
 
@@ -117,7 +117,7 @@ class VerticalFirst(BandWalk):
         count = self._merge_taps(planes[0][0], table, y)
         with rolled(builder, 0, ceil_divide(self.row.extent, lanes)) as step:
             at = builder.let(step * lanes)
-            sums = builder.cell(self.carried.load(at, lanes)), builder.cell(broadcast(constant(0, self.dtype), lanes))
+            sums = builder.cell(self.carried.load(at, lanes)), builder.cell(constant(0, self.dtype, lanes))
             with rolled(builder, 0, count) as term:
                 row = self.source_at(self.terms[term])
                 self.ask_for([row], at + ahead, lanes)

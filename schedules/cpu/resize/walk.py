@@ -5,9 +5,7 @@ A tile's taps, and the few rows that are kept in place of a whole intermediate i
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
-from functools import reduce
 
 from tvm import tirx
 
@@ -15,7 +13,7 @@ from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.resize.tables import Table, fill_table
 from relay_ops.schedules.loops.builder import Builder, storage_dtype, unravel
 from relay_ops.schedules.template import Config, Work
-from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, convert, index, lanes_of, product, static
+from relay_ops.topi.arithmetic import Expr, add_up, broadcast, ceil_divide, convert, index, lanes_of, product, static
 from relay_ops.topi.image.resize import weighted
 from relay_ops.topi.image.resize_spec import Method, Resize
 
@@ -117,7 +115,7 @@ class Walk:
         for vector, weight in zip(vectors, weights, strict=True):
             pixels = convert(vector, self.dtype)
             terms.append(pixels if weight is None else weighted(self.spec, pixels, broadcast(weight, lanes_of(pixels))))
-        return self.builder.let(reduce(operator.add, terms))
+        return self.builder.let(add_up(terms))
 
     def elements_ahead(self, rows: int) -> Expr:
         """How far past a store to ask for the output, while `rows` are written together."""

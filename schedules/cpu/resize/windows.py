@@ -6,7 +6,7 @@ form whose windows hold all its taps.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,9 +15,9 @@ from tvm import tirx
 from relay_ops.dtypes import BYTES, item_bytes
 from relay_ops.schedules.cpu import shuffles
 from relay_ops.schedules.cpu.isa import Isa
-from relay_ops.schedules.cpu.vectors import extreme
+from relay_ops.schedules.cpu.vectors import extreme, fold
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.topi.arithmetic import Expr, broadcast, constant, convert, equal, index, lanes_of, static
+from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index, lanes_of, static
 
 # From the number of a tap, and each lane's place in its window, to those elements in the working dtype.
 Picker = Callable[[Expr, Expr], Expr]
@@ -55,7 +55,7 @@ def _halves(isa: Isa, dtype: str, builder: Builder, row: Pointer, starts: Sequen
 
 def _pairs(builder: Builder, row: Pointer, starts: Sequence[Expr]) -> Picker:
     """Each lane's window starts at an even tap. At an edge, the next tap reads the same element."""
-    (first, second), zero = shuffles.load_pairs(row, starts), broadcast(constant(0, "int32"), len(starts))
+    (first, second), zero = shuffles.load_pairs(row, starts), constant(0, "int32", len(starts))
     return lambda k, places: tirx.Select(places < zero, second, first) if int(k) % 2 else first
 
 
@@ -114,14 +114,11 @@ class Windows:
 
     def _least(self, form: Form, vector: Expr, k: Expr) -> Expr:
         """In each lane, the start of its window."""
-        least = self._builder.let(self._places(k).load(vector * self._lanes, self._lanes))
-        for bit in range(form.outputs.bit_length() - 1):
-            partner = tirx.Shuffle([least], [lane ^ (1 << bit) for lane in range(self._lanes)])
-            least = self._builder.let(tirx.min(least, partner))
-        return least
+        places = self._builder.let(self._places(k).load(vector * self._lanes, self._lanes))
+        return fold(self._builder, places, tirx.min, form.outputs)
 
     def _reach(self, form: Form, vectors: Expr) -> Expr:
-        furthest = self._builder.cell(broadcast(constant(0, "int32"), self._lanes))
+        furthest = self._builder.cell(constant(0, "int32", self._lanes))
         with self._builder.loop(vectors) as vector:
             for first, last in form.groups(self._taps):
                 ends = self._places(last).load(vector * self._lanes, self._lanes)
@@ -142,11 +139,11 @@ class Windows:
     def _encoded(self, form: Form, places: Expr) -> Expr:
         """As the instruction that picks them takes them."""
         if form.outputs == 1:
-            return broadcast(constant(0, "int32"), lanes_of(places)) - places
+            return constant(0, "int32", lanes_of(places)) - places
         return shuffles.places_within_halves(places, self._source) if form.taps else places
 
     def starts(self, form: Form, vector: Expr) -> list[list[Expr]]:
         """Of the windows of one vector, for each group of taps."""
         table = self._starts + vector * self._starts_in_vector(form)
-        starts: Iterator[Expr] = (self._builder.let(index(table[i])) for i in range(self._starts_in_vector(form)))
+        starts = (self._builder.let(index(table[i])) for i in range(self._starts_in_vector(form)))
         return [[next(starts) for _ in range(self._lanes // form.outputs)] for _ in form.groups(self._taps)]

@@ -6,10 +6,9 @@ A transposed convolution is one product for each *phase*: the outputs that lie a
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from tvm import tirx
 
@@ -44,10 +43,10 @@ class _Slide:
     def reach(self) -> Expr:
         return self.size * self.stride + self.window * self.dilation + tirx.max(self.before, 0 - self.before)
 
-    def tap(self, gpu: Thread, phase: Expr, number: Expr) -> tuple[Expr, Any]:
+    def tap(self, gpu: Thread, phase: Expr, number: Expr) -> tuple[Expr, Expr]:
         return number, True
 
-    def source(self, gpu: Thread, phase: Expr, i: Expr, number: Expr) -> tuple[Expr, Any]:
+    def source(self, gpu: Thread, phase: Expr, i: Expr, number: Expr) -> tuple[Expr, Expr]:
         at = gpu.let(i * self.stride - gpu.index(self.before) + number * self.dilation)
         last = (self.size - 1) * self.stride + (self.window - 1) * self.dilation
         unpadded = static(self.before) == 0 and static(last < self.length) == 1
@@ -69,7 +68,7 @@ class _Spread(_Slide):
     def taps(self) -> int:
         return -(-self.window // self._step)
 
-    def tap(self, gpu: Thread, phase: Expr, number: Expr) -> tuple[Expr, Any]:
+    def tap(self, gpu: Thread, phase: Expr, number: Expr) -> tuple[Expr, Expr]:
         """The taps of a phase solve `tap * dilation == phase + before` modulo the stride."""
         common = self.stride // self._step
         rest = gpu.index(gpu.on_host(tirx.floormod(self.before, index(self.stride))))
@@ -79,23 +78,15 @@ class _Spread(_Slide):
         tap = gpu.let(first + number * self._step)
         return tap, tirx.all(equal(remainder, 0), tap < self.window)
 
-    def source(self, gpu: Thread, phase: Expr, i: Expr, number: Expr) -> tuple[Expr, Any]:
+    def source(self, gpu: Thread, phase: Expr, i: Expr, number: Expr) -> tuple[Expr, Expr]:
         tap, exists = self.tap(gpu, phase, number)
         at = gpu.let(i + tirx.truncdiv(phase + gpu.index(self.before) - tap * self.dilation, self.stride))
         return at, tirx.all(exists, at >= 0, at < gpu.index(self.length))
 
 
-def indices_in(gpu: Thread, layout: str, position: Mapping[str, Expr]) -> list[Expr]:
-    """As `NamedAxes.indices`, in the launch's kind of index."""
-    at, names = dict(position), NamedAxes(layout)
-    for name, factor in names.factors.items():
-        at[name], at[name.lower()] = gpu.divide(position[name], factor)
-    return [at[name] for name in names.names]
-
-
-def _run(array: Array, layout: str, name: str, length: int) -> int:
+def _run(array: Array, layout: NamedAxes, name: str, length: int) -> int:
     """The aligned runs in memory into which each `length` along an axis divides, or 0 if another axis is faster."""
-    moving = [(axis, dim) for axis, dim in zip(NamedAxes(layout).names, array.shape, strict=True) if static(dim) != 1]
+    moving = [(axis, dim) for axis, dim in zip(layout.names, array.shape, strict=True) if static(dim) != 1]
     return math.gcd(static(moving[-1][1]) or 0, length) if moving and moving[-1][0].upper() == name else 0
 
 
@@ -105,9 +96,9 @@ class _Convolution:
     def __init__(self, work: Work, transposed: bool) -> None:
         options, (self.data, self.weight) = work.parameters, work.inputs
         self.work, self.transposed, self.groups = work, transposed, options["groups"]
-        self.layout, self.kernel_layout = options["data_layout"], options["kernel_layout"]
-        image, result = (NamedAxes(self.layout).lengths(array.shape) for array in (self.data, work.output))
-        kernel = {name: int(n) for name, n in NamedAxes(self.kernel_layout).lengths(self.weight.shape).items()}
+        self.layout, self.kernel_layout = NamedAxes(options["data_layout"]), NamedAxes(options["kernel_layout"])
+        image, result = (self.layout.lengths(array.shape) for array in (self.data, work.output))
+        kernel = {name: int(n) for name, n in self.kernel_layout.lengths(self.weight.shape).items()}
         self.channels = kernel["I"] // self.groups if transposed else kernel["I"]
         self.filters = kernel["O"] if transposed else kernel["O"] // self.groups
         self.axes = []
@@ -115,11 +106,11 @@ class _Convolution:
             steps = options["strides"][n], options["dilation"][n], index(options["before"][n])
             self.axes.append((_Spread if transposed else _Slide)(image[name], result[name], kernel[name], *steps))
         # Threads side by side take what lies side by side in the output: pixels, or else filters.
-        self.is_planar = self.layout.endswith("HW")
+        self.is_planar, self.is_nhwc = options["data_layout"].endswith("HW"), options["data_layout"] == "NHWC"
         self.images = [result["N"], index(1)] if self.is_planar else [index(1), result["N"]]
         self.pixels = [self.images[1], *(ceil_divide(axis.size, axis.phases) for axis in self.axes)]
         # Terms are in the order of the weights' memory, if that has the channels ahead of the taps.
-        self.channels_first = self.is_planar and self.kernel_layout == "OIHW" and not transposed
+        self.channels_first = self.is_planar and options["kernel_layout"] == "OIHW" and not transposed
 
     def gemm(self) -> Gemm:
         zero_points = self.work.parameters.get("zero_points", (0, 0))
@@ -132,7 +123,7 @@ class _Convolution:
         filters = Operand(self.weight, index(self.filters), self._weight, not across, run, zero_points[1])
         batch = [self.images[0], index(self.groups), *(index(axis.phases) for axis in self.axes)]
         sides = (filters, pixels) if self.is_planar else (pixels, filters)
-        consecutive = all(axis.phases == 1 for axis in self.axes) if self.is_planar else self.layout == "NHWC"
+        consecutive = all(axis.phases == 1 for axis in self.axes) if self.is_planar else self.is_nhwc
         reach = sum(axis.reach for axis in self.axes)
         return Gemm(self.work, batch, *sides, index(terms), self._output, consecutive, reach)
 
@@ -146,28 +137,28 @@ class _Convolution:
         image, *at = gpu.unravel(pixel, [gpu.on_host(extent) for extent in self.pixels])
         return batch[0] if self.is_planar else image, at
 
-    def _pixel(self, gpu: Thread, batch: Sequence[Expr], pixel: Expr, term: Expr) -> tuple[Expr, Any]:
+    def _pixel(self, gpu: Thread, batch: Sequence[Expr], pixel: Expr, term: Expr) -> tuple[Expr, Expr]:
         (image, at), (channel, taps) = self._image(gpu, batch, pixel), self._term(gpu, term)
         (y, down), (x, across) = (self.axes[n].source(gpu, batch[2 + n], at[n], taps[n]) for n in range(2))
         position = {"N": image, "C": batch[1] * self.channels + channel, "H": y, "W": x}
-        return gpu.offset(self.data, indices_in(gpu, self.layout, position)), tirx.all(True, down, across)
+        return gpu.offset(self.data, self.layout.indices(position, gpu.divide)), tirx.all(True, down, across)
 
-    def _weight(self, gpu: Thread, batch: Sequence[Expr], number: Expr, term: Expr) -> tuple[Expr, Any]:
+    def _weight(self, gpu: Thread, batch: Sequence[Expr], number: Expr, term: Expr) -> tuple[Expr, Expr]:
         channel, taps = self._term(gpu, term)
         (y, down), (x, across) = (self.axes[n].tap(gpu, batch[2 + n], taps[n]) for n in range(2))
         if self.transposed:
             position = {"I": batch[1] * self.channels + channel, "O": number, "H": y, "W": x}
         else:
             position = {"I": channel, "O": batch[1] * self.filters + number, "H": y, "W": x}
-        return gpu.offset(self.weight, indices_in(gpu, self.kernel_layout, position)), tirx.all(True, down, across)
+        return gpu.offset(self.weight, self.kernel_layout.indices(position, gpu.divide)), tirx.all(True, down, across)
 
-    def _output(self, gpu: Thread, batch: Sequence[Expr], row: Expr, column: Expr) -> tuple[list[Expr], Any]:
+    def _output(self, gpu: Thread, batch: Sequence[Expr], row: Expr, column: Expr) -> tuple[list[Expr], Expr]:
         number, pixel = (row, column) if self.is_planar else (column, row)
         image, at = self._image(gpu, batch, pixel)
         y, x = (gpu.let(at[n] * self.axes[n].phases + batch[2 + n]) for n in range(2))
         inside = [i < gpu.index(axis.size) for i, axis in zip((y, x), self.axes, strict=True) if axis.phases > 1]
         position = {"N": image, "C": batch[1] * self.filters + number, "H": y, "W": x}
-        return indices_in(gpu, self.layout, position), tirx.all(True, *inside)
+        return self.layout.indices(position, gpu.divide), tirx.all(True, *inside)
 
 
 def _knobs(work: Work, *, transposed: bool) -> Knobs | None:

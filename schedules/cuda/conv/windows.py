@@ -10,12 +10,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tvm import tirx
 
 from relay_ops.dtypes import DTYPES, FLOATS, item_bytes
-from relay_ops.schedules.cuda.conv.conv2d import indices_in
 from relay_ops.schedules.cuda.epilogue import (
     ENOUGH_THREADS,
     dividing_lanes,
@@ -24,7 +22,7 @@ from relay_ops.schedules.cuda.epilogue import (
     index_widths,
     preferring,
 )
-from relay_ops.schedules.cuda.launch import Thread, launch
+from relay_ops.schedules.cuda.launch import Thread, each_item
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, fill_value, index, product, static
@@ -83,13 +81,10 @@ class _Window:
             for lanes in dividing_lanes(builder, channels, config["lanes"], narrow=narrow):
                 box = [*shape[:axis], ceil_divide(shape[axis], rows), shape[axis + 1], ceil_divide(channels, lanes)]
                 box = list(map(builder.let, box))
-                count = builder.let(product(box))
-                with launch(builder, [ceil_divide(count, threads)], [threads], narrow=narrow, roomy=lanes == 1) as gpu:
-                    item = gpu.let(gpu.block[0] * threads + gpu.number)
-                    with builder.when(item < gpu.index(count)):
-                        *outer, band, x, vector = gpu.unravel(item, box)
-                        place = _Place(gpu, outer, gpu.let(band * rows), x, gpu.let(vector * lanes), lanes)
-                        self._store(place, rows, self._totals(place, rows))
+                with each_item(builder, product(box), threads, narrow=narrow, roomy=lanes == 1) as (gpu, item):
+                    *outer, band, x, vector = gpu.unravel(item, box)
+                    place = _Place(gpu, outer, gpu.let(band * rows), x, gpu.let(vector * lanes), lanes)
+                    self._store(place, rows, self._totals(place, rows))
 
     def _totals(self, place: _Place, rows: int) -> Pointer:
         gpu, lanes, data, options = place.gpu, place.lanes, self.work.inputs[0], self.work.parameters
@@ -126,7 +121,7 @@ class _Window:
             values = gpu.registers(result.dtype, place.lanes)
             with gpu.unrolled(place.lanes) as lane:
                 at = [*pixel, *gpu.unravel(place.channel + lane, output.shape[self.axis + 2 :])]
-                values[lane] = finish(work, lambda: at, self.result(place, pixel[-2], totals[row * place.lanes + lane]))
+                values[lane] = finish(work, at, self.result(place, pixel[-2], totals[row * place.lanes + lane]))
             gpu.move(result.pointer + (gpu.offset(output, pixel) + place.channel), values, place.lanes)
 
 
@@ -146,7 +141,7 @@ def _depthwise(work: Work) -> _Window | None:
         with gpu.unrolled(size[0]) as row, gpu.unrolled(lanes // group) as lane:
             at = [*place.outer, 0, 0, *gpu.unravel(place.channel + lane, work.output.shape[axis + 2 :])]
             position = {"O": gpu.index(image.position(at)["C"]), "I": gpu.index(0), "H": row, "W": column}
-            source = weight.pointer + gpu.offset(weight, indices_in(gpu, layout, position))
+            source = weight.pointer + gpu.offset(weight, NamedAxes(layout).indices(position, gpu.divide))
             gpu.move(weights + (row * lanes + lane), source, group)
 
         def join(total: Expr, pixel: Expr, row: int, lane: Expr) -> Expr:
@@ -172,7 +167,7 @@ def _pool(work: Work) -> _Window | None:
     def counted(gpu: Thread, n: int, i: Expr) -> Expr:
         origin, gap = gpu.let(i * options["strides"][n] - gpu.index(options["before"][n])), options["dilation"][n]
 
-        def taps_before(limit: Any) -> Expr:
+        def taps_before(limit: Expr) -> Expr:
             return tirx.min(gpu.divide(tirx.max(gpu.index(limit) - origin, 0) + (gap - 1), gap)[0], size[n])
 
         length = data.shape[axes[n]]

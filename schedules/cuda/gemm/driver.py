@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tvm import tirx
 
@@ -48,11 +47,11 @@ class Operand:
     array: Array
     lines: Expr
     # From the indices of the batch, a line and a term: the offset of that element, and whether it exists.
-    place: Callable[[Thread, Sequence[Expr], Expr, Expr], tuple[Expr, Any]]
+    place: Callable[[Thread, Sequence[Expr], Expr, Expr], tuple[Expr, Expr]]
     # Whether neighbours in memory are terms of a line, or else lines; and of how many a whole, aligned run is made.
     by_terms: bool
     run: int
-    zero_point: Any = 0
+    zero_point: Expr = 0
 
 
 @dataclass(frozen=True)
@@ -63,11 +62,11 @@ class Gemm:
     right: Operand
     terms: Expr
     # From the indices of the batch, a row and a column: the indices in the output, and whether they exist.
-    place: Callable[[Thread, Sequence[Expr], Expr, Expr], tuple[Sequence[Expr], Any]]
+    place: Callable[[Thread, Sequence[Expr], Expr, Expr], tuple[Sequence[Expr], Expr]]
     # Whether the columns are consecutive in the output.
     consecutive: bool
     # A bound on the indices that `place` works out beyond the tensors, as in their padding.
-    reach: Any = 0
+    reach: Expr = 0
 
     @property
     def is_bytes(self) -> bool:
@@ -140,20 +139,18 @@ class Gemm:
                 with gpu.unrolled(_VECTOR) as j:
                     indices, exists = self.place(gpu, batch, row, gpu.let(tirx.min(first + j, columns - 1)))
                     with builder.when(exists):
-                        values[j] = finish(work, lambda: indices, sums[part * _VECTOR + j])
+                        values[j] = finish(work, indices, sums[part * _VECTOR + j])
                         if not self.consecutive:
                             with builder.when(first + j < columns):
-                                result.pointer[self._offset(gpu, indices)] = values[j]
+                                result.pointer[gpu.offset(work.output, indices)] = values[j]
                 if self.consecutive:
                     indices, exists = self.place(gpu, batch, row, first)
                     with builder.when(exists):
-                        gpu.write(result.pointer + self._offset(gpu, indices), values, _VECTOR, valid=columns - first)
+                        to = result.pointer + gpu.offset(work.output, indices)
+                        gpu.write(to, values, _VECTOR, valid=columns - first)
             if left.own > 1:
                 with gpu.unrolled((left.own - 1) * right.own) as n:
                     sums[n] = sums[n + right.own]
-
-    def _offset(self, gpu: Thread, indices: Sequence[Expr]) -> Expr:
-        return gpu.offset(self.work.output, indices) if indices else gpu.index(0)
 
 
 class _Side:
@@ -186,7 +183,7 @@ class _Side:
         part, lane = self.gpu.divide(i, lanes)
         return (part * (self.size // self.own) + self.thread) * lanes + lane
 
-    def _piece(self, turn: Expr) -> tuple[Expr, Expr, Any]:
+    def _piece(self, turn: Expr) -> tuple[Expr, Expr, Expr]:
         """The line and the term within the slice at which a piece starts, and whether there is such a piece."""
         gpu = self.gpu
         number = gpu.let(turn * gpu.count + gpu.number)
@@ -210,12 +207,7 @@ class _Side:
                 offset, exists = operand.place(gpu, gpu.block[:-2], line, at)
                 wanted = tirx.all(True, is_piece, exists, whole_slices or at < gpu.index(self.terms))
                 to = self.fetched + (turn * self.piece + part * self.vector)
-                for reads in gpu.builder.choose((wanted, True), (True, False)):
-                    if reads:
-                        gpu.move(to, operand.array.pointer + offset, self.vector)
-                    else:
-                        with gpu.unrolled(self.vector) as i:
-                            to[i] = operand.zero_point
+                gpu.read(to, operand.array, offset, self.vector, exists=wanted, fill=operand.zero_point)
 
     def share(self) -> None:
         gpu = self.gpu
@@ -230,7 +222,7 @@ class _Side:
                     with gpu.unrolled(self.piece) as i:
                         to[i * (self.pitch if self.along_terms else 1)] = source[i]
 
-    def read(self, term: Expr, other_zero_point: Any) -> Pointer:
+    def read(self, term: Expr, other_zero_point: Expr) -> Pointer:
         gpu, lanes = self.gpu, min(self.own, _VECTOR)
         values = gpu.registers(self.slice.dtype, self.own)
         with gpu.unrolled(self.own // lanes) as part:

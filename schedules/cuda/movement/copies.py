@@ -4,34 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tvm import tirx
 
 from relay_ops.schedules.cuda.epilogue import dividing_lanes, finish_flat, full_lanes
 from relay_ops.schedules.cuda.launch import WARP, Thread, launch
-from relay_ops.schedules.loops.builder import Builder, Pointer
+from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.template import Config, Knobs, Work
 from relay_ops.topi.arithmetic import Expr, ceil_divide, convert, equal, index, static
 
 # The offset of an element of the first input, and the condition on which it is read.
-Source = tuple[Expr, Any]
+Source = tuple[Expr, Expr]
 
 KNOBS: Knobs = {"threads": (256, 128, 512), "vectors": (2, 1, 4), "vector_bytes": (16, 8)}
 
 
 def _lanes(work: Work, config: Config) -> int:
     return max(full_lanes(work.output.dtype, work.epilogue.result.dtype) * config["vector_bytes"] // 16, 1)
-
-
-def _read(gpu: Thread, work: Work, to: Pointer, source: Source, count: int, fill: Any) -> None:
-    offset, inside = source
-    for exists in gpu.builder.choose((inside, True), (True, False)):
-        if exists:
-            gpu.move(to, work.inputs[0].pointer + offset, count)
-        else:
-            with gpu.unrolled(count) as i:
-                to[i] = fill
 
 
 def copy_straight(
@@ -41,7 +30,7 @@ def copy_straight(
     shape: Sequence[Expr],
     run: Expr,
     source: Callable[[Thread, list[Expr]], Source],
-    fill: Any = 0,
+    fill: Expr = 0,
     *,
     narrow: bool,
 ) -> None:
@@ -61,7 +50,8 @@ def copy_straight(
                     indices = [*outer, gpu.let(last + step)]
                 else:
                     indices = gpu.unravel(tirx.min(at + step, end - group), shape)
-                _read(gpu, work, loaded + (vector * lanes + step), source(gpu, indices), group, fill)
+                to, (offset, exists) = loaded + (vector * lanes + step), source(gpu, indices)
+                gpu.read(to, work.inputs[0], offset, group, exists=exists, fill=fill)
             with gpu.unrolled(vectors) as vector:
                 at, values = gpu.let(first + vector * (threads * lanes)), gpu.registers(result.dtype, lanes)
                 with gpu.unrolled(lanes) as i:
@@ -79,7 +69,7 @@ class Matrices:
     columns: Expr
     # Of the element at these indices of the batch, this row and this column.
     source: Callable[[Thread, list[Expr], Expr, Expr], Source]
-    fill: Any = 0
+    fill: Expr = 0
 
 
 def copy_by_tiles(builder: Builder, work: Work, config: Config, matrices: Matrices, *, narrow: bool) -> None:
@@ -105,7 +95,8 @@ def copy_by_tiles(builder: Builder, work: Work, config: Config, matrices: Matric
             column, row = gpu.divide(turn * threads + gpu.number, height)
             places[turn] = tirx.Select(column < wide, row * pitch + column, gpu.index(-1))
             at = gpu.let(top + tirx.min(row, tall - 1)), gpu.let(left + tirx.min(column, wide - 1))
-            _read(gpu, work, loaded + turn, matrices.source(gpu, batch, *at), 1, matrices.fill)
+            to, (offset, exists) = loaded + turn, matrices.source(gpu, batch, *at)
+            gpu.read(to, work.inputs[0], offset, 1, exists=exists, fill=matrices.fill)
         with gpu.unrolled(loads) as turn, builder.when(places[turn] >= 0):
             tile[places[turn]] = loaded[turn]
         gpu.barrier()

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from relay_ops.schedules.cuda.launch import Thread, launch, proven_narrow
+from relay_ops.schedules.cuda.launch import Thread, each_item, proven_narrow
 from relay_ops.schedules.cuda.resize.sums import Table, fill_tables, table_entries
 from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.template import Work
-from relay_ops.topi.arithmetic import Expr, cast, ceil_divide, constant, convert, index, static
+from relay_ops.topi.arithmetic import Expr, cast, constant, convert, index, static
 from relay_ops.topi.image import resize_taps
 from relay_ops.topi.image.resize import copied_whole, extrapolate, sum_of_terms, to_output, weighted
 from relay_ops.topi.image.resize_spec import Axis, Method, Resize, Summation
@@ -21,12 +21,9 @@ def emit(builder: Builder, work: Work, spec: Resize, threads: int) -> None:
     data, result = work.inputs[0], work.epilogue.result
     tables = fill_tables(builder, spec, data.shape, spec.working_dtype(data.dtype))
     narrow = proven_narrow(data.size, work.output.size, *table_entries(spec, data.shape))
-    size = builder.let(result.size)
-    with launch(builder, [ceil_divide(size, threads)], [threads], narrow=narrow) as gpu:
-        at = gpu.let(gpu.block[0] * threads + gpu.index(gpu.number))
-        with builder.when(at < gpu.index(size)):
-            element = _Points(gpu, work, spec, tables).element
-            result.pointer[at] = work.epilogue.pull(gpu.unravel(at, result.shape), element)
+    with each_item(builder, result.size, threads, narrow=narrow) as (gpu, at):
+        element = _Points(gpu, work, spec, tables).element
+        result.pointer[at] = work.epilogue.pull(gpu.unravel(at, result.shape), element)
 
 
 class _Points:

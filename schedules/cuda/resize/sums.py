@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,7 +10,7 @@ from tvm import tirx
 
 from relay_ops.schedules.cuda.launch import WARP, Thread, launch
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, equal, index, static
+from relay_ops.topi.arithmetic import Expr, add_up, ceil_divide, constant, convert, equal, index, static
 from relay_ops.topi.image import resize_taps
 from relay_ops.topi.image.resize import before_truncation, to_output, weighted
 from relay_ops.topi.image.resize_spec import Axis, Method, Resize, Summation
@@ -51,7 +50,7 @@ class Sums:
         return value * constant(_SCALES[turn], self.dtype) if self._scaled else value
 
     def total(self, values: Sequence[Expr], weights: Sequence[Expr]) -> Expr:
-        return reduce(operator.add, (weighted(self.spec, *term) for term in zip(values, weights, strict=True)))
+        return add_up(weighted(self.spec, *term) for term in zip(values, weights, strict=True))
 
     def result(self, total: Expr) -> Expr:
         if (self.dtype, self.spec.out_dtype) != ("float32", "uint8"):
@@ -74,7 +73,7 @@ def narrow_taps(
     numbers = [index(k) for k in range(narrow_count(spec, axis))]
     weights = [gpu.let(taps.weight(k)) for k in numbers]
     if resize_taps.needs_normalising(spec.convention, axis):
-        total = gpu.let(reduce(operator.add, weights))
+        total = gpu.let(add_up(weights))
         weights = [gpu.let(resize_taps.normalised(weight, total)) for weight in weights]
     return [gpu.let(gpu.index(taps.source(k))) for k in numbers], weights
 

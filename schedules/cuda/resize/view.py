@@ -33,4 +33,4 @@ class View:
     def finish(self, gpu: Thread, plane: Sequence[Expr], y: Expr, column: Expr, value: Expr) -> Expr:
         """The result for the sum `value`, at element `column` of a row."""
         at = [*plane, *([y] if self.across.index else []), *gpu.unravel(column, [self.width, *self.pixel_axes])]
-        return finish(self.work, lambda: at, extrapolate(self.spec, self.data.shape, at, value))
+        return finish(self.work, at, extrapolate(self.spec, self.data.shape, at, value))

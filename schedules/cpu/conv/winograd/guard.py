@@ -14,14 +14,13 @@ filter with taps of zero, the square is summed directly.
 from __future__ import annotations
 
 import itertools
-import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tvm import tirx
 
 from relay_ops.schedules.loops.builder import Builder, any_lane
-from relay_ops.topi.arithmetic import Expr, broadcast, constant, lanes_of
+from relay_ops.topi.arithmetic import Expr, add_up, constant, lanes_of
 
 POINTS = 2
 # The root of the energy over the floor, by side. Trained networks then redo about 2% of their squares on photos.
@@ -33,11 +32,7 @@ _WEIGHT_SCALE, _LEAST_WEIGHT, _LEAST_ENERGY = 2.0**20, 2.0**-28, 2.0**-70
 
 
 def _like(number: float, vector: Expr) -> Expr:
-    return broadcast(constant(number, "float32"), lanes_of(vector))
-
-
-def _total(terms: Iterable[Expr]) -> Expr:
-    return reduce(operator.add, terms)
+    return constant(number, "float32", lanes_of(vector))
 
 
 def of_weights(builder: Builder, side: int, taps: Sequence[Expr]) -> list[Expr]:
@@ -46,7 +41,7 @@ def of_weights(builder: Builder, side: int, taps: Sequence[Expr]) -> list[Expr]:
     Whole weights get no floor: their sums of whole data are exact when direct, and programs compare them for equality.
     """
     sizes = [builder.bind(tirx.abs(tap)) for tap in taps]
-    total = builder.bind(_total(sizes))
+    total = builder.bind(add_up(sizes))
     zero = _like(0, total)
     scaled = builder.bind(total * _like(_WEIGHT_SCALE, total) + _like(_LEAST_WEIGHT, total))
     typical = tirx.min(total, reduce(tirx.min, sizes) * _like(len(taps) * _TAP_SPREAD, total))
@@ -62,23 +57,23 @@ class DataFactors:
 
     def __init__(self, builder: Builder, side: int, lanes: int) -> None:
         self._builder, self._blocks, self._lanes = builder, side // 2, lanes
-        self._energy = builder.cell(broadcast(constant(_LEAST_ENERGY, "float32"), lanes))
+        self._energy = builder.cell(constant(_LEAST_ENERGY, "float32", lanes))
         self._pairs = builder.stack("float32", (side + 2) * self._blocks * lanes)
 
     def _pair(self, row: Expr, block: int) -> Expr:
         return (row * self._blocks + block) * self._lanes
 
     def add_row(self, row: Expr, pixels: Sequence[Expr]) -> None:
-        self._energy.set(self._energy.get() + _total(pixel * pixel for pixel in pixels))
+        self._energy.set(self._energy.get() + add_up(pixel * pixel for pixel in pixels))
         for block in range(self._blocks):
-            self._pairs.store(self._pair(row, block), _total(map(tirx.abs, pixels[2 * block + 1 : 2 * block + 3])))
+            self._pairs.store(self._pair(row, block), add_up(map(tirx.abs, pixels[2 * block + 1 : 2 * block + 3])))
 
     def values(self, has_output: Callable[[int, int], Expr]) -> list[Expr]:
         """`has_output` says whether the square's output at a row and a column exists."""
         sums: list[Expr] = []
         for down, across in itertools.product(range(self._blocks), repeat=2):
             rows = (self._pairs.load(self._pair(2 * down + row, across), self._lanes) for row in (1, 2))
-            total = _total(rows)
+            total = add_up(rows)
             sums.append(
                 self._builder.bind(tirx.Select(has_output(2 * down, 2 * across), total, sums[0]) if sums else total)
             )

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvm import tirx
 
 from relay_ops.schedules.cpu.conv.operands import Convolution, within_groups
 from relay_ops.schedules.cpu.conv.winograd import guard, transforms
+from relay_ops.schedules.cpu.conv.winograd.transforms import both_ways
 from relay_ops.schedules.cpu.gemm.driver import Gemm
 from relay_ops.schedules.cpu.gemm.packing import Weights
 from relay_ops.schedules.cpu.vectors import pieces, rolled
@@ -131,10 +132,10 @@ class Squares:
                 for at, lanes, count in pieces(builder, image.channels, self._lanes, masks=self._lanes > 8):
                     source = image.pointer + (self._input_offset(batch, top, left, block) + at)
                     points = target.pointer + (block * image.channels + at)
-                    load = partial(self._pixel, builder, source, None if whole else (top, left), lanes, count)
+                    load = partial(self._pixel, builder, source, () if whole else (top, left), lanes, count)
                     factors = guard.DataFactors(builder, self.side, lanes)
-                    options: dict[str, Any] = {"unrolled": whole, "watch": factors.add_row}
-                    for column, values in transforms.both_ways(builder, transforms.data, size, load, **options):
+                    columns = both_ways(builder, transforms.data, size, load, unrolled=whole, watch=factors.add_row)
+                    for column, values in columns:
                         for row, value in enumerate(values):
                             points.store((row * size + column) * target.pitch, value, count)
                     for point, factor in enumerate(factors.values(partial(self._has_output, corner, whole)), size**2):
@@ -146,12 +147,12 @@ class Squares:
         return tirx.const(True, "bool") if whole else exists
 
     def _pixel(
-        self, builder: Builder, source: Pointer, origin: Any, lanes: int, count: Expr, row: Expr, column: int
+        self, builder: Builder, source: Pointer, at: Sequence[Expr], lanes: int, count: Expr, row: Expr, column: int
     ) -> Expr:
-        """Of the window at `source`. `origin` is its top and left, if it may cross a border."""
-        (step_y, step_x), value = self.direct.windows.dilation, builder.cell(_zeros(lanes))
+        """Of the window at `source`. `at` is its top and left, if it may cross a border."""
+        (step_y, step_x), value = self.direct.windows.dilation, builder.cell(constant(0, "float32", lanes))
         y, x = row * step_y, column * step_x
-        with builder.when(origin is None or self._in_image(origin[0] + y, origin[1] + x)):
+        with builder.when(not at or self._in_image(at[0] + y, at[1] + x)):
             value.set(source.load(self._input_offset(index(0), y, x), lanes, count, zeroed=True))
         return value.get()
 
@@ -174,7 +175,7 @@ class Squares:
                 with builder.when(self._copy_window(builder, corner, window)):  # The transforms of zeros are exact.
                     self._sum_directly(builder, window, channel, lanes, count, direct)
                     is_direct.set(constant(1, "int32"))
-            for row, values in transforms.both_ways(builder, transforms.result, size, load, lines=rows):
+            for row, values in both_ways(builder, transforms.result, size, load, lines=rows):
                 y, cells = builder.let(corner.y + row * step_y), list(map(builder.cell, values))
                 with builder.when(guard.seldom(is_direct.get() > 0)):
                     for column, cell in enumerate(cells):
@@ -194,7 +195,7 @@ class Squares:
                 source = image.pointer + (self._input_offset(batch, top, left, block) + at)
                 value = self._pixel(builder, source, (top, left), lanes, count, row, column)
                 window.store((pixel * image.blocks + block) * image.channels + at, value, count)
-                is_set = any_lane(tirx.Not(tirx.EQ(value, _zeros(lanes))))
+                is_set = any_lane(tirx.Not(tirx.EQ(value, constant(0, "float32", lanes))))
                 found.set(found.get() | convert(is_set, "int32"))
         return found.get() > 0
 
@@ -205,7 +206,7 @@ class Squares:
         image, weights, size, zero = self.direct.windows.image, self.weights, self.side + 2, index(0)
         channels, outputs = image.blocks * image.channels, list(itertools.product(range(2), range(self.side)))
         with rolled(builder, 0, self.side // 2) as pair:
-            cells = [builder.cell(_zeros(lanes)) for _ in outputs]
+            cells = [builder.cell(constant(0, "float32", lanes)) for _ in outputs]
             with rolled(builder, 0, 9) as tap:
                 row, column = map(builder.let, unravel(tap, [3, 3]))
                 pixels = window + ((2 * pair + row) * size + column) * channels
@@ -222,7 +223,3 @@ class Squares:
             return taps.load(self.weights.column(index(0), first), lanes, count, zeroed=True)
         numbers = (tirx.min(first + lane, self.direct.filters - 1) for lane in range(lanes))
         return tirx.Shuffle([taps[self.weights.column(index(0), number)] for number in numbers], list(range(lanes)))
-
-
-def _zeros(lanes: int) -> Expr:
-    return broadcast(constant(0, "float32"), lanes)

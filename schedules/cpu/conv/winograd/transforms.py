@@ -10,7 +10,7 @@ from numpy.polynomial import Polynomial
 
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder
-from relay_ops.topi.arithmetic import Expr, broadcast, constant, lanes_of
+from relay_ops.topi.arithmetic import Expr, constant, lanes_of
 
 Transform: TypeAlias = Callable[[Sequence[Expr]], list[Expr]]
 
@@ -28,7 +28,7 @@ def _sum(factors: Iterable[float], values: Sequence[Expr]) -> Expr:
             total -= value
             continue
         if not math.isclose(factor, 1):
-            value *= broadcast(constant(factor, "float32"), lanes_of(value))
+            value *= constant(factor, "float32", lanes_of(value))
         total = value if total is None else value + total
     return total
 
