@@ -1,7 +1,5 @@
 """All that lowering a kernel needs to know of its target."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """What code is built for: a CPU, or a GPU with the CPU that drives it. Needs no TVM."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from relay_ops.schedules.cpu.isa import ISAS, Isa

@@ -1,7 +1,5 @@
 """Every built-in template, under the name that operators ask for it by. Reading the tables needs no TVM."""
 
-from __future__ import annotations
-
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Scalar arithmetic whose result is the same on every target. It takes vectors as well."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable

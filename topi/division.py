@@ -1,7 +1,5 @@
 """Quotients and remainders. Those of floats start from C's `fmod`, which is exact, as Python's and NumPy's do."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Reading a tensor by the names of its axes, in a layout such as NHWC or NCHW16c."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 

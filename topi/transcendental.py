@@ -4,8 +4,6 @@ Those that follow convolutions are plain arithmetic below float64, with no branc
 vectorise on every target. They err by a few units in the last place of a float32, and take vectors as well.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

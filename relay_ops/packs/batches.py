@@ -1,7 +1,5 @@
 """Tuning for a GPU whose host has no compiler: taking back a batch's records, and packing the next batch."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A pack on its host: what `run.py` does, and what a pack's program may ask of it."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import os

@@ -1,7 +1,5 @@
 """A batch of tuning candidates on its host. They meet an ordinary session's trials and duel, and leave a tuning log."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Writing a pack."""
 
-from __future__ import annotations
-
 import ast
 import json
 import os

@@ -1,7 +1,5 @@
 """`relay.tune`."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import time

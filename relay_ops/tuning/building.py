@@ -1,7 +1,5 @@
 """Making one kernel into a library of its own. Runs in a worker."""
 
-from __future__ import annotations
-
 import json
 import tempfile
 from collections.abc import Mapping, Sequence

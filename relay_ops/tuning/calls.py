@@ -1,7 +1,5 @@
 """The kernel calls that a module makes for one example of its inputs."""
 
-from __future__ import annotations
-
 import dataclasses
 import struct
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Checking and timing built kernels on a GPU. Needs no compiler."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Where the search of one task stands, going by its records. Sessions and packs decide from this what to try next."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The workers of a session. Candidates are built on all cores, and each device times one at a time."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import tempfile

@@ -1,7 +1,5 @@
 """Timing a model as a whole, and kernel by kernel."""
 
-from __future__ import annotations
-
 import functools
 import statistics
 import tempfile

@@ -1,7 +1,5 @@
 """What a session found, as values, a table and a plot."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

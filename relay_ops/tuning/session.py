@@ -1,7 +1,5 @@
 """Sharing a budget among tasks."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The distinct kernels of a module that have knobs to tune."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The search of one task: its trials, and the duel that ends it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path

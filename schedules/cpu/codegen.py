@@ -1,7 +1,5 @@
 """From TIR functions to an LLVM module."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import tvm

@@ -1,7 +1,5 @@
 """Moving elements between the lanes of vectors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import tirx

@@ -1,7 +1,5 @@
 """Operations on vectors that TIR has no operator for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 

@@ -1,7 +1,5 @@
 """The builder of a kernel for a GPU: a function on the host, which chooses forms and launches device code."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any

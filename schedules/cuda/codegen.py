@@ -4,8 +4,6 @@ TVM's code generator prints it. Its passes are skipped, and so is its header, wh
 `prelude.cuh` defines what the source names.
 """
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os

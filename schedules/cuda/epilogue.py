@@ -1,7 +1,5 @@
 """What the templates share: the width of their indices, and storing results through the fused operators."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Plain loops on a GPU, for any TE compute. Each stage that needs memory is a launch of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any

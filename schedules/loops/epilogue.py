@@ -1,7 +1,5 @@
 """The operators that are fused after a template's own, and the ways in which a template can apply them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Emitting the value of one element of a TE compute, with every stage inlined."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack

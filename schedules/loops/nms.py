@@ -4,8 +4,6 @@ Each turn picks the best box that is left, and drops those that overlap it. Noth
 leaves few boxes, and the list of them shrinks with each turn.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from tvm import tirx

@@ -1,7 +1,5 @@
 """Cutting a loop where its branches change sides, as at the seams of a concatenation or the edges of a padding."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any

@@ -5,8 +5,6 @@ over as many trailing axes as it can. It is cut where its branches change sides,
 reads evenly spaced elements, since LLVM's own vectoriser leaves short rows of channels to scalar code.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Emitting the values of consecutive elements of a TE compute as one vector."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

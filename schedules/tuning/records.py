@@ -1,7 +1,5 @@
 """Tuning records, and their stored form: a JSON object on each line of a log."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

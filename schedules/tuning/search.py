@@ -1,7 +1,5 @@
 """Choosing which candidates to measure next."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import random

@@ -1,7 +1,5 @@
 """The candidates of one task: every combination of its knobs' values, each with a number."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Sequence

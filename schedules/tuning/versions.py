@@ -1,7 +1,5 @@
 """The version under which a template's records are kept. A user's is a hash of its code, so no record outlives that."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import sys

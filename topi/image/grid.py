@@ -1,7 +1,5 @@
 """Sampling an image at the points of a grid, and the grid of an affine map. Coordinates run from -1 to 1."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Sequence

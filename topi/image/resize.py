@@ -1,7 +1,5 @@
 """The one resize: any rank, layout and dtype, under any framework's convention."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The description of a resize. A framework's convention is a set of these values. Needs no TVM."""
 
-from __future__ import annotations
-
 import enum
 from dataclasses import dataclass
 from typing import Any

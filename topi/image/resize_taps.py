@@ -1,7 +1,5 @@
 """Which source pixels one output index of one axis reads, and with what weights."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

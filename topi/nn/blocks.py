@@ -1,7 +1,5 @@
 """The four operators that move blocks of space to and from the depth or batch axis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import te, tirx

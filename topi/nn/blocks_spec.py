@@ -1,7 +1,5 @@
 """The description of a space/depth or space/batch operator. Needs no TVM."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

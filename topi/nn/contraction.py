@@ -1,7 +1,5 @@
 """What convolutions and matrix products share: sums of products, of floats or of quantised integers."""
 
-from __future__ import annotations
-
 from tvm import te
 
 from relay_ops.dtypes import DTYPES

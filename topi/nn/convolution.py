@@ -1,7 +1,5 @@
 """Convolution and transposed convolution, over any number of axes and in any layout."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

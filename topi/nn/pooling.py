@@ -1,7 +1,5 @@
 """Pooling, over any number of axes. The other axes are carried along, so every layout is the same to it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

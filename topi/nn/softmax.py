@@ -1,7 +1,5 @@
 """Softmax."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tvm import te, tirx

@@ -3,8 +3,6 @@
 A scale or a zero point is a number, a TIR expression or a `PerChannel`.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial

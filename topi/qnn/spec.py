@@ -1,7 +1,5 @@
 """What the relations of quantised operators tell their computes. It needs no TVM."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

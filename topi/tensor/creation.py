@@ -1,7 +1,5 @@
 """Operators that make a tensor from a few numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import te, tirx

@@ -1,7 +1,5 @@
 """Operators that work on each element alone."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The reduction by which data is checked."""
 
-from __future__ import annotations
-
 from tvm import te, tirx
 
 from relay_ops.topi.arithmetic import Expr, cast, constant, element_dtype, equal, index, static

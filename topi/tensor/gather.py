@@ -1,7 +1,5 @@
 """Operators that read where a tensor of indices says. No index ever reads outside the data."""
 
-from __future__ import annotations
-
 from tvm import te, tirx
 from tvm import topi as stock
 

@@ -1,7 +1,5 @@
 """Reductions over any axes, and running sums and products along one."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Sequence

@@ -3,8 +3,6 @@
 In TE each element of the result must search the updates that could reach it, so a template does better.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """The order of the elements along an axis. In TE each counts those before it, so a template does better."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import te, tirx

@@ -1,7 +1,5 @@
 """Operators that select and reorder elements."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import te, tirx

@@ -1,7 +1,5 @@
 """What detectors do with boxes: pooling the features under them, and dropping those that overlap."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Sequence

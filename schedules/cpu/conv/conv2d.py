@@ -1,7 +1,5 @@
 """Convolution, dense or grouped, of images and of volumes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -5,8 +5,6 @@ reads through a table of addresses, in which padding points at a blank pixel, so
 too and nothing is copied.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The operands of a convolution or of its transpose, in any layout that the tiled templates take."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Sequence

@@ -4,8 +4,6 @@ For each tile of an output row, the input under it is packed once, with its padd
 while every filter passes over it. A few filters by a few vectors of the row add up in registers.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tvm import tirx

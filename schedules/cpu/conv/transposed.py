@@ -4,8 +4,6 @@ Output `o` is phase `p` of cell `c`, where `o + before = c * stride + p`. It sum
 taps `p + j * stride`. So all the phases of a cell read one window, and no product with an inserted zero is made.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ A thread takes as many filters as stay in its second cache, and passes them all 
 weights were packed when the model was compiled. Others the thread packs as it takes them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

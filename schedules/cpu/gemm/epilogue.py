@@ -1,7 +1,5 @@
 """Taking the sums of a tile from its registers, through the fused operators, to the output."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

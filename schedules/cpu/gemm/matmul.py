@@ -1,7 +1,5 @@
 """Matrix products. The rows of the first operand are pixels, and the columns of the second are filters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import tirx

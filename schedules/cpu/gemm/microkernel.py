@@ -4,8 +4,6 @@ Each step broadcasts `depth` neighbouring channels of a pixel, and multiplies th
 filter has `depth` lanes. So 24 filters fill three vectors of 16 at depth 2, and 4 fill one at depth 4.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

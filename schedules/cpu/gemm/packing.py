@@ -1,7 +1,5 @@
 """The weights of a GEMM, and packing them in *panels*: a tile's filters, in the order in which it reads them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ A window inside the image is read where it lies. One that crosses a border is fi
 to a patch that has the same distance between pixels, so that one piece of code multiplies both.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

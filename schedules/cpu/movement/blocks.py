@@ -3,8 +3,6 @@
 That tensor is read or written in order, while each row meets a few streams of the stacked one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

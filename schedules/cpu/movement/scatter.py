@@ -1,7 +1,5 @@
 """Scatter: a copy of the data, and then each update in its turn."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 
 from relay_ops.schedules.loops.builder import Builder

@@ -1,7 +1,5 @@
 """Transposes that come down to swapping two runs of axes, as between planar and channels-last data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import tirx

@@ -4,8 +4,6 @@ Short rows are joined until they fill whole vectors. Floats add up in 64 bits, a
 rows at a time. Threads share segments whose bounds depend on the size alone, so the result does not depend on them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

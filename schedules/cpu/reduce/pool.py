@@ -1,7 +1,5 @@
 """Pooling over two axes with channels after them, and averages over a whole image in any layout."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence

@@ -3,8 +3,6 @@
 Short rows go through each phase together, so that their exponentials fill whole vectors.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -3,8 +3,6 @@
 The horizontal pass always writes to scratch, and each output row is then written once, in order.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tvm import tirx

@@ -4,8 +4,6 @@ It suits nearest, and linear with many channels, whose horizontal taps are cheap
 same source rows make a *group*, and share that work.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tvm import tirx

@@ -1,7 +1,5 @@
 """Each source row that is needed is resized once, and waits in a ring for the outputs that blend it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 

@@ -9,8 +9,6 @@ Each step works out its taps once, and then goes down the band. The form is chos
 All forms read and write whole vectors, so every row needs padding.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

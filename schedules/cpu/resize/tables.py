@@ -1,7 +1,5 @@
 """The taps of an axis, worked out at the start of each call so that one kernel serves every size."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ A *row* is the last resized axis with all the axes after it. The axis before it 
 that make *planes*. `walk.py` has the loops that the orders share.
 """
 
-from __future__ import annotations
-
 from tvm import tirx
 
 from relay_ops.dtypes import item_bytes

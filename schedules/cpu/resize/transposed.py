@@ -3,8 +3,6 @@
 A few pixels are taken at a time, so that their columns stay in the nearest cache.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tvm import tirx

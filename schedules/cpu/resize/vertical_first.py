@@ -1,7 +1,5 @@
 """Source rows are blended, then resized. It suits wide filters, and rows that have no vertical axis."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from tvm import tirx

@@ -3,8 +3,6 @@
 A tile's taps, and the few rows that are kept in place of a whole intermediate image, stay in the nearest cache.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import tirx

@@ -4,8 +4,6 @@ The more outputs share a window the cheaper they are, and the less the row may s
 form whose windows hold all its taps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """A merge sort of each row. A merged run keeps only the elements that are asked for, so top-k takes n log k steps."""
 
-from __future__ import annotations
-
 from tvm import tirx
 
 from relay_ops.schedules.loops.builder import Builder, Pointer

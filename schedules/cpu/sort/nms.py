@@ -1,7 +1,5 @@
 """Non-maximum suppression, with a thread for each share of the images' classes."""
 
-from __future__ import annotations
-
 from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.loops.nms import nms_row
 from relay_ops.schedules.template import Config, Template, Work

@@ -3,8 +3,6 @@
 A transposed convolution is one product for each *phase*: the outputs that lie a stride apart, and meet the same taps.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

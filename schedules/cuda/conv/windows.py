@@ -4,8 +4,6 @@ A thread takes a vector of channels at one column, for a few rows that share the
 neighbouring channels and then columns, so planar data coalesces too.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -4,8 +4,6 @@ On the way to space, neighbouring threads read neighbouring elements of each pla
 way from it they would read a block apart, so where that wastes sectors a row of space goes through shared memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

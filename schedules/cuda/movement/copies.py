@@ -1,7 +1,5 @@
 """Kernels that only move elements: straight where reads and writes both coalesce, and else through shared memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

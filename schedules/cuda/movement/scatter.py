@@ -1,7 +1,5 @@
 """Scatter in time that grows with the data and the updates, and with the result of applying them in order."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import tirx

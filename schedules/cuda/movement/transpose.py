@@ -1,7 +1,5 @@
 """Transposes, of any axes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from relay_ops.schedules.cuda.epilogue import index_widths

@@ -4,8 +4,6 @@ The data is a batch of matrices whose columns are summed. Each block sums a segm
 segments. Their bounds depend on the sizes and the knobs alone, so every run gives the same bits.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from tvm import tirx

@@ -1,7 +1,5 @@
 """Softmax in one launch. A team of threads takes each row, and reads it again from cache for each of three passes."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

@@ -4,8 +4,6 @@ It works out the taps of its columns once, and keeps in registers the source row
 across. So a source row is read once for each band of rows, and one launch does all.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator

@@ -3,8 +3,6 @@
 A reduction after the resize, such as an arg-max over the channels, takes each term as it is computed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from relay_ops.schedules.cuda.launch import Thread, each_item, proven_narrow

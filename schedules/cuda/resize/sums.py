@@ -1,7 +1,5 @@
 """The taps of a resize on a GPU, in registers or in tables, and the arithmetic of its sums."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce

@@ -1,7 +1,5 @@
 """The resize template, which chooses among three forms. None of them writes an intermediate image."""
 
-from __future__ import annotations
-
 from tvm import tirx
 
 from relay_ops.schedules.cuda.epilogue import all_narrow

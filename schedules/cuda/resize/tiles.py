@@ -3,8 +3,6 @@
 The vertical pass reads whole vectors of consecutive source elements, and comes first as it leaves fewer rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from tvm import tirx

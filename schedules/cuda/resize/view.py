@@ -4,8 +4,6 @@ A *row* is the last resized axis with all the axes after it, which make a *pixel
 whether it is resized or not, and the axes before that number the *planes*.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from relay_ops.schedules.cuda.epilogue import finish

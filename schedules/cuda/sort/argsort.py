@@ -1,7 +1,5 @@
 """A stable merge sort of positions. In each pass every element finds its own place by a search of the other run."""
 
-from __future__ import annotations
-
 from tvm import tirx
 
 from relay_ops.schedules.cuda.launch import each_item, leading_zeros

@@ -1,7 +1,5 @@
 """Non-maximum suppression, with a warp for each class of each image."""
 
-from __future__ import annotations
-
 from relay_ops.schedules.cuda.launch import WARP, launch
 from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.loops.nms import nms_row

@@ -5,8 +5,6 @@ is transformed, multiplied by the transformed weights at each of its points, and
 A square that `winograd_guard` does not vouch for is summed directly.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

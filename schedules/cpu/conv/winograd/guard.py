@@ -11,8 +11,6 @@ Where the floor is too low for the energy, as at the edge of a hole, near a no-d
 filter with taps of zero, the square is summed directly.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from functools import reduce

@@ -1,7 +1,5 @@
 """Winograd's F(n, 3), as in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks"."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
