@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -46,7 +47,7 @@ def check(results, calls=({},), *, seed=None, tolerance=0, data=random_data, **f
     inputs = [[value(variable, call) for variable in module["main"].params] for call in calls]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "_choose_layouts", lambda flow: None)
-        patch.setattr(pipeline, "split_transposed", lambda flow, call: None)
-        patch.setattr(pipeline, "regular_weights", lambda flow, call: None)
+        for name in ("split_transposed", "regular_weights"):
+            patch.setattr(pipeline, name, replace(getattr(pipeline, name), replacement=lambda *_, **__: None))
         emulator.check(module, inputs, choose=choose, tolerance=tolerance)
     assert len(templated) >= len(results)
