@@ -15,7 +15,7 @@ class _Finder:
     """Python asks it about each module that is not yet imported."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name.partition(".")[0] == "torch" and _we_are_importing_tvm():
+        if name == "torch" and _we_are_importing_tvm():
             raise ModuleNotFoundError(f"TVM is imported without {name}", name=name)
 
 

@@ -43,6 +43,19 @@ def test_the_program_s_own_import_of_tvm_still_finds_it(with_stand_in):
     assert run(code, **with_stand_in) == "asked"
 
 
+def test_once_the_program_has_imported_it_tvm_finds_its_parts_too(tmp_path):
+    for name, text in {"torch/__init__.py": "", "torch/part.py": "", "tvm.py": "import torch.part"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    code = """
+        import torch
+        from relay_ops import workers
+        workers._import_compiler()
+        print(torch.part.__name__)
+    """
+    assert run(code, PYTHONPATH=f"{tmp_path}:{ROOT}") == "torch.part"
+
+
 def test_another_thread_imports_it_in_the_middle_of_a_load_and_its_tensors_are_inputs(exported):
     code = f"""
         import importlib, threading
