@@ -89,13 +89,15 @@ class Worker:
             if request:
                 self._connection.send_bytes(request)
             if not self._connection.poll(seconds):
-                self.kill()
                 raise Failure(f"it took over {seconds:.3g} seconds")
             result, error = self._connection.recv()
         except (EOFError, OSError):
             status = self._process.wait()
             cause = signal.strsignal(-status) if status < 0 else f"status {status}"
             raise Failure(f"it crashed or ended early: {cause}") from None
+        except BaseException:  # Ctrl-C too, or the next call would get this one's reply.
+            self.kill()
+            raise
         if error is None:
             return result
         if self._on_gpu or not self._is_ready:

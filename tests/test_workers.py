@@ -37,6 +37,12 @@ def test_a_call_that_runs_out_of_time_takes_its_programs_along(worker):
     wait_for(lambda: not is_running(program))
 
 
+def test_the_reply_to_an_interrupted_call_is_not_taken_for_the_next_one_s(worker):
+    with pytest.raises(KeyboardInterrupt):
+        worker.call(60, os.system, f"kill -INT {os.getpid()}; sleep 1")
+    assert worker.call(60, abs, -7) == 7
+
+
 def test_closing_fails_the_call_in_progress_and_later_ones(worker, tmp_path):
     with ThreadPoolExecutor(1) as thread:
         call = thread.submit(worker.call, 300, subprocess.call, ["sh", "-c", 'touch "$0"; sleep 300', tmp_path / "on"])
