@@ -17,7 +17,7 @@ from relay_ops.ir import operator
 from relay_ops.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var
 from relay_ops.ir.module import IRModule, constants_of, expressions_of
 from relay_ops.ir.operator import Operator
-from relay_ops.ir.types import TensorType, type_from_json, type_to_json
+from relay_ops.ir.types import TensorType, Type, type_from_json, type_to_json
 from relay_ops.limits import memory_limit
 from relay_ops.runtime.weights import bytes_of
 from relay_ops.store import weights
@@ -26,7 +26,7 @@ from relay_ops.store.cache import Cache, make_key
 
 @dataclass(frozen=True)
 class Listing:
-    # Each is its class, the numbers of its children, its type, and the fields that its class adds.
+    # Each is the numbers of its children, its type, its class, and the fields that its class adds.
     nodes: list[list[Any]]
     functions: dict[str, int]
     operators: Sequence[Operator]
@@ -38,75 +38,78 @@ class Listing:
         nodes = []
         for expr in numbers:
             children = [numbers[child] for child in expr.children]
-            nodes.append([type(expr).__name__, children, _optional_type(expr._type), *_fields(expr, operators)])
+            nodes.append([children, _to_json(expr._type), *_fields(expr, operators)])
         return Listing(nodes, {name: numbers[function] for name, function in module.functions.items()}, list(operators))
 
     def module(self, cache: Cache) -> IRModule | None:
         """None if the cache lacks one of its weights."""
         exprs: list[Expr] = []
-        for kind, numbers, type_record, *fields in self.nodes:
-            typed = None if type_record is None else type_from_json(type_record)
-            if kind != "Constant":
-                expr = self._expression(kind, [exprs[number] for number in numbers], typed, fields)
-            elif (constant := _constant(cache, typed, *fields)) is None:
+        for numbers, type_record, *fields in self.nodes:
+            typed = _from_json(type_record)
+            if (expr := self._expression(fields, [exprs[number] for number in numbers], typed, cache)) is None:
                 return None
-            else:
-                expr = constant
             expr._set(_type=typed)
             exprs.append(expr)
         return IRModule({name: exprs[number] for name, number in self.functions.items()})  # type: ignore[misc]
 
-    def _expression(self, kind: str, children: list[Any], typed: Any, fields: list[Any]) -> Expr:
-        match kind, fields:
-            case "Var", [name]:
-                return Var(name, typed)
-            case "GlobalVar", [name]:
+    def _expression(self, fields: list[Any], children: list[Any], typed: Type | None, cache: Cache) -> Expr | None:
+        match fields:
+            case "Constant", digest, text:
+                return _constant(cache, typed, digest, text)
+            case "Var", name, annotation:
+                return Var(name, _from_json(annotation))
+            case "GlobalVar", name:
                 return GlobalVar(name)
-            case "Call", [span, number, attrs]:
+            case "Call", span, number, attrs:
                 return Call(self.operators[number], children, attrs, span=span)
-            case "Call", [span]:
+            case "Call", span:
                 return Call(children[0], children[1:], span=span)
-            case "TupleGetItem", [index]:
+            case "TupleGetItem", index:
                 return TupleGetItem(children[0], index)
-            case "Function", [result]:
-                return Function(children[:-1], children[-1], None if result is None else type_from_json(result))
-            case "Let", []:
+            case "Function", result:
+                return Function(children[:-1], children[-1], _from_json(result))
+            case ["Let"]:
                 return Let(children[1], children[0], children[2])
-            case "If", []:
-                return If(*children)
-        return Tuple(children)
+        return If(*children) if fields == ["If"] else Tuple(children)
 
     @property
     def is_storable(self) -> bool:
         """Whether its operators' names say all about them. A user's code may change between runs."""
         return all(op.built_in and operator.get(op.name) is op for op in self.operators)
 
-    def to_json(self) -> list[Any]:
+    def to_json(self) -> list[object]:
         return [self.nodes, self.functions, [op.name for op in self.operators]]
 
 
-def _optional_type(declared: Any) -> Any:
+def _to_json(declared: Type | None) -> object:
     return None if declared is None else type_to_json(declared)
 
 
-def _fields(expr: Expr, operators: dict[Operator, int]) -> list[Any]:
+def _from_json(record: object) -> Type | None:
+    return None if record is None else type_from_json(record)
+
+
+def _fields(expr: Expr, operators: dict[Operator, int]) -> list[object]:
     match expr:
-        case Var() | GlobalVar():
-            return [expr.name_hint]
         case Constant():
-            return [expr.digest, None if weights.is_large(expr) else base64.b64encode(bytes_of(expr.data)).decode()]
+            text = None if weights.is_large(expr) else base64.b64encode(bytes_of(expr.data)).decode()
+            return ["Constant", expr.digest, text]
+        case Var():
+            return ["Var", expr.name_hint, _to_json(expr.type_annotation)]
+        case GlobalVar():
+            return ["GlobalVar", expr.name_hint]
         case Call(op=Operator() as op):
-            return [expr.span, operators.setdefault(op, len(operators)), expr.attrs]
+            return ["Call", expr.span, operators.setdefault(op, len(operators)), expr.attrs]
         case Call():
-            return [expr.span]
+            return ["Call", expr.span]
         case TupleGetItem():
-            return [expr.index]
+            return ["TupleGetItem", expr.index]
         case Function():
-            return [_optional_type(expr.ret_type)]
-    return []
+            return ["Function", _to_json(expr.ret_type)]
+    return [next(kind.__name__ for kind in (Let, If, Tuple) if isinstance(expr, kind))]
 
 
-def _constant(cache: Cache, typed: Any, digest: str, text: str | None) -> Constant | None:
+def _constant(cache: Cache, typed: Type | None, digest: str, text: str | None) -> Constant | None:
     assert isinstance(typed, TensorType)
     stored = weights.find(cache, weights.key_of(digest)) if text is None else base64.b64decode(text)
     if stored is None:
@@ -118,11 +121,11 @@ def _constant(cache: Cache, typed: Any, digest: str, text: str | None) -> Consta
 
 def program_key(**parts: str) -> str:
     """With the rest of what decides how a program is imported or rewritten."""
-    own = sorted(name for name, op in operator.registered().items() if not op.built_in)
-    return make_key(**parts, operators=repr(own), memory=str(memory_limit()))
+    replaced = sorted(name for name, op in operator.registered().items() if op.name != name)
+    return make_key(**parts, replaced=repr(replaced), memory=str(memory_limit()))
 
 
-def write_module(cache: Cache, key: str, module: IRModule, notes: Any, label: str) -> None:
+def write_module(cache: Cache, key: str, module: IRModule, notes: object, label: str) -> None:
     """Move its weights to the cache, and if it can be read back whole, store it there with `notes`, which are JSON."""
     is_mapped, listing = weights.move_to_cache(constants_of(module), cache), Listing.of(module)
     if is_mapped and listing.is_storable and not module.defaults:

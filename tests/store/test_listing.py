@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from relay_ops.ir import operator
 from relay_ops.ir.module import digest, expressions_of
 from relay_ops.store.cache import Cache
-from relay_ops.store.listing import read_module, write_module
+from relay_ops.store.listing import program_key, read_module, write_module
 from relay_ops.transform.pipeline import optimized
 
 TEXT = """#[version = "0.0.5"]
@@ -52,3 +53,23 @@ def test_a_module_with_a_user_s_operator_is_not_stored(tmp_path):
     module = relay.IRModule.from_expr(relay.Call(op, [relay.var("x", shape=(2,))]))
     write_module(Cache(tmp_path), "0" * 64, module, None, "a module")
     assert not Cache(tmp_path).entries()
+
+
+def test_only_a_replaced_operator_makes_a_file_mean_something_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(operator, "_operators", dict(operator._operators))
+    (path := tmp_path / "model.relay").write_text(TEXT)
+    module, key = relay.load(path), program_key()
+    record = {"relation": lambda call: call.type("data"), "compute": abs, "pattern": "elemwise"}
+    relay.op.register("listing.unused", **record)
+    assert program_key() == key
+    relay.op.register("nn.leaky_relu", attributes={"alpha": 0.0}, replace=True, **record)
+    assert "replacing.nn.leaky_relu" in str(relay.load(path)) != str(module)
+
+
+def test_a_subclass_comes_back_as_the_expression_that_it_is(tmp_path):
+    class Named(relay.Var):
+        pass
+
+    module = relay.IRModule.from_expr(-Named("x", relay.TensorType((2,))))
+    write_module(Cache(tmp_path), "0" * 64, module, None, "a module")
+    assert str(read_module(Cache(tmp_path), "0" * 64)[0]) == str(module)
