@@ -27,8 +27,8 @@ def weights_for(build: Build, constants: Sequence[Constant], cache: Cache) -> li
     packers = functools.cache(lambda: load_module(build.packers))
     total = sum(_size(packer) for _, packer in build.forms if packer)
 
-    def packed(constant: Constant, packer: Packer) -> np.ndarray:
-        key, is_large = make_key(weight=constant.digest, packer=packer.symbol), _size(packer) >= weights.MAPPED_BYTES
+    def packed(constant: Constant, packer: Packer, key: str) -> np.ndarray:
+        is_large = _size(packer) >= weights.MAPPED_BYTES
         if is_large and (stored := cache.map(key)) is not None:
             return stored.view(packer.dtype)
         array = aligned_zeros(_size(packer)).view(packer.dtype)
@@ -46,9 +46,9 @@ def weights_for(build: Build, constants: Sequence[Constant], cache: Cache) -> li
         if packer is None:
             arrays.append(constant.data)
             continue
-        name = f"{constant.digest} {packer.symbol}"
-        if (array := _in_use.get(name)) is None:
-            array = _in_use[name] = packed(constant, packer)
+        key = make_key(weight=constant.digest, packer=repr(packer))
+        if (array := _in_use.get(key)) is None:
+            array = _in_use[key] = packed(constant, packer, key)
         drop_pages(constant.data)
         arrays.append(array)
     return arrays

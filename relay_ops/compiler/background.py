@@ -13,8 +13,9 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from relay_ops.codegen.forms import Build
 from relay_ops.compiler.job import Job
 from relay_ops.errors import BuildError
 from relay_ops.runtime.runner import Signature
@@ -33,7 +34,7 @@ class Client(Protocol):
     def _job_for(self, signature: Signature) -> Job | None:
         """None if the module is no longer wanted."""
 
-    def _deliver(self, signature: Signature, result: Any, built: bool) -> None:
+    def _deliver(self, signature: Signature, result: Build | Exception, built: bool) -> None:
         """Receives what the job gave, or the exception that it raised, and whether it had to be built."""
 
 
@@ -82,6 +83,7 @@ class _Builder:
         del client
         if job is None:
             return
+        result: Build | Exception
         try:
             cached = job.cached()
             result = self._build(job) if cached is None else cached
@@ -91,7 +93,7 @@ class _Builder:
             if not self._closed and (client := reference()):
                 client._deliver(signature, result, cached is None)
 
-    def _build(self, job: Job) -> object:
+    def _build(self, job: Job) -> Build:
         with this_caller().no_fork, self._closing:  # A child forked during an import could never repeat it.
             from relay_ops.workers import Worker
 
@@ -111,7 +113,7 @@ class _Builder:
             self._changed.wait_for(lambda: not self._serving or not (self._waiting or self._busy))
 
 
-def _build_in_worker(job: Job, key: str) -> object:
+def _build_in_worker(job: Job, key: str) -> Build:
     if job.key != key:
         raise BuildError("relay-ops or TVM was changed on disk after this program started")
     return job.build()

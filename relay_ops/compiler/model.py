@@ -9,7 +9,7 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -34,6 +34,9 @@ from relay_ops.runtime.threads import this_caller
 from relay_ops.store.cache import Cache
 from relay_ops.transform.bind import with_params
 
+if TYPE_CHECKING:
+    import tvm_ffi
+
 _CALLS_BEFORE_SPECIALISING = 3
 _MAX_COUNTED_SIGNATURES = 1024
 _MAX_SPECIALISED = 64
@@ -44,7 +47,7 @@ def compile(
     module: IRModule,
     target: str = "cpu",
     *,
-    params: Mapping[str, Any] | None = None,
+    params: Mapping[str, object] | None = None,
     tune_logs: Iterable[str | os.PathLike[str]] = (),
     specialize: bool = True,
     device: int = 0,
@@ -105,7 +108,7 @@ class Model(Runner):
             overriding = functools.partial(_overriding, defaults, choices, specialize, device)
             self._overriding = functools.lru_cache(_MAX_OVERRIDDEN)(overriding)
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+    def run(self, inputs: Mapping[str, object]) -> list[Any]:
         """All outputs, in a flat list. The first call that overrides some defaults compiles a model that takes them."""
         if self._defaults and (names := self._overridden(inputs)):
             return self._overriding(names).run(inputs)
@@ -114,7 +117,7 @@ class Model(Runner):
     def _overridden(self, inputs: object) -> frozenset[str]:
         return self._defaults.intersection(inputs if isinstance(inputs, Mapping) else ())
 
-    def specialize(self, inputs: Mapping[str, Any] | Sequence[Any]) -> None:
+    def specialize(self, inputs: Mapping[str, object] | Sequence[object]) -> None:
         """Build, or load from the cache, the module for these inputs now, so that later calls use it."""
         if names := self._overridden(inputs):
             return self._overriding(names).specialize(inputs)
@@ -140,15 +143,15 @@ class Model(Runner):
         with this_caller().no_fork:
             export(folder, self._job.program.module, [self._job.choices], shapes)
 
-    def _result_types(self, *inputs: Any) -> list[TensorType]:
+    def _result_types(self, *inputs: object) -> list[TensorType]:
         """The types of the outputs for these inputs, which are checked but not run."""
         return self._result_types_for(self._interface.signature(self._prepare(inputs)))
 
-    def _run_into(self, out: np.ndarray, *inputs: Any) -> None:
+    def _run_into(self, out: np.ndarray, *inputs: object) -> None:
         """The caller vouches that `out` is contiguous, of the result's type, and apart from the inputs."""
         self._execute("main_into", self._prepare(inputs), out)
 
-    def _run_on_gpu(self, gpu: Gpu, inputs: Sequence[Any]) -> list[Any]:
+    def _run_on_gpu(self, gpu: Gpu, inputs: Sequence[object]) -> list[Any]:
         if self._cannot_run:
             raise BuildError(self._cannot_run)
         return super()._run_on_gpu(gpu, inputs)
@@ -183,7 +186,7 @@ class Model(Runner):
         try:
             if isinstance(result, Build):
                 return self._install(signature, self._ready(result, built))
-        except BuildError as error:
+        except Exception as error:  # It would end the thread that serves every model.
             result = error
         self._builds_in_background = False
         warnings.warn(f"a background build failed, so the generic module serves on: {result}", stacklevel=1)
@@ -211,7 +214,7 @@ class Model(Runner):
 @dataclass(slots=True)
 class _Specialised:
     library: Library
-    weights: Any
+    weights: tvm_ffi.Array[tvm_ffi.Tensor]
     last_used: int = 0
 
 

@@ -51,9 +51,12 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 
 
 def write_private(path: Path, *parts: bytes | memoryview) -> None:
-    """A file that only we may read, and that we can make again: it replaces even a link, and waits for no disk."""
+    """A file that only we may read, and that we can make again: it replaces even a link, and waits for no disk.
+
+    It is read-only, as a write into it would reach every process that has it mapped.
+    """
     with drafting(path.parent) as folder:
-        with open(folder / "new", "wb", opener=partial(os.open, mode=0o600)) as file:
+        with open(folder / "new", "wb", opener=partial(os.open, mode=0o400)) as file:
             file.writelines(parts)
         os.replace(folder / "new", path)
 

@@ -10,13 +10,15 @@ RUN = ["run", str(ROOT / "examples/cpp/upscale.relay"), "-i", "image=in.npy", "-
 
 def test_it_shows_lists_and_clears_what_a_run_left(command, tmp_path, monkeypatch):
     monkeypatch.setenv("RELAY_OPS_CACHE", str(tmp_path / "cache"))
-    assert command("cache").out == f"{tmp_path}/cache: 0 entries, 0.0 MiB of at most 1024.0 MiB\n"
+    assert command("cache").out == f"{tmp_path}/cache: 0 entries, 0.0 MiB of at most 16384.0 MiB\n"
     assert not (tmp_path / "cache").exists()
     np.save("in.npy", image(2, 3))
     command(shlex.join(RUN))
-    summary, module, kernel = command("cache list").out.splitlines()
-    assert ("2 entries" in summary, "for all inputs" in module, "kernel dyn.nn.upsampling" in kernel) == (True,) * 3
-    Cache().entries()[0].path.write_bytes(b"")
+    summary, module, kernel, program, imported = command("cache list").out.splitlines()
+    assert ("4 entries" in summary, "for all inputs" in module, "kernel dyn.nn.upsampling" in kernel) == (True,) * 3
+    assert "program" in program and "import of upscale.relay" in imported
+    (path := Cache().entries()[0].path).chmod(0o600)
+    path.write_bytes(b"")
     assert command(shlex.join(RUN)).err.startswith("relay-ops: warning: a damaged entry")
     assert "0 entries" in command("cache clear").out
     assert not list((tmp_path / "cache").iterdir())

@@ -102,6 +102,7 @@ def test_another_user_s_folder_is_not_used(cache, monkeypatch):
 def test_damaged_modules_and_kernels_are_rebuilt(cache, damage):
     relay.compile(upscale())
     for entry in cache.entries():
+        entry.path.chmod(0o600)
         entry.path.write_bytes(damage(entry.path.read_bytes()))
     with pytest.warns(UserWarning, match="damaged"):
         model = relay.compile(upscale())

@@ -17,7 +17,7 @@ from relay_ops.compiler import background
 from relay_ops.schedules.machine import MACHINES
 from relay_ops.store.cache import Cache
 from tests.runtime.faults import flip
-from tests.runtime.serving import run
+from tests.runtime.serving import run, wait_for
 from tests.support import both_tiers, plan_of
 
 SIDE = 320
@@ -235,3 +235,25 @@ def test_weights_whose_zero_point_comes_with_the_call_are_packed_in_it():
 def test_a_model_that_is_gone_unmaps_its_weights(cache, weight):
     check(relay.compile(dense(weight), specialize=False), weight)
     assert str(cache.folder) not in Path("/proc/self/maps").read_text()
+
+
+def test_a_background_build_with_no_memory_to_pack_leaves_the_builder_serving(weight, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError("no room to pack")
+
+    failing, other = relay.compile(dense(weight)), relay.compile(dense(-weight))
+    monkeypatch.setattr(failing, "_ready", exhausted)
+    with pytest.warns(UserWarning, match="the generic module serves on: no room to pack"):
+        for _ in range(3):
+            check(failing, weight)
+        wait_for(lambda: not failing._builds_in_background)
+        background.wait_until_idle()
+    for _ in range(3):
+        check(other, -weight)
+    background.wait_until_idle()
+    assert other._specialised
+
+
+def test_entries_are_read_only_so_that_a_copy_over_the_cache_cannot_change_mapped_weights(cache, weight):
+    relay.compile(dense(weight))
+    assert {entry.path.stat().st_mode & 0o777 for entry in cache.entries()} == {0o400}
