@@ -40,6 +40,7 @@ def _bench_folder(model: DeployedModel, options: argparse.Namespace) -> None:
 
 def _bench_file(options: argparse.Namespace) -> None:
     from relay_ops.codegen.choices import Choices
+    from relay_ops.codegen.lower import offered_knobs
     from relay_ops.codegen.target import machine_for
     from relay_ops.compiler.model import Model
     from relay_ops.plan.steps import make_plan
@@ -63,6 +64,7 @@ def _bench_file(options: argparse.Namespace) -> None:
     for (kernel, arguments), taken in zip(calls, seconds, strict=True):
         match, result = choices.match(kernel), arguments.tensors[-1]
         origin = "default" if match is None else "exact record" if match.exact else "nearby record"
+        origin = "plain loops" if offered_knobs(kernel, choices.machine) is None else origin
         share = f"{taken / sum(seconds):.0%}"
         rows.append((1e3 * taken, share, origin, kernel.name, TensorType(result.shape, result.dtype)))
     print(table(["ms", "Share", "Schedule", "Kernel", "Result"], rows))

@@ -22,7 +22,7 @@ def _model(tmp_path):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for x86-64")
 def test_by_default_it_builds_both_x86_targets_even_on_a_cpu_with_neither(command, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(cpu, "_flags", frozenset)
+        patch.setattr(cpu, "cpu_flags", frozenset)
         shapes = "--specialize image=1,1,2,3 scale=2 --specialize scale=2.0 image=1x1x2x3"
         assert "1 specialised, for x86-avx512, x86-avx2" in command(f"build m.relay -o out {shapes}").out
         command("run out", fails="x86-avx2 cannot run on this CPU")

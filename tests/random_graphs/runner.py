@@ -10,7 +10,8 @@ from relay_ops.graph.elaborate import Typer
 from relay_ops.ir.expr import post_order, substitute
 from tests import bounds, reference
 from tests.random_graphs import tolerance
-from tests.random_graphs.generator import Case, generate
+from tests.random_graphs.generator import Case, generate, one_call
+from tests.random_graphs.signatures import SIGNATURES
 
 BUILDS = {"checked": bounds.checked, "quick": partial(bounds.checked, optimise=False), "release": nullcontext}
 
@@ -46,6 +47,14 @@ def problem_with(case, target="cpu", build="checked"):
                 if difference := _difference(*comparison):
                     return f"run {run}, output {number}: {difference}"
     return None
+
+
+def problem_with_calls_of(operator, count):
+    """The first problem in `count` calls by each signature of an operator, or None."""
+    signatures = [signature for signature in SIGNATURES if signature.operator == operator]
+    assert signatures, f"{operator} has no signature"
+    problems = (problem_with(one_call(signature, seed)) for signature in signatures for seed in range(count))
+    return next(filter(None, problems), None)
 
 
 def _difference(name, actual, other, expected, allowed):
