@@ -26,14 +26,20 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
             raise ProgramError(f"params holds {name!r}, which is not an input; they are {', '.join(inputs)}")
         declared = inputs[name].type_annotation
         dtype = declared.dtype if isinstance(declared, TensorType) and type(value) in (int, float) else None
-        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-            value = as_numpy(value, f"params[{name!r}]")
+        value = _copied(name, value)
         constant = value if isinstance(value, Constant) else const(value, dtype)
         if declared is not None and not _fits(constant.data, declared):
             raise ProgramError(f"params gives {name!r} as {constant.checked_type}, but it is declared as {declared}")
         constants[inputs[name]] = constant
     remaining = [param for param in func.params if param not in constants]
     return Function(remaining, substitute(func.body, constants), func.ret_type)
+
+
+def _copied(name: str, value: Any) -> Any:
+    """An array as a constant. A Python number has yet to take its input's dtype."""
+    if hasattr(value, "__dlpack__"):
+        return const(as_numpy(value, f"params[{name!r}]"))
+    return const(value) if isinstance(value, list) else value
 
 
 def as_printed(values: Mapping[str, Any], inputs: Collection[str]) -> dict[str, Any]:
@@ -56,7 +62,8 @@ def with_params(caller: str, given: IRModule | Expr, params: Mapping[str, Any] |
         return module
     if not module.defaults or not isinstance(params, Mapping):
         return _bound(module, params)
-    opened = partial(_opened_and_bound, module.defaults, dict(params))
+    params = {name: _copied(name, value) for name, value in params.items()}  # An override binds them again.
+    opened = partial(_opened_and_bound, module.defaults, params)
     bound = _bound(module, params) if module.defaults.names.isdisjoint(params) else opened(frozenset())
     return IRModule(bound.functions, Defaults(module.defaults.names.difference(params), opened))
 

@@ -39,7 +39,8 @@ def test_left_alone_they_are_weights():
 
 
 def test_params_replace_them_for_good():
-    ours = relay.compile(imported(source()), params={"gain": GAIN}, specialize=False)
+    ours = relay.compile(imported(source()), params={"gain": (reused := GAIN.copy())}, specialize=False)
+    reused[:] = 0
     assert_matches(ours(X), (X * GAIN + 10).ravel())
     assert_matches(ours.run({"x": X, "shift": SHIFT})[0], (X * GAIN + SHIFT).ravel())
 
