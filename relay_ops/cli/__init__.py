@@ -1,7 +1,5 @@
 """The `relay-ops` command. Each subcommand is a module with `add_arguments(parser)` and `execute(options)`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

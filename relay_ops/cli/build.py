@@ -10,7 +10,7 @@ from relay_ops.cli.inputs import typed_value
 from relay_ops.cli.model_options import add_model_arguments, load_model, parse_dims
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.target import machine_for
-from relay_ops.errors import InputError, ProgramError
+from relay_ops.errors import InputError, errors_about
 from relay_ops.graph.elaborate import Example, elaborate
 from relay_ops.ir.types import Any, TensorType
 from relay_ops.plan.interface import interface_of
@@ -44,11 +44,9 @@ def execute(options: argparse.Namespace) -> None:
     machines = dict.fromkeys(map(machine_for, names))
     interface, shapes = interface_of(make_plan(module)), {}
     for words in options.specialize:
-        try:
+        with errors_about(f"--specialize {shlex.join(words)}"):
             examples = _examples(words, interface)
             elaborate(module, examples)
-        except (InputError, ProgramError) as error:
-            raise InputError(f"--specialize {shlex.join(words)}: {error}") from None
         if not interface.is_static:
             shapes[tuple(example.key for example in examples)] = examples
     export(options.output, module, [Choices(machine, options.tune_logs) for machine in machines], [*shapes.values()])

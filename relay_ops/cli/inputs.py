@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from relay_ops.cli.pixels import Pixels, add_pixel_arguments
-from relay_ops.errors import InputError
+from relay_ops.errors import InputError, abridged, errors_about
 from relay_ops.ir.types import TensorType, Type
 
 _MAX_LISTED = 8
@@ -46,8 +46,7 @@ def input_sources(arguments: Sequence[str], names: Sequence[str]) -> dict[str, s
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(map(repr, names[:_MAX_LISTED])) + more or "no inputs"
+    return abridged([repr(name) for name in names], _MAX_LISTED) or "no inputs"
 
 
 def read_inputs(
@@ -55,10 +54,8 @@ def read_inputs(
 ) -> dict[str, Any]:
     inputs = {}
     for name, declared in types.items():
-        try:
+        with errors_about(f"input {name!r}"):
             inputs[name] = _read(sources[name], declared, layouts[name], pixels)
-        except InputError as error:
-            raise InputError(f"input {name!r}: {error}") from None
     return inputs
 
 

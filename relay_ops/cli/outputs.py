@@ -12,7 +12,7 @@ import numpy as np
 from relay_ops.cli.destinations import Destinations, user_path
 from relay_ops.cli.photos import FORMATS, encode_photo
 from relay_ops.cli.pixels import Pixels
-from relay_ops.errors import InputError
+from relay_ops.errors import InputError, errors_about
 from relay_ops.ir.types import TensorType
 from relay_ops.store.files import is_standard_output, write_files
 
@@ -82,7 +82,5 @@ def _encoded(output: Output, results: Sequence[np.ndarray], types: Sequence[Tens
     if output.photo_format is None:
         np.save(buffer, results[index], allow_pickle=False)
         return buffer.getvalue()
-    try:
+    with errors_about(f"--output {output.path}"):
         return encode_photo(pixels.to_photo(results[index], types[index], output.path), output.photo_format)
-    except InputError as error:
-        raise InputError(f"--output {output.path}: {error}") from None

@@ -1,7 +1,5 @@
 """Finding a file's module in the cache by the file's digest, so that only the first process imports it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """Reads a model from a file of any supported kind."""
 
-from __future__ import annotations
-
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from relay_ops.errors import ProgramError
+from relay_ops.errors import ProgramError, errors_about
 from relay_ops.frontend.cached import cached_import
 from relay_ops.frontend.freed_dims import refuse_baked_sizes
 from relay_ops.frontend.relay.params import load_param_dict
@@ -55,10 +53,8 @@ def _typed_module(file: Path, params: object, wanted: Shapes | None) -> IRModule
 
     module, declared = _imported(file, wanted)
     module = typed(module)
-    try:
+    with errors_about(file):
         refuse_baked_sizes(module, declared, lambda freed: typed(_imported(file, {**(wanted or {}), **freed})[0]))
-    except ProgramError as error:
-        raise ProgramError(f"{file}: {error}") from None
     return module
 
 
@@ -129,18 +125,15 @@ def _contents(file: Path) -> bytes:
     try:
         return file.read_bytes()
     except OSError as error:
-        raise ProgramError(f"{file}: {error.strerror}") from None
+        raise ProgramError(error.strerror) from None
 
 
 def _weights(params: object) -> Mapping[str, Any]:
     if params is None or isinstance(params, Mapping):
         return params or {}
     file = _existing(params)
-    contents = _contents(file)
-    try:
-        return load_param_dict(contents)
-    except ProgramError as error:
-        raise ProgramError(f"{file}: {error}") from None
+    with errors_about(file):
+        return load_param_dict(_contents(file))
 
 
 def _used(saved: Mapping[str, Any], module: IRModule) -> Mapping[str, Any]:
@@ -152,15 +145,13 @@ def _used(saved: Mapping[str, Any], module: IRModule) -> Mapping[str, Any]:
 
 
 def _relay_text(file: Path) -> IRModule:
-    contents = _contents(file)
     try:
-        return read(contents.decode())
+        with errors_about(file):
+            return read(_contents(file).decode())
     except UnicodeDecodeError:
         raise ProgramError(
             f"{file} is not UTF-8 text; a model is Relay text or JSON, or a file whose name ends in .onnx or .tflite"
         ) from None
-    except ProgramError as error:
-        raise ProgramError(f"{file}: {error}") from None
 
 
 def checked_shapes(shapes: object) -> Shapes:
@@ -171,10 +162,8 @@ def checked_shapes(shapes: object) -> Shapes:
     for name, shape in shapes.items():
         if isinstance(shape, str | bytes) or not isinstance(shape, Iterable):
             raise ProgramError(f"the shape of {name!r} is {shape!r}; it must be a list of dims, such as [1, 3, None]")
-        try:
+        with errors_about(f"the shape of {name!r}"):
             normalised[name] = TensorType(AnyDim() if _is_free(dim) else dim for dim in shape).shape
-        except ProgramError as error:
-            raise ProgramError(f"the shape of {name!r}: {error}") from None
     return normalised
 
 

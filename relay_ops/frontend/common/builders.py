@@ -71,7 +71,7 @@ def gelu(node: Node, data: Expr, *, approximate: bool = False) -> Expr:
     return node.call("multiply", scaled(node, data, 0.5), apply(node, "add", gate, 1))
 
 
-def elu(node: Node, data: Expr, alpha: float = 1.0, *, scale: float = 1.0, input_scale: float = 1.0) -> Expr:
+def elu(node: Node, data: Expr, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Expr:
     """`scale` times: `data` where it is positive, else `alpha * (exp(input_scale * data) - 1)`."""
     below = scaled(node, node.call("expm1", scaled(node, apply(node, "minimum", data, 0), input_scale)), alpha)
     return scaled(node, node.call("add", node.call("nn.relu", data), below), scale)

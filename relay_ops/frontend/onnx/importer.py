@@ -1,7 +1,5 @@
 """From an ONNX model, in memory or in a file, to a module."""
 
-from __future__ import annotations
-
 import copy
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -13,9 +11,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from relay_ops.errors import ProgramError
+from relay_ops.errors import ProgramError, errors_about
 from relay_ops.frontend.freed_dims import refuse_baked_sizes
-from relay_ops.frontend.onnx import opsets, reading
+from relay_ops.frontend.onnx import reading
 from relay_ops.frontend.onnx.walk import Walk
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Function, Var, post_order, substitute
@@ -75,12 +73,10 @@ def from_onnx(
 
 def load_onnx(path: Path, shapes: Shapes | None) -> IRModule:
     """The module in an ONNX file, with its weights as constants."""
-    try:
+    with errors_about(path):
         model, source = reading.read_model(path), _Source(path.absolute(), shapes or {})
         main, weights = source.imported(model)
         return IRModule({"main": main}, source.defaults(model, weights))
-    except ProgramError as error:
-        raise ProgramError(f"{path}: {error}") from None
 
 
 def declared_shapes(path: Path) -> dict[str, list[Any] | None]:
@@ -131,9 +127,9 @@ class _Source:
 
 def _opset(model: onnx.ModelProto, chosen: int | None) -> int:
     chosen = kinds.checked("from_onnx", "opset", kinds.optional(kinds.integer), chosen)
-    if version := opsets.standard(model.opset_import, chosen):
+    if version := reading.read_opset(model.opset_import, chosen):
         return version
-    if model.opset_import and not any(node.domain in opsets.STANDARD_DOMAINS for node in model.graph.node):
+    if model.opset_import and not any(node.domain in reading.STANDARD_DOMAINS for node in model.graph.node):
         return 1
     raise ProgramError("the model names no opset of ONNX's own operators: it is damaged or truncated")
 
@@ -171,10 +167,8 @@ def _input(declared: onnx.ValueInfoProto, shape: Sequence[Any] | None, dtype: st
     own_shape = reading.read_shape(tensor_type)
     if (dims := own_shape if shape is None else shape) is None:
         raise ProgramError(f"{owner} declares no shape; give it one, with relay.Any() for each free dim")
-    try:
+    with errors_about(owner):
         found = TensorType(dims, dtype)
-    except ProgramError as error:
-        raise ProgramError(f"{owner}: {error}") from None
     if own_shape is not None and found.rank != len(own_shape):
         raise ProgramError(f"{owner} has rank {len(own_shape)}, but the shape given for it has {found.rank} dims")
     return Var(declared.name, found)

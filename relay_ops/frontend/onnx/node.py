@@ -53,6 +53,12 @@ class Node(common.Node):
         """Some exporters write an input that is left out as an empty tensor."""
         return None if operand is None or 0 in self.type_of(operand).shape else operand
 
+    def of_rank(self, operand: Expr, name: str, *ranks: int) -> Expr:
+        """The operand, which must have one of these ranks."""
+        if self.rank(operand) not in ranks:
+            raise ProgramError(f"{name} is {self.type_of(operand)}; it must have rank {' or '.join(map(str, ranks))}")
+        return operand
+
     def length(self, items: Integers) -> int:
         return self.type_of(items).shape[0] if isinstance(items, Expr) else len(items)
 

@@ -3,8 +3,6 @@
 They round otherwise than the float operators that they replace. So this importer applies them, and no pass does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -4,8 +4,6 @@ Constant float32 scales give Relay's `qnn` operators, which the integer kernels 
 or from run time give plain arithmetic with the same results.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,7 @@
 """From ONNX's files and messages to arrays, types and Python values."""
 
-from __future__ import annotations
-
+import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,14 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from relay_ops.dtypes import DTYPES
+from relay_ops.dtypes import DTYPES, item_bytes
 from relay_ops.errors import ProgramError
-from relay_ops.frontend.onnx.external_data import read_external
+from relay_ops.frontend.common.external_files import damaged, located
 from relay_ops.ir.types import Any as AnyDim
 
+STANDARD_DOMAINS = ("", "ai.onnx")
+# The newest opset of each domain that the converters were written for. A later one may change what an operator means.
+NEWEST_OPSETS = {**dict.fromkeys(STANDARD_DOMAINS, 29), "com.microsoft": 1}
 _DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}
 _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
 
@@ -30,6 +33,18 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise ProgramError(f"the file cannot be read: {error.strerror}") from None
     except DecodeError:
         raise ProgramError("the file is damaged or truncated, or is not an ONNX model") from None
+
+
+def read_opset(entries: Iterable[onnx.OperatorSetIdProto], chosen: int | None = None) -> int | None:
+    """The opset of ONNX's own operators: `chosen`, or else the last one listed, as in ONNX Runtime."""
+    versions = {"" if entry.domain in STANDARD_DOMAINS else entry.domain: entry.version for entry in entries}
+    if chosen is not None:
+        versions[""] = chosen
+    for domain, version in versions.items():
+        if (newest := NEWEST_OPSETS.get(domain)) and not 1 <= version <= newest:
+            name = domain or "ai.onnx"
+            raise ProgramError(f"opset {version} of {name} is not known; the newest that is supported is {newest}")
+    return versions.get("")
 
 
 def read_dtype(number: int, owner: str) -> str:
@@ -55,7 +70,7 @@ def read_tensor(tensor: onnx.TensorProto, file: Path | None) -> np.ndarray:
         if file is None:
             raise ProgramError(f"{owner} is external data that was not loaded; give the file's path to relay.load")
         try:
-            return read_external(tensor, dtype, file)
+            return _read_external(tensor, dtype, file)
         except ProgramError as error:
             raise ExternalDataError(f"{owner}: {error}") from None
     try:
@@ -65,6 +80,31 @@ def read_tensor(tensor: onnx.TensorProto, file: Path | None) -> np.ndarray:
     except ValueError:
         pass
     raise ProgramError(f"{owner} is damaged or truncated: its data does not fit its shape {tuple(tensor.dims)}")
+
+
+def _read_external(tensor: onnx.TensorProto, dtype: str, model: Path) -> np.ndarray:
+    """The `onnx` package's reader is not used: some versions read any path, and others refuse every link."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    file, count = located(entries.get("location", ""), model), math.prod(tensor.dims)
+    offset, size = _bytes(entries, "offset"), count * item_bytes(dtype)
+    # As in ONNX Runtime, a length of 0 is one that was not given.
+    if min(tensor.dims, default=0) < 0 or _bytes(entries, "length") not in (0, size):
+        raise damaged(f"a length of {entries.get('length', size)} bytes does not fit its shape {tuple(tensor.dims)}")
+    try:
+        if not file.is_file():
+            raise damaged(f"there is no file {file}")
+        if offset + size > (held := file.stat().st_size):
+            raise damaged(f"it ends at byte {offset + size}, but {file} has {held}")
+        return np.fromfile(file, dtype, count, offset=offset).reshape(tuple(tensor.dims))
+    except (OSError, ValueError) as error:
+        raise damaged(str(error)) from None
+
+
+def _bytes(entries: dict[str, str], key: str) -> int:
+    text = entries.get(key, "0")
+    if not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise damaged(f"its {key} is {text!r}, and not a number of bytes")
+    return int(text)
 
 
 def read_attribute(attribute: onnx.AttributeProto, file: Path | None) -> Any:

@@ -14,9 +14,9 @@ import onnx
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common.node import joined, reason_of, refusal
-from relay_ops.frontend.onnx import converters, half_floats, opsets, qdq, reading  # noqa: F401 (converters registers)
+from relay_ops.frontend.onnx import converters, half_floats, qdq, reading  # noqa: F401 (converters registers)
 from relay_ops.frontend.onnx.node import CONVERTERS, Node, find_converter
-from relay_ops.frontend.onnx.opsets import STANDARD_DOMAINS
+from relay_ops.frontend.onnx.reading import STANDARD_DOMAINS
 from relay_ops.graph.elaborate import Typer
 from relay_ops.ir.expr import Constant, Expr, Function, If, Tuple, TupleGetItem, Var
 from relay_ops.ir.operator import Attrs
@@ -187,7 +187,7 @@ class Walk:
         scope.attributes = {**{item.name: item for item in function.attribute_proto}, **given}
         if unknown := set(given) - {*function.attribute, *(item.name for item in function.attribute_proto)}:
             raise ProgramError(f"its function has no attribute {min(unknown)}")
-        scope.opset = opsets.standard(function.opset_import) or scope.opset
+        scope.opset = reading.read_opset(function.opset_import) or scope.opset
         self._nodes(function.node, scope)
         return [self._output(name, scope) for name in function.output]
 

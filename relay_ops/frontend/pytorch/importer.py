@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from relay_ops.dtypes import FLOATS
-from relay_ops.errors import ProgramError
+from relay_ops.errors import ProgramError, errors_about
 from relay_ops.frontend.common.node import joined
 from relay_ops.frontend.files import checked_shapes
 from relay_ops.frontend.pytorch.assumptions import Assumptions
@@ -140,11 +140,9 @@ def _inputs(nodes: Sequence[torch.fx.Node], infos: Infos | None) -> dict[torch.f
 def _traced_type(node: torch.fx.Node) -> TensorType:
     example = node.meta["val"]
     is_free = [isinstance(dim, torch.SymInt) and not dim.node.expr.is_number for dim in getattr(example, "shape", ())]
-    try:
+    with errors_about(f"input {node.name!r}"):
         dims = [AnyDim() if free else int(example.shape[axis]) for axis, free in enumerate(is_free)]
         return TensorType(dims, dtype_of(example))
-    except ProgramError as error:
-        raise ProgramError(f"input {node.name!r}: {error}") from None
 
 
 def _with_shared_dims(inputs: Mapping[torch.fx.Node, Var]) -> dict[torch.fx.Node, Operand]:

@@ -144,8 +144,8 @@ CONVERTERS: dict[str, Converter] = {}
 def converts(*names: str) -> Callable[[common.Entry], common.Entry]:
     """Enter a function in the table: for one overload (`max.dim`), or for the others of an operator (`max`).
 
-    It takes the `Node` and then the arguments of the operator's schema, with defaults filled in, and gives the result
-    or a list of the first results. It also serves the in-place form. Operators that are not ATen's go by
+    It takes the `Node` and then the arguments of the operator's schema, with defaults filled in, and gives the first
+    result or a list of the first few. It also serves the in-place form. Operators that are not ATen's go by
     `namespace::name`.
     """
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch.fx.node import Target, map_arg
 
-from relay_ops.errors import ProgramError
+from relay_ops.errors import ProgramError, abridged
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common.node import reason_of, refusal
 from relay_ops.frontend.pytorch import converters  # noqa: F401 (it fills the table)
@@ -74,7 +74,8 @@ class Walk:
     def outputs(self, module: torch.fx.GraphModule, inputs: Sequence[Operand]) -> list[Expr]:
         results = self._graph(module, inputs)
         if self._refusals:
-            lines = [f"{kind} ({_listed(labels)}): {reason}" for (kind, reason), labels in self._refusals.items()]
+            refused = self._refusals.items()
+            lines = [f"{kind} ({abridged(labels, _NODES_SHOWN)}): {reason}" for (kind, reason), labels in refused]
             raise refusal(sum(map(len, self._refusals.values())), lines)
         node = Node("output", self._typer, self.conditions)
         kept = [result for result in results if isinstance(result, Expr | int | float)]
@@ -115,7 +116,9 @@ class Walk:
             inspect.signature(convert).bind(node, *args, **keywords)
         except TypeError:
             raise ProgramError("this overload is not supported") from None
-        return self._conformed(node, convert(node, *args, **keywords))
+        result = convert(node, *args, **keywords)
+        is_first_of_several = isinstance(result, Expr) and isinstance(node.example, tuple | list)
+        return [result] if is_first_of_several else self._conformed(node, result)
 
     def _field(self, node: Node, results: Sequence[Operand], index: int) -> Operand:
         if index >= len(results):
@@ -137,8 +140,3 @@ class Walk:
 def _kind(target: Target) -> str:
     name = name_of(target)
     return name.replace("::", ".") if "::" in name else f"aten.{name}"
-
-
-def _listed(labels: Sequence[str]) -> str:
-    more = len(labels) - _NODES_SHOWN
-    return ", ".join(labels[:_NODES_SHOWN]) + (f" and {more} more" if more > 0 else "")

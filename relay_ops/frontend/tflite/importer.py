@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.errors import ProgramError
+from relay_ops.errors import ProgramError, abridged, errors_about
 from relay_ops.frontend.common.node import joined
 from relay_ops.frontend.freed_dims import refuse_baked_sizes
 from relay_ops.frontend.tflite.node import Context, Node, declared_type
@@ -110,10 +110,8 @@ def _by_input(given: object, what: str, inputs: Mapping[str, Tensor]) -> Mapping
 
 def _input_type(name: str, tensor: Tensor, shape: Sequence[int | AnyDim] | None, dtype: str | None) -> TensorType:
     declared = declared_type(tensor)
-    try:
+    with errors_about(f"input {name!r}"):
         wanted = TensorType(declared.shape if shape is None else shape, tensor.dtype if dtype is None else dtype)
-    except ProgramError as error:
-        raise ProgramError(f"input {name!r}: {error}") from None
     if wanted.dtype != declared.dtype or declared.rank not in (0, wanted.rank):
         raise ProgramError(f"input {name!r} is given as {wanted}; it must keep the rank and dtype of {declared}")
     return wanted
@@ -151,11 +149,6 @@ def _convert(operator: Operator, label: str, context: Context) -> None:
         context.values[tensor] = result
 
 
-def _unsupported(labels: Sequence[str]) -> str:
-    more = f" and {len(labels) - 1} more" if len(labels) > 1 else ""
-    return f"{labels[0]}{more}: the operator is not supported"
-
-
 def _import(graph: Subgraph, source: str, shapes: object, dtypes: object, *, truncate_uint8: bool) -> Function:
     inputs = _named_inputs(graph)
     shapes, dtypes = _by_input(shapes, "shapes", inputs), _by_input(dtypes, "dtypes", inputs)
@@ -181,7 +174,6 @@ def _import(graph: Subgraph, source: str, shapes: object, dtypes: object, *, tru
     except ProgramError as error:
         problems.append(str(error))
     if missing or problems:
-        raise ProgramError(
-            "\n  ".join([f"{source} cannot be imported:", *map(_unsupported, missing.values()), *problems])
-        )
+        unsupported = [f"{abridged(labels, 1)}: the operator is not supported" for labels in missing.values()]
+        raise ProgramError("\n  ".join([f"{source} cannot be imported:", *unsupported, *problems]))
     return context.typer.function(params, joined([context.values[tensor] for tensor in graph.outputs]))

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks
 from relay_ops.frontend.onnx.node import Node, converts
@@ -44,9 +43,8 @@ def _roi_align(node: Node, data: Expr, rois: Expr, batch_indices: Expr) -> Expr:
 
 def _corners(node: Node, boxes: Expr) -> Expr:
     """The lows and then the highs, from a centre and a size or from any two opposite corners."""
-    if node.rank(boxes) != 3:
-        raise ProgramError(f"boxes is {node.type_of(boxes)}; it must have rank 3")
-    boxes, apply = node.call("ensure_shape", boxes, shape=[-1, -1, 4]), partial(build.apply, node)
+    apply = partial(build.apply, node)
+    boxes = node.call("ensure_shape", node.of_rank(boxes, "boxes", 3), shape=[-1, -1, 4])
     first, second = (node.call("strided_slice", boxes, begin=[at], end=[at + 2], axes=[2]) for at in (0, 2))
     if node.attrs.center_point_box:
         ends = [apply(op, first, apply("multiply", second, 0.5)) for op in ("subtract", "add")]

@@ -64,7 +64,7 @@ _CAST = {"saturate": kinds.flag(True), "round_mode": kinds.choice("up", "down", 
 
 
 def _unary(op: str, node: Node, data: Expr) -> Expr:
-    return node.call(op, data)
+    return node.call(op, data, **node.attrs)
 
 
 def _binary(op: str, node: Node, lhs: Expr, rhs: Expr) -> Expr:
@@ -87,6 +87,8 @@ for _table, _build in ((_UNARY, _unary), (_BINARY, _binary), (_VARIADIC, _variad
 for _op_type, (_builder, _defaults) in _ACTIVATIONS.items():
     _attributes = {name: kinds.real(default) for name, default in _defaults.items()}
     converts(_op_type, **_attributes)(partial(_activation, _builder))
+converts("LeakyRelu", alpha=kinds.real(0.01))(partial(_unary, "nn.leaky_relu"))
+converts("PRelu", 7)(build.prelu)
 
 
 @converts("Identity")
@@ -163,16 +165,6 @@ def _is_inf(node: Node, data: Expr) -> Expr:
 @converts("Reciprocal")
 def _reciprocal(node: Node, data: Expr) -> Expr:
     return build.apply(node, "divide", 1, data)
-
-
-@converts("LeakyRelu", alpha=kinds.real(0.01))
-def _leaky_relu(node: Node, data: Expr) -> Expr:
-    return node.call("nn.leaky_relu", data, alpha=node.attrs.alpha)
-
-
-@converts("PRelu", 7)
-def _prelu(node: Node, data: Expr, slope: Expr) -> Expr:
-    return build.prelu(node, data, slope)
 
 
 @converts("Gelu", approximate=kinds.choice("none", "tanh")("none"))

@@ -88,9 +88,7 @@ def _depth_to_space(node: Node, data: Expr) -> Expr:
 @converts("com.microsoft.GridSample", **_SAMPLING)
 @converts("GridSample", **_SAMPLING)
 def _grid_sample(node: Node, data: Expr, grid: Expr) -> Expr:
-    attrs, rank = node.attrs, node.rank(grid)
-    if rank not in (4, 5):
-        raise ProgramError(f"the grid is {node.type_of(grid)}; it must have rank 4 or 5")
+    attrs, rank = node.attrs, node.rank(node.of_rank(grid, "the grid", 4, 5))
     grid = node.call("transpose", grid, axes=(0, rank - 1, *range(1, rank - 1)))
     options = {"padding_mode": attrs.padding_mode, "align_corners": attrs.align_corners}
     layout = "NCHW" if rank == 4 else "NCDHW"
@@ -107,16 +105,10 @@ def _affine_grid(node: Node, theta: Expr, size: Expr) -> Expr:
     return node.call("transpose", grid, axes=(0, *range(2, rank), 1))
 
 
-def _image(node: Node, data: Expr) -> Expr:
-    if node.rank(data) != 4:
-        raise ProgramError(f"the data is {node.type_of(data)}; it must have rank 4")
-    return data
-
-
 # These three left the standard at opset 10, but the models that were converted from Core ML still hold them.
 @converts("ImageScaler", scale=kinds.real(1.0), bias=kinds.list_of(kinds.real)(()))
 def _image_scaler(node: Node, data: Expr) -> Expr:
-    result, bias = build.scaled(node, _image(node, data), node.attrs.scale), node.attrs.bias
+    result, bias = build.scaled(node, node.of_rank(data, "the data", 4), node.attrs.scale), node.attrs.bias
     return node.call("nn.bias_add", result, Constant(np.array(bias, node.dtype_of(data)))) if bias else result
 
 
@@ -133,5 +125,5 @@ def _crop(node: Node, data: Expr) -> Expr:
         raise ProgramError(f"border is {list(border)} and scale {list(size)}; they must hold 4 sizes, and 2 or none")
     left, top, right, bottom = border
     ends = [top + size[0], left + size[1]] if size else [-margin or MAX_DIM for margin in (bottom, right)]
-    result = node.call("strided_slice", _image(node, data), begin=[top, left], end=ends, axes=[2, 3])
+    result = node.call("strided_slice", node.of_rank(data, "the data", 4), begin=[top, left], end=ends, axes=[2, 3])
     return node.call("ensure_shape", result, shape=[-1, -1, *size]) if size else result

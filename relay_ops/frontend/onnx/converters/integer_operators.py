@@ -1,8 +1,5 @@
 """Converters for quantised models: QDQ, ONNX's integer operators, and those that ONNX Runtime's quantiser adds."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -22,7 +19,7 @@ from relay_ops.frontend.onnx.quantization import (
     requantized,
     rounded,
 )
-from relay_ops.frontend.onnx.reading import read_dtype
+from relay_ops.frontend.onnx.reading import NEWEST_OPSETS, read_dtype
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, Tuple
 
@@ -172,7 +169,7 @@ def _qgemm(
 
 
 def _one_operand(
-    convert: Callable[..., Expr],
+    op_type: str,
     node: Node,
     data: Expr,
     data_scale: Expr,
@@ -182,7 +179,9 @@ def _one_operand(
 ) -> Expr:
     if scale is None:
         raise ProgramError("input 3 (scale) is missing")
-    result = convert(node, dequantized(node, data, data_scale, data_zero))
+    # Only the softmax says which opset it follows. The others follow the newest.
+    converter = find_converter(op_type, node.attrs.get("opset", NEWEST_OPSETS[""]))
+    result = converter.build(node, dequantized(node, data, data_scale, data_zero))
     return quantized(node, result, scale, zero_point, node.type_of(data).dtype)
 
 
@@ -204,20 +203,16 @@ def _two_operands(
     return quantized(node, result, scale, zero_point, node.type_of(lhs).dtype)
 
 
-def _softmax(node: Node, data: Expr) -> Expr:
-    return find_converter("Softmax", node.attrs.opset).build(node, data)
-
-
 _CHANNELS_FIRST = {"channels_last": kinds.zero(0)}
-_ONE_OPERAND: Mapping[str, tuple[Callable[..., Expr], Mapping[str, kinds.Attribute]]] = {
-    "AveragePool": (windows.average_pool, {**windows.POOL, **_CHANNELS_FIRST, "count_include_pad": kinds.flag(False)}),
-    "GlobalAveragePool": (partial(windows.over_image, "mean"), _CHANNELS_FIRST),
-    "LeakyRelu": (lambda node, x: node.call("nn.leaky_relu", x, **node.attrs), {"alpha": kinds.real(0.01)}),
-    "Sigmoid": (lambda node, x: node.call("sigmoid", x), {}),
-    "Softmax": (_softmax, {"axis": kinds.integer(-1), "opset": kinds.integer()}),
+_ONE_OPERAND = {
+    "AveragePool": {**windows.POOL, **_CHANNELS_FIRST, "count_include_pad": kinds.flag(False)},
+    "GlobalAveragePool": _CHANNELS_FIRST,
+    "LeakyRelu": {"alpha": kinds.real(0.01)},
+    "Sigmoid": {},
+    "Softmax": {"axis": kinds.integer(-1), "opset": kinds.integer()},
 }
-for _name, (_convert, _attributes) in _ONE_OPERAND.items():
-    converts(f"com.microsoft.QLinear{_name}", **_attributes)(partial(_one_operand, _convert))
+for _name, _attributes in _ONE_OPERAND.items():
+    converts(f"com.microsoft.QLinear{_name}", **_attributes)(partial(_one_operand, _name))
 converts("com.microsoft.QLinearAdd")(partial(_two_operands, "add"))
 converts("com.microsoft.QLinearMul")(partial(_two_operands, "multiply"))
 

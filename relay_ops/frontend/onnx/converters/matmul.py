@@ -19,8 +19,7 @@ def _matmul(node: Node, lhs: Expr, rhs: Expr) -> Expr:
 @converts("Gemm", 7, **GEMM, beta=kinds.real(1.0))
 def _gemm(node: Node, lhs: Expr, rhs: Expr, addend: Expr | None = None) -> Expr:
     attrs, found = node.attrs, node.type_of(lhs)
-    if node.rank(rhs) != 2:
-        raise ProgramError(f"B is {node.type_of(rhs)}; it must have rank 2")
+    rhs = node.of_rank(rhs, "B", 2)
     if found.dtype not in FLOATS and not (attrs.alpha.is_integer() and attrs.beta.is_integer()):
         raise ProgramError(f"alpha and beta are {attrs.alpha} and {attrs.beta}; for {found.dtype} they must be whole")
     sides = {"transpose_a": attrs.transA and found.rank > 1, "transpose_b": attrs.transB}

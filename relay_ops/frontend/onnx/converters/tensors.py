@@ -139,9 +139,7 @@ def _trilu(node: Node, data: Expr, k: Expr | None = None) -> Expr:
 
 @converts("EyeLike", dtype=OPTIONAL_INTEGER, k=kinds.integer(0))
 def _eye_like(node: Node, data: Expr) -> Expr:
-    found = node.type_of(data)
-    if found.rank != 2:
-        raise ProgramError(f"the data is {found}; it must have rank 2")
+    found = node.type_of(node.of_rank(data, "the data", 2))
     rows, columns = (build.positions(node, dim) for dim in build.dims(node, data))
     diagonals = node.call("subtract", columns, node.call("expand_dims", rows, axis=1))
     dtype = read_dtype(node.attrs.dtype, "attribute dtype") if node.attrs.dtype else found.dtype

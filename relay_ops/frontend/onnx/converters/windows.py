@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,10 @@ from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks
 from relay_ops.frontend.common.peak_indices import Window, peak_indices
-from relay_ops.frontend.onnx.node import OPTIONAL_LIST, Node, converts
+from relay_ops.frontend.onnx.node import OPTIONAL_LIST, Node, converts, find_converter
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Expr
+from relay_ops.ir.operator import Attrs
 from relay_ops.operators.nn.windows import split_padding
 
 _WINDOW = {
@@ -58,29 +60,20 @@ def conv(node: Node, data: Expr, weight: Expr, bias: Expr | None = None) -> Expr
     return result if bias is None else node.call("nn.bias_add", result, bias)
 
 
-# What ONNX Runtime's optimiser fuses, as functions of the node, the data and so many parameters.
-_ACTIVATIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
-    "Relu": (0, lambda node, x: node.call("nn.relu", x)),
-    "Sigmoid": (0, lambda node, x: node.call("sigmoid", x)),
-    "Tanh": (0, lambda node, x: node.call("tanh", x)),
-    "LeakyRelu": (1, lambda node, x, alpha: node.call("nn.leaky_relu", x, alpha=alpha)),
-    "Clip": (2, lambda node, x, low, high: node.call("clip", x, a_min=low, a_max=high)),
-    "HardSigmoid": (2, build.hard_sigmoid),
-}
-
-
 @converts(
     "com.microsoft.FusedConv",
     **CONVOLUTION,
-    activation=kinds.choice(*_ACTIVATIONS)(),
+    activation=kinds.choice("Relu", "Sigmoid", "Tanh", "LeakyRelu", "Clip", "HardSigmoid")(),
     activation_params=kinds.list_of(kinds.real)(()),
 )
 def _fused_conv(node: Node, data: Expr, weight: Expr, bias: Expr | None = None, residual: Expr | None = None) -> Expr:
-    (count, activation), parameters = _ACTIVATIONS[node.attrs.activation], node.attrs.activation_params
-    if len(parameters) != count:
+    """The parameters are the attributes that the activation has in opset 6, in order."""
+    activation, parameters = find_converter(node.attrs.activation, 6), node.attrs.activation_params
+    if len(parameters) != (count := len(activation.attributes)):
         raise ProgramError(f"activation_params is {list(parameters)}; {node.attrs.activation} takes {count}")
+    activating = replace(node, attrs=Attrs(zip(activation.attributes, parameters, strict=True)))
     result = conv(node, data, weight, bias)
-    return activation(node, result if residual is None else node.call("add", result, residual), *parameters)
+    return activation.build(activating, result if residual is None else node.call("add", result, residual))
 
 
 @converts("ConvTranspose", **CONVOLUTION, output_padding=OPTIONAL_LIST, output_shape=OPTIONAL_LIST)
@@ -131,7 +124,7 @@ def _pool(node: Node, kind: str, data: Expr, **attrs: object) -> Expr:
 
 
 @converts("AveragePool", 19, **POOL, count_include_pad=kinds.flag(False))
-def average_pool(node: Node, data: Expr) -> Expr:
+def _average_pool(node: Node, data: Expr) -> Expr:
     return _pool(node, "avg", data, count_include_pad=node.attrs.count_include_pad)
 
 
@@ -141,7 +134,7 @@ def _early_average_pool(node: Node, data: Expr) -> Expr:
     attrs, sizes = node.attrs, node.type_of(data).shape[2:]
     fits = all(isinstance(size, int) and size >= taps for size, taps in zip(sizes, attrs.kernel_shape, strict=False))
     if fits or attrs.ceil_mode or not attrs.count_include_pad:
-        return average_pool(node, data)
+        return _average_pool(node, data)
     return _pool(node, "avg", data, count_include_pad=True, divisor=math.prod(attrs.kernel_shape))
 
 
@@ -239,7 +232,7 @@ def _lp_pool(node: Node, data: Expr) -> Expr:
     return _lp(node, data, partial(_pool, node, "avg", divisor=1))
 
 
-def over_image(op: str, node: Node, data: Expr) -> Expr:
+def _over_image(op: str, node: Node, data: Expr) -> Expr:
     rank = node.rank(data)
     if rank < 2:
         raise ProgramError(f"the data is {node.type_of(data)}; it must have a batch and channels")
@@ -248,10 +241,10 @@ def over_image(op: str, node: Node, data: Expr) -> Expr:
     return node.call(op, data, axis=tuple(range(2, rank)), keepdims=True) if rank > 2 else data
 
 
-converts("GlobalAveragePool")(partial(over_image, "mean"))
-converts("GlobalMaxPool")(partial(over_image, "max"))
+converts("GlobalAveragePool")(partial(_over_image, "mean"))
+converts("GlobalMaxPool")(partial(_over_image, "max"))
 
 
 @converts("GlobalLpPool", 2, p=kinds.integer_in(1, 2**20)(2))
 def _global_lp_pool(node: Node, data: Expr) -> Expr:
-    return _lp(node, data, partial(over_image, "sum", node))
+    return _lp(node, data, partial(_over_image, "sum", node))

@@ -10,15 +10,11 @@ from relay_ops.ir.expr import Expr
 
 
 @converts("to", "_to_copy", "type_as", "clone", "contiguous", "alias", "detach", "lift_fresh_copy", "lift_fresh")
-@converts("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "resolve_conj", "resolve_neg")
+@converts("dropout", "native_dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+@converts("resolve_conj", "resolve_neg")
 def _converted(node: Node, data: Expr, *placement: object) -> Expr:
     """The same elements, in the result's dtype. Dropout that drops was refused before the walk."""
     return build.wrapping_cast(node, data, node.dtype)
-
-
-@converts("native_dropout")
-def _native_dropout(node: Node, data: Expr, rate: float, train: bool | None) -> list[Expr]:
-    return [data]
 
 
 @converts("full")
@@ -47,16 +43,12 @@ for _name, _value in (("zeros", 0), ("ones", 1), ("empty", 0)):
     converts(f"{_name}_like")(partial(_full_like, value=_value))
     converts(f"new_{_name}")(partial(_new_full, value=_value))
 converts("zero")(partial(_full_like, value=0))
+converts("scalar_tensor")(Node.tensor)
 
 
 @converts("empty_strided", "empty_permuted")
 def _empty_in_any_order(node: Node, sizes: Sequence[Operand], order: object) -> Expr:
     return _full(node, sizes, 0)
-
-
-@converts("scalar_tensor")
-def _scalar(node: Node, value: Operand) -> Expr:
-    return node.tensor(value)
 
 
 @converts("arange")

@@ -51,6 +51,7 @@ for _name in ("isnan", "isinf", "isfinite"):
     converts(_name)(partial(_classify, _name))
 for _name, _build in {"silu": build.silu, "mish": build.mish, "selu": build.selu, "celu": build.celu}.items():
     computes(_name)(_build)
+computes("elu")(build.elu)
 computes("hardsigmoid")(build.hard_sigmoid)
 computes("hardswish")(build.hard_swish)
 converts("fmod")(partial(_remainder, "mod"))
@@ -154,16 +155,12 @@ def _clamp(node: Node, data: Expr, low: Operand, high: Operand) -> Expr:
 
 
 converts("clamp_min")(partial(_clamp, high=None))
+converts("relu6")(partial(_clamp, low=0, high=6))
 
 
 @converts("clamp_max")
 def _clamp_above(node: Node, data: Expr, high: Operand) -> Expr:
     return _clamp(node, data, None, high)
-
-
-@converts("relu6")
-def _relu6(node: Node, data: Expr) -> Expr:
-    return _clamp(node, data, 0, 6)
 
 
 @computes("leaky_relu")
@@ -186,11 +183,6 @@ def _prelu(node: Node, data: Expr, slope: Expr) -> Expr:
 @computes("gelu")
 def _gelu(node: Node, data: Expr, approximate: str) -> Expr:
     return build.gelu(node, data, approximate=approximate == "tanh")
-
-
-@computes("elu")
-def _elu(node: Node, data: Expr, alpha: float, scale: float, input_scale: float) -> Expr:
-    return build.elu(node, data, alpha, scale=scale, input_scale=input_scale)
 
 
 @computes("softplus")

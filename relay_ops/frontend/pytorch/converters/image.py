@@ -100,8 +100,5 @@ def _grid_sample(node: Node, data: Expr, grid: Expr, method: int, padding: int, 
 
 @converts("affine_grid_generator")
 def _affine_grid(node: Node, matrices: Expr, shape: Sequence[Operand], align_corners: bool) -> Expr:
-    if is_fixed(*shape[2:]):
-        grid = node.call("image.affine_grid", matrices, target_shape=shape[2:], align_corners=align_corners)
-    else:
-        grid = node.call("dyn.image.affine_grid", matrices, node.vector(shape[2:]), align_corners=align_corners)
+    grid = node.call("dyn.image.affine_grid", matrices, node.vector(shape[2:]), align_corners=align_corners)
     return views.move_axes(node, grid, 1, -1)

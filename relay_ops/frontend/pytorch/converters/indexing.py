@@ -143,11 +143,9 @@ def _select_scatter(node: Node, data: Expr, part: Expr, dim: int, index: Operand
     return _slice_scatter(node, data, views.unsqueeze(node, part, node.axis(data, dim)), dim, index, None, 1)
 
 
-def _triangle(op: str, node: Node, data: Expr, diagonal: Operand) -> Expr:
-    rows, columns = (node.positions(node.size(data, dim)) for dim in (-2, -1))
-    distance = node.call("subtract", columns, views.unsqueeze(node, rows, 1))
-    return node.call("where", node.apply(op, distance, diagonal, dtype="int64"), data, node.tensor(0))
+def _triangle(node: Node, data: Expr, diagonal: Operand, *, upper: bool) -> Expr:
+    return node.call("trilu", data, node.tensor(diagonal, "int64"), upper=upper)
 
 
-converts("tril")(partial(_triangle, "less_equal"))
-converts("triu")(partial(_triangle, "greater_equal"))
+converts("tril")(partial(_triangle, upper=False))
+converts("triu")(partial(_triangle, upper=True))

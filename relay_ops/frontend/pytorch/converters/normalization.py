@@ -59,13 +59,13 @@ def _batch_norm(node: Node, data: Expr, *arguments: Operand) -> Expr:
 
 @computes("native_batch_norm", "_native_batch_norm_legit.default", "_native_batch_norm_legit_no_training")
 @computes("_batch_norm_no_update")
-def _native_batch_norm(node: Node, data: Expr, *arguments: Operand) -> list[Expr]:
-    return [_by_statistics(node, data, arguments[:4], arguments[-1])]
+def _native_batch_norm(node: Node, data: Expr, *arguments: Operand) -> Expr:
+    return _by_statistics(node, data, arguments[:4], arguments[-1])
 
 
 @computes("_native_batch_norm_legit.no_stats")
-def _batch_norm_without_statistics(node: Node, data: Expr, weight: Vector, bias: Vector, *rest: Operand) -> list[Expr]:
-    return [_by_statistics(node, data, [weight, bias, None, None], rest[-1])]
+def _batch_norm_without_statistics(node: Node, data: Expr, weight: Vector, bias: Vector, *rest: Operand) -> Expr:
+    return _by_statistics(node, data, [weight, bias, None, None], rest[-1])
 
 
 @computes("instance_norm")
@@ -83,23 +83,18 @@ def _group_norm(node: Node, data: Expr, groups: int, weight: Vector, bias: Vecto
 
 
 @computes("native_group_norm")
-def _native_group_norm(node: Node, data: Expr, weight: Vector, bias: Vector, *rest: Operand) -> list[Expr]:
+def _native_group_norm(node: Node, data: Expr, weight: Vector, bias: Vector, *rest: Operand) -> Expr:
     *_sizes, groups, epsilon = rest
-    return [_group_norm(node, data, groups, weight, bias, epsilon, False)]
+    return _group_norm(node, data, groups, weight, bias, epsilon, False)
 
 
-@computes("layer_norm")
+@computes("layer_norm", "native_layer_norm")
 def _layer_norm(
     node: Node, data: Expr, shape: Sequence[Operand], weight: Vector, bias: Vector, epsilon: float, cudnn: bool = False
 ) -> Expr:
     if len(shape) == 1:
         return _norm("nn.layer_norm", node, data, weight, bias, axis=node.rank(data) - 1, epsilon=epsilon)
     return _affine(node, _standardized(node, data, range(node.rank(data))[-len(shape) :], epsilon), weight, bias)
-
-
-@computes("native_layer_norm")
-def _native_layer_norm(node: Node, *arguments: Operand) -> list[Expr]:
-    return [_layer_norm(node, *arguments)]
 
 
 @computes("rms_norm")

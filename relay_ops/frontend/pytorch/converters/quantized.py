@@ -46,13 +46,8 @@ def _per_channel(
     return convert(node, data, *vectors, *rest, **more)
 
 
-def _without_mask(convert: Callable[..., Expr], *arguments: object) -> list[Expr]:
-    return [convert(*arguments)]
-
-
 for _name, _convert in (("quantize", _quantize), ("dequantize", _dequantize)):
     converts(f"quantized_decomposed::{_name}_per_tensor")(_convert)
     converts(f"quantized_decomposed::{_name}_per_channel")(partial(_per_channel, _convert))
 for _name, _fake in (("tensor", partial(_round_trip)), ("channel", partial(_per_channel, _round_trip))):
-    converts(f"fake_quantize_per_{_name}_affine")(_fake)
-    converts(f"fake_quantize_per_{_name}_affine_cachemask")(partial(_without_mask, _fake))
+    converts(f"fake_quantize_per_{_name}_affine", f"fake_quantize_per_{_name}_affine_cachemask")(_fake)

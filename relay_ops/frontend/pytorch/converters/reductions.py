@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from relay_ops.frontend.common import selections
 from relay_ops.frontend.pytorch.converters import indexing
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed, per_axis
 from relay_ops.frontend.pytorch.precision import computes
-from relay_ops.ir.expr import Expr, TupleGetItem
+from relay_ops.ir.expr import Expr
 
 Dims = int | Sequence[int] | None
 
@@ -127,12 +128,10 @@ for _name in ("cumsum", "cumprod"):
 
 @converts("topk")
 def _top(node: Node, data: Expr, count: Operand, dim: int, largest: bool, in_order: bool) -> list[Expr]:
-    attrs = {"axis": dim, "is_ascend": not largest, "dtype": "int64"}
     node.require(node.count("less_equal", count, node.size(data, dim)), f"axis {dim} has fewer than k elements")
     node.require(node.count("less_equal", 0, count), "k must not be negative")
     if is_fixed(count) and count:
-        both = node.call("topk", data, k=count, **attrs)
-        return [TupleGetItem(both, 0), TupleGetItem(both, 1)]
+        return selections.top_k(node, data, count, axis=dim, is_ascend=not largest, dtype="int64")
     # To Relay's operator, 0 means all.
     return _in_order(node, data, dim, indexing.sliced(node, _argsort(node, data, dim, largest), dim, 0, count))
 

@@ -35,6 +35,8 @@ for _name, _op in _ARITHMETIC.items():
     converts(f"python::{_name}")(partial(_arithmetic, _op))
 for _name, _op in _OF_OPERANDS.items():
     converts(f"python::{_name}")(partial(_of_operands, _op))
+converts("sym_size.int", "size.int")(Node.size)
+converts("_assert_scalar")(Node.require)
 
 
 @converts("python::truediv")
@@ -61,11 +63,6 @@ def _choose(node: Node, condition: Operand, first: Operand, second: Operand) -> 
     return node.folded(node.call("where", node.tensor(condition, "bool"), node.tensor(first), node.tensor(second)))
 
 
-@converts("sym_size.int", "size.int")
-def _size(node: Node, data: Expr, dim: int) -> Operand:
-    return node.size(data, dim)
-
-
 @converts("sym_numel", "numel")
 def _element_count(node: Node, data: Expr) -> Operand:
     return node.product(node.sizes(data))
@@ -74,11 +71,6 @@ def _element_count(node: Node, data: Expr) -> Operand:
 @converts("item", "_local_scalar_dense")
 def _item(node: Node, data: Expr) -> Operand:
     return node.folded(node.tensor(build.reshape(node, data, [])))
-
-
-@converts("_assert_scalar")
-def _assert(node: Node, condition: Operand, message: str) -> None:
-    node.require(condition, message)
 
 
 @converts("_assert_async")

@@ -113,10 +113,6 @@ def _adaptive(kind: str, rank: int, node: Node, data: Expr, sizes: Sizes) -> Exp
     return _batched(node, rank, data, lambda image: node.call(f"dyn.{name}", image, node.vector(sizes)))
 
 
-def _adaptive_max_pool(rank: int, node: Node, data: Expr, sizes: Sizes) -> list[Expr]:
-    return [_adaptive("max", rank, node, data, sizes)]
-
-
 def _max_pool_with_indices(
     rank: int, node: Node, data: Expr, window: Sizes, strides: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> list[Expr | Callable[[], Expr]]:
@@ -137,6 +133,6 @@ for _rank in (1, 2, 3):
     converts(f"max_pool{_rank}d_with_indices")(partial(_max_pool_with_indices, _rank))
     converts(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
     converts(f"adaptive_avg_pool{_rank}d", f"_adaptive_avg_pool{_rank}d")(partial(_adaptive, "avg", _rank))
-    converts(f"adaptive_max_pool{_rank}d")(partial(_adaptive_max_pool, _rank))
+    converts(f"adaptive_max_pool{_rank}d")(partial(_adaptive, "max", _rank))
 for _rank in (2, 3):
     converts(f"max_unpool{_rank}d")(partial(_max_unpool, _rank))

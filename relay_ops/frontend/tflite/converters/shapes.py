@@ -84,9 +84,7 @@ def tile(node: Node) -> Expr:
     data, counts = node.operand(0), node.dims(1, "multiples")
     if len(counts) != node.rank(data):
         node.refuse(f"multiples has {len(counts)} entries; it needs one for each axis of {node.type_of(data)}")
-    if all(isinstance(count, int) for count in counts):
-        return node.call("tile", data, reps=counts)
-    return node.call("dyn.tile", data, node.operand(1))
+    return build.call_twin(node, "tile", data, reps=counts)
 
 
 def _check_shape_of_paddings(node: Node) -> None:
