@@ -28,7 +28,9 @@ def refuse_baked_sizes(module: IRModule, declared: Declared, load: Load) -> None
 
     `load` gives the module again, with other shapes for the inputs that it names.
     """
-    _refuse_freeing(module, declared)
+    freed = {(name, axis): old for name, axis, old, new in _fixed_dims(module, declared) if new == Any()}
+    if freed:
+        _Check(elaborate(module), freed).run()
     _refuse_scrambling(module, declared, load)
 
 
@@ -42,12 +44,6 @@ def _fixed_dims(module: IRModule, declared: Declared) -> Iterator[tuple[str, int
         for axis, (old, new) in enumerate(zip(declared.get(name) or (), shape, strict=False)):
             if isinstance(old, int):
                 yield name, axis, old, new
-
-
-def _refuse_freeing(module: IRModule, declared: Declared) -> None:
-    freed = {(name, axis): old for name, axis, old, new in _fixed_dims(module, declared) if new == Any()}
-    if freed:
-        _Check(elaborate(module), freed).run()
 
 
 def _refuse_scrambling(module: IRModule, declared: Declared, load: Load) -> None:

@@ -24,6 +24,7 @@ from relay_ops.graph.site import CallSite
 from relay_ops.ir import scalar
 from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Value
+from relay_ops.operators.tensor.slicing import axis_slice
 
 # PyTorch starts every range at 2, whatever the user asked for.
 _USUAL_LEAST = 2
@@ -138,7 +139,8 @@ class Assumptions:
             if all(not isinstance(expr, sympy.Basic) or self._is_of_inputs(expr) for expr in exprs):
                 length, traced, *given = (None if expr is None else self._value(_text(expr)) for expr in exprs)
                 text = f"{node.name}.shape[{dim}] == {_text(exprs[1])}"
-                self._require(scalar.equal(_sliced_length(length, *given), traced), text)
+                _, _, count = axis_slice(length, *given, by_size=False)
+                self._require(scalar.equal(count, traced), text)
 
     def _is_of_inputs(self, expr: sympy.Basic) -> bool:
         return all(str(symbol) in self._symbols for symbol in expr.free_symbols)
@@ -211,16 +213,6 @@ def _sizes(example: torch.Tensor | torch.SymInt, tensor: Tensor) -> Iterator[tup
 
 def _text(expr: sympy.Basic) -> str:
     return str(PythonPrinter().doprint(expr))
-
-
-def _sliced_length(length: Value, start: Value | None, end: Value | None, step: Value) -> Value:
-    def clamped(bound: Value) -> Value:
-        before_start = scalar.less(bound, 0)
-        return scalar.select(before_start, scalar.maximum(bound + length, 0), scalar.minimum(bound, length))
-
-    is_open = end is None or (isinstance(end, int) and end >= scalar.MAX_DIM)
-    span = (length if is_open else clamped(end)) - (0 if start is None else clamped(start))
-    return (scalar.maximum(span, 0) + step - 1) // step
 
 
 def _last_frame(stack: str) -> tuple[str, str]:

@@ -62,7 +62,7 @@ def _bound(index: Value, length: Value, step: Value) -> Value:
     return scalar.select(index < 0, scalar.maximum(length + index, low), scalar.minimum(index, high))
 
 
-def _slice(length: Value, begin: Value | None, end: Value | None, step: Value, *, by_size: bool) -> Slice:
+def axis_slice(length: Value, begin: Value | None, end: Value | None, step: Value, *, by_size: bool) -> Slice:
     step = scalar.maximum(-_OPEN_END, scalar.minimum(step, _OPEN_END))
     sign = scalar.select(step > 0, 1, -1)
     start = _bound(-sign * _OPEN_END if begin is None else begin, length, step)
@@ -84,7 +84,7 @@ def _strided(call: CallSite) -> dict[int, Slice]:
     call.require(scalar.all_of(count <= len(set(axes)) == len(axes), moving), message, strides)
     rows = itertools.zip_longest(axes, begin, end, [] if by_size else strides[: len(axes)])
     return {
-        axis: _slice(shape[axis], first, last, 1 if step is None else step, by_size=by_size)
+        axis: axis_slice(shape[axis], first, last, 1 if step is None else step, by_size=by_size)
         for axis, first, last, step in rows
     }
 

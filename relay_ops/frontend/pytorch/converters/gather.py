@@ -64,8 +64,7 @@ def _indexed(node: Node, indices: Sequence[Expr | None]) -> tuple[list[int], lis
 def _stacked(node: Node, indices: Sequence[Expr]) -> Expr:
     """Indices broadcast to one shape, along a new first axis."""
     sizes = node.sizes(reduce(partial(node.call, "add"), indices))
-    parts = [views.unsqueeze(node, views.expand(node, index, sizes), 0) for index in indices]
-    return node.call("concatenate", Tuple(parts), axis=0)
+    return node.call("stack", Tuple(views.expand(node, index, sizes) for index in indices), axis=0)
 
 
 def _place(axes: Sequence[int]) -> int:

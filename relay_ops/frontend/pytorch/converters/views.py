@@ -8,7 +8,7 @@ import torch
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed, per_axis
-from relay_ops.ir.expr import Expr, Tuple
+from relay_ops.ir.expr import Expr, Tuple, TupleGetItem
 
 
 @converts("view.default", "reshape", "_unsafe_view", "view_copy.default")
@@ -109,11 +109,8 @@ def _expand_as(node: Node, data: Expr, like: Expr) -> Expr:
 
 @converts("meshgrid")
 def _meshgrid(node: Node, vectors: Sequence[Expr], indexing: str = "ij") -> list[Expr]:
-    count = len(vectors)
-    axes = [1, 0, *range(2, count)] if indexing == "xy" and count > 1 else list(range(count))
-    flat = [flatten(node, vector) for vector in vectors]
-    sizes = [node.size(flat[axis], 0) for axis in axes]
-    return [expand(node, build.along(node, item, axis, count), sizes) for item, axis in zip(flat, axes, strict=True)]
+    grids = node.call("meshgrid", Tuple(vectors), indexing=indexing)
+    return [TupleGetItem(grids, number) for number in range(len(vectors))]
 
 
 @converts("repeat", "tile")
