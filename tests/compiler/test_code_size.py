@@ -8,7 +8,7 @@ import tvm
 
 import relay_ops as relay
 from relay_ops import nn
-from relay_ops.codegen.bytecode import assemble
+from relay_ops.codegen.bytecode import Linkage, assemble
 from relay_ops.codegen.lower import lower
 from relay_ops.codegen.target import machine_for
 from relay_ops.schedules.cpu.codegen import generate
@@ -59,7 +59,9 @@ def test_a_wide_concatenation_takes_a_few_narrow_functions():
     plan = plan_of(relay.concatenate(many(1000, lambda n: [1 + n * n % 37, 4]), 0))
     assert len(plan.kernels) <= 3
     assert max(len(kernel.inputs) for kernel in plan.kernels) <= 64
-    assert max(len(function.params) for function in assemble(plan, lambda kernel: "k")[1].values()) <= 66
+    linkage = Linkage()
+    linkage.kernels = {repr(kernel): ("k", {}) for kernel in plan.kernels}
+    assert max(len(function.params) for function in assemble(plan, linkage)[1].values()) <= 66
 
 
 @pytest.mark.parametrize(
