@@ -1,7 +1,5 @@
 """Scalar arithmetic whose result is the same on every target. It takes vectors as well."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -41,7 +39,9 @@ def broadcast(value: Expr, lanes: int) -> Expr:
     return value if lanes_of(value) == lanes else tirx.Broadcast(value, lanes)
 
 
-def constant(value: Any, dtype: str) -> Expr:
+def constant(value: Any, dtype: str, lanes: int = 1) -> Expr:
+    if lanes > 1:
+        return tirx.Broadcast(constant(value, dtype), lanes)
     if dtype not in FLOATS:
         return tirx.const(int(value), dtype)
     with np.errstate(over="ignore"):
@@ -78,6 +78,11 @@ def ceil_divide(a: Any, b: Any) -> Expr:
 
 def product(values: Iterable[Any]) -> Expr:
     return reduce(lambda a, b: a * index(b), values, index(1))
+
+
+def add_up(terms: Iterable[Expr]) -> Expr:
+    """In their order, and from no zero."""
+    return reduce(operator.add, terms)
 
 
 def equal(a: Expr, b: Any) -> Expr:

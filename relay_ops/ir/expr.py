@@ -229,6 +229,10 @@ class Constant(Expr):
             fields["data"] = fields["data"].view(ConstantData)
         super()._set(**fields)
 
+    def __setstate__(self, fields: dict[str, typing.Any]) -> None:
+        self._set(**fields)
+        fields["data"].flags.writeable = False  # NumPy's copy could be written, and would then belie its digest.
+
     @functools.cached_property
     def digest(self) -> str:
         """A hash of its bytes."""

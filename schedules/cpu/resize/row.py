@@ -9,8 +9,6 @@ Each step works out its taps once, and then goes down the band. The form is chos
 All forms read and write whole vectors, so every row needs padding.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -48,10 +46,6 @@ class Band:
 
 def word_lanes(isa: Isa, dtype: str) -> int:
     return isa.vector_bytes // max(item_bytes(dtype), 4)
-
-
-def has_few_channels(isa: Isa, dtype: str, inner: Expr) -> Expr:
-    return inner * 2 <= word_lanes(isa, dtype)
 
 
 class RowResizer:
@@ -142,7 +136,7 @@ class RowResizer:
         self, target: Pointer, pixel: Callable[[Expr], Expr], weight: Callable[[Expr], Expr], lanes: int
     ) -> None:
         if self._sums:
-            zero = broadcast(constant(0, self._dtype), lanes)
+            zero = constant(0, self._dtype, lanes)
             taps = self._table.count
             taps = taps if (static(taps) or 0) <= _MOST_TAPS_IN_REGISTERS else self._builder.hidden(taps)
             value = total(self._builder, taps, lambda k: weighted(self._spec, pixel(k), weight(k)), zero)

@@ -4,8 +4,6 @@ A *row* is the last resized axis with all the axes after it, which make a *pixel
 whether it is resized or not, and the axes before that number the *planes*.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from relay_ops.schedules.cuda.epilogue import finish
@@ -33,4 +31,4 @@ class View:
     def finish(self, gpu: Thread, plane: Sequence[Expr], y: Expr, column: Expr, value: Expr) -> Expr:
         """The result for the sum `value`, at element `column` of a row."""
         at = [*plane, *([y] if self.across.index else []), *gpu.unravel(column, [self.width, *self.pixel_axes])]
-        return finish(self.work, lambda: at, extrapolate(self.spec, self.data.shape, at, value))
+        return finish(self.work, at, extrapolate(self.spec, self.data.shape, at, value))
