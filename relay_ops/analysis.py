@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -17,13 +18,18 @@ from relay_ops.ir.structural import structural_hash
 from relay_ops.ir.types import TensorType
 from relay_ops.transform.flow import name_of
 from relay_ops.transform.infer_type import InferTypeLocal
+from relay_ops.transform.normal_forms import placed
+from relay_ops.transform.passes import FuseOps
 
 __all__ = [
+    "Feature",
     "all_dtypes",
     "all_vars",
     "bound_vars",
+    "check_basic_block_normal_form",
     "check_constant",
     "count_layers",
+    "detect_feature",
     "extract_fused_functions",
     "extract_intermdeiate_expr",
     "free_vars",
@@ -84,6 +90,40 @@ def well_formed(expr: Expr) -> bool:
     return len(bits) == len(bound) and not escaping[order[-1]]
 
 
+def check_basic_block_normal_form(expr: Expr) -> bool:
+    """Whether each node that a branch or a local function shares with what is outside it is named by a let."""
+    order = post_order(_root(expr))
+    homes, blocks = placed(order)
+    return all(
+        blocks.get((node, index), homes[node]) is homes[child]
+        for node in order
+        for index, child in enumerate(node.children)
+        if child.children
+    )
+
+
+class Feature(enum.IntEnum):
+    """What a program may use: a kind of node, `fGraph` for a shared node, or `fLetRec` for a recursive let."""
+
+    fVar, fGlobalVar, fConstant, fTuple, fTupleGetItem, fFunction, fOp, fCall, fLet, fIf = range(10)
+    fGraph, fLetRec = 15, 16
+
+
+def detect_feature(a: Expr | IRModule, b: IRModule | None = None) -> set[Feature]:
+    """The features that expressions or modules use."""
+    given = [item for item in (a, b) if item is not None]
+    roots = [root for x in given for root in (x.functions.values() if isinstance(x, IRModule) else [_root(x)])]
+    order = post_order(*roots)
+    positions = {node: position for position, node in enumerate(order)}
+    uses = Counter(child for node in order for child in node.children if child.children)
+    others = {
+        Feature.fOp: any(map(name_of, order)),
+        Feature.fGraph: any(count > 1 for count in uses.values()),
+        Feature.fLetRec: any(positions[e.var] < positions[e.value] for e in order if isinstance(e, Let)),
+    }
+    return {Feature[f"f{type(node).__name__}"] for node in order} | {key for key, holds in others.items() if holds}
+
+
 def check_constant(expr: Expr) -> bool:
     """Whether it is a constant, or a tuple of nothing else."""
     return all(isinstance(node, Constant | Tuple) for node in post_order(_root(expr)))
@@ -137,8 +177,8 @@ def _multiply_adds(call: Call) -> int:
 
 
 def extract_fused_functions(mod: IRModule) -> dict[str, Function]:
-    """The distinct functions that `FuseOps` has made in `main`, by their hashes."""
-    functions = (node for node in post_order(_root(mod)) if isinstance(node, Function))
+    """The distinct functions that `FuseOps` makes of `main`, by their hashes."""
+    functions = (node for node in post_order(FuseOps()(mod)["main"]) if isinstance(node, Function))
     return {str(structural_hash(function)): function for function in functions if function.attrs.get("Primitive")}
 
 

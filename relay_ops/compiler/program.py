@@ -22,6 +22,7 @@ from relay_ops.store.cache import Cache
 from relay_ops.store.listing import Listing, program_key, read_module, write_module
 from relay_ops.store.mapping import drop_pages
 from relay_ops.store.weights import move_to_cache
+from relay_ops.transform.context import PassContext
 from relay_ops.transform.pipeline import optimized, skipped_stages
 
 
@@ -51,7 +52,8 @@ def prepare(source: IRModule, machine: Machine, cache: Cache) -> Program:
     key = program_key(source=hashed, target=machine.name, skipped=" ".join(skipped_stages()))
     if source.defaults:  # The model keeps these as they were imported, for a call that overrides one.
         move_to_cache(constants_of(source), cache)
-    if listing.is_storable and (found := read_module(cache, key)):
+    is_watched = bool(PassContext.current().instruments)  # The passes must then run.
+    if listing.is_storable and not is_watched and (found := read_module(cache, key)):
         module, (interface, workloads, hashed) = found
         return Program(module, Interface.from_json(interface), list(map(_workload, workloads)), hashed)
     module = IRModule(optimized(source).functions)

@@ -158,6 +158,11 @@ class Var(Expr):
             raise ProgramError(f"the type of {name_hint} is {type_annotation!r}; it must be a relay.TensorType")
         self._set(name_hint=name_hint, type_annotation=type_annotation, _type=type_annotation, span=span)
 
+    @property
+    def vid(self) -> Var:
+        """What identifies it, which in Relay is an object apart."""
+        return self
+
     def __repr__(self) -> str:
         return f"%{self.name_hint}"
 
@@ -243,7 +248,6 @@ class Call(Expr):
     op: Operator | Expr
     args: tuple[Expr, ...]
     attrs: Attrs
-    type_args: tuple[Type, ...] = ()
 
     def __init__(
         self,
@@ -263,6 +267,12 @@ class Call(Expr):
             self._set(op=op, args=_expressions("a call", args), attrs=Attrs(), span=span)
             return
         self._set(op=op, args=_arguments(op, args), attrs=op.bind(attrs or {}), span=span)
+
+    @property
+    def type_args(self) -> tuple[Type, ...]:
+        """The types of an operator's arguments, once the call has a type."""
+        is_typed = self._type is not None and isinstance(self.op, Operator)
+        return tuple(arg.checked_type for arg in self.args) if is_typed else ()
 
     @property
     def children(self) -> tuple[Expr, ...]:
@@ -494,7 +504,7 @@ def const(value: typing.Any, dtype: str | None = None, span: str | None = None) 
         data = np.asarray(value)
         if data.dtype.kind not in "biuf":
             raise ValueError("it is not a number or an array of numbers")
-        if dtype is None and not hasattr(value, "dtype"):
+        if dtype is None and (isinstance(value, int) or not hasattr(value, "dtype")):
             dtype = {"f": "float32", "i": "int32"}.get(data.dtype.kind)
         return Constant(data if dtype is None else np.asarray(value, dtype_name(dtype)), span)
     except (ValueError, OverflowError) as error:

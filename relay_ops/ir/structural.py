@@ -74,6 +74,14 @@ def _tokens(root: object, map_free_vars: bool) -> Iterator[object]:
             stack += reversed(parts)
 
 
+def _as_written(value: object) -> object:
+    """An attribute that was read from a float32 constant equals the number that the constant was made of."""
+    if not isinstance(value, float):
+        return value
+    is_single = not value.is_integer() and abs(value) < 2**24 and float(np.float32(value)) == value
+    return str(np.float32(value)) if is_single else repr(value)
+
+
 def _described(item: Any) -> tuple[tuple[object, ...], list[Any]]:
     """What `item` itself is, and its parts."""
     match item:
@@ -84,14 +92,18 @@ def _described(item: Any) -> tuple[tuple[object, ...], list[Any]]:
         case Constant():
             return ("a constant", item.checked_type, reprlib.repr(item.data.flat[:4].tolist()), item.digest), []
         case Call(op=Operator() as op):
-            return ("a call of", op.name, repr(item.attrs)), list(item.args)
+            return ("a call of", op.name, {name: _as_written(value) for name, value in item.attrs.items()}), list(
+                item.args
+            )
         case TupleGetItem():
             return ("field", item.index), [item.tuple_value]
         case Function():
             result = item._type.ret_type if item._type else item.ret_type
             return ("a function of", len(item.params), "giving", result), [item.attrs, *item.children]
-        case Call() | Tuple():
-            return ("a", type(item).__name__, "of", len(item.children)), list(item.children)
+        case Call():
+            return ("a call of a function on", len(item.args)), list(item.children)
+        case Tuple():
+            return ("a tuple of", len(item)), list(item.fields)
         case Expr():
             return ("a", type(item).__name__), list(item.children)
         case IRModule():

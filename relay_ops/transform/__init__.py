@@ -4,6 +4,7 @@ from relay_ops.transform.base import Pass
 from relay_ops.transform.context import PassContext, PassInfo
 from relay_ops.transform.covered import (
     AlterOpLayout,
+    AnnotateSpans,
     BatchingOps,
     CanonicalizeCast,
     CombineParallelBatchMatmul,
@@ -50,6 +51,7 @@ from relay_ops.transform.structure import (
 
 __all__ = [
     "AlterOpLayout",
+    "AnnotateSpans",
     "BackwardFoldScaleAxis",
     "BatchingOps",
     "CanonicalizeCast",

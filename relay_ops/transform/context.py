@@ -12,7 +12,7 @@ from relay_ops.errors import ProgramError
 from relay_ops.ir.attributes import checked, integer
 
 _entered: contextvars.ContextVar[tuple[PassContext, ...]] = contextvars.ContextVar("pass_contexts", default=())
-# Of Relay's options, these alone change a result, and are honoured. The others steer TVM's own code generation.
+# Of Relay's options, this alone changes a result, and is honoured. The others steer TVM's own code generation.
 KEEP_OUTPUT_DTYPE = "relay.ToMixedPrecision.keep_orig_output_dtype"
 _OPTION_FAMILIES = ("relay.", "tir.", "te.", "testing.")
 
@@ -70,7 +70,12 @@ class PassContext:
     @staticmethod
     def current() -> PassContext:
         """The innermost context that this thread is in, or else one with the defaults."""
-        return (_entered.get() or (PassContext(),))[-1]
+        return (_entered.get() or (_DEFAULT,))[-1]
+
+    @staticmethod
+    def list_configs() -> dict[str, dict[str, str]]:
+        """The options that have an effect here, with their types."""
+        return {KEEP_OUTPUT_DTYPE: {"type": "IntImm"}}
 
     def __enter__(self) -> PassContext:
         self._start_instruments()
@@ -117,6 +122,9 @@ class PassContext:
 
     def __repr__(self) -> str:
         return f"PassContext({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+_DEFAULT = PassContext()
 
 
 def is_in_context() -> bool:

@@ -18,6 +18,10 @@ class AlterOpLayout(_Covered):
     _opt_level = 3
 
 
+class AnnotateSpans(_Covered):
+    """Only types the module: an error names its operator, and the line or node that it was read from."""
+
+
 class CanonicalizeCast(_Covered):
     """Only types the module: a compile decides where casts are fused."""
 

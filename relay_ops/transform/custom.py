@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,8 +35,9 @@ class ModulePass(_CustomPass):
     _method = "transform_module"
 
     def _run(self, module: IRModule) -> IRModule:
-        result: IRModule = self._checked(self._transform(module.clone(), PassContext.current()), IRModule)
-        return result
+        copy = module.clone()  # which the user's code may change in place
+        result: IRModule = self._checked(self._transform(copy, PassContext.current()), IRModule)
+        return module if result is copy and vars(copy) == vars(module) else result
 
 
 class FunctionPass(_CustomPass):
@@ -100,11 +102,11 @@ def _decorated(kind: type[_CustomPass], opt_level: Any, name: str | None, requir
 
 
 class PrintIR(Pass):
-    """Print the module under `header`, and leave it as it is."""
+    """Print the module under `header` to standard error, and leave it as it is."""
 
     def __init__(self, header: str = "", show_meta_data: bool = False) -> None:
         self._header, self._show_meta_data = header, show_meta_data
 
     def _run(self, module: IRModule) -> IRModule:
-        print(f"PrintIR({self._header}):\n{module.astext(self._show_meta_data)}")
+        print(f"PrintIR({self._header}):\n{module.astext(self._show_meta_data)}", file=sys.stderr)
         return module

@@ -30,16 +30,22 @@ def _bodies(expr: Expr) -> Sequence[int]:
     return (1, 2) if isinstance(expr, If) else (len(expr.params),) if isinstance(expr, Function) else ()
 
 
-def with_lets(root: Expr) -> Expr:
-    """A-normal form: a let names each node, in the innermost block that holds all its uses."""
-    order = post_order(root)
-    homes, blocks = {root: _Block()}, dict[tuple[Expr, int], _Block]()
+def placed(order: Sequence[Expr]) -> tuple[dict[Expr, _Block], dict[tuple[Expr, int], _Block]]:
+    """Of nodes in post-order: the innermost block that holds all uses of each, and the children that are blocks."""
+    homes, blocks = {order[-1]: _Block()}, dict[tuple[Expr, int], _Block]()
     for expr in reversed(order):
         for index, child in enumerate(expr.children):
             block = homes[expr]
             if index in _bodies(expr):
                 block = blocks[expr, index] = _Block(block, block.depth + 1)
             homes[child] = homes.get(child, block).enclosing(block)
+    return homes, blocks
+
+
+def with_lets(root: Expr) -> Expr:
+    """A-normal form: a let names each node, in the innermost block that holds all its uses."""
+    order = post_order(root)
+    homes, blocks = placed(order)
     lets = {expr.var: expr for expr in order if isinstance(expr, Let)}
     names = {let.value: let.var for let in reversed(lets.values()) if not isinstance(let.value, Var | GlobalVar | Let)}
     statements: dict[_Block, list[tuple[Var, Expr]]] = defaultdict(list)

@@ -48,7 +48,7 @@ class DefuseOps(EachFunctionPass):
 
 
 class Inline(Pass):
-    """Inline and drop each global function that has the attribute `Inline`, unless it calls itself."""
+    """Inline and drop each global function that has the attribute `Inline`, unless it calls itself. It needs no types."""
 
     _opt_level = 1
 
@@ -63,9 +63,9 @@ class Inline(Pass):
             is_marked = isinstance(function, Function) and function.attrs.get("Inline")
             if is_marked and name not in post_order(*callees(name), children=callees):
                 marked[name] = function  # type: ignore[assignment]
-        needed = {GlobalVar("main"), *post_order(*functions.values())}
-        kept = [name for name in module.get_global_vars() if name not in marked or name in needed]
-        return typed(IRModule({name: functions[name] for name in kept}))
+        gone = set(post_order(*module.functions.values())).difference(post_order(*functions.values()))
+        kept = [name for name in module.get_global_vars() if name not in gone or name.name_hint == "main"]
+        return IRModule({name: functions[name] for name in kept})
 
 
 class ToANormalForm(EachFunctionPass):
