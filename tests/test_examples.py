@@ -55,6 +55,20 @@ def test_custom_operator(tmp_path):
     assert "example.box_shrink(%image, factor=3)" in run_script(tmp_path, ROOT / "examples/custom_operator.py")
 
 
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [
+        ("quick_start", "The saved library gives the same scores"),
+        ("compile_onnx", "(3, 1, 12, 16) gives (3, 4, 6, 8)"),
+        ("tune_x86", "[Task 1/1] conv2d"),
+        ("custom_pass", "Disabled: {'divide': 2, 'sqrt': 1}\nEnabled: {'multiply': 2, 'rsqrt': 1}"),
+        ("deploy_quantised", "within 1.6 steps"),
+    ],
+)
+def test_a_script_for_tvm_gives_what_it_did_there(name, printed, tmp_path):
+    assert printed in run_script(tmp_path, ROOT / f"examples/classic/{name}.py")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_manual(page, tmp_path):
     (tmp_path / "page.py").write_text(PAGES[page])

@@ -11,13 +11,13 @@ from relay_ops.classic.runtime.vm import VirtualMachine
 import relay_ops.classic as tvm
 from relay_ops.classic import relay
 
-# It doubles the size of a grey picture. A model of your own would come from onnx.load(path).
+# It finds features in a grey picture. A model of your own would come from onnx.load(path).
 model = onnx.parser.parse_model("""
     <ir_version: 8, opset_import: ["": 13]>
-    enlarge (float[N, 1, H, W] picture) => (float[N, 1, ?, ?] large) {
+    find (float[N, 1, H, W] picture) => (float[N, 4, ?, ?] features) {
         planes = Conv <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (picture, filters)
         lit = Relu (planes)
-        large = DepthToSpace <blocksize = 2> (lit)
+        features = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (lit)
     }""")
 random = np.random.default_rng(0)
 model.graph.initializer.append(onnx.numpy_helper.from_array(random.normal(size=(4, 1, 3, 3)).astype("f"), "filters"))
@@ -33,8 +33,8 @@ picture = random.random((1, 1, 12, 16), "float32")
 mod, params = relay.frontend.from_onnx(model, {"picture": picture.shape}, freeze_params=False)
 print({name: value.numpy().shape for name, value in params.items()})
 with tvm.transform.PassContext(opt_level=1):
-    enlarge = relay.build_module.create_executor("graph", mod, tvm.cpu(0), "llvm", params).evaluate()
-check(enlarge(tvm.nd.array(picture)), picture)
+    find = relay.build_module.create_executor("graph", mod, tvm.cpu(0), "llvm", params).evaluate()
+check(find(tvm.nd.array(picture)), picture)
 
 mod, params = relay.frontend.from_onnx(model, {"picture": (relay.Any(), 1, 12, 16)})
 machine = VirtualMachine(relay.vm.compile(mod, target="llvm", params=params), tvm.cpu())

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from relay_ops.errors import BuildError
-from relay_ops.executors.compiled import Built
+from relay_ops.executors.compiled import Built, bound
 from relay_ops.executors.library import GraphLibrary
 from relay_ops.executors.nd import NDArray
 from relay_ops.executors.target import resolved
@@ -58,7 +58,7 @@ def build(
         raise BuildError("memory pools belong to microTVM, which is left out of relay-ops")
     if not isinstance(executor, Executor | None) or not isinstance(runtime, Runtime | None):
         raise BuildError("executor and runtime must be an Executor and a Runtime; give weights as params=...")
-    return GraphLibrary(Built("relay.build", ir_mod, resolved(target, target_host), params), mod_name)
+    return GraphLibrary(Built(*bound("relay.build", ir_mod, params), resolved(target, target_host)), mod_name)
 
 
 def optimize(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -13,8 +14,9 @@ from relay_ops.compiler.model import Model
 from relay_ops.compiler.program import prepare
 from relay_ops.errors import BuildError, InputError
 from relay_ops.executors.devices import Device
+from relay_ops.executors.nd import numbers
 from relay_ops.executors.target import Target, is_any_cpu, machines_for
-from relay_ops.ir.expr import Expr
+from relay_ops.ir.expr import Constant, Expr
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TupleType, Type
 from relay_ops.runtime.cpu import lacking
@@ -35,10 +37,10 @@ Place: TypeAlias = Any
 class Compiled:
     """A function that is ready to run."""
 
-    def __init__(self, names: Sequence[str], places: Sequence[Place], weights: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], places: Sequence[Place], weights: Mapping[str, str]) -> None:
         self.names, self.places = list(names), list(places)
-        # The names of those that were bound as it was built.
-        self.weights = list(weights)
+        # A digest of each parameter that was bound as it was built.
+        self.weights = dict(weights)
 
     def model(self, device: Device) -> Runner:
         raise NotImplementedError
@@ -54,9 +56,22 @@ class Compiled:
             raise InputError(f"there is no input {key!r}; the inputs are {', '.join(self.names) or 'none'}")
         return known.index(key)  # type: ignore[arg-type]
 
+    def settable(self, values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+        """Those of `values` that have one of `names`. Scripts pass their weights again, though a build bound them."""
+        others = [name for name in values if name not in names]
+        for name in others:
+            if name not in self.weights:
+                warnings.warn(f"{name!r} is ignored, as the inputs are {', '.join(names) or 'none'}", stacklevel=4)
+            elif _constant(name, values[name]).digest != self.weights[name]:
+                raise self.already_bound(name)
+        return {name: value for name, value in values.items() if name not in others}
+
+    def already_bound(self, name: str) -> InputError:
+        return InputError(f"{name!r} was given in params, so it is a constant; build without it to change it")
+
     def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """One value for each parameter. `args` go to those that `kwargs` does not name."""
-        named = {self.position(name): value for name, value in kwargs.items()}
+        named = {self.position(name): value for name, value in self.settable(kwargs, self.names).items()}
         if (count := len(args) + len(named)) != len(self.names):
             raise InputError(f"{count} inputs were given, but the function takes {', '.join(self.names) or 'none'}")
         rest = iter(args)
@@ -82,21 +97,34 @@ def _place(declared: Type | None, positions: Iterator[int]) -> Place:
     return next(positions)
 
 
+def _constant(name: str, value: Any) -> Constant:
+    return value if isinstance(value, Constant) else Constant(numbers(value, f"params[{name!r}]"))
+
+
+def bound(caller: str, module: IRModule | Expr, params: Mapping[str, Any] | None) -> tuple[IRModule, dict[str, str]]:
+    """The module with its weights, and their digests, which compiling needs anyway."""
+    if not isinstance(params, Mapping):
+        return with_weights(caller, module, params), {}
+    constants = {name: _constant(name, value) for name, value in params.items()}
+    # Python's numbers are left to take the dtype of their input.
+    arrays = {name: constants[name] for name, value in params.items() if hasattr(value, "dtype")}
+    return with_weights(caller, module, {**params, **arrays}), {name: c.digest for name, c in constants.items()}
+
+
 class Built(Compiled):
     """The `main` of a module. Code that this machine cannot run is compiled only as it is exported."""
 
-    def __init__(self, caller: str, module: IRModule | Expr, target: Target, params: Mapping[str, Any] | None) -> None:
-        module, positions = with_weights(caller, module, params), itertools.count()
-        inputs = module["main"].params
+    def __init__(self, module: IRModule, weights: Mapping[str, str], target: Target) -> None:
+        inputs, positions = module["main"].params, itertools.count()
         places = [_place(param.type_annotation, positions) for param in inputs]
-        super().__init__([param.name_hint for param in inputs], places, list(params or ()))
-        self._module, self._target = with_params(caller, module, None), target
+        super().__init__([param.name_hint for param in inputs], places, weights)
+        module, self._target = with_params("a build", module, None), target
         self._logs = [log for logs in applied_logs.get() for log in logs]
         self._machines, self._models = machines_for(target), dict[int, Model]()
         if lacking((first := self._machines[0]).isa.cpu_flags):
-            self._program = prepare(self._module, first, Cache())
+            self._program = prepare(module, first, Cache())
         else:
-            self._models[0] = Model(self._module, Choices(first, self._logs), specialize=True)
+            self._models[0] = Model(module, Choices(first, self._logs), specialize=True)
             self._program = self._models[0]._job.program
 
     def model(self, device: Device) -> Runner:
@@ -104,7 +132,7 @@ class Built(Compiled):
             raise BuildError(f"the module was built for {self._target}, so it cannot run on {device}")
         if (gpu := device.device_id * device.is_gpu) not in self._models:
             choices = Choices(machines_for(self._target, gpu)[0], self._logs, gpu)
-            self._models[gpu] = Model(self._module, choices, specialize=True, device=gpu)
+            self._models[gpu] = Model(self._program.module, choices, specialize=True, device=gpu)
         return self._models[gpu]
 
     def export(self, folder: str | os.PathLike[str]) -> None:

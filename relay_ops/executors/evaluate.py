@@ -9,14 +9,13 @@ import numpy as np
 
 from relay_ops.errors import BuildError, ProgramError
 from relay_ops.executors import devices
-from relay_ops.executors.compiled import Built
+from relay_ops.executors.compiled import Built, bound
 from relay_ops.executors.devices import Device
 from relay_ops.executors.nd import ADT, NDArray, numbers
 from relay_ops.executors.target import Target, resolved
 from relay_ops.ir.expr import Constant, Expr, Function, GlobalVar, Tuple, Var, const, post_order, substitute
 from relay_ops.ir.module import IRModule
 from relay_ops.runtime.runner import Runner
-from relay_ops.transform.bind import with_weights
 
 _KINDS = ("debug", "graph", "vm", "aot")
 
@@ -47,9 +46,9 @@ def with_main(module: IRModule, function: Function) -> IRModule:
 class Executor:
     """Evaluates expressions that may call the functions of `mod`."""
 
-    def __init__(self, kind: str, mod: IRModule, device: Device, target: Target) -> None:
+    def __init__(self, kind: str, mod: IRModule, weights: Mapping[str, str], device: Device, target: Target) -> None:
         self.mod, self.device, self.target = mod, device, target
-        self._is_graph = kind in ("graph", "aot")
+        self._weights, self._is_graph = weights, kind in ("graph", "aot")
 
     def evaluate(self, expr: Expr | None = None, binds: Mapping[Var, Any] | None = None) -> Any:
         """A Python function for a function, by default `main`; else the value. `binds` gives free variables."""
@@ -62,7 +61,7 @@ class Executor:
         return self._callable(expr) if isinstance(expr, Function) else self._callable(Function([], expr))()
 
     def _callable(self, function: Function) -> Callable[..., Any]:
-        compiled = Built("evaluate", with_main(self.mod, function), self.target, None)
+        compiled = Built(with_main(self.mod, function), self._weights, self.target)
         model = compiled.model(self.device)
 
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -97,5 +96,5 @@ def create_executor(
     if kind not in _KINDS:
         raise BuildError(f"kind is {kind!r}; it must be one of {', '.join(_KINDS)}")
     target = resolved(target)
-    module = IRModule() if mod is None else with_weights("relay.create_executor", mod, params)
-    return Executor(kind, module, device or devices.device(target), target)
+    module, weights = (IRModule(), {}) if mod is None else bound("relay.create_executor", mod, params)
+    return Executor(kind, module, weights, device or devices.device(target), target)

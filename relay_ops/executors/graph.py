@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -53,7 +52,7 @@ class GraphExecutor(Module):
 
     def _position(self, key: str | int) -> int:
         if key in self._compiled.weights:
-            raise InputError(f"{key!r} was given in params, so it is a constant; build without it to set it here")
+            raise self._compiled.already_bound(str(key))
         if isinstance(key, str) and self._compiled.names.count(key) > 1:
             self._compiled.position(key)  # which refuses it
         if key not in (known := self._names if isinstance(key, str) else range(len(self._names))):
@@ -68,11 +67,7 @@ class GraphExecutor(Module):
         return data
 
     def _settable(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Scripts pass all their weights again, though the build has bound them."""
-        known = {*self._names, *self._compiled.names}
-        if unknown := sorted(values.keys() - known - set(self._compiled.weights)):
-            warnings.warn(f"{', '.join(unknown)} ignored: the inputs are {', '.join(self._names)}", stacklevel=3)
-        return {name: value for name, value in values.items() if name in known}
+        return self._compiled.settable(values, self._names)
 
     def set_input(self, key: str | int, value: Any) -> None:
         position = self._position(key)

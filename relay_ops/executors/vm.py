@@ -12,7 +12,7 @@ from relay_ops.compiler.model import Model
 from relay_ops.errors import BuildError, InputError
 from relay_ops.executors import archive
 from relay_ops.executors.build import optimize
-from relay_ops.executors.compiled import Built, Compiled
+from relay_ops.executors.compiled import Built, Compiled, bound
 from relay_ops.executors.devices import Device
 from relay_ops.executors.evaluate import call, with_main
 from relay_ops.executors.graph import one_device
@@ -79,9 +79,9 @@ def compile(
 ) -> Executable:
     """Compile a module for `VirtualMachine`, as in Relay. The code is that of `relay.compile`."""
     chosen = resolved(target, target_host)
-    main = Built("relay.vm.compile", mod, chosen, params)
+    main = Built(*bound("relay.vm.compile", mod, params), chosen)
     module = IRModule(mod.functions) if isinstance(mod, IRModule) else IRModule.from_expr(mod)
-    return Executable(main, lambda name: Built("invoke", with_main(module, module[name]), chosen, None))
+    return Executable(main, lambda name: Built(with_main(module, module[name]), {}, chosen))
 
 
 class VMCompiler:
@@ -147,13 +147,11 @@ class VirtualMachine(Module):
         return {name: getattr(self, name) for name in names} | outputs  # type: ignore[return-value]
 
     def set_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
-        """Set all of a function's inputs. Names that it lacks, such as those of bound weights, are passed over."""
+        """Set all of a function's inputs."""
         self._set(func_name, args, kwargs, _kept)
 
     def _set(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], keep: Callable[[Any], Any]) -> None:
-        function = self._exec._function(name)
-        named = {key: value for key, value in kwargs.items() if key in function.names}
-        self._inputs[name] = dict(enumerate(map(keep, function.in_order(args, named))))
+        self._inputs[name] = dict(enumerate(map(keep, self._exec._function(name).in_order(args, kwargs))))
 
     def set_one_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
         """Set one input, as `name=value`, or as a name or position and then the value."""

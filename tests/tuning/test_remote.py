@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from relay_ops.classic import autotvm
 from relay_ops.schedules.tuning.records import Device
 from relay_ops.store import logs
 from relay_ops.tuning import remote
@@ -76,6 +77,15 @@ def test_a_key_with_no_device(cluster, monkeypatch):
     monkeypatch.setattr(remote, "_ABSENCE_SECONDS", 0)
     with pytest.raises(relay.Error, match=r"no device with key 'other'; its keys are \['test'\]"):
         remote.count_devices(remote.Tracker.parse(cluster[0], "other"))
+
+
+def test_autotvm_s_runner_measures_on_the_servers(cluster):
+    host, port = cluster[0].split(":")
+    module = relay.IRModule.from_expr(relay.nn.depth_to_space(relay.var("x", shape=(1, 8, 30, 64)), 2))
+    [task] = autotvm.task.extract_from_program(module, None, "llvm")
+    tuner = autotvm.tuner.GridSearchTuner(task)
+    tuner.tune(1, autotvm.measure_option("local", autotvm.RPCRunner("test", host, int(port))))
+    assert tuner.best_measure_pair[1].record.device.threads == 1  # as the servers were started
 
 
 def test_a_server_s_gpu(cluster, tmp_path):
