@@ -7,7 +7,7 @@ import importlib.util
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, UnionType
 from typing import Any, NoReturn
 
 import relay_ops
@@ -105,7 +105,7 @@ def _module(source: str) -> ModuleType:
 def _is_ours(value: object) -> bool:
     """And not something that a source imports, such as `typing.Any`."""
     home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "relay_ops")
-    return home.startswith("relay_ops")
+    return home.startswith("relay_ops") or isinstance(value, UnionType)
 
 
 def _names(source: ModuleType) -> list[str]:

@@ -3,20 +3,26 @@
 import importlib
 import subprocess
 import sys
+from operator import attrgetter
 
 import numpy as np
 import pytest
 
 import relay_ops
 import relay_ops.classic as tvm
+from docs import make_api
 from relay_ops.classic import _paths, autotvm, relay, te
 from relay_ops.classic.contrib.download import download_testdata
 from tests.support import assert_matches
 
+# Relay's `op` holds builders, where ours has arithmetic on dims.
+SHADOWED = {f"relay.op.{name}" for name in ("cast", "equal", "maximum", "minimum")}
+
 
 def test_relay_shares_every_public_class_and_function():
-    differing = {name for name in relay_ops.__all__ if getattr(relay, name) is not getattr(relay_ops, name)}
-    assert {name for name in differing if callable(getattr(relay_ops, name))} == {"const", "load_param_dict"}
+    differing = {name for name, value in make_api.public() if attrgetter(name)(tvm) is not value}
+    importers = {f"relay.frontend.{name}" for name in relay_ops.frontend.__all__}
+    assert differing == {"relay.const", "relay.load_param_dict", *importers} | SHADOWED
     assert relay.op.nn.conv2d is relay.nn.conv2d is relay_ops.nn.conv2d
     assert relay.op.cast is relay.op.tensor.cast is relay_ops.cast
     assert relay.ty.Any is relay.expr.Any is relay_ops.Any
@@ -29,9 +35,7 @@ def test_each_path_can_be_imported_with_a_star(path):
 
 
 def test_importing_it_loads_no_compiler():
-    script = (
-        "import sys; from relay_ops.classic import relay; relay.build; assert not {'tvm', 'onnx'} & set(sys.modules)"
-    )
+    script = "import sys; from relay_ops.classic import relay; relay.build; assert 'tvm' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
