@@ -7,7 +7,7 @@ from collections.abc import Callable
 from relay_ops.graph.nodes import Nested, Tensor
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import scalar, scalar_text
-from relay_ops.ir.dims import FORMULA_OPS, Any, Dim
+from relay_ops.ir.dims import FORMULA_OPS, Any, Dim, is_modest
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.ir.types import TensorType, TupleType, Type
 
@@ -48,7 +48,7 @@ class NamedDims:
         if scalar.known(dim):
             return dim
         formula = _translated(dim, self._formulas) if self._formulas else None
-        return Any() if formula is None else Dim.of(formula)
+        return Dim.of(formula) if formula is not None and is_modest(formula) else Any()
 
     def type_of(self, value: Nested, otherwise: Callable[[Nested], Type]) -> Type:
         """The `checked_type` of a tensor, or of a tuple. `otherwise` types any other value."""

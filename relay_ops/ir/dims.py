@@ -13,6 +13,7 @@ from relay_ops.ir.scalar import Scalar, Value
 
 # What a formula is made of, beside its names.
 FORMULA_OPS = ("sum", "product", "floor_divide")
+_MAX_OPERANDS = 64
 
 
 class IntImm(int):
@@ -38,15 +39,27 @@ def _arithmetic(function: Callable[[Value, Value], Value]) -> tuple[Callable[...
         if not all(isinstance(side, Any | numbers.Real) for side in (first, second)):
             return NotImplemented
         a, b = map(_as_scalar, (first, second))
-        return Any() if a is None or b is None else Dim.of(function(a, b))
+        if a is None or b is None:
+            return Any()
+        if not is_modest(result := function(a, b)):
+            raise ProgramError(f"a dim's formula may have {_MAX_OPERANDS} operands, and numbers up to 2^40")
+        return Dim.of(result)
 
     return method, lambda first, second: method(second, first)
+
+
+def is_modest(formula: Value) -> bool:
+    """Whether it is short enough to be a dim of a type."""
+    operands = [item for step in scalar.post_order([formula]) if step.op != "dim" for item in step.operands]
+    return len(operands) <= _MAX_OPERANDS and all(
+        abs(item) <= scalar.MAX_DIM for item in operands if scalar.known(item)
+    )
 
 
 def _as_scalar(dim: Value) -> Value | None:
     if isinstance(dim, Any):
         return dim.formula if isinstance(dim, Dim) else None
-    return int(dim) if float(dim).is_integer() else None
+    return int(dim) if isinstance(dim, numbers.Integral) or float(dim).is_integer() else None
 
 
 class Any:

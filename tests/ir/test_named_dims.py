@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from relay_ops.classic import te, tir
 from relay_ops.testing import run_infer_type
 
 n, c, h, w = map(relay.Dim, "nchw")
@@ -56,3 +57,16 @@ def test_inputs_must_agree_on_a_name():
         model(ones[6], ones[3], ones[1])
     with pytest.raises(relay.Error, match=r"'double': axis 0 has 1 elements, but is declared as n \* 2, which is 6"):
         model(ones[1], ones[3], ones[3])
+
+
+@pytest.mark.parametrize("formula", [" * ".join(["n"] * 10_000), f"n * {2**41}"], ids=["long", "large"])
+def test_a_formula_past_the_limits_is_refused(formula):
+    with pytest.raises(relay.Error, match="formula may have 64 operands"):
+        relay.parse(f"def @main(%x: Tensor[({formula}), float32]) {{ %x }}")
+
+
+def test_the_names_of_tvm_give_the_same_dims():
+    assert te.size_var("n") == te.var("n") == n
+    assert te.var() != te.var()
+    assert tir.Cast("int32", te.round(h * tir.const(2.0, "float64"))) == h * 2
+    assert relay.TensorType((tir.IntImm("int32", 3), tir.indexdiv(w, 2))) == relay.TensorType((3, w // 2))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from relay_ops.classic.ir import diagnostics
 
 import relay_ops as relay
 from relay_ops import nn
@@ -47,3 +48,14 @@ def test_a_compile_infers_them():
     layer = nn.bias_add(nn.dense(relay.var("x", shape=(2, 3)), W, units=1), relay.var("b", relay.IncompleteType()))
     model = relay.compile(layer, params={"w": weight})
     np.testing.assert_array_equal(model(data, np.ones(1, "float32")), [[4], [13]])
+
+
+def test_a_renderer_is_shown_the_error():
+    shown = []
+    diagnostics.override_renderer(lambda context: shown.extend(item.message for item in context.diagnostics))
+    try:
+        with pytest.raises(relay.Error) as caught:
+            run_infer_type(W)
+    finally:
+        diagnostics.override_renderer(None)
+    assert shown == [str(caught.value)]
