@@ -4,13 +4,16 @@ import re
 
 # Patterns for a whole name, or for some of the parts of a dotted one.
 _FEATURES = {
-    "gradients are": r"\w*(gradient|Gradient|_grad|nll_loss|cross_entropy|collapse_sum|backward_weight)\w*|checkpoint",
+    "gradients are": r"\w*(gradient|Gradient|_grad|nll_loss|collapse_sum|backward_weight)\w*|checkpoint",
     "algebraic data types and references are": (
         r"adt|prelude|Prelude|Match|Clause|Constructor\w*|Type(Data|Call|Var)|GlobalTypeVar|Ref(Create|Read|Write|Type)"
         r"|Pattern(Wildcard|Var|Constructor|Tuple)|to_cps|un_cps"
     ),
     "sparse operators are": r"\w*[sS]parse\w*|data_dep_optimization",
     "bit-serial operators are": r"bitserial\w*|bitpack",
+    "the steps of TVM's own convolution schedules, in place of nn.conv2d and nn.conv3d, are": (
+        r"contrib_conv\dd_(winograd|gemm)_\w+"
+    ),
     "BYOC is": (
         r"AnnotateTarget|MergeCompilerRegions|PartitionGraph|compiler_(begin|end)|collage|op\.contrib"
         r"|contrib\.(cblas|cublas|cudnn|cutlass|dnnl|mkl|tensorrt)"

@@ -16,6 +16,7 @@ from relay_ops.runtime.arrays import as_numpy
 from relay_ops.transform.inputs import with_flat_inputs
 from relay_ops.transform.legalize import legalized
 from relay_ops.transform.pipeline import optimized
+from relay_ops.transform.quantized import canonicalized
 
 
 def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
@@ -61,7 +62,7 @@ def as_printed(values: Mapping[str, Any], inputs: Collection[str]) -> dict[str, 
 
 def with_params(caller: str, given: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:
     """The module to compile: `with_weights`, and each input a tensor with a name of its own."""
-    return with_flat_inputs(legalized(with_weights(caller, given, params)))
+    return with_flat_inputs(legalized(canonicalized(with_weights(caller, given, params))))
 
 
 def with_weights(caller: str, given: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:

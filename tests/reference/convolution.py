@@ -39,6 +39,11 @@ def _scatter(attrs, image, kernel, size=None):
     return result[:, :, *map(slice, before, before + size)]
 
 
+def _stored(sums, dtype):
+    """Integers wrap."""
+    return (sums if np.dtype(dtype).kind == "f" else sums.astype("int64")).astype(dtype)
+
+
 def _convolution(function, attrs, data, weight, *rest, zero_points=(0, 0)):
     spatial = "DHW"[-len(attrs.strides) :]
     image = unpacked(data, attrs.data_layout, "NC" + spatial).astype("float64") - zero_points[0]
@@ -50,19 +55,19 @@ def _convolution(function, attrs, data, weight, *rest, zero_points=(0, 0)):
         result = function(attrs, image, kernel, *rest) - ones * zeros.reshape(-1, *[1] * len(spatial))
     else:
         result = function(attrs, image, kernel - zeros[0], *rest)
-    return packed(result, "NC" + spatial, attrs.out_layout or attrs.data_layout).astype(attrs.out_dtype or data.dtype)
+    return _stored(packed(result, "NC" + spatial, attrs.out_layout or attrs.data_layout), attrs.out_dtype or data.dtype)
 
 
 def _product(attrs, a, b, *, zero_points=(0, 0)):
     wide, other = a.astype("float64") - zero_points[0], b.astype("float64")
     wide = wide.mT if attrs.get("transpose_a") and a.ndim > 1 else wide
     other = other.mT if attrs.get("transpose_b", True) and b.ndim > 1 else other
-    return np.asarray(wide @ (other - zero_points[1])).astype(attrs.out_dtype or a.dtype)
+    return _stored(np.asarray(wide @ (other - zero_points[1])), attrs.out_dtype or a.dtype)
 
 
 def _quantized(function):
     def compute(attrs, data, weight, data_zero, weight_zero, data_scale, weight_scale, *rest):
-        attrs = type(attrs)({**attrs, "out_dtype": "int32"})
+        attrs = type(attrs)({**attrs, "out_dtype": attrs.out_dtype or "int32"})
         return function(attrs, data, weight, *rest, zero_points=(data_zero.item(), weight_zero))
 
     return compute

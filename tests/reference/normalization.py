@@ -68,7 +68,9 @@ _OF_FLOATS = {
     "nn.lrn": _lrn,
     "nn.prelu": lambda attrs, data, alpha: np.where(data < 0, data * _along(alpha, attrs, data), data),
     "nn.log_softmax": _log_softmax,
-    "nn.softmax": lambda attrs, data: np.exp(_log_softmax(attrs, data)),
+    **dict.fromkeys(["nn.softmax", "nn.fast_softmax"], lambda attrs, data: np.exp(_log_softmax(attrs, data))),
+    "nn.cross_entropy": lambda attrs, predictions, targets: -(np.log(predictions) * targets).sum() / len(targets),
+    "nn.cross_entropy_with_logits": lambda attrs, predictions, targets: -(predictions * targets).sum() / len(targets),
 }
 OPERATORS = {
     **{name: _in_float64(function) for name, function in _OF_FLOATS.items()},

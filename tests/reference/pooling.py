@@ -67,8 +67,8 @@ def _adaptive(kind, attrs, data, size=None):
 
 def _quantized_average(attrs, data, *parameters):
     wide = reference.compute("qnn.requantize", [data, *parameters], {"out_dtype": "int32"})
-    offset, limits = parameters[-1] * attrs.count_include_pad, np.iinfo(data.dtype)
-    return np.clip(_sliding("avg", attrs, wide - offset) + offset, limits.min, limits.max).astype(data.dtype)
+    zero, limits = float(parameters[-1]) * attrs.count_include_pad, np.iinfo(data.dtype)
+    return np.clip(np.trunc(_sliding("avg", attrs, wide - zero) + zero), limits.min, limits.max).astype(data.dtype)
 
 
 OPERATORS = {"qnn.avg_pool2d": _quantized_average}

@@ -68,14 +68,22 @@ def _dequantize(attrs, data, scale, zero):
 def _sum(join):
     def compute(attrs, a, b, a_scale, a_zero, b_scale, b_zero, scale, zero):
         terms = (_centred(a, a_zero), a_scale), (_centred(b, b_zero), b_scale)
-        total = join(*(_fixed_product(x, own.astype("float64") / scale, attrs.rounding) for x, own in terms))
+        how = "int32", attrs.rounding, attrs.compute_dtype
+        total = join(*(_rescaled(x, own, scale, zero, *how).astype("int64") - zero for x, own in terms))
         return _saturated(total + zero, a.dtype)
 
     return compute
 
 
 def _mul(attrs, a, b, a_scale, a_zero, b_scale, b_zero, *output):
-    return _rescaled(_centred(a, a_zero) * _centred(b, b_zero), a_scale * b_scale, *output, a.dtype, attrs.rounding)
+    return _rescaled(
+        _centred(a, a_zero) * _centred(b, b_zero),
+        a_scale * b_scale,
+        *output,
+        a.dtype,
+        attrs.rounding,
+        attrs.compute_dtype,
+    )
 
 
 def _concatenate(attrs, parts, scales, zeros, *output):
@@ -91,22 +99,41 @@ def _leaky_relu(attrs, data, scale, zero, out_scale, out_zero):
 
 def _of_reals(function):
     def compute(attrs, data, scale, zero, out_scale, out_zero):
-        steps = function(_centred(data, zero) * scale.astype("float64")) / out_scale
+        steps = function(_centred(data, zero).astype("float32") * scale) / out_scale
         return _saturated(np.nan_to_num(_rounded(steps, "TONEAREST") + out_zero), data.dtype)
 
     return compute
 
 
+def _rounded_once(function):
+    return lambda x: np.float32(function(np.float64(x)))
+
+
+def _simulated_quantize(attrs, data, code, scale, zero):
+    if not 1 <= code <= 3:
+        return data
+    limits = np.iinfo(["int8", "uint8", "int32"][code - 1])
+    steps = _rounded(data / _along(scale, data, attrs.axis), "TONEAREST") + _along(zero, data, attrs.axis)
+    return np.clip(steps, limits.min, limits.max).astype(data.dtype)
+
+
+def _simulated_dequantize(attrs, data, code, scale, zero):
+    real = (data - _along(zero, data, attrs.axis).astype(data.dtype)) * _along(scale, data, attrs.axis)
+    return real if 1 <= code <= 3 else data
+
+
 _FUNCTIONS = {
-    **{name: getattr(np, name) for name in ("abs", "exp", "log", "sqrt", "tanh")},
-    "erf": np.vectorize(math.erf),
+    **{name: _rounded_once(getattr(np, name)) for name in ("abs", "exp", "log", "sqrt", "tanh")},
+    "erf": _rounded_once(np.vectorize(math.erf)),
     "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "sigmoid": lambda x: 1 / (1 + _rounded_once(np.exp)(-x)),
 }
 
 OPERATORS = {
     **{f"qnn.{name}": _of_reals(function) for name, function in _FUNCTIONS.items()},
+    "qnn.simulated_quantize": _simulated_quantize,
+    "qnn.simulated_dequantize": _simulated_dequantize,
     "qnn.quantize": _quantize,
     "qnn.dequantize": _dequantize,
     "qnn.requantize": _requantize,

@@ -5,17 +5,15 @@ from functools import partial
 
 from tvm import te, tirx
 
-from relay_ops.dtypes import DTYPES
 from relay_ops.topi.arithmetic import Expr, equal, index
 from relay_ops.topi.named_axes import NamedAxes
-from relay_ops.topi.nn.contraction import factor, narrowed
+from relay_ops.topi.nn.contraction import factor, narrowed, sum_dtype, zero_at
 
 
 def _convolution(
     data: te.Tensor,
     weight: te.Tensor,
-    filter_zero_points: te.Tensor | None = None,
-    *,
+    *vectors: te.Tensor,
     transposed: bool,
     shape: Sequence[Expr],
     strides: Sequence[int],
@@ -37,7 +35,7 @@ def _convolution(
     """
     image, kernel, result = map(NamedAxes, (data_layout, kernel_layout, out_layout or data_layout))
     sizes, window = image.lengths(data.shape), {"I": index(1)} | kernel.lengths(weight.shape)
-    spatial, dtype = "DHW"[-len(strides) :], DTYPES[out_dtype].accumulator
+    spatial, dtype = "DHW"[-len(strides) :], sum_dtype(out_dtype, data, weight)
     channels = tirx.truncdiv(window["I"], index(groups)) if transposed else window["I"]
     filters = window["O"] if transposed else tirx.truncdiv(window["O"], index(groups))
     taps = {name: te.reduce_axis((index(0), window[name]), name=name) for name in spatial}
@@ -56,8 +54,9 @@ def _convolution(
                 source[name] = at[name] * stride - index(pad) + taps[name] * step
             inside += [source[name] >= 0, source[name] < sizes[name]]
         pair = {"I": source["C"], "O": at["C"] - group * filters} if transposed else {"I": channel, "O": at["C"]}
-        weight_zero = zero_points[1] if filter_zero_points is None else filter_zero_points(at["C"])
-        pixel = factor(data(*image.indices(source)), zero_points[0], dtype)
+        data_zero = zero_at(zero_points[0], (data, weight, *vectors), source["C"], channels * groups)
+        weight_zero = zero_at(zero_points[1], (data, weight, *vectors), at["C"], filters * groups)
+        pixel = factor(data(*image.indices(source)), data_zero, dtype)
         tap = factor(weight(*kernel.indices(taps | pair)), weight_zero, dtype)
         return te.sum(pixel * tap, axis=[*taps.values(), channel], where=tirx.all(*inside))
 

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 
 from tvm import te
 
-from relay_ops.dtypes import DTYPES
 from relay_ops.topi.arithmetic import Expr, index
-from relay_ops.topi.nn.contraction import factor, narrowed
+from relay_ops.topi.nn.contraction import factor, narrowed, sum_dtype, zero_at
 from relay_ops.topi.tensor.elementwise import broadcast_indices
 
 
 def matmul(
     a: te.Tensor,
     b: te.Tensor,
-    column_zero_points: te.Tensor | None = None,
-    *,
+    *vectors: te.Tensor,
     shape: Sequence[Expr],
     transpose_a: bool,
     transpose_b: bool,
@@ -22,7 +20,7 @@ def matmul(
     zero_points: Sequence[Expr] = (0, 0),
 ) -> te.Tensor:
     """NumPy's `matmul` of `a` and `b` less their zero points: leading axes broadcast, and a vector loses its axis."""
-    dtype, lengths = DTYPES[out_dtype].accumulator, list(map(index, shape))
+    dtype, lengths = sum_dtype(out_dtype, a, b), list(map(index, shape))
     depth = a.shape[-2] if transpose_a and len(a.shape) > 1 else a.shape[-1]
     k = te.reduce_axis((index(0), index(depth)), name="k")
 
@@ -35,8 +33,9 @@ def matmul(
         batch = list(indices)
         column = batch.pop() if len(b.shape) > 1 else index(0)
         row = batch.pop() if len(a.shape) > 1 else index(0)
-        b_zero = zero_points[1] if column_zero_points is None else column_zero_points(column)
-        left = factor(read(a, batch, (k, row) if transpose_a else (row, k)), zero_points[0], dtype)
+        a_zero = zero_at(zero_points[0], (a, b, *vectors), k, depth)
+        b_zero = zero_at(zero_points[1], (a, b, *vectors), column, lengths[-1] if len(b.shape) > 1 else 1)
+        left = factor(read(a, batch, (k, row) if transpose_a else (row, k)), a_zero, dtype)
         right = factor(read(b, batch, (column, k) if transpose_b else (k, column)), b_zero, dtype)
         return te.sum(left * right, axis=[k])
 

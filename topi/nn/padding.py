@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tvm import te, tirx
 
-from relay_ops.topi.arithmetic import Expr, cast, clamp, index, static
+from relay_ops.topi.arithmetic import Expr, cast, clamp, equal, fill_value, index, static
 from relay_ops.topi.tensor.creation import only
 
 
@@ -48,3 +48,14 @@ def pad(
         return data(*source)
 
     return te.compute(list(map(index, shape)), element, name="pad")
+
+
+def dilate(data: te.Tensor, *, shape: Sequence[Expr], strides: Sequence[int], value: float) -> te.Tensor:
+    """The elements `strides` apart, with `value` between them."""
+
+    def element(*at: Expr) -> Expr:
+        source = [tirx.truncdiv(i, index(step)) for i, step in zip(at, strides, strict=True)]
+        exact = [equal(j * step, i) for i, j, step in zip(at, source, strides, strict=True) if step > 1]
+        return tirx.Select(tirx.all(*exact), data(*source), fill_value(value, str(data.dtype))) if exact else data(*at)
+
+    return te.compute(list(map(index, shape)), element, name="dilate")

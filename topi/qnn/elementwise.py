@@ -50,8 +50,8 @@ def _ratio(a: Expr, b: Expr, dtype: str) -> Expr:
 def _centred(x: Expr, zero_point: Expr) -> Expr:
     """As int32, or as int64 where that could wrap."""
     if static(zero_point) == 0:
-        return convert(x, "int32")
-    dtype = "int64" if element_dtype(x) == "int32" else "int32"
+        return x if element_dtype(x) == "int64" else convert(x, "int32")
+    dtype = "int64" if DTYPES[element_dtype(x)].bits >= 32 else "int32"
     return convert(x, dtype) - convert(zero_point, dtype)
 
 
@@ -128,7 +128,9 @@ def _rescaled(x: Expr, reach: int, ratio: Expr, rounding: str) -> Expr:
 
 
 def _requantize(x: Expr, scale: Expr, zero: Expr, *out: Expr, **how: Any) -> Expr:
-    return _at_scale(_centred(x, zero), _reach(x, zero), scale, *out, **how)
+    if (reach := _reach(x, zero)) > _MAX_REACH:
+        return _long_at_scale(convert(x, "float64") - convert(zero, "float64"), scale, *out, **how)
+    return _at_scale(_centred(x, zero), reach, scale, *out, **how)
 
 
 def _at_scale(
@@ -160,15 +162,20 @@ def _multiply(
     scale = constant(_number(a_scale) * _number(b_scale), "float32") if known else rounded_product(a_scale, b_scale)
     if reach <= _MAX_REACH:
         return _at_scale(a * b if reach < 2**31 else index(a) * index(b), reach, scale, *out, **how)
-    # A product that is too long for fixed point is scaled as a float.
-    rough = rounded_product(convert(a, "float64"), convert(b, "float64"))
+    return _long_at_scale(rounded_product(convert(a, "float64"), convert(b, "float64")), scale, *out, **how)
+
+
+def _long_at_scale(rough: Expr, scale: Expr, *out: Expr, **how: Any) -> Expr:
+    """Of an integer in a float64. One that is too long for fixed point is scaled as a float."""
     exact = _at_scale(saturate(clamp(rough, -_MAX_REACH, _MAX_REACH), "int64"), _MAX_REACH, scale, *out, **how)
     precision = "float64" if how["precision"] == "int64" else how["precision"]
-    scaled = _at_scale(rough, reach, scale, *out, **how | {"precision": precision})
+    scaled = _at_scale(rough, _MAX_REACH, scale, *out, **how | {"precision": precision})
     return tirx.Select(tirx.abs(rough) <= constant(_MAX_REACH, "float64"), exact, scaled)
 
 
-def _combine(join: Callable[[Expr, Expr], Expr], a: Expr, b: Expr, *rest: Expr, out_dtype: str, rounding: str) -> Expr:
+def _combine(
+    join: Callable[[Expr, Expr], Expr], a: Expr, b: Expr, *rest: Expr, out_dtype: str, rounding: str, precision: str
+) -> Expr:
     """A sum or a difference. Relay rounds each operand to the result's scale; XNNPACK rounds once."""
     a_scale, a_zero, b_scale, b_zero, out_scale, out_zero = rest
     terms, scales = (_centred(a, a_zero), _centred(b, b_zero)), (a_scale, b_scale)
@@ -178,6 +185,12 @@ def _combine(join: Callable[[Expr, Expr], Expr], a: Expr, b: Expr, *rest: Expr, 
         multipliers = [constant(np.rint(ratio * 2.0**shift), "int32") for ratio in ratios]
         total = join(*map(operator.mul, terms, multipliers))
         total = (total + constant(2 ** (shift - 1), "int32")) >> constant(shift, "int32")
+    elif precision != "int64":
+        how = {"out_dtype": "int32", "rounding": rounding, "precision": precision}
+        parts = [
+            _at_scale(x, _MAX_REACH, scale, out_scale, out_zero, **how) for x, scale in zip(terms, scales, strict=True)
+        ]
+        total = join(*(index(part) - index(out_zero) for part in parts))
     else:
         # Each must leave room for the other.
         reach = 4 * max(_reach(a, a_zero), _reach(b, b_zero))

@@ -199,4 +199,7 @@ def elementwise(*tensors: te.Tensor, function: str, shape: Sequence[Expr], **att
 
 
 def bias_add(data: te.Tensor, bias: te.Tensor, *, axis: int) -> te.Tensor:
-    return te.compute(data.shape, lambda *at: wrapping(operator.add, data(*at), bias(at[axis])), name="bias_add")
+    def element(*at: Expr) -> Expr:
+        return wrapping(operator.add, data(*at), bias(index(0) if static(bias.shape[0]) == 1 else at[axis]))
+
+    return te.compute(data.shape, element, name="bias_add")

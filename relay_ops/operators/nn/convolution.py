@@ -1,4 +1,4 @@
-"""Convolution and transposed convolution, of floats and of quantised data."""
+"""Convolution and transposed convolution, of plain and of quantised data."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,16 +17,16 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import checked_layout, parsed_layout
 from relay_ops.operators.nn import windows
-from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, QUANTIZED_OPERANDS, checked_operands
+from relay_ops.operators.nn.contraction import PLAIN_RESULT, QUANTIZED_OPERANDS, QUANTIZED_RESULT, checked_operands
 from relay_ops.operators.nn.windows import Sizes, spatial_axes, window_builder, window_call
 from relay_ops.operators.twins import register_twin, takes
 
-_FLOAT = ("data", "weight")
+_PLAIN = ("data", "weight")
 _SAMPLED = 32  # filters, and channels of each
 
 
 @dataclass(frozen=True)
-class _Filters:
+class Filters:
     """A weight as the compute reads it."""
 
     layout: str
@@ -41,7 +41,7 @@ def _lengths(layout: Layout, shape: Sequence[Value]) -> dict[str, Value]:
     return {name: dim * layout.factors.get(name.lower(), 1) for name, dim in dims.items() if name.isupper()}
 
 
-def _filters(call: CallSite, spatial: str, transposed: bool) -> _Filters:
+def checked_filters(call: CallSite, spatial: str, transposed: bool) -> Filters:
     attrs, weight = call.attrs, call.type("weight")
     layout = checked_layout(call, "OI" + spatial, whole=spatial, argument="weight", attribute="kernel_layout")
     if not scalar.known(*weight.shape) or 0 in weight.shape:
@@ -50,13 +50,13 @@ def _filters(call: CallSite, spatial: str, transposed: bool) -> _Filters:
     inputs, outputs, window = kernel["I"], kernel["O"], tuple(kernel[name] for name in spatial)
     if transposed:
         call.require(inputs % groups == 0, "{} groups do not divide {} channels", groups, inputs)
-        filters = _Filters(layout.name, inputs, outputs * groups, window)
+        filters = Filters(layout.name, inputs, outputs * groups, window)
     elif 1 < groups == outputs < outputs * inputs == attrs.channels and not layout.factors:
         # Relay stores a depthwise weight as [channels, multiplier]: axis O in two parts, and no axis I.
-        filters = _Filters(layout.name.replace("I", f"{inputs}o"), groups, outputs * inputs, window)
+        filters = Filters(layout.name.replace("I", f"{inputs}o"), groups, outputs * inputs, window)
     else:
         call.require(outputs % groups == 0, "{} groups do not divide {} filters", groups, outputs)
-        filters = _Filters(layout.name, inputs * groups, outputs, window)
+        filters = Filters(layout.name, inputs * groups, outputs, window)
     if attrs.channels not in (None, filters.count) or attrs.kernel_size not in (None, window):
         call.refuse(f"weight is {weight}, but channels is {attrs.channels} and kernel_size {attrs.kernel_size}")
     return filters
@@ -68,7 +68,7 @@ def implied_weight(call: CallSite, *, transposed: bool = False) -> dict[str, Ten
     if attrs.channels is None or attrs.kernel_size is None:
         return {}
     spatial = spatial_axes(len(attrs.kernel_size))
-    layout = checked_layout(call, "NC" + spatial, whole="N" + spatial, attribute="data_layout")
+    layout = checked_layout(call, "NC" + spatial, whole=spatial, attribute="data_layout")
     kernel = parsed_layout(call, "kernel_layout", "OI" + spatial, whole=spatial)
     inputs, outputs = _lengths(layout, data.shape)["C"], attrs.channels
     lengths = {"I": inputs, "O": outputs // attrs.groups} if transposed else {"I": inputs // attrs.groups, "O": outputs}
@@ -77,11 +77,18 @@ def implied_weight(call: CallSite, *, transposed: bool = False) -> dict[str, Ten
     return {"weight": TensorType([dims[name] for name in kernel.axes], data.dtype)}
 
 
-def _result_layout(call: CallSite, data: Layout, spatial: str, channels: int) -> Layout:
-    layout = parsed_layout(call, "out_layout", "NC" + spatial, whole="N" + spatial, default=data.name)
-    block = layout.factors.get("c", 1)
-    call.require(channels % block == 0, "{} filters do not fill the blocks of layout {}", channels, layout.name)
-    return layout
+def _result_layout(call: CallSite, data: Layout, spatial: str) -> Layout:
+    return parsed_layout(call, "out_layout", "NC" + spatial, whole=spatial, default=data.name)
+
+
+def _result_shape(call: CallSite, layout: Layout, lengths: dict[str, Value]) -> tuple[Value, ...]:
+    dims = lengths | layout.factors
+    for part, block in layout.factors.items():
+        length, what = lengths[part.upper()], "filters" if part == "c" else "images"
+        message = "{} {} do not fill the blocks of layout {}"
+        call.require(scalar.equal(length % block, 0), message, length, what, layout.name)
+        dims[part.upper()] = length // block
+    return tuple(dims[name] for name in layout.axes)
 
 
 def _slid(call: CallSite, sizes: Sequence[Value], window: Sequence[int], dynamic: bool) -> list[tuple[Value, Value]]:
@@ -111,7 +118,7 @@ def _spread(call: CallSite, sizes: Sequence[Value], window: Sequence[int], dynam
     return result
 
 
-def _has_irregular_filters(call: CallSite, filters: _Filters) -> bool:
+def _has_irregular_filters(call: CallSite, filters: Filters) -> bool:
     """Whether most 3x3 kernels are whole numbers or hold a zero, so that Winograd's squares would fail their check."""
     weight, layout = call.constant("weight"), filters.layout
     if weight is None or weight.dtype != "float32" or filters.window != (3, 3) or not layout.isalpha():
@@ -124,18 +131,19 @@ def _has_irregular_filters(call: CallSite, filters: _Filters) -> bool:
 def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool) -> TensorType:
     attrs, dynamic = call.attrs, takes(call, "size" if transposed else "padding")
     spatial = spatial_axes(len(attrs.strides))
-    layout = checked_layout(call, "NC" + spatial, whole="N" + spatial, attribute="data_layout")
-    image, filters = _lengths(layout, call.type("data").shape), _filters(call, spatial, transposed)
-    operands = checked_operands(call, arguments, filters.count)
+    layout = checked_layout(call, "NC" + spatial, whole=spatial, attribute="data_layout")
+    image, filters = _lengths(layout, call.type("data").shape), checked_filters(call, spatial, transposed)
+    # Relay's depthwise weight may have a zero point for each of its channels, whatever the multiplier.
+    rows = filters.count if filters.layout == attrs.kernel_layout else attrs.groups
+    operands = checked_operands(call, arguments, filters.channels, filters.count, rows)
     message = "the data has {} channels, but the weight and groups need {}"
     call.require(scalar.equal(image["C"], filters.channels), message, image["C"], filters.channels)
 
     axes = (_spread if transposed else _slid)(call, [image[name] for name in spatial], filters.window, dynamic)
-    out_layout = _result_layout(call, layout, spatial, filters.count)
-    block = out_layout.factors.get("c", 1)
-    result = {"N": image["N"], "C": filters.count // block, "c": block}
+    out_layout = _result_layout(call, layout, spatial)
+    result = {"N": image["N"], "C": filters.count}
     result |= {name: call.dynamic(n) if dynamic else n for name, (n, _) in zip(spatial, axes, strict=True)}
-    shape = tuple(result[name] for name in out_layout.axes)
+    shape = _result_shape(call, out_layout, result)
     relaid = {} if out_layout.name == layout.name else {"out_layout": out_layout.name}
     call.compute_with(
         *operands.tensors,
@@ -148,7 +156,7 @@ def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool) -
         **relaid,
         irregular=_has_irregular_filters(call, filters),
     )
-    if operands.suit_templates and not relaid and filters.layout == attrs.kernel_layout:
+    if operands.suit_templates and not relaid and "n" not in layout.factors and filters.layout == attrs.kernel_layout:
         depthwise = 1 < attrs.groups == filters.channels == filters.count
         if len(spatial) == 2:
             call.use_template("conv2d_transpose" if transposed else "depthwise" if depthwise else "conv2d")
@@ -157,7 +165,7 @@ def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool) -
     return TensorType(shape, operands.out_dtype)
 
 
-def _attributes(rank: int, transposed: bool, quantized: bool = False) -> dict[str, kinds.Attribute]:
+def convolution_attributes(rank: int, transposed: bool, quantized: bool = False) -> dict[str, kinds.Attribute]:
     shared = {
         **windows.window_attributes(rank),
         "groups": windows.POSITIVE(1),
@@ -165,7 +173,7 @@ def _attributes(rank: int, transposed: bool, quantized: bool = False) -> dict[st
         "kernel_size": kinds.optional(kinds.list_of(kinds.integer, rank))(None),
         "data_layout": kinds.text("NC" + spatial_axes(rank)),
         "kernel_layout": kinds.text(("IO" if transposed else "OI") + spatial_axes(rank)),
-        "out_dtype": INTEGER_RESULT if quantized else FLOAT_RESULT,
+        "out_dtype": QUANTIZED_RESULT if quantized else PLAIN_RESULT,
     }
     sizes = {
         "output_padding": kinds.list_of(windows.NOT_NEGATIVE, rank)((0,) * rank),
@@ -180,7 +188,7 @@ def _register(name: str, rank: int, arguments: tuple[str, ...]) -> None:
     register(
         name,
         arguments=arguments,
-        attributes=_attributes(rank, transposed, arguments is QUANTIZED_OPERANDS),
+        attributes=convolution_attributes(rank, transposed, arguments is QUANTIZED_OPERANDS),
         relation=partial(_relation, arguments=arguments, transposed=transposed),
         argument_rule=partial(implied_weight, transposed=transposed),
         compute=f"relay_ops.topi.nn.convolution:{'convolve_transposed' if transposed else 'convolve'}",
@@ -193,9 +201,9 @@ def _register(name: str, rank: int, arguments: tuple[str, ...]) -> None:
 def _as_one_row(call: CallSite, data: Expr, weight: Expr, *, name: str) -> Expr:
     """A convolution along one axis is that of an image of one row, and so has the same templates."""
     attrs = dict(call.attrs)
-    layout = checked_layout(call, "NCW", whole="NW", attribute="data_layout")
+    layout = checked_layout(call, "NCW", whole="W", attribute="data_layout")
     kernel = checked_layout(call, "OIW", whole="W", argument="weight", attribute="kernel_layout")
-    result = _result_layout(call, layout, "W", channels=0)
+    result = _result_layout(call, layout, "W")
     for key in ("strides", "dilation", "kernel_size", "output_size", "output_padding"):
         if attrs.get(key):
             attrs[key] = (0 if key == "output_padding" else 1, *attrs[key])
@@ -208,18 +216,18 @@ def _as_one_row(call: CallSite, data: Expr, weight: Expr, *, name: str) -> Expr:
 for _suffix in ("", "_transpose"):
     register_composite(
         f"nn.conv1d{_suffix}",
-        arguments=_FLOAT,
-        attributes=_attributes(1, bool(_suffix)),
+        arguments=_PLAIN,
+        attributes=convolution_attributes(1, bool(_suffix)),
         argument_rule=partial(implied_weight, transposed=bool(_suffix)),
         expansion=partial(_as_one_row, name=f"nn.conv2d{_suffix}"),
         support_level=2,
         layout_rule=windows.window_layout_rule(1, "data_layout"),
     )
-    _register(f"nn.conv2d{_suffix}", 2, _FLOAT)
-    _register(f"nn.conv3d{_suffix}", 3, _FLOAT)
+    _register(f"nn.conv2d{_suffix}", 2, _PLAIN)
+    _register(f"nn.conv3d{_suffix}", 3, _PLAIN)
     _register(f"qnn.conv2d{_suffix}", 2, QUANTIZED_OPERANDS)
-register_twin("nn.conv2d", (*_FLOAT, "padding"))
-register_twin("nn.conv2d_transpose", (*_FLOAT, "size"))
+register_twin("nn.conv2d", (*_PLAIN, "padding"))
+register_twin("nn.conv2d_transpose", (*_PLAIN, "size"))
 register_twin("qnn.conv2d_transpose", (*QUANTIZED_OPERANDS, "size"))
 
 # The options of the builders, in Relay's order.
@@ -228,7 +236,7 @@ _TRANSPOSED = (*_SHARED, "out_layout", "output_padding", "out_dtype")
 
 
 def _convolution(rank: int) -> Callable[..., Call]:
-    summary = "Convolve float data. `padding` is one number, one for each axis, or all befores and then all afters."
+    summary = "Convolve. `padding` is one number, one for each axis, or all befores and then all afters."
     return window_builder(f"nn.conv{rank}d", summary, (*_SHARED, "out_layout", "out_dtype"), rank)
 
 
@@ -262,3 +270,21 @@ def quantized_conv2d(
 ) -> Call:
     """Convolve 8-bit data, less the zero points, to int32. The kernel may have a zero point for each filter."""
     return window_call("qnn.conv2d", {**locals(), "weight": kernel}, rank=2)
+
+
+def contrib_conv2d_nchwc(
+    data: Expr,
+    kernel: Expr,
+    strides: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    channels: int | None = None,
+    kernel_size: Sizes | None = None,
+    data_layout: str = "NCHW8c",
+    kernel_layout: str = "OIHW",
+    out_layout: str = "",
+    out_dtype: str = "",
+) -> Call:
+    """`conv2d`, which takes channels in blocks itself."""
+    return window_call("nn.conv2d", {**locals(), "weight": kernel}, rank=2)

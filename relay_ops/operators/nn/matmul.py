@@ -1,4 +1,4 @@
-"""Matrix products, of floats and of quantised data. All are NumPy's `matmul`, with operands transposed or not."""
+"""Matrix products, of plain and of quantised data. All are NumPy's `matmul`, with operands transposed or not."""
 
 from functools import partial
 
@@ -11,7 +11,8 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.builders import builder, call_of
 from relay_ops.operators.common import broadcast_shape
-from relay_ops.operators.nn.contraction import FLOAT_RESULT, INTEGER_RESULT, QUANTIZED_OPERANDS, checked_operands
+from relay_ops.operators.nn.contraction import PLAIN_RESULT, QUANTIZED_OPERANDS, QUANTIZED_RESULT, checked_operands
+from relay_ops.operators.tensor.layouts import layout_transform
 
 
 def _sides(operand: TensorType, depth_is_last: bool) -> tuple[Value, tuple[Value, ...]]:
@@ -33,7 +34,7 @@ def _relation(call: CallSite, *, arguments: tuple[str, ...]) -> TensorType:
     units = scalar.product(columns)
     if attrs.get("units") is not None:
         call.require(scalar.equal(units, attrs.units), "units is {}, but the weight has {}", attrs.units, units)
-    operands = checked_operands(call, arguments, units)
+    operands = checked_operands(call, arguments, depth, units)
     shape = (*broadcast_shape(call, a.shape[:-2], b.shape[:-2]), *rows, *columns)
     call.compute_with(
         *operands.tensors,
@@ -61,7 +62,7 @@ def _register(name: str, arguments: tuple[str, ...], **attributes: kinds.Attribu
     register(
         name,
         arguments=arguments,
-        attributes={**attributes, "out_dtype": INTEGER_RESULT if name.startswith("qnn.") else FLOAT_RESULT},
+        attributes={**attributes, "out_dtype": QUANTIZED_RESULT if name.startswith("qnn.") else PLAIN_RESULT},
         relation=partial(_relation, arguments=arguments),
         argument_rule=partial(_implied_weight, arguments=arguments),
         compute="relay_ops.topi.nn.matmul:matmul",
@@ -110,3 +111,25 @@ def quantized_batch_matmul(
 ) -> Call:
     """`nn.batch_matmul` of 8-bit data, less the zero points, to int32."""
     return call_of("qnn.batch_matmul", {**locals(), "transpose_b": True})
+
+
+def contrib_dense_pack(
+    data: Expr, weight: Expr, weight_layout: str = "NC", units: int | None = None, out_dtype: str = ""
+) -> Call:
+    """`dense` with a weight in blocks, as in layout `NC8n`."""
+    return dense(data, layout_transform(weight, weight_layout, "NC"), units, out_dtype)
+
+
+def quantized_dense_pack(
+    data: Expr,
+    weight: Expr,
+    input_zero_point: Expr,
+    kernel_zero_point: Expr,
+    input_scale: Expr,
+    kernel_scale: Expr,
+    kernel_layout: str = "NC",
+    units: int | None = None,
+    out_dtype: str = "int32",
+) -> Call:
+    """`qnn.dense` with a weight in blocks, as in layout `NC8n`."""
+    return call_of("qnn.dense", {**locals(), "weight": layout_transform(weight, kernel_layout, "NC")})

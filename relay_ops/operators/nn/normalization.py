@@ -41,7 +41,7 @@ def standardized(data: Expr, dtype: str, axes: Sequence[int], epsilon: float, *,
 class _Channels:
     """The axis of a call along which its vectors lie. Half floats are normalised in float32, where squares fit."""
 
-    def __init__(self, call: CallSite, **vectors: Expr) -> None:
+    def __init__(self, call: CallSite, *, may_share: bool = False, **vectors: Expr) -> None:
         self._call, self.data = call, call.type("data", dtypes=FLOATS)
         self.axis = checked_axis(call, call.attrs.axis, self.data.rank)
         self.dtype = DTYPES[self.data.dtype].accumulator
@@ -49,7 +49,8 @@ class _Channels:
         for name in vectors:
             (length,), channels = call.type(name, rank=1, dtypes=FLOATS).shape, self.data.shape[self.axis]
             message = "{} has {} elements, but axis {} of the data has {}"
-            call.require(scalar.equal(length, channels), message, name, length, self.axis, channels)
+            is_shared = may_share and scalar.same(length, 1)
+            call.require(is_shared or scalar.equal(length, channels), message, name, length, self.axis, channels)
 
     def wide(self, data: Expr) -> Expr:
         return data if self.dtype == self.data.dtype else data.astype(self.dtype)
@@ -133,7 +134,7 @@ def _dropout(call: CallSite, data: Expr) -> Expr:
 
 
 def _prelu(call: CallSite, data: Expr, alpha: Expr) -> Expr:
-    channels = _Channels(call, alpha=alpha)
+    channels = _Channels(call, may_share=True, alpha=alpha)
     wide = channels.wide(data)
     negative = Call("less", [wide, const(0, channels.dtype)])
     return channels.narrow(Call("where", [negative, wide * channels.vector("alpha"), wide]))
@@ -236,5 +237,5 @@ def dropout_raw(data: Expr, rate: float = 0.5) -> Call:
 
 
 def prelu(data: Expr, alpha: Expr, axis: int = 1) -> Call:
-    """`data` where it is positive, else `alpha * data`, with a slope for each index along `axis`."""
+    """`data` where it is positive, else `alpha * data`, with one slope, or one for each index along `axis`."""
     return Call("nn.prelu", [data, alpha], {"axis": axis})

@@ -1,4 +1,4 @@
-"""Padding and cropping."""
+"""Padding and cropping: at the ends of an axis, between its elements, and with the data that came before."""
 
 import itertools
 import math
@@ -12,13 +12,15 @@ from relay_ops.graph.nodes import value_array
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Expr, const
+from relay_ops.ir.expr import Call, Expr, Tuple, const
 from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.operators.axis_rules import reorders
-from relay_ops.operators.common import require_one_element, require_sizes
+from relay_ops.operators.builders import builder
+from relay_ops.operators.common import checked_axis, require_one_element, require_sizes
+from relay_ops.operators.nn.windows import POSITIVE
 from relay_ops.operators.twins import EMPTY, call_twin, register_twin, takes
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -83,6 +85,55 @@ register_composite(
     attributes={"mode": kinds.choice("SYMMETRIC", "REFLECT")("SYMMETRIC"), "pad_width": _WIDTHS()},
     expansion=lambda call, data: pad(data, call.attrs.pad_width, pad_mode=call.attrs.mode.lower()),
     support_level=2,
+)
+
+
+def _dilate_relation(call: CallSite) -> TensorType:
+    data, strides = call.type("data"), call.attrs.strides
+    if len(strides) != data.rank:
+        call.refuse(f"strides has {len(strides)} items, but data is {data}; give one for each axis")
+    shape = [
+        dim if step == 1 else scalar.maximum((dim - 1) * step + 1, 0)
+        for dim, step in zip(data.shape, strides, strict=True)
+    ]
+    call.compute_with("data", shape=tuple(shape), strides=strides, value=call.attrs.dilation_value)
+    return TensorType(shape, data.dtype)
+
+
+def _fifo_buffer(call: CallSite, data: Expr, buffer: Expr) -> Expr:
+    """The end of both is cut from the front of their reverse, which needs no size to be known."""
+    held = call.type("buffer")
+    call.type("data", rank=held.rank, dtypes=[held.dtype])
+    along = {"axis": checked_axis(call, call.attrs.axis, held.rank)}
+    newest_first = Call("reverse", [Call("concatenate", [Tuple([buffer, data])], along)], along)
+    return Call("reverse", [Call("slice_like", [newest_first, buffer], {"axes": [along["axis"]]})], along)
+
+
+register(
+    "nn.dilate",
+    attributes={"strides": kinds.list_of(POSITIVE)(), "dilation_value": kinds.real(0.0)},
+    relation=_dilate_relation,
+    compute="relay_ops.topi.nn.padding:dilate",
+    pattern=Pattern.INJECTIVE,
+    axis_rule=reorders("strides", neutral=1),
+)
+register_composite(
+    "nn.fifo_buffer",
+    arguments=("data", "buffer"),
+    attributes={"axis": kinds.integer(0)},
+    expansion=_fifo_buffer,
+    support_level=3,
+)
+dilate = builder(
+    "nn.dilate",
+    "Spread the elements `strides` apart on each axis, with `dilation_value` between them.",
+    ("strides", "dilation_value"),
+)
+fifo_buffer = builder(
+    "nn.fifo_buffer",
+    "`buffer` with `data` added at the end of `axis`, and as much dropped from its start.",
+    ["axis"],
+    axis=kinds.REQUIRED,
 )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
+from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -17,8 +17,8 @@ from relay_ops.operators.nn import windows
 from relay_ops.operators.nn.windows import Slide, spatial_axes, window_builder
 from relay_ops.operators.twins import register_twin, takes
 
-# Sums of integers are taken in 64 bits, which holds those of these dtypes.
-_AVERAGED = (*FLOATS, *(dtype for dtype in INTEGERS if DTYPES[dtype].bits < 64))
+# Sums of integers are taken in int64.
+_AVERAGED = tuple(dtype for dtype in NUMBERS if dtype != "uint64")
 
 
 def _image(call: CallSite, kind: str, rank: int) -> tuple[TensorType, tuple[int, ...]]:

@@ -12,7 +12,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call
 from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Value
-from relay_ops.operators.builders import builder, call_of
+from relay_ops.operators.builders import as_list, builder, call_of
 from relay_ops.operators.common import follows_layout
 
 POSITIVE = kinds.integer_in(1, 2**20)
@@ -36,10 +36,14 @@ def spatial_axes(rank: int) -> str:
     return "DHW"[-rank:]
 
 
+def _padding_kind(rank: int) -> kinds.Kind:
+    return kinds.list_of(NOT_NEGATIVE, *sorted({1, rank, 2 * rank}))
+
+
 def window_attributes(rank: int) -> dict[str, kinds.Attribute]:
     return {
         "strides": kinds.list_of(POSITIVE, rank)((1,) * rank),
-        "padding": kinds.list_of(NOT_NEGATIVE, *sorted({1, rank, 2 * rank}))((0,) * max(rank, 2)),
+        "padding": _padding_kind(rank)((0,) * max(rank, 2)),
         "dilation": kinds.list_of(POSITIVE, rank)((1,) * rank),
         "out_layout": kinds.text(""),
         # Not in Relay. With a stride, the padding of ONNX's and TFLite's SAME depends on the size.
@@ -98,11 +102,34 @@ def window_layout_rule(rank: int, attribute: str) -> Callable[[Attrs, str], Attr
     return rule
 
 
+def _pad_tuple(padding: Sizes, rank: int) -> tuple[int, ...]:
+    sides = kinds.checked(f"get_pad_tuple{rank}d", "padding", _padding_kind(rank), as_list(padding))
+    return tuple(sides * (2 * rank // len(sides)))
+
+
+def get_pad_tuple1d(padding: Sizes) -> tuple[int, ...]:
+    """Any form of `padding` as (left, right)."""
+    return _pad_tuple(padding, 1)
+
+
+def get_pad_tuple2d(padding: Sizes) -> tuple[int, ...]:
+    """Any form of `padding` as (top, left, bottom, right)."""
+    return _pad_tuple(padding, 2)
+
+
+def get_pad_tuple3d(padding: Sizes) -> tuple[int, ...]:
+    """Any form of `padding` as (front, top, left, back, bottom, right)."""
+    return _pad_tuple(padding, 3)
+
+
 def window_call(name: str, given: Mapping[str, Any], *, rank: int) -> Call:
     """As `call_of`. Where a list is wanted, one number stands for every axis."""
     lists = (*_PER_AXIS, "kernel_size", "output_size")
     repeated = {key: (given[key],) * rank for key in lists if isinstance(given.get(key), numbers.Integral)}
-    return call_of(name, {**given, **repeated})
+    attrs = {**given, **repeated}
+    if isinstance(padding := attrs.get("padding"), list | tuple) and len(padding) in (1, rank):
+        attrs["padding"] = [*padding] * (2 * rank // len(padding))  # As in Relay, passes and patterns see every side.
+    return call_of(name, attrs)
 
 
 def window_builder(name: str, summary: str, options: Sequence[str], rank: int) -> Callable[..., Call]:

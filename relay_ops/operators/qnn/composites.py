@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from relay_ops.dtypes import BYTES, DTYPES
+from relay_ops.dtypes import BYTES, DTYPES, FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -18,7 +18,7 @@ from relay_ops.operators.common import checked_axis
 from relay_ops.operators.nn.pooling import sliding_attributes
 from relay_ops.operators.nn.windows import Sizes, window_call, window_layout_rule
 from relay_ops.operators.qnn import quantization
-from relay_ops.operators.qnn.quantization import QUANTIZED
+from relay_ops.operators.qnn.quantization import QUANTIZED, RESCALING
 from relay_ops.topi.qnn.spec import fixed_point
 
 _UNARY = ("x", "scale", "zero_point", "output_scale", "output_zero_point")
@@ -46,41 +46,59 @@ def _looked_up(x: Expr, table: np.ndarray, dtype: str) -> Expr:
     return Call("take", [const(entries), x.astype("uint8").astype("int32")], {"axis": 0})
 
 
+def _nearest(values: np.ndarray) -> np.ndarray:
+    """Ties go away from zero."""
+    return np.trunc(values + np.copysign(0.5, values, dtype="float64"))
+
+
+def _in_float32(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """Correctly rounded, which NumPy's own float32 functions are on no two machines alike."""
+    return lambda x: function(x.astype("float64")).astype("float32")
+
+
 def _tabulated(call: CallSite, x: Expr, *_: Expr, function: Callable[[np.ndarray], np.ndarray]) -> Expr:
+    """Every step is in float32, as in Relay."""
     dtype, scale, zero, out_scale, out_zero = _constants(call)
     with np.errstate(all="ignore"):
-        exact = function((_levels(dtype) - zero) * scale) / out_scale
-        return _looked_up(x, np.trunc(exact + np.copysign(0.5, exact)) + out_zero, dtype)
+        steps = function((_levels(dtype) - zero).astype("float32") * scale) / out_scale
+        return _looked_up(x, _nearest(steps) + out_zero, dtype)
 
 
 def _unary(name: str, function: Callable[[np.ndarray], np.ndarray]) -> Callable[..., Call]:
     _register(
         name, arguments=_UNARY, expansion=partial(_tabulated, function=function), axis_rule=lambda attrs, move: attrs
     )
-    return builder(name, f"The {name.removeprefix('qnn.')} of 8-bit data, correctly rounded.")
+    return builder(name, f"The {name.removeprefix('qnn.')} of 8-bit data, from a table.")
 
 
 absolute = _unary("qnn.abs", np.abs)
-erf = _unary("qnn.erf", np.vectorize(math.erf))
-exp = _unary("qnn.exp", np.exp)
+erf = _unary("qnn.erf", _in_float32(np.vectorize(math.erf)))
+exp = _unary("qnn.exp", _in_float32(np.exp))
 hardswish = _unary("qnn.hardswish", lambda x: x * np.clip(x + 3, 0, 6) / 6)
-log = _unary("qnn.log", np.log)
+log = _unary("qnn.log", _in_float32(np.log))
 rsqrt = _unary("qnn.rsqrt", lambda x: 1 / np.sqrt(x))
-sigmoid = _unary("qnn.sigmoid", lambda x: 1 / (1 + np.exp(-x)))
+sigmoid = _unary("qnn.sigmoid", lambda x: 1 / (1 + _in_float32(np.exp)(-x)))
 sqrt = _unary("qnn.sqrt", np.sqrt)
-tanh = _unary("qnn.tanh", np.tanh)
+tanh = _unary("qnn.tanh", _in_float32(np.tanh))
 
 
 def _leaky_relu(call: CallSite, x: Expr, *_: Expr) -> Expr:
     """Relay's fixed point: below zero, `alpha` of the requantised value and `1 - alpha` of its zero point."""
     (dtype, scale, zero, out_scale, out_zero), alpha = _constants(call), call.attrs.alpha
+    ties_away, precision = call.attrs.rounding == "TONEAREST", call.attrs.compute_dtype
 
-    def times(value: int, ratio: float) -> int:
+    def times(value: int, ratio: float, *, tie_down: bool = False) -> int:
         multiplier, shift = fixed_point(ratio)
-        return (value * multiplier + (1 << (shift - 1))) >> shift
+        return (value * multiplier - tie_down + (1 << (shift - 1))) >> shift
+
+    def requantized(level: int) -> int:
+        if precision not in FLOATS:
+            return times(level - zero, scale / out_scale, tie_down=ties_away and level < zero) + out_zero
+        real = np.array(level - zero, precision) * (scale / out_scale) + out_zero
+        return int(np.clip(_nearest(real) if ties_away else np.floor(real + 0.5), -(2**31), 2**31))
 
     def entry(level: int) -> float:
-        same = times(level - zero, scale / out_scale) + out_zero
+        same = requantized(level)
         return float(times(same, alpha) + times(out_zero, 1 - alpha) if level < zero else same)
 
     return _looked_up(x, np.array(list(map(entry, _levels(dtype).tolist()))), dtype)
@@ -110,27 +128,31 @@ def _concatenate(call: CallSite, data: Expr, scales: Expr, zero_points: Expr, *o
     for number, pair in enumerate(zip(*given, strict=True)):
         part, scale, zero_point = (TupleGetItem(fields, number) for fields in (data, scales, zero_points))
         same = all(own.size == 1 and scalar.same(own.flat[0], new) for own, new in zip(pair, wanted, strict=True))
-        attrs = {"axis": call.attrs.axis, "out_dtype": dtype}
+        attrs = {**call.attrs, "out_dtype": dtype}
         parts.append(part if same else Call("qnn.requantize", [part, scale, zero_point, *output], attrs))
-    return Call("concatenate", [Tuple(parts)], call.attrs)
+    return Call("concatenate", [Tuple(parts)], {"axis": call.attrs.axis})
 
 
 def _avg_pool2d(call: CallSite, data: Expr, *parameters: Expr) -> Expr:
     """Relay's order: rescale each pixel, then take a truncated mean. Padding that is counted is the zero point."""
     dtype, out_zero = call.type("data", dtypes=QUANTIZED).dtype, parameters[-1]
     quantization.zero_point(call, "output_zero_point", dtype)
-    wide = Call("qnn.requantize", [data, *parameters], {"out_dtype": "int32"})
-    if call.attrs.count_include_pad:
-        mean = Call("nn.avg_pool2d", [wide - out_zero], call.attrs) + out_zero
+    pooling = {key: value for key, value in call.attrs.items() if key not in RESCALING}
+    rescaling = {key: call.attrs[key] for key in RESCALING}
+    wide = Call("qnn.requantize", [data, *parameters], {**rescaling, "out_dtype": "int32"})
+    if pooling["count_include_pad"] and (any(pooling["padding"]) or pooling["auto_pad"]):
+        # In float64 the fraction lasts until the zero point is back, and only then is it cut off.
+        zero = out_zero.astype("float64")
+        mean = Call("nn.avg_pool2d", [wide.astype("float64") - zero], pooling) + zero
     else:
-        mean = Call("nn.avg_pool2d", [wide], call.attrs)
+        mean = Call("nn.avg_pool2d", [wide], pooling)
     return Call("clip", [mean], {"a_min": DTYPES[dtype].min, "a_max": DTYPES[dtype].max}).astype(dtype)
 
 
 _register(
     "qnn.leaky_relu",
     arguments=_UNARY,
-    attributes={"alpha": kinds.finite(0.25)},
+    attributes={"alpha": kinds.finite(0.25), **RESCALING},
     expansion=_leaky_relu,
     axis_rule=lambda attrs, move: attrs,
 )
@@ -144,14 +166,14 @@ _register(
 _register(
     "qnn.concatenate",
     arguments=("data", "input_scales", "input_zero_points", "output_scale", "output_zero_point"),
-    attributes={"axis": kinds.integer(0)},
+    attributes={"axis": kinds.integer(0), **RESCALING},
     expansion=_concatenate,
     axis_rule=renumbers("axis"),
 )
 _register(
     "qnn.avg_pool2d",
     arguments=("data", "input_scale", "input_zero_point", "output_scale", "output_zero_point"),
-    attributes={name: kind for name, kind in sliding_attributes("avg", 2).items() if name != "divisor"},
+    attributes={name: kind for name, kind in sliding_attributes("avg", 2).items() if name != "divisor"} | RESCALING,
     expansion=_avg_pool2d,
     layout_rule=window_layout_rule(2, "layout"),
 )

@@ -15,17 +15,16 @@ from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.builders import builder
 from relay_ops.operators.common import broadcast_shape
 from relay_ops.operators.qnn import quantization
-from relay_ops.operators.qnn.quantization import QUANTIZED, Parameters
+from relay_ops.operators.qnn.quantization import QUANTIZED, RESCALING, Parameters
 
 _INPUT, _OUTPUT = ("input_scale", "input_zero_point"), ("output_scale", "output_zero_point")
 _AXIS = kinds.integer(-1)
-# "None" is how Relay leaves a choice to its configuration, whose default is UPWARD in 64-bit integers.
 # TOEVEN is not in Relay: a float product, rounded as XNNPACK and ONNX do.
 _ROUNDING = kinds.choice("None", "UPWARD", "TONEAREST", "TOEVEN")("None")
 
 
 def _arithmetic(call: CallSite) -> dict[str, str]:
-    rounding, precision = call.attrs.rounding, call.attrs.get("compute_dtype", "None")
+    rounding, precision = call.attrs.rounding, call.attrs.compute_dtype
     if (rounding, precision) == ("TOEVEN", "int64"):
         call.refuse("rounding is 'TOEVEN', so compute_dtype must be 'float32' or 'float64', not 'int64'")
     default = "float32" if rounding == "TOEVEN" else "int64"
@@ -50,7 +49,8 @@ def _dequantize(call: CallSite) -> TensorType:
 
 
 def _requantize(call: CallSite) -> TensorType:
-    data, dtype, given = call.type("data", dtypes=QUANTIZED), call.attrs.out_dtype, Parameters(call, "data")
+    data = call.type("data", dtypes=(*QUANTIZED, "int64"))
+    dtype, given = call.attrs.out_dtype, Parameters(call, "data")
     pairs = [given.pair(*_INPUT, data.dtype, "data", "axis"), _output_pair(call, dtype)]
     return given.result("qnn.requantize", data.shape, dtype, pairs, **_arithmetic(call))
 
@@ -64,12 +64,12 @@ def _binary_relation(call: CallSite, *, name: str) -> TensorType:
     pairs.append(_output_pair(call, lhs.dtype))
     if joint:
         scales = [scale for scale, _ in pairs]
+        if arithmetic["precision"] != "int64":
+            call.refuse(f"rounding is 'JOINT', so compute_dtype must be 'int64', not {arithmetic['precision']!r}")
         if len(given.tensors) > 2 or not scalar.known(*scales):
             call.refuse("rounding is 'JOINT', so each scale must be one constant, and each zero point one number")
         message = "the scales are {}; an operand's must be under 2^19 times the result's"
         call.require(max(scales[:2]) < scales[2] * 2**19, message, scales)
-    if name != "qnn.mul":
-        del arithmetic["precision"]
     return given.result(name, broadcast_shape(call, lhs.shape, rhs.shape), lhs.dtype, pairs, **arithmetic)
 
 
@@ -100,8 +100,8 @@ _register(
     arguments=("data", *_INPUT, *_OUTPUT),
     attributes={
         "axis": _AXIS,
+        **RESCALING,
         "rounding": _ROUNDING,
-        "compute_dtype": kinds.choice("None", "int64", "float32", "float64")("None"),
         "out_dtype": kinds.choice(*QUANTIZED)("int8"),
     },
     relation=_requantize,
@@ -113,7 +113,7 @@ def _binary(name: str, summary: str, rounding: kinds.Attribute) -> Callable[...,
     _register(
         name,
         arguments=("lhs", "rhs", "lhs_scale", "lhs_zero_point", "rhs_scale", "rhs_zero_point", *_OUTPUT),
-        attributes={"lhs_axis": _AXIS, "rhs_axis": _AXIS, "rounding": rounding},
+        attributes={"lhs_axis": _AXIS, "rhs_axis": _AXIS, **RESCALING, "rounding": rounding},
         relation=partial(_binary_relation, name=name),
     )
     return builder(name, summary, ("lhs_axis", "rhs_axis"))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from relay_ops.dtypes import BYTES, DTYPES
 from relay_ops.graph.site import CallSite
+from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
@@ -11,6 +12,11 @@ from relay_ops.operators.common import checked_axis
 from relay_ops.topi.qnn.spec import PerChannel
 
 QUANTIZED = (*BYTES, "int16", "uint16", "int32")
+# How an operator changes a scale. "None" leaves the choice to `requantize_config`, whose default is UPWARD in int64.
+RESCALING = {
+    "rounding": kinds.choice("None", "UPWARD", "TONEAREST")("None"),
+    "compute_dtype": kinds.choice("None", "int64", "float32", "float64")("None"),
+}
 
 # A scale and a zero point, each a value or a `PerChannel`.
 Pair = tuple[Value, Value]

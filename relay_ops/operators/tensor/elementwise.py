@@ -302,7 +302,9 @@ def _bias_add_relation(call: CallSite) -> TensorType:
     (length,) = call.type("bias", rank=1, dtypes=[data.dtype]).shape
     axis = checked_axis(call, call.attrs.axis, data.rank)
     message = "the bias has {} elements, but axis {} of the data has {}"
-    call.require(scalar.equal(length, data.shape[axis]), message, length, axis, data.shape[axis])
+    call.require(
+        scalar.same(length, 1) or scalar.equal(length, data.shape[axis]), message, length, axis, data.shape[axis]
+    )
     call.compute_with("data", "bias", axis=axis)
     return data
 
@@ -321,5 +323,5 @@ register(
 
 
 def bias_add(data: Expr, bias: Expr, axis: int = 1) -> Call:
-    """Add a vector along `axis`."""
+    """Add a vector along `axis`. One of a single element is added everywhere."""
     return Call("nn.bias_add", [data, bias], {"axis": axis})

@@ -104,7 +104,8 @@ class _Converter:
         if name in ("squeeze", "expand_dims"):
             return (self._squeezed if name == "squeeze" else self._expanded)(call, lead, lead.move)
         if name == "nn.bias_add" and lead.move.splits(call.attrs.axis):
-            return self._split_bias(call, lead, lead.move)
+            is_shared = scalar.same(flow.shape(call.args[1])[0], 1)
+            return None if is_shared else self._split_bias(call, lead, lead.move)
         if name == "image.onnx_resize":
             return self._onnx_resize(call, lead, lead.move)
         if name in ("take", "dyn.nn.pad", "ensure_shape", "dyn.strided_slice"):

@@ -116,7 +116,7 @@ def is_private_layer(names: Sequence[str] = LINEAR) -> DFPattern:
 def linear(flow: Flow, call: Call, biased: Call | None = None) -> Linear | None:
     """A call that matches `is_layer`, with the `nn.bias_add` after it. None if it has no axis of channels."""
     attrs, weight = call.attrs, cast(Constant, call.args[1])
-    if flow.dtype(call) != flow.dtype(weight):
+    if not flow.dtype(call) == flow.dtype(call.args[0]) == flow.dtype(weight):
         return None
     if "data_layout" in attrs:
         layout, kernel_layout = attrs.data_layout, attrs.kernel_layout
@@ -134,4 +134,5 @@ def linear(flow: Flow, call: Call, biased: Call | None = None) -> Linear | None:
     if biased is None:
         return Linear(call, axis, kernel_layout, data)
     is_along = biased.attrs.axis % len(flow.shape(call)) == axis
-    return Linear(call, axis, kernel_layout, data, flow.known(biased.args[1])) if is_along else None
+    bias = np.resize(cast(Constant, biased.args[1]).data, len(data))  # One element may stand for all.
+    return Linear(call, axis, kernel_layout, data, bias) if is_along else None

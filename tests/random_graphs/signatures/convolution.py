@@ -9,10 +9,13 @@ from tests.random_graphs.signatures import signature
 from tests.random_graphs.tolerance import epsilon, peak, stored
 
 BYTES = ("int8", "uint8")
+_SHORT_INTEGERS = (*BYTES, "int16")
 
 
 def _sum_error(weight, axis, operands, errors, result):
     """Of sums of products with a constant `weight`, which has one row of terms for each index along `axis`."""
+    if result.dtype.kind != "f":
+        return np.inf if any(errors) else 0
     rows = np.moveaxis(np.abs(weight.astype("float64")), axis, 0)
     gain = rows.reshape(len(rows), -1).sum(1).max()
     return stored(gain * (errors[0] + rows[0].size * epsilon(result.dtype) * peak(operands[0])), result)
@@ -32,6 +35,8 @@ def zero_point(draft, dtype, shape=()):
 
 def _operands(draft, x, name, shape, filters):
     """The data and a constant weight; then, if they are quantised, their zero points and scales."""
+    if "qnn." not in name and draft.dtype(x) not in FLOATS:
+        return [x, draft.constant(shape, draft.choice(_SHORT_INTEGERS))]
     if "qnn." not in name:
         weight = draft.data(shape, draft.dtype(x))
         return [x, relay.const(weight / np.abs(weight).max())]
@@ -75,6 +80,14 @@ def _convolution(draft, x, name):
     return [*operands, *more], {**attrs, "groups": groups, "data_layout": layout, "kernel_layout": kernel_layout}
 
 
+def _of_integers(draw):
+    def drawn(draft, x, name):
+        operands, attrs = draw(draft, x, name)
+        return operands, {**attrs, "out_dtype": draft.choice(["", "int32", "int32", "int32", "int64"])}
+
+    return drawn
+
+
 _OF_FLOATS = {"dtypes": FLOATS, "error": _convolution_error}
 signature("nn.conv2d", ranks=[4], weight=16, **_OF_FLOATS)(_convolution)
 signature("nn.conv2d_transpose", ranks=[4], weight=3, **_OF_FLOATS)(_convolution)
@@ -100,3 +113,6 @@ signature("nn.dense", "nn.matmul", dtypes=FLOATS, ranks=range(2, 6), weight=2, e
 signature("nn.batch_matmul", dtypes=FLOATS, ranks=[3], weight=3, error=_product_error)(_product)
 signature("qnn.dense", dtypes=BYTES, ranks=range(2, 6), weight=2)(_product)
 signature("qnn.batch_matmul", dtypes=BYTES, ranks=[3], weight=6)(_product)
+signature("nn.conv2d", "nn.conv2d_transpose", dtypes=_SHORT_INTEGERS, ranks=[4])(_of_integers(_convolution))
+signature("nn.conv3d", dtypes=_SHORT_INTEGERS, ranks=[5])(_of_integers(_convolution))
+signature("nn.dense", "nn.batch_matmul", dtypes=_SHORT_INTEGERS, ranks=[3])(_of_integers(_product))

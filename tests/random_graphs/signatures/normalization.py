@@ -102,7 +102,7 @@ def _softmax_error(attrs, operands, errors, result):
     return stored(2 * (errors[0] + epsilon(result.dtype) * peak(operands[0])) + sums, result)
 
 
-@signature("nn.softmax", "nn.log_softmax", dtypes=FLOATS, weight=1.5, error=_softmax_error)
+@signature("nn.softmax", "nn.fast_softmax", "nn.log_softmax", dtypes=FLOATS, weight=1.5, error=_softmax_error)
 def _softmax(draft, x, name):
     return [x], {"axis": draft.randrange(-draft.rank(x), draft.rank(x))}
 
@@ -115,3 +115,25 @@ def _quantized_softmax(draft, x, name):
     return [x, relay.const(draft.uniform(0.01, 0.3)), zero_point(draft, dtype), relay.const(1 / 256), lowest], {
         "axis": axis
     }
+
+
+def _entropy_error(attrs, operands, errors, result):
+    """The data are the targets. Predictions are from 1/8 to 1, so neither they nor their logarithms reach 3."""
+    term = _perturbed(operands[1:], errors[1:], result, operands[1].size)
+    return stored(3 * operands[1].shape[1] * term, result)
+
+
+@signature(
+    "nn.cross_entropy",
+    "nn.cross_entropy_with_logits",
+    dtypes=["float32", "float64"],
+    ranks=[2],
+    weight=0.3,
+    error=_entropy_error,
+)
+def _cross_entropy(draft, x, name):
+    generator = np.random.default_rng(draft.getrandbits(64))
+    return [
+        draft.input([generator.uniform(1 / 8, 1, shape).astype(draft.dtype(x)) for shape in draft.shapes(x)]),
+        x,
+    ], {}

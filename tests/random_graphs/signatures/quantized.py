@@ -45,7 +45,10 @@ def _requantize(draft, x, name):
 @signature("qnn.add", "qnn.subtract", "qnn.mul", dtypes=BYTES)
 def _binary(draft, x, name):
     pairs = [item for _ in range(3) for item in _pair(draft, draft.dtype(x))]
-    return [x, partner(draft, x), *pairs], {"rounding": draft.choice(["None", "TONEAREST"])}
+    return [x, partner(draft, x), *pairs], {
+        "rounding": draft.choice(["None", "TONEAREST"]),
+        "compute_dtype": draft.choice(["None", "None", "float32"]),
+    }
 
 
 @signature("qnn.concatenate", dtypes=BYTES, weight=0.5)
@@ -59,3 +62,9 @@ def _concatenate(draft, x, name):
 @signature("qnn.log", "qnn.rsqrt", "qnn.sigmoid", "qnn.sqrt", "qnn.tanh", dtypes=BYTES, weight=0.2)
 def _unary(draft, x, name):
     return [x, *(item for _ in range(2) for item in _pair(draft, draft.dtype(x), constant=True))], {}
+
+
+@signature("qnn.simulated_quantize", "qnn.simulated_dequantize", dtypes=["float32"], weight=0.3)
+def _simulated(draft, x, name):
+    pair, axis = _by_channel(draft, x, "int8")
+    return [x, draft.operand([draft.randint(0, 3) for _ in draft.runs], "int32", "code"), *pair], {"axis": axis}
