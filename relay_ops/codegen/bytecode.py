@@ -40,11 +40,13 @@ from relay_ops.graph.nodes import Routine, Tensor, flatten
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.plan.loops import Jump
-from relay_ops.plan.memory import bytes_of
+from relay_ops.plan.memory import alternating, bytes_of
 from relay_ops.plan.steps import Plan, Step
 
 _WEIGHTS, _THREADS, _MEMORY_LIMIT, _FIRST_INPUT = range(4)
 _IMMEDIATE, _FROM_HEAP = range(2)
+# A turn polls for signals as it starts, and again before each kernel whose output may be larger than this.
+_QUICK_BYTES = 2**16
 
 
 class Variant(NamedTuple):
@@ -125,6 +127,7 @@ class _Function:
         self._registers: dict[Tensor, int] = {}
         self._scalars: dict[Value, int] = {}
         self._arena: int | None = None
+        self._alternating = alternating(plan)
         # The functions of this routine and of those around it, innermost first.
         self._enclosing: list[tuple[Routine | None, str, int]] = []
 
@@ -155,6 +158,9 @@ class _Function:
                 self._for_sizes(tensor)
             for store in (step.store for step in plan.steps if step.store):
                 self._registers[store] = code.builtin("null_value")
+            self._spares = {tensor: code.builtin("null_value") for tensor in self._alternating}
+            # Whether this turn, and the next, still lacks the buffers that alternate.
+            self._lacks = [code.builtin("copy", self._program.imm(1)) for _ in range(2)]
         self._poll()
         self._steps()
         for jump in plan.jumps:
@@ -231,9 +237,11 @@ class _Function:
     def _scalar(self, value: Value) -> int:
         """Later steps reuse its register, so it must not be asked for first under a condition."""
         if value not in self._scalars:
-            read = partial(self._code.builtin, "make_prim_value", self._heap, *self._source(value))
-            self._scalars[value] = self._hoisted([value], read)
+            self._scalars[value] = self._read(value)
         return self._scalars[value]
+
+    def _read(self, value: Value) -> int:
+        return self._hoisted([value], partial(self._code.builtin, "make_prim_value", self._heap, *self._source(value)))
 
     def _condition(self, guard: Value) -> int | None:
         return self._scalar(guard) if isinstance(guard, Scalar) else None
@@ -268,8 +276,8 @@ class _Function:
         view = start, self._shape(tensor.type.shape), tvm.DataType(tensor.type.dtype)
         return self._code.builtin("alloc_tensor", self._arena, *view, into=into)
 
-    def _write(self, buffer: int, start: int, size: int, source: int, tensor: Tensor) -> None:
-        """Copy `tensor`, which is in the register `source`, to so many bytes into a buffer."""
+    def _write(self, buffer: int, start: int, size: int, source: int, dtype: str) -> None:
+        """Copy a tensor of `size` bytes to `start` bytes into a buffer. All are registers."""
         if not any(symbol.name_hint == copying.SYMBOL for symbol in self._functions):
             self._functions[ir.GlobalVar(copying.SYMBOL)] = copying.copy_function()
         self._code.run(copying.SYMBOL, buffer, start, size, source)
@@ -285,9 +293,9 @@ class _Function:
         if step.once:
             with code.prologue():
                 is_due = code.builtin("copy", self._program.imm(1))
-        if (guard is not None or step.once) and not self._is_fixed(output):
-            with code.prologue() if step.once else contextlib.nullcontext():
-                code.builtin("null_value", into=register)
+        if (guard is not None or self._plan.jumps) and not self._is_fixed(output):
+            # What an earlier turn left in it is as good as absent.
+            self._hoisted([], partial(code.builtin, "null_value", into=register))
         with code.when(guard), code.when(is_due):
             work()
             if step.once:
@@ -308,10 +316,12 @@ class _Function:
             self._hoisted([], partial(self._place, start, output, register))
 
         def work() -> None:
-            if self._plan.routine:
+            size = bytes_of(output)
+            if self._plan.routine and not (scalar.known(size) and size <= _QUICK_BYTES):
                 self._poll()
             if output not in self._sizes.arena.offsets and not is_given:
-                self._allocate(output.type.shape, output.type.dtype, bytes_of(output), register)
+                with self._code.when(self._lacks[0] if output in self._alternating else None):
+                    self._allocate(output.type.shape, output.type.dtype, size, register)
             elif not is_fixed and not is_given:
                 self._place(start, output, register)
             self._code.run(symbol, *inputs, register, *scalars, _THREADS, room)
@@ -361,17 +371,17 @@ class _Function:
         assert step.store
         code, growth, store = self._code, Growth.of(step), self._registers[step.store]
         is_full = self._scalar(growth.is_full)
-        first, *rest = [
-            (self._scalar(start), self._scalar(size), source, tensor)
-            for (start, size), source, tensor in zip(growth.places, inputs, step.inputs, strict=True)
-        ]
+
+        def write(number: int) -> None:
+            start, size = map(self._read, growth.places[number])
+            self._write(store, start, size, inputs[number], step.output.type.dtype)
 
         def work() -> None:
             with code.when(is_full):
                 self._allocate([growth.length], step.output.type.dtype, growth.size, store)
-                self._write(store, *first)
-            for part in rest:
-                self._write(store, *part)
+                write(0)
+            for number in range(1, len(inputs)):
+                write(number)
             code.builtin("reshape", store, self._shape(step.output.type.shape), into=self._registers[step.output])
 
         return work
@@ -385,6 +395,12 @@ class _Function:
             moves = [(code.builtin("copy", a) if a in carried else a, b) for a, b in moves]
             for source, target in moves:
                 code.builtin("copy", source, into=target)
+            for output, place in self._alternating.items():
+                code.builtin("copy", self._spares[output], into=self._registers[output])
+                code.builtin("copy", carried[place], into=self._spares[output])
+            if self._alternating:
+                code.builtin("copy", self._lacks[1], into=self._lacks[0])
+                code.builtin("copy", self._program.imm(0), into=self._lacks[1])
             if self._arena is not None and not scalar.known(self._sizes.arena.size):
                 code.builtin("null_value", into=self._arena)  # so that the next turn gets the same memory
             code.start_again()
@@ -424,7 +440,7 @@ class _GpuFunction(_Function):
         view = start, self._shape(tensor.type.shape), tvm.DataType(tensor.type.dtype)
         return self._code.call("cuda_view", self._arena, *view, into=into)
 
-    def _write(self, buffer: int, start: int, size: int, source: int, tensor: Tensor) -> None:
+    def _write(self, buffer: int, start: int, size: int, source: int, dtype: str) -> None:
         shape = self._code.builtin("shape_of", source)
-        view = self._code.call("cuda_view", buffer, start, shape, tvm.DataType(tensor.type.dtype))
+        view = self._code.call("cuda_view", buffer, start, shape, tvm.DataType(dtype))
         self._code.call("cuda_copy", view, source, into=view)

@@ -112,5 +112,5 @@ def _depth_checks(plan: Plan) -> list[Check]:
     """Each call that is not a jump takes a frame of the thread's stack."""
     if not plan.routine:
         return []
-    refusal = f"{plan.routine.name}: calls are nested more than {MAX_CALL_DEPTH:,} deep; only a tail call has no limit"
+    refusal = f"calls of {plan.routine.name} are nested more than {MAX_CALL_DEPTH:,} deep; only tail calls may be"
     return [Check(_DEPTH <= MAX_CALL_DEPTH, (refusal,), ())]

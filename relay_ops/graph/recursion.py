@@ -94,7 +94,7 @@ class Recursion:
     """A call of a recursive function, while its body is being typed."""
 
     def __init__(self, callee: Closure, arguments: Sequence[Nested], guard: Value, start: int) -> None:
-        self.callee, self.guard, self.routine = callee, guard, Routine(callee.name, start)
+        self.callee, self.guard, self.routine = callee, guard, Routine(callee.name.lstrip("%@"), start)
         self._first = tuple(arguments)
         # The places, among the flattened arguments, of those that some turn replaces.
         self._carried: set[int] = set()

@@ -9,6 +9,7 @@ every tensor then keep to their own cache lines, which saves 8% where their core
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import reduce
 
@@ -66,6 +67,28 @@ def lifetimes(plan: Plan) -> dict[Tensor, tuple[int, int]]:
         if step.takes_memory and end < len(plan.steps):
             spans[step.output] = number, end
     return spans
+
+
+def alternating(plan: Plan) -> dict[Tensor, int]:
+    """The carried outputs that can take turns between two buffers, with their places among what is carried.
+
+    Each keeps one size, and nothing but the next turn's steps reads it.
+    """
+    if not plan.jumps or not plan.routine:
+        return {}
+    shares: dict[Tensor, set[Tensor]] = {}
+    for step in plan.steps:
+        sources = () if step.kernel or step.store else step.inputs
+        shares[step.output] = {step.output}.union(*(shares.get(source, {source}) for source in sources))
+    passed = Counter(base for jump in plan.jumps for each in jump.arguments for base in shares.get(each, {each}))
+    made = {step.output for step in plan.steps if step.kernel and not step.once}
+    found = {}
+    for place, carried in enumerate(plan.inputs):
+        output, *others = {jump.arguments[place] for jump in plan.jumps}
+        is_steady = all(scalar.known(dim) or dim.stage < plan.routine.start for dim in output.type.shape)
+        if output in made and is_steady and not others and (passed[carried], passed[output]) == (0, len(plan.jumps)):
+            found[output] = place
+    return found
 
 
 def plan_memory(plan: Plan) -> Arena:

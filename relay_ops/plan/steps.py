@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from relay_ops.graph.elaborate import Example, elaborate
@@ -151,11 +151,12 @@ class _Planner:
         kept = outliving | needs.whole
         once, lasting = invariants(graph.inputs, needs.computed, kept, self._sources) if jumps else (set(), set())
         steps = _sharing([self._step(group, stores) for group in fuse(needs.computed, kept | lasting)])
+        steps = [replace(step, once=True) if step.output in once else step for step in steps]
         return Plan(
             graph.inputs,
             self._weights,
             self._constant_count,
-            [replace(step, once=True) if step.output in once else step for step in steps],
+            _without_views(steps, kept) if jumps else steps,
             checks,
             turn.result,
             frozenset(needs.read_by_value),
@@ -247,6 +248,23 @@ def _cheaper(check: DataCheck, read_by_value: set[Tensor]) -> list[Check]:
     values = scalar.post_order(value for each in check.by_value for value in each.scalars)
     is_free = all(value.operands[0] in read_by_value for value in values if value.op == "element")
     return check.by_value if is_free else check.by_kernel
+
+
+def _without_views(steps: Sequence[Step], kept: Collection[Tensor]) -> list[Step]:
+    """A kernel takes its sizes as scalars, so in a loop, where each step counts, it reads a view's own input."""
+    bases: dict[Tensor, Tensor] = {}
+    direct = []
+    for step in steps:
+        if is_view(step.output) and not step.once:
+            bases[step.output] = bases.get(step.inputs[0], step.inputs[0])
+        reads_data = step.kernel or step.store
+        direct.append(replace(step, inputs=[bases.get(each, each) for each in step.inputs]) if reads_data else step)
+    read, needed = set(kept), []
+    for step in reversed(direct):
+        if step.output in read or step.output not in bases:
+            read.update(step.inputs)
+            needed.append(step)
+    return needed[::-1]
 
 
 def _sharing(steps: Sequence[Step]) -> list[Step]:

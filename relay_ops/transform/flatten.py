@@ -96,7 +96,7 @@ class Flattener(Elaborator):
     def _invoke(self, recursion: Recursion, arguments: Sequence[Nested], guard: Value) -> Nested:
         value, routine = super()._invoke(recursion, arguments, guard), recursion.routine
         results, carried = tuple(flatten(value)), list(map(self.expr_of, recursion.carried(arguments)))
-        name = self._names.setdefault(routine, Var(routine.name.lstrip("%@")))
+        name = self._names.setdefault(routine, Var(routine.name))
         if recursion in self._recursions.values():
             self.record(results, Again(results, carried, name=name))
             return value

@@ -83,6 +83,19 @@ PROGRAMS = {
         """.replace("[0], axis", 'zeros(shape=[1], dtype="int32"), axis'),
         [{"n": np.int32(n), "x": floats(rows, 4)} for n, rows in [(0, 2), (5, 3), (4, 1), (6, 2)]],
     ),
+    "carried twice": (
+        """
+        def @main(%n: int32, %x: Tensor[(?), float32]) {
+          let %loop = fn (%i: int32, %now, %last, %before, %other) {
+            %next = %now + %before;
+            if (%i < %n) { %loop(%i + 1, %next, reshape(%now, newshape=[-1]), %last, reverse(%other, axis=0) + %last) }
+            else { (%now, %last, %before, %other) }
+          };
+          %loop(0, %x, %x, %x, %x)
+        }
+        """,
+        [{"n": np.int32(n), "x": floats(5)} for n in (0, 8, 1, 2, 3)],
+    ),
     "shrinking": (
         """
         def @halve(%x: Tensor[(?), float32]) {

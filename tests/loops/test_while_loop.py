@@ -105,7 +105,7 @@ def test_only_calls_that_are_not_tail_calls_have_a_depth_limit():
         """),
         specialize=False,
     )
-    with pytest.raises(relay.Error, match=f"@sum: calls are nested more than {MAX_CALL_DEPTH:,} deep"):
+    with pytest.raises(relay.Error, match=f"calls of sum are nested more than {MAX_CALL_DEPTH:,} deep"):
         model(MAX_CALL_DEPTH, 0)
     assert model(MAX_CALL_DEPTH - 1, 100_001) == (sum(range(MAX_CALL_DEPTH)), False)
 
@@ -126,10 +126,11 @@ def test_passes_packing_and_tuning_reach_the_body(tmp_path, capsys):
     module, inputs = relay.IRModule.from_expr(body), {"n": np.int32(3), "x": floats(2, 32), "offset": floats(32)}
     assert_matches(relay.compile(module, specialize=False).run(inputs)[0], reference.run(module, inputs)[0], 1e-4)
     other = {**inputs, "x": floats(5, 32)}
-    assert sorted(task.workload.generic for task in extract_tasks(module, [inputs, other])) == [False, False, True]
+    tasks = [task for task in extract_tasks(module, [inputs, other]) if "nn.matmul" in task.kernel.name]
+    assert sorted(task.workload.generic for task in tasks) == [False, False, True]
     (tmp_path / "loop.relay").write_text(module.astext())
     assert main(["inspect", str(tmp_path / "loop.relay")]) == 0
-    assert "in %while_loop: nn.matmul + add + nn.relu" in capsys.readouterr().out
+    assert "in while_loop: nn.matmul + add + nn.relu" in capsys.readouterr().out
 
 
 def test_convolutions_in_the_body_run_channels_last():
