@@ -10,6 +10,7 @@ import pytest
 import relay_ops as relay
 from relay_ops.cli import main
 from relay_ops.limits import MAX_CALL_DEPTH
+from relay_ops.transform.pipeline import optimized
 from relay_ops.tuning.tasks import extract_tasks
 from tests import reference
 from tests.loops.programs import floats
@@ -126,7 +127,7 @@ def test_passes_packing_and_tuning_reach_the_body(tmp_path, capsys):
     module, inputs = relay.IRModule.from_expr(body), {"n": np.int32(3), "x": floats(2, 32), "offset": floats(32)}
     assert_matches(relay.compile(module, specialize=False).run(inputs)[0], reference.run(module, inputs)[0], 1e-4)
     other = {**inputs, "x": floats(5, 32)}
-    tasks = [task for task in extract_tasks(module, [inputs, other]) if "nn.matmul" in task.kernel.name]
+    tasks = [task for task in extract_tasks(optimized(module), [inputs, other]) if "nn.matmul" in task.kernel.name]
     assert sorted(task.workload.generic for task in tasks) == [False, False, True]
     (tmp_path / "loop.relay").write_text(module.astext())
     assert main(["inspect", str(tmp_path / "loop.relay")]) == 0
