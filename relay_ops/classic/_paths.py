@@ -11,6 +11,7 @@ from types import ModuleType, UnionType
 from typing import Any, NoReturn
 
 import relay_ops
+from relay_ops.classic._static import as_in_relay
 from relay_ops.errors import ProgramError
 from relay_ops.ir.left_out import why_left_out
 
@@ -133,7 +134,7 @@ def sharing(module_name: str) -> Callable[[str], Any]:
                 return importlib.import_module(child)
             for source in sources:
                 if hasattr(source, name) and _is_ours(found := getattr(source, name)):
-                    return found
+                    return as_in_relay(found)
             if not name.startswith("_") and why_left_out(_path(child)):
                 return _LeftOut(child)
         raise AttributeError(f"{module_name} has no {name}; docs/from-relay.md lists what is left out")

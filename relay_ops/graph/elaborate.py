@@ -119,11 +119,11 @@ class Elaborator:
         self._extremes: dict[tuple, Tensor] = {}
         self._operators: dict[str, Operator] = {}
         self._evaluated = 0
-        self._named_dims = NamedDims()
+        self.named_dims = NamedDims()
 
     def checked_type(self, value: Nested) -> Type:
         """As `public_type`, but with a formula for each dim that follows from the inputs' named dims."""
-        return self._named_dims.type_of(value, public_type)
+        return self.named_dims.type_of(value, public_type)
 
     def declare(self, param: Var, example: Example | None = None) -> Nested:
         """An input, with a symbol for each `Any` dim."""
@@ -142,7 +142,7 @@ class Elaborator:
             for axis, dim in enumerate(example.shape if example else declared.shape)
         ]
         site = self._site(f"input {name!r}", True)
-        dims = [self._named_dims.declared(site, axis, declared.shape[axis], size) for axis, size in enumerate(dims)]
+        dims = [self.named_dims.declared(site, axis, declared.shape[axis], size) for axis, size in enumerate(dims)]
         tensor.type = TensorType(dims, declared.dtype)
         if example and example.data is not None and tensor.is_small:  # No size can depend on a larger one's data.
             fixed = known_values(example.data)
@@ -358,6 +358,7 @@ class Elaborator:
             guard=guard,
             checks=self.graph.checks,
             typing_only=self._typing_only,
+            size_named=self.named_dims.size_of,
         )
 
     def _computed(self, tensor_type: TensorType, node: Node) -> Tensor:

@@ -43,6 +43,13 @@ class NamedDims:
             site.require(scalar.equal(size, wanted), message, axis, size, str(dim), wanted)
         return wanted
 
+    def size_of(self, name: str, or_unknown: bool) -> Value | None:
+        """That of a name. One that no input has gives None, or with `or_unknown` a symbol that serves only in types."""
+        leaf = Dim(name).formula
+        if leaf not in self._sizes and or_unknown:
+            return self._formulas.setdefault(leaf, leaf)
+        return self._sizes.get(leaf)
+
     def shown(self, dim: Value) -> Value:
         """A dim as users see it: a number, a formula of names where it is one, or else `Any`."""
         if scalar.known(dim):

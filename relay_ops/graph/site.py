@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -33,6 +33,7 @@ class CallSite:
         guard: Value,
         checks: list[Check],
         typing_only: bool,
+        size_named: Callable[[str, bool], Value | None] = lambda name, or_unknown: None,
     ) -> None:
         self.attrs = attrs
         self._label = label
@@ -40,6 +41,7 @@ class CallSite:
         self._guard = guard
         self._checks = checks
         self._typing_only = typing_only
+        self._size_named = size_named
         self._inputs = tuple(arguments.values())
         self._parameters: Mapping[str, Any] = attrs
         self._template: str | None = None
@@ -142,6 +144,14 @@ class CallSite:
             else:
                 parts[-1] += str(piece)
         return Check(scalar.any_of(scalar.negate(self._guard), condition), tuple(parts), tuple(unknown))
+
+    def size(self, given: int | str) -> Value:
+        """A size that an attribute gives: a number, or the name of a `relay.Dim` of the inputs."""
+        if not isinstance(given, str):
+            return given
+        if (found := self._size_named(given, self._typing_only)) is None:
+            self.refuse(f"a size is the dim {given}; it must be a number, or a named dim of an input")
+        return found
 
     def dynamic(self, dim: Value) -> Value:
         """A dim that users see as `Any` even where it is known, as Relay types its `dyn` operators."""

@@ -70,6 +70,7 @@ class Flow:
         self._values: Environment = {e: t for t, e in flattener.exprs.items() if not isinstance(e, Constant)}
         self._values.update(self._inputs.items())
         self._typer = _Typer(IRModule())
+        self._named_dims = flattener.named_dims
         self._uses: Counter[Expr] = Counter()
         self.changed = bool(flattener.expansions)
 
@@ -162,6 +163,7 @@ class Flow:
 
     def _lost_checks(self, body: Expr, guard: Expr) -> list[Expr]:
         elaborator = Elaborator(IRModule())
+        elaborator.named_dims = self._named_dims
         values: Environment = dict(self._inputs)  # type: ignore[arg-type]
         elaborator.evaluate(body, values)
         count, made = len(elaborator.graph.checks), {check.condition for check in elaborator.graph.checks}

@@ -12,6 +12,7 @@ import relay_ops
 import relay_ops.classic as tvm
 from docs import make_api
 from relay_ops.classic import _paths, autotvm, relay, te
+from relay_ops.classic._static import as_in_relay
 from relay_ops.classic.contrib.download import download_testdata
 from tests.support import assert_matches
 
@@ -20,7 +21,8 @@ SHADOWED = {f"relay.op.{name}" for name in ("cast", "equal", "maximum", "minimum
 
 
 def test_relay_shares_every_public_class_and_function():
-    differing = {name for name, value in make_api.public() if attrgetter(name)(tvm) is not value}
+    shown = {name: (attrgetter(name)(tvm), value) for name, value in make_api.public()}
+    differing = {name for name, (found, value) in shown.items() if found is not as_in_relay(value)}
     importers = {f"relay.frontend.{name}" for name in relay_ops.frontend.__all__}
     assert differing == {"relay.const", "relay.load_param_dict", *importers} | SHADOWED
     assert relay.op.nn.conv2d is relay.nn.conv2d is relay_ops.nn.conv2d

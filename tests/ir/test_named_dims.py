@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from relay_ops.classic import relay as classic
 from relay_ops.classic import te, tir
 from relay_ops.testing import run_infer_type
 
@@ -70,3 +71,26 @@ def test_the_names_of_tvm_give_the_same_dims():
     assert te.var() != te.var()
     assert tir.Cast("int32", te.round(h * tir.const(2.0, "float64"))) == h * 2
     assert relay.TensorType((tir.IntImm("int32", 3), tir.indexdiv(w, 2))) == relay.TensorType((3, w // 2))
+
+
+def test_a_resize_may_take_its_size_from_a_name():
+    x, like = relay.var("x", shape=(1, 1, relay.Any())), relay.var("like", shape=(w,))
+    resized = relay.image.resize1d(x, [w], method="nearest_neighbor")
+    assert run_infer_type(resized).checked_type.shape == (1, 1, w)
+    with pytest.raises(relay.Error, match="a size is the dim w; it must be a number, or a named dim of an input"):
+        relay.compile(resized)
+    module = relay.parse(relay.IRModule.from_expr(resized + like).astext())
+    moved = relay.transform.ConvertLayout({"image.resize1d": ["NWC"]})(module)
+    assert relay.compile(moved)([[[1, 2]]], [0, 10, 20, 30]).tolist() == [[[1, 11, 21, 32]]]
+
+
+def test_classic_builders_read_a_constant_as_relay_did():
+    x = relay.var("x", shape=(1, 1, 5, 5))
+    cases = [
+        (classic.nn.upsampling(x, relay.const(2.5), scale_w=relay.const([2])), (1, 1, 12, 10)),
+        (classic.image.resize2d(x, relay.const([3.0, 4.0])), (1, 1, 3, 4)),
+        (classic.op.reshape(x, relay.const([-3, -2])), (1, 5, 5)),
+        (classic.squeeze(x, relay.const(0)), (1, 5, 5)),
+    ]
+    for expr, shape in cases:
+        assert run_infer_type(expr).checked_type.shape == shape

@@ -8,6 +8,7 @@ from relay_ops.dtypes import FLOATS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
+from relay_ops.ir.dims import Dim
 from relay_ops.ir.expr import Call, Expr
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType, dtype_name
@@ -31,6 +32,16 @@ _ROUNDINGS = {
 }
 
 
+def _dim_name(value: object) -> str:
+    name = value.name if isinstance(value, Dim) else value
+    if not isinstance(name, str) or not name.isidentifier():
+        raise ValueError(name)
+    return name
+
+
+_SIZE = kinds.either(kinds.integer, kinds.Kind("a named dim", _dim_name))
+
+
 def relay_convention(method: Method, mode: str, rounding_method: str = "", **rest: Any) -> Convention:
     if method is not Method.NEAREST:
         return Convention(method, **rest)
@@ -52,7 +63,7 @@ def _relation(call: CallSite, *, rank: int) -> TensorType:
     attrs, names, dynamic = call.attrs, spatial_axes(rank), takes(call, "size")
     layout = checked_layout(call, "NC" + names, whole=names)
     data = call.type("data", dtypes=NUMBERS)
-    sizes: Sequence[Value] = attrs.size
+    sizes = list(map(call.size, attrs.size))
     roi: Sequence[Value] = attrs.roi
     if dynamic:
         # Relay's importers multiply a shape by float scales, and leave it to the resize to truncate the product.
@@ -84,7 +95,7 @@ def _resize(rank: int) -> Callable[..., Call]:
         name,
         relation=partial(_relation, rank=rank),
         attributes={
-            "size": kinds.list_of(kinds.integer, rank)(),
+            "size": kinds.list_of(_SIZE, rank)(),
             "roi": kinds.list_of(kinds.real, 2 * rank)(no_roi),
             "layout": kinds.text("NC" + names),
             "method": kinds.choice(*METHODS)("linear"),
@@ -102,7 +113,7 @@ def _resize(rank: int) -> Callable[..., Call]:
 
     def resize(
         data: Expr,
-        size: Sequence[int] | Expr,
+        size: Sequence[int | Dim] | Expr,
         roi: Sequence[float] | Expr | None = None,
         layout: str = "NC" + names,
         method: str = "linear",
@@ -113,7 +124,7 @@ def _resize(rank: int) -> Callable[..., Call]:
         extrapolation_value: float = 0.0,
         out_dtype: str | None = None,
     ) -> Call:
-        """Resize the spatial axes of `data` to `size`: a list of integers, or an integer tensor.
+        """Resize the spatial axes of `data` to `size`: a list of integers or named dims, or an integer tensor.
 
         `roi` (all starts, then all ends, as fractions) and `extrapolation_value` serve the mode
         `tf_crop_and_resize`. An expression for `size` or `roi` gives the `dyn.` form of the operator.
@@ -126,7 +137,9 @@ def _resize(rank: int) -> Callable[..., Call]:
         out_dtype = dtype_name(out_dtype) if out_dtype else ""
         roi = no_roi if roi is None else roi
         if not isinstance(size, Expr):
-            size = kinds.checked(name, "size", kinds.list_of(kinds.integer, rank), size)
+            size = kinds.checked(
+                name, "size", kinds.list_of(kinds.integer if isinstance(roi, Expr) else _SIZE, rank), size
+            )
         if isinstance(size, Expr) or isinstance(roi, Expr):
             return call_of(f"dyn.{name}", {**locals(), "size": as_expr(size, "int64"), "roi": as_expr(roi, "float32")})
         return call_of(name, locals())

@@ -171,7 +171,7 @@ def sliding_window(data: Expr, axis: int, window_shape: Sequence[int], strides: 
 
 def transpose(data: Expr, axes: Sequence[int] | None = None) -> Call:
     """Reorder the axes, or reverse them."""
-    return Call("transpose", [data], {"axes": axes})
+    return Call("transpose", [data], {"axes": list(axes) if isinstance(axes, range) else axes})
 
 
 def concatenate(data: Sequence[Expr] | Expr, axis: int) -> Call:

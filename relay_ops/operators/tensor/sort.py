@@ -81,7 +81,7 @@ def _top(call: CallSite, data: Expr, k: Expr | None = None) -> Expr:
     if k is None:
         order = _order(call, data, attrs.k if attrs.k >= 1 else None)
     else:
-        _require_enough(call, only_value(call, "k", INTEGERS))
+        _require_enough(call, scalar.cast(only_value(call, "k", NUMBERS), "int64"))
         count = reshape(k, [1]).astype("int64")
         size = Call("where", [Call("less", [count, const(1, "int64")]), const(-1, "int64"), count])
         order = strided_slice(_order(call, data), [0], size, axes=[attrs.axis], slice_mode="size")
