@@ -16,6 +16,7 @@ from relay_ops.transform.covered import (
     ToBasicBlockNormalForm,
 )
 from relay_ops.transform.custom import FunctionPass, ModulePass, PrintIR, function_pass, module_pass
+from relay_ops.transform.fake_quantization import FakeQuantizationToInteger
 from relay_ops.transform.infer_type import InferType, InferTypeLocal
 from relay_ops.transform.instrument import PassInstrument, PassTimingInstrument, pass_instrument
 from relay_ops.transform.legalize import CanonicalizeOps, DivToMul, Legalize
@@ -66,6 +67,7 @@ __all__ = [
     "DivToMul",
     "DynamicToStatic",
     "EliminateCommonSubexpr",
+    "FakeQuantizationToInteger",
     "FastMath",
     "FlattenAtrousConv",
     "FoldConstant",

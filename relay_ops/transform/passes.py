@@ -17,6 +17,7 @@ from relay_ops.transform.fuse import fused
 from relay_ops.transform.infer_type import typed
 from relay_ops.transform.layout.arrays import parsed
 from relay_ops.transform.layout.convert import convert_layout, layout_attribute
+from relay_ops.transform.rules.concretize import CONCRETIZE
 from relay_ops.transform.rules.folding import fold_constant
 from relay_ops.transform.rules.scale_axis import FOLD_SCALES
 from relay_ops.transform.rules.simplify import SIMPLIFY
@@ -108,7 +109,7 @@ class SimplifyExpr(FlowPass):
     """Drop calls that do nothing, join reshapes and transposes, and recognise depth/space operators and dilation."""
 
     def _rewrite(self, flow: Flow) -> None:
-        flow.rewrite(*SIMPLIFY, join_chains(), dilate)
+        flow.rewrite(*CONCRETIZE, *SIMPLIFY, join_chains(), dilate)
 
 
 class FlattenAtrousConv(FlowPass):

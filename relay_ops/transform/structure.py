@@ -48,7 +48,7 @@ class DefuseOps(EachFunctionPass):
 
 
 class Inline(Pass):
-    """Inline and drop each global function that has the attribute `Inline`, unless it calls itself. It needs no types."""
+    """Inline and drop each global function that has the attribute `Inline`, unless it calls itself."""
 
     _opt_level = 1
 
