@@ -14,7 +14,7 @@ import numpy as np
 from relay_ops.graph.elaborate import Closure, Elaborator, Environment, public_type
 from relay_ops.graph.nodes import Nested, Tensor
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Constant, Expr, Function, Let, Tuple, Var, post_order, rebuilt
+from relay_ops.ir.expr import Call, Constant, Expr, Function, Let, Tuple, TupleGetItem, Var, post_order, rebuilt
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Operator
 from relay_ops.ir.scalar import Value
@@ -150,6 +150,8 @@ class Flow:
 
     def with_children(self, expr: Expr, children: Sequence[Expr]) -> Expr:
         """`expr`, made of expressions that have the values of its own children."""
+        if isinstance(expr, TupleGetItem) and isinstance(children[0], Tuple):
+            return children[0][expr.index]
         return self.inherit(rebuilt(expr, children), expr)
 
     def function(self, *, all_checks: bool) -> Function:

@@ -18,7 +18,7 @@ from relay_ops.transform.infer_type import typed
 from relay_ops.transform.layout.arrays import parsed
 from relay_ops.transform.layout.convert import convert_layout, layout_attribute
 from relay_ops.transform.rules.concretize import CONCRETIZE
-from relay_ops.transform.rules.folding import fold_constant
+from relay_ops.transform.rules.folding import fold_composite, fold_constant
 from relay_ops.transform.rules.scale_axis import FOLD_SCALES
 from relay_ops.transform.rules.simplify import SIMPLIFY
 from relay_ops.transform.rules.static import to_static
@@ -47,7 +47,8 @@ class FoldConstant(FlowPass):
         self._fold_qnn = fold_qnn
 
     def _rewrite(self, flow: Flow) -> None:
-        flow.rewrite(fold_constant.where(lambda _, call: self._fold_qnn or "qnn." not in name_of(call)))
+        rules = fold_constant, fold_composite
+        flow.rewrite(*(each.where(lambda _, call: self._fold_qnn or "qnn." not in name_of(call)) for each in rules))
 
 
 def FoldConstantExpr(expr: Expr, mod: IRModule | None = None, fold_qnn: bool = False) -> Expr:

@@ -15,6 +15,7 @@ from relay_ops.graph.nodes import RESHAPE, Tensor
 from relay_ops.ir import scalar
 from relay_ops.ir.dataflow_pattern import is_op_that
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple, tensors_of
+from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Pattern
 from relay_ops.transform.flow import Flow, name_of, operator_of
 from relay_ops.transform.layout.arrays import rearranged
@@ -177,3 +178,14 @@ def fold_constant(flow: Flow, call: Call) -> Expr | None:
     """Replace a call by its result, if its arguments are constants or shape arithmetic gives it."""
     result = flow.tensor(call)
     return _from_constants(flow, call, result) or _from_shape_arithmetic(flow, call, result)
+
+
+@rule(is_op_that(lambda op: op.expansion is not None)(...))
+def fold_composite(flow: Flow, call: Call) -> Expr | None:
+    """The same for a composite operator of constants, if all that it is stated through folds."""
+    if not all(isinstance(operand, Constant) for operand in tensors_of(call.args)):
+        return None
+    expanded = Flow(IRModule.from_expr(call), "main", expands=lambda op: True)
+    expanded.rewrite(fold_constant)
+    result = expanded.root.children[0]
+    return result if all(isinstance(part, Constant) for part in tensors_of([result])) else None
