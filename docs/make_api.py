@@ -34,7 +34,9 @@ _SECTIONS = {
     "Importing": ("frontend",),
     "Functions on arrays": ("eager",),
     "Your own operators": ("op", "ir.operator", "ir.scalar", "graph.site", "schedules"),
-    "Passes": ("transform",),
+    "Patterns": ("dataflow_pattern", "ir.dataflow_pattern", "transform.matching"),
+    "Analysis": ("analysis", "ir.structural"),
+    "Passes": ("transform", "ir.visitors"),
     "Builders": ("operators",),
     "Expressions and types": ("ir", "graph"),
     "Other names": ("",),
@@ -51,6 +53,13 @@ Each takes expressions, and returns the expression for one call of an operator, 
 
 # Users are handed these, and never construct one.
 _HANDED = (Model, DeployedModel, Stats, TaskResult, Memory, relay_ops.op.CallSite, relay_ops.op.Loops)
+_FAMILIES = (
+    relay_ops.Expr,
+    relay_ops.ExprFunctor,
+    relay_ops.dataflow_pattern.DFPattern,
+    relay_ops.transform.Pass,
+    relay_ops.transform.PassInstrument,
+)
 
 
 def public(module: ModuleType = relay_ops, prefix: str = "relay.") -> Iterator[tuple[str, Any]]:
@@ -66,14 +75,15 @@ def public(module: ModuleType = relay_ops, prefix: str = "relay.") -> Iterator[t
 
 
 def _members(owner: Any) -> Iterator[tuple[str, Any]]:
-    """The methods and properties of a class. Those of expressions come once, under `Expr`."""
-    if not inspect.isclass(owner) or relay_ops.Expr in owner.__mro__[1:]:
+    """The methods and properties of a class. Those that a family shares come once, under its base."""
+    if not inspect.isclass(owner):
         return
+    shared = {name for base in owner.__mro__[1:] if base in _FAMILIES for name in vars(base)}
     bases = [base for base in owner.__mro__ if base.__module__.startswith("relay_ops")]
     for name in dict.fromkeys(name for base in bases for name in vars(base)):
         member = getattr(owner, name, None)
         is_public = not name.startswith("_") or (name == "__call__" and owner in _HANDED)
-        if is_public and isinstance(member, property | FunctionType):
+        if is_public and name not in shared and isinstance(member, property | FunctionType):
             yield name, member
 
 

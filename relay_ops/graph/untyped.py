@@ -56,7 +56,7 @@ class _Inferrer(Elaborator):
     def _is_untyped(self, value: Nested) -> bool:
         return isinstance(value, Tensor) and value in self.untyped
 
-    def _settle(self, tensor: Tensor, found: TensorType) -> None:
+    def _fill_in(self, tensor: Tensor, found: TensorType) -> None:
         tensor.type = found
         del self.untyped[tensor]
 
@@ -67,12 +67,12 @@ class _Inferrer(Elaborator):
             found = op.argument_rule(self._site(op.name, guard, arguments, call.attrs))
             for name in missing:
                 if name in found and self._is_untyped(arguments[name]):
-                    self._settle(arguments[name], found[name])
+                    self._fill_in(arguments[name], found[name])
         for value in filter(self._is_untyped, flatten(tuple(arguments.values()))):
             raise ProgramError(f"{_advice(self.untyped[value])}, as this call of {op.name} does not imply one")
         return super()._operator(call, op, environment, guard)
 
     def _conform(self, value: Nested, declared: Type | None, what: str, guard: Value) -> None:
         if self._is_untyped(value) and isinstance(declared, TensorType):
-            self._settle(value, super().declare(Var(value.name, declared)).type)
+            self._fill_in(value, super().declare(Var(value.name, declared)).type)
         super()._conform(value, declared, what, guard)

@@ -86,7 +86,7 @@ class ScopeBuilder:
 
     def type_of(self, expr: Expr) -> Type | None:
         """Its type as far as it is known. None leaves a variable's type to inference."""
-        return expr._type  # type: ignore[no-any-return]
+        return expr._type
 
     def ret(self, value: Expr | TupleWrapper) -> None:
         """Give the result of the current scope."""

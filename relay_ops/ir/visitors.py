@@ -104,6 +104,7 @@ class ExprVisitor(ExprFunctor):
     """Visits each node once. Override the method for a kind of node, and call the inherited one to go on below it."""
 
     def _visit_children(self, expr: Any) -> None:
+        """Visits its parts in order."""
         for child in expr.children if isinstance(expr, Expr) else ():
             self.visit(child)
 
@@ -125,6 +126,7 @@ class ExprMutator(ExprFunctor):
     """Rebuilds an expression from what the methods return. A node with nothing new below it stays the same node."""
 
     def _rebuild(self, expr: Any) -> Any:
+        """The node, of what becomes of its parts."""
         return rebuilt(expr, [self.visit(child) for child in expr.children]) if isinstance(expr, Expr) else expr
 
     visit_var = visit_global_var = visit_constant = visit_op = _rebuild

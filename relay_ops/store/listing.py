@@ -17,7 +17,7 @@ from relay_ops.ir import operator
 from relay_ops.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var
 from relay_ops.ir.module import IRModule, constants_of, expressions_of
 from relay_ops.ir.operator import Operator
-from relay_ops.ir.types import TensorType, TupleType, Type, type_from_json, type_to_json
+from relay_ops.ir.types import FuncType, TensorType, TupleType, Type, type_from_json, type_to_json
 from relay_ops.limits import memory_limit
 from relay_ops.runtime.weights import bytes_of
 from relay_ops.store import weights
@@ -50,7 +50,7 @@ class Listing:
                 return None
             expr._set(_type=typed)
             exprs.append(expr)
-        return IRModule({name: exprs[number] for name, number in self.functions.items()})  # type: ignore[misc]
+        return IRModule({name: exprs[number] for name, number in self.functions.items()})
 
     def _expression(self, fields: list[Any], children: list[Any], typed: Type | None, cache: Cache) -> Expr | None:
         match fields:
@@ -82,10 +82,15 @@ class Listing:
 
 
 def _to_json(declared: object) -> object:
+    if isinstance(declared, FuncType):
+        return {"function": list(map(type_to_json, (*declared.arg_types, declared.ret_type)))}
     return type_to_json(declared) if isinstance(declared, TensorType | TupleType) else None
 
 
-def _from_json(record: object) -> Type | None:
+def _from_json(record: object) -> Any:
+    if isinstance(record, dict) and "function" in record:
+        *arguments, result = map(type_from_json, record["function"])
+        return FuncType(arguments, result)
     return None if record is None else type_from_json(record)
 
 

@@ -121,7 +121,7 @@ class _Recorder(Elaborator):
         self._checked.add(callee.function)
         self.call(callee, [self.declare(param) for param in callee.function.params], True)
 
-    def call(self, callee: Nested, arguments: Sequence[Nested], guard: Value, *rest: Environment | None) -> Nested:  # type: ignore[override]
+    def call(self, callee: Nested, arguments: Sequence[Nested], guard: Value, *rest: Environment | None) -> Nested:
         result = super().call(callee, arguments, guard, *rest)
         function = callee.function
         for param, argument in zip(function.params, arguments, strict=True):

@@ -39,7 +39,7 @@ class Checked(Region):
     """Its second child, once the first has made its checks."""
 
     def in_relay(self, children: Sequence[Expr]) -> Expr:
-        return Let(Var("checked"), *children)
+        return Let(Var("checked"), children[0], children[1])
 
 
 class Again(Region):

@@ -24,7 +24,7 @@ class MergeComposite(Pass):
     """
 
     def __init__(self, pattern_table: Sequence[Sequence[Any]]) -> None:
-        self._table = [(*row, None)[:3] if isinstance(row, list | tuple) else () for row in pattern_table]
+        self._table: list[Any] = [(*row, None)[:3] if isinstance(row, list | tuple) else () for row in pattern_table]
         for row in self._table:
             if len(row) < 3 or not isinstance(row[0], str) or not isinstance(row[1], DFPattern):
                 raise ProgramError("MergeComposite takes a list of (name, pattern) or (name, pattern, check)")
