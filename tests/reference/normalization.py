@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tests import reference
+
 
 def _along(vector, attrs, data):
     return vector.astype("float64").reshape(-1, *[1] * (data.ndim - 1 - attrs.axis % data.ndim))
@@ -45,9 +47,22 @@ def _log_softmax(attrs, data):
     return shifted - np.log(np.exp(shifted).sum(attrs.axis, keepdims=True))
 
 
+def _shiftmax(x, one, axis):
+    halvings = np.minimum((x // 16 - x - x // 2) // one, 20)
+    powers = ((x + x // 2 - x // 16 + halvings * one) // 2 + one) << (halvings.max(axis, keepdims=True) - halvings)
+    total = np.maximum(powers.sum(axis, keepdims=True), 1)
+    return np.where(total <= 2**30, 2**30 // total * powers >> 23, np.trunc(128 * powers / total)).astype("int32")
+
+
 def _quantized_softmax(attrs, data, scale, zero_point, output_scale, output_zero_point):
-    """Exponentials are integers of 24 bits, and their shares are float32."""
+    """Unless it is Relay's, exponentials are integers of 24 bits, and their shares are float32."""
     below = data.max(attrs.axis, keepdims=True).astype("int64") - data
+    if data.dtype == "int8" and scale <= 1:
+        shares = _shiftmax(-below, int(float(1 / scale) + 0.5), attrs.axis)
+        given = [shares, np.float32(1 / 128), np.int32(0), output_scale, output_zero_point]
+        return reference.compute(
+            "qnn.requantize", given, {"rounding": attrs.rounding, "compute_dtype": attrs.compute_dtype}
+        )
     powers = np.rint(np.exp(-below * float(scale)) * 2**24)
     steps = (powers.astype("float32") / powers.sum(attrs.axis, keepdims=True).astype("float32")) / output_scale
     limits = np.iinfo(data.dtype)

@@ -133,8 +133,8 @@ def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool) -
     spatial = spatial_axes(len(attrs.strides))
     layout = checked_layout(call, "NC" + spatial, whole=spatial, attribute="data_layout")
     image, filters = _lengths(layout, call.type("data").shape), checked_filters(call, spatial, transposed)
-    # Relay's depthwise weight may have a zero point for each of its channels, whatever the multiplier.
-    rows = filters.count if filters.layout == attrs.kernel_layout else attrs.groups
+    # A depthwise weight may have a zero point for each channel of the data, whatever the multiplier.
+    rows = attrs.groups if attrs.groups == filters.channels and not transposed else filters.count
     operands = checked_operands(call, arguments, filters.channels, filters.count, rows)
     message = "the data has {} channels, but the weight and groups need {}"
     call.require(scalar.equal(image["C"], filters.channels), message, image["C"], filters.channels)

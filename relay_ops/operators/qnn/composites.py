@@ -104,12 +104,34 @@ def _leaky_relu(call: CallSite, x: Expr, *_: Expr) -> Expr:
     return _looked_up(x, np.array(list(map(entry, _levels(dtype).tolist()))), dtype)
 
 
+def _shifted_shares(below_peak: Expr, one: int, along: dict[str, object]) -> Expr:
+    """Relay's softmax in 128ths, by I-ViT's Shiftmax: e^x is 2^(1.4375 x), and 2^x a line between whole powers.
+
+    `one` is the number of steps in 1.0.
+    """
+    steps = -np.arange(256)
+    exponents = steps + (steps >> 1) - (steps >> 4)
+    halvings = np.minimum(-exponents // one, 20)
+    lines = ((exponents + halvings * one) >> 1) + one
+    line, halved = (Call("take", [const(table, "int64"), below_peak], {"axis": 0}) for table in (lines, halvings))
+    powers = Call("left_shift", [line, Call("max", [halved], along) - halved])
+    total, whole = Call("maximum", [Call("sum", [powers], along), const(1, "int64")]), const(2**30, "int64")
+    # Past 2^30 Relay's reciprocal is 0, or its sum overflows.
+    by_reciprocal = Call("right_shift", [whole / total * powers, const(23, "int64")])
+    by_division = powers * const(128, "int64") / total
+    return Call("where", [Call("less_equal", [total, whole]), by_reciprocal, by_division]).astype("int32")
+
+
 def _softmax(call: CallSite, x: Expr, _scale: Expr, _zero_point: Expr, *output: Expr) -> Expr:
-    """Integer exponentials from a table add up exactly, in any order."""
+    """As Relay's, where that takes the data. Else integer exponentials from a table, which add up in any order."""
     dtype, scale, *_ = _constants(call)
     along = {"axis": [checked_axis(call, call.attrs.axis, call.type("x").rank)], "keepdims": True}
-    table = np.rint(np.exp(-np.arange(256) * scale) * 2**24).astype("int64")
     below_peak = Call("max", [x], along).astype("int32") - x.astype("int32")
+    if dtype == "int8" and 2**-30 <= scale <= 1:
+        shares = _shifted_shares(below_peak, int(_nearest(np.array(1 / np.float32(scale)))), along)
+        rescaling = {key: call.attrs[key] for key in RESCALING}
+        return Call("qnn.requantize", [shares, const(1 / 128), const(0), *output], {**rescaling, "out_dtype": dtype})
+    table = np.rint(np.exp(-np.arange(256) * scale) * 2**24).astype("int64")
     powers = Call("take", [const(table), below_peak], {"axis": 0})
     share = powers.astype("float32") / Call("sum", [powers], along).astype("float32")
     return Call("qnn.quantize", [share, *output], {"out_dtype": dtype})
@@ -159,7 +181,7 @@ _register(
 _register(
     "qnn.softmax",
     arguments=_UNARY,
-    attributes={"axis": kinds.integer(-1)},
+    attributes={"axis": kinds.integer(-1), **RESCALING},
     expansion=_softmax,
     axis_rule=renumbers("axis"),
 )
@@ -186,7 +208,9 @@ def leaky_relu(
     return Call("qnn.leaky_relu", [x, input_scale, input_zero_point, output_scale, output_zero_point], {"alpha": alpha})
 
 
-softmax = builder("qnn.softmax", "`nn.softmax` of 8-bit data.", ["axis"])
+softmax = builder(
+    "qnn.softmax", "`nn.softmax` of 8-bit data. For int8 it is Relay's approximation by shifts.", ["axis"]
+)
 
 
 def concatenate(
