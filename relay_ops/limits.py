@@ -10,8 +10,8 @@ from pathlib import Path
 from relay_ops.errors import Error
 
 MAX_TENSOR_BYTES = 2**40
-# Of recursive calls other than tail calls. Each takes about a kilobyte of the calling thread's stack.
-MAX_CALL_DEPTH = 2000
+# Of recursive calls other than tail calls. Each takes four kilobytes of the calling thread's stack.
+MAX_CALL_DEPTH = 1500
 _MAX_THREADS = 1024
 _MEMBERSHIP, _CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 

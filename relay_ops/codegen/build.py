@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tvm
 
-from relay_ops.codegen.bytecode import Linkage, Variant, assemble
+from relay_ops.codegen.bytecode import Variant, assemble
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.cuda.strided import Gather
 from relay_ops.codegen.cuda.toolkit import device_object, support_library
@@ -19,6 +19,7 @@ from relay_ops.codegen.linker import find_linker, link
 from relay_ops.codegen.lower import Functions, Lowered, digest, lower
 from relay_ops.codegen.overlap import run_all
 from relay_ops.codegen.thread_pool import thread_pool_object
+from relay_ops.codegen.vm_function import Linkage
 from relay_ops.errors import BuildError
 from relay_ops.plan.kernel import Kernel
 from relay_ops.plan.steps import Plan

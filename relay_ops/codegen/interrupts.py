@@ -35,6 +35,8 @@ def poll_function() -> Any:
             due[0] = now + index(_NANOSECONDS_BETWEEN)
             if asks:
                 _run_handlers(builder)
+            else:
+                due[1] = index(0)  # Where the stack ends is not yet known.
     return tirx.PrimFunc([heap, slot, starts], body[0]).with_attr("global_symbol", SYMBOL)
 
 

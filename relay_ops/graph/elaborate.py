@@ -28,7 +28,7 @@ from relay_ops.graph.nodes import (
 )
 from relay_ops.graph.recursion import CallGraph, Dims, Recursion, is_alike
 from relay_ops.graph.requirements import Requirement, is_settled
-from relay_ops.graph.scopes import Scope, assign_scopes, operands
+from relay_ops.graph.scopes import Scope, evaluation_order, operands
 from relay_ops.graph.site import BranchError, CallSite
 from relay_ops.graph.values import PENDING, Captured, Closure, Environment, branch_guard, public_type
 from relay_ops.ir import scalar
@@ -53,6 +53,7 @@ from relay_ops.limits import MAX_TENSOR_BYTES, memory_limit
 
 MAX_EXPRESSIONS = 1_000_000  # once function calls are inlined
 MAX_NESTING = 64  # of function calls, and of tuples
+MAX_LOOP_NESTING = 6  # Each level has its body typed about three times.
 # The operators with a value rule whose integers can overflow.
 _WRAPPING = ("add", "subtract", "multiply", "negative", "abs", "cast", "sum", "prod")
 
@@ -199,6 +200,8 @@ class Elaborator:
     def _settle(self, recursion: Recursion, local: Environment) -> None:
         """Find the graph of a recursive function."""
         callee, takes_both = recursion.callee, self._takes_both_branches
+        if len(self._recursions) >= MAX_LOOP_NESTING:
+            raise ProgramError(f"{callee.name}: loops are nested more than {MAX_LOOP_NESTING} deep")
         is_waiting = any(outer.result is PENDING for outer in self._recursions.values())
         self._recursions[callee.function] = recursion
         turn = partial(self._turn, recursion, local)
@@ -248,11 +251,10 @@ class Elaborator:
 
     def evaluate(self, root: Expr, environment: Environment, guard: Value = True) -> Nested:
         """The value of `root`. Expressions that `environment` already holds are not evaluated again."""
-        order = post_order(root, children=lambda expr: () if expr in environment else operands(expr))
+        order, scopes = evaluation_order(root, environment)
         self._evaluated += len(order)
         if self._evaluated > MAX_EXPRESSIONS:
             raise ProgramError(f"the program has more than {MAX_EXPRESSIONS:,} expressions, with calls inlined")
-        scopes = assign_scopes(order)
         guards = {scopes[root]: guard}
         bound = {expr.var: expr.value for expr in order if isinstance(expr, Let)}
         for expr in order:

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -109,6 +110,14 @@ def test_only_calls_that_are_not_tail_calls_have_a_depth_limit():
     with pytest.raises(relay.Error, match=f"calls of sum are nested more than {MAX_CALL_DEPTH:,} deep"):
         model(MAX_CALL_DEPTH, 0)
     assert model(MAX_CALL_DEPTH - 1, 100_001) == (sum(range(MAX_CALL_DEPTH)), False)
+    before = threading.stack_size(2**20)
+    try:
+        with ThreadPoolExecutor(1) as small:
+            assert small.submit(model, 100, 0).result()[0] == 5050
+            with pytest.raises(relay.Error, match="too deep for this thread's stack"):
+                small.submit(model, 1000, 0).result()
+    finally:
+        threading.stack_size(before)
 
 
 def test_passes_packing_and_tuning_reach_the_body(tmp_path, capsys):
@@ -142,6 +151,24 @@ def test_convolutions_in_the_body_run_channels_last():
 
     layers = [step for step in loop_steps(repeated(step, x)) if step.kernel and "conv2d" in step.kernel.name]
     assert [step.output.type.shape[-1] for step in layers] == [16, 16]
+
+
+def test_what_loops_share_with_each_other_or_the_rest_is_computed_once():
+    x = relay.var("x", shape=[100])
+    first, second = relay.exp(x), relay.tanh(x)
+    loops = [repeated(lambda _, value, step=step: value * step, x) for step in (first, second, second)]
+    steps = list(plan_of(relay.Tuple([*loops, first])).all_steps())
+    places = [len(around) for around, step in steps if step.kernel and step.kernel.name in ("exp", "tanh")]
+    assert places == [0, 0]
+
+
+def test_loops_nested_too_deep_are_refused():
+    def nested(depth, value):
+        return repeated(lambda _, inner: nested(depth - 1, inner), value) if depth else value + ONE
+
+    assert plan_of(nested(4, COUNT)).kernels
+    with pytest.raises(relay.Error, match="loops are nested more than 6 deep"):
+        plan_of(nested(7, COUNT))
 
 
 def test_a_dim_that_no_turn_changes_keeps_its_symbol():

@@ -91,6 +91,17 @@ def test_a_large_workspace_stays_only_for_calls_of_one_shape_and_goes_with_the_m
     assert [size > 100 for size in megabytes] == [False, False, True, False]
 
 
+def test_it_runs_a_loop(upscale, tmp_path):
+    text = """
+    def @repeat(%rows, %image, %count: float32) {
+      if (%count > 1f) { @repeat(concatenate((%rows, %image), axis=2), %image, %count - 1f) } else { %rows }
+    }
+    def @main(%image: Tensor[(1, 1, ?, ?), float32], %scale: float32) { @repeat(%image, %image, %scale) }
+    """
+    relay.compile(relay.parse(text)).export(tmp_path)
+    np.testing.assert_array_equal(pixels(upscale(tmp_path, 2, 3, 9)), np.tile(image(2, 3)[0, 0], (9, 1)))
+
+
 def test_it_runs_a_folder_for_a_gpu(upscale, tmp_path):
     with emulator.emulated():
         model = relay.compile(relay.load(ROOT / "examples/cpp/upscale.relay"), "cuda")
