@@ -37,7 +37,10 @@ _SECTIONS = {
     "Patterns": ("dataflow_pattern", "ir.dataflow_pattern", "transform.matching"),
     "Analysis": ("analysis", "ir.structural"),
     "Passes": ("transform", "ir.visitors"),
-    "Builders": ("operators",),
+    "Builders": (
+        "operators",
+        "loops",
+    ),
     "Expressions and types": ("ir", "graph"),
     "Other names": ("",),
 }

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -26,7 +25,7 @@ from relay_ops.graph.nodes import (
     map_nested,
     value_array,
 )
-from relay_ops.graph.recursion import CallGraph, Dims, Recursion, is_alike
+from relay_ops.graph.recursion import CallGraph, Recursion, is_alike
 from relay_ops.graph.requirements import Requirement, is_settled
 from relay_ops.graph.scopes import Scope, evaluation_order, operands
 from relay_ops.graph.site import BranchError, CallSite
@@ -177,7 +176,9 @@ class Elaborator:
             raise ProgramError(f"{callee.name} calls itself through a function as a value; it must do so by name")
         elif self._call_graph.recurs(callee, without=self._recursions):
             recursion = Recursion(callee, arguments, guard, next(self._positions))
-            self._settle(recursion, {} if environment is None else environment)
+            self._find_routine(recursion, {} if environment is None else environment)
+            if recursion.routine.graph.result is PENDING:  # It waits for the type of a function around it.
+                return PENDING
         else:
             return self._inline(callee, arguments, guard, Captured(callee.environment, guard), environment)
         return PENDING if recursion.result is PENDING else self._invoke(recursion, arguments, guard)
@@ -197,7 +198,7 @@ class Elaborator:
         self._conform(result, function.ret_type, f"the result of {callee.name}", guard)
         return result
 
-    def _settle(self, recursion: Recursion, local: Environment) -> None:
+    def _find_routine(self, recursion: Recursion, local: Environment) -> None:
         """Find the graph of a recursive function."""
         callee, takes_both = recursion.callee, self._takes_both_branches
         if len(self._recursions) >= MAX_LOOP_NESTING:
@@ -470,62 +471,3 @@ def _with_span(root: Expr, arguments: Sequence[Expr], span: str) -> Expr:
             else:
                 new[expr] = expr.with_children(children)
     return new[root]
-
-
-class Typer:
-    """Types expressions as an importer builds them, in time linear in their total number."""
-
-    def __init__(self) -> None:
-        self._elaborator = Elaborator(IRModule())
-        self._environment: Environment = {}
-        self._outermost = self._environment
-
-    def evaluate(self, expr: Expr) -> Nested:
-        """A `Tensor` with symbolic dims, or a tuple of them."""
-        new = post_order(expr, children=lambda item: () if item in self._environment else item.children)
-        bound = {item.var for item in new if isinstance(item, Let)}
-        bound.update(param for item in new if isinstance(item, Function) for param in item.params)
-        for item in new:
-            if isinstance(item, Var) and item not in self._environment and item not in bound:
-                self._outermost[item] = self._elaborator.declare(item)
-        return self._elaborator.evaluate(expr, self._environment)
-
-    def __contains__(self, expr: Expr) -> bool:
-        """Whether it has been typed."""
-        return expr in self._environment
-
-    @contextlib.contextmanager
-    def assuming(self, like: Sequence[Tensor], dims: Dims) -> Iterator[list[Var]]:
-        """Variables with these dims, for the state of a loop. All that is typed within is forgotten afterwards."""
-        tensors = [Tensor(tensor.type, name="state") for tensor in like]
-        dims.shape_tensors(tensors)
-        state = [Var("state", public_type(tensor)) for tensor in tensors]
-        around = self._environment
-        self._environment = ChainMap(dict(zip(state, tensors, strict=True)), around)
-        try:
-            yield state
-        finally:
-            self._environment = around
-
-    def function(self, params: Sequence[Var], body: Expr) -> Function:
-        """The importer's result, with the types that are found already. The calls in `body` must be its own."""
-        function = Function(params, body, public_type(self.evaluate(body)))
-        for expr in (order := post_order(body)):
-            if expr._type is None and expr in self._environment and not isinstance(self._environment[expr], Closure):
-                expr._set(_type=public_type(self._environment[expr]))
-        function._set(_is_typed=not any(isinstance(expr, Function) for expr in order))
-        return function
-
-    def type_of(self, expr: Expr) -> TensorType:
-        found = public_type(self.evaluate(expr))
-        if not isinstance(found, TensorType):
-            raise ProgramError(f"a tensor is needed, but this is {found}")
-        return found
-
-    def value_of(self, expr: Expr) -> np.ndarray | None:
-        """The data of a constant, or of a small tensor that can be worked out now; else None."""
-        tensor = self.evaluate(expr)
-        if tensor.data is None and tensor.is_small and scalar.known(*tensor.values().flat):
-            with contextlib.suppress(OverflowError):  # Arithmetic on dims may pass the range of its dtype.
-                return tensor.values().astype(tensor.type.dtype)
-        return tensor.data

@@ -50,7 +50,8 @@ class CallGraph:
             if isinstance(name, GlobalVar) and name in self._module:
                 yield Closure(self._module[name], {}, str(name))
             elif name in closure.environment:
-                yield from (item for item in flatten(closure.environment[name]) if isinstance(item, Closure))
+                items: list[Nested] = flatten(closure.environment[name])
+                yield from (item for item in items if isinstance(item, Closure))
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,7 @@ def invariants(
     once = set(computed) - varying
 
     def is_read_later(tensor: Tensor) -> bool:
-        guard = tensor.node and tensor.node.guard
-        return tensor in kept or any(each in varying or each.node.guard is not guard for each in readers[tensor])
+        guards = {each.node.guard for each in (tensor, *readers[tensor]) if each.node}
+        return tensor in kept or len(guards) > 1 or not varying.isdisjoint(readers[tensor])
 
     return once, set(filter(is_read_later, once))

@@ -8,9 +8,10 @@ import tvm
 
 import relay_ops as relay
 from relay_ops import nn
-from relay_ops.codegen.bytecode import Linkage, assemble
+from relay_ops.codegen.bytecode import assemble
 from relay_ops.codegen.lower import lower
 from relay_ops.codegen.target import machine_for
+from relay_ops.codegen.vm_function import Linkage
 from relay_ops.schedules.cpu.codegen import generate
 from tests import reference
 from tests.support import both_tiers, plan_of

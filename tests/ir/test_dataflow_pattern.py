@@ -1,7 +1,7 @@
 import pytest
 
 import relay_ops as relay
-from relay_ops.graph.elaborate import Typer
+from relay_ops.graph.typer import Typer
 from relay_ops.ir.dataflow_pattern import is_constant, is_op, is_op_that, is_tuple, wildcard
 from relay_ops.transform.rule import Rule, RuleSet
 

@@ -5,7 +5,7 @@ import pytest
 
 import relay_ops as relay
 from relay_ops.frontend.common.loops import counted_loop, loop
-from relay_ops.graph.elaborate import Typer
+from relay_ops.graph.typer import Typer
 from tests.loops.programs import floats
 from tests.support import assert_matches, plan_of
 

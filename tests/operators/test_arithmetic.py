@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.graph.elaborate import Typer
+from relay_ops.graph.typer import Typer
 from tests import emulator
 from tests.support import free_like
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.graph.elaborate import Typer
+from relay_ops.graph.typer import Typer
 from relay_ops.plan.interface import interface_of
 from relay_ops.plan.steps import make_plan
 from relay_ops.transform.bind import bound_module

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 import relay_ops as relay
-from relay_ops.graph.elaborate import Typer
 from relay_ops.graph.scopes import operands
+from relay_ops.graph.typer import Typer
 from relay_ops.ir.expr import post_order, substitute
 from tests import bounds, reference
 from tests.random_graphs import tolerance

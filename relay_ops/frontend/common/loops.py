@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from relay_ops.errors import ProgramError
-from relay_ops.graph.elaborate import Typer
 from relay_ops.graph.nodes import Tensor
 from relay_ops.graph.recursion import Dims, is_alike
+from relay_ops.graph.typer import Typer
 from relay_ops.graph.values import public_type
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Constant, Expr, Function, If, Let, Tuple, TupleGetItem, Var, const, post_order

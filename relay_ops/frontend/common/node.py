@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from relay_ops.errors import ProgramError
-from relay_ops.graph.elaborate import Typer
+from relay_ops.graph.typer import Typer
 from relay_ops.ir.expr import Call, Expr, Tuple
 from relay_ops.ir.types import TensorType
 

@@ -17,7 +17,7 @@ from relay_ops.frontend.common.node import joined, reason_of, refusal
 from relay_ops.frontend.onnx import converters, half_floats, qdq, reading  # noqa: F401 (converters registers)
 from relay_ops.frontend.onnx.node import CONVERTERS, Node, find_converter
 from relay_ops.frontend.onnx.reading import STANDARD_DOMAINS
-from relay_ops.graph.elaborate import Typer
+from relay_ops.graph.typer import Typer
 from relay_ops.ir.expr import Constant, Expr, Function, If, Tuple, TupleGetItem, Var
 from relay_ops.ir.operator import Attrs
 

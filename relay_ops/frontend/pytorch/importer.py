@@ -18,8 +18,8 @@ from relay_ops.frontend.pytorch.exporting import RECIPE, exported
 from relay_ops.frontend.pytorch.node import Operand, dtype_of
 from relay_ops.frontend.pytorch.preparing import prepared
 from relay_ops.frontend.pytorch.walk import Walk
-from relay_ops.graph.elaborate import Typer
 from relay_ops.graph.nodes import Check
+from relay_ops.graph.typer import Typer
 from relay_ops.ir.expr import Call, Constant, Expr, Function, Let, Var, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim

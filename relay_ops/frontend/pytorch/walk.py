@@ -13,7 +13,7 @@ from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common.node import reason_of, refusal
 from relay_ops.frontend.pytorch import converters  # noqa: F401 (it fills the table)
 from relay_ops.frontend.pytorch.node import CONVERTERS, Node, Operand, dtype_of, find_converter, name_of
-from relay_ops.graph.elaborate import Typer
+from relay_ops.graph.typer import Typer
 from relay_ops.ir.expr import Expr
 
 # What `torch.no_grad` and `torch.autocast` become, and the place of the graph among their arguments.

@@ -11,7 +11,7 @@ from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import node as common
 from relay_ops.frontend.tflite.reader import default_options, enum_name
 from relay_ops.frontend.tflite.records import Operator, Tensor
-from relay_ops.graph.elaborate import Typer
+from relay_ops.graph.typer import Typer
 from relay_ops.ir.expr import Constant, Expr, Var
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType

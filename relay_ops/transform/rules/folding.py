@@ -10,8 +10,8 @@ import numpy as np
 
 from relay_ops.dtypes import DTYPES, FLOATS, HALVES, INTEGERS
 from relay_ops.errors import ProgramError
-from relay_ops.graph.elaborate import Typer
 from relay_ops.graph.nodes import RESHAPE, Tensor
+from relay_ops.graph.typer import Typer
 from relay_ops.ir import scalar
 from relay_ops.ir.dataflow_pattern import is_op_that
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple, tensors_of
