@@ -12,3 +12,9 @@ __version__ = "0.19.0"
 __getattr__ = _sharing(__name__)
 
 TVMError, gpu = Error, cuda
+
+
+def get_global_func(name: str, allow_missing: bool = False) -> None:
+    """Scripts ask this whether TVM was built with a library, such as cuDNN. None is here."""
+    if not allow_missing:
+        raise Error(f"there is no global function {name!r}: TVM's registry is left out of relay-ops")

@@ -22,10 +22,13 @@ _ROOT = "relay_ops.classic"
 _SOURCES: dict[str, tuple[str, ...]] = {
     "_ffi": (),
     "_ffi.base": ("classic.error",),
+    "auto_scheduler.measure": ("classic.auto_scheduler",),
+    "auto_scheduler.measure_record": ("classic.auto_scheduler",),
+    "auto_scheduler.relay_integration": ("classic.auto_scheduler",),
     "container": ("executors.nd",),
     "contrib.graph_executor": ("executors.graph", "executors.library"),
     "contrib.graph_runtime": ("classic.contrib.graph_executor",),
-    "ir": ("classic._nodes", "ir.module", "ir.types", "ir.expr", "ir.structural", "op"),
+    "ir": ("classic._nodes", "ir.module", "ir.types", "ir.expr", "ir.structural", "op", "classic._parser"),
     "instrument": ("transform.instrument",),
     "ir.base": ("ir.structural",),
     "ir.diagnostics": ("classic._diagnostics",),
@@ -36,7 +39,8 @@ _SOURCES: dict[str, tuple[str, ...]] = {
     "ir.transform": ("transform",),
     "ir.type": ("classic.ir",),
     "nd": ("executors.nd", "executors.devices"),
-    "relay": ("classic._nodes", "classic._values", "", "classic._parser"),
+    "relay": ("classic._nodes", "classic._values", "", "classic._parser", "classic._hints"),
+    "relay.annotation": ("classic._hints",),
     "relay.analysis.analysis": ("analysis",),
     "relay.analysis.feature": ("analysis",),
     "relay.backend": ("executors.build",),
@@ -51,6 +55,7 @@ _SOURCES: dict[str, tuple[str, ...]] = {
     "relay.nn.utils": ("nn",),
     "relay.op": ("", "op"),
     "relay.op.algorithm": ("",),
+    "relay.op.annotation": ("classic._hints",),
     "relay.op.image": ("image",),
     "relay.op.nn": ("nn",),
     "relay.op.nn.nn": ("nn",),
@@ -87,7 +92,7 @@ def _sources(path: str) -> tuple[str, ...] | None:
         return _SOURCES[path]
     first, _, ours = path.partition(".")
     parent, _, leaf = ours.rpartition(".")
-    if first != "relay" or ours.partition(".")[0] not in relay_ops.__all__ or leaf.startswith("_"):
+    if first != "relay" or ours.partition(".")[0] not in _names(relay_ops) or leaf.startswith("_"):
         return None
     try:
         owner = _module(parent)

@@ -3,8 +3,6 @@
 Whatever its suffix, it is a tar of an exported folder, with one more file that says how Relay's executors call it.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import os
@@ -87,7 +85,7 @@ class Loaded(Compiled):
             for name in filter(_NEEDED.fullmatch, members):
                 (self._folder / name).parent.mkdir(exist_ok=True)
                 with (self._folder / name).open("wb") as copy:
-                    shutil.copyfileobj(archive.extractfile(members[name]), copy)  # type: ignore[misc]
+                    shutil.copyfileobj(archive.extractfile(members[name]), copy)  # type: ignore[arg-type]
             return json.load(archive.extractfile(members[_HEADER]))  # type: ignore[arg-type]
 
     def model(self, device: Device) -> Runner:

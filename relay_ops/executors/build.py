@@ -1,7 +1,5 @@
 """`relay.build` and `relay.optimize`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What all of Relay's executors run: a compiled function, whose parameters may be tuples or share a name."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import warnings

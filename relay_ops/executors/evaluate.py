@@ -1,7 +1,5 @@
 """`create_executor`, which evaluates expressions. Every kind compiles them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -40,7 +38,7 @@ def with_main(module: IRModule, function: Function) -> IRModule:
     name = f"main_{'_' * max(map(len, functions))}"
     functions[name], functions["main"] = functions["main"], function
     renamed: dict[Expr, Expr] = dict.fromkeys(old, GlobalVar(name))
-    return IRModule({key: substitute(value, renamed) for key, value in functions.items()})  # type: ignore[misc]
+    return IRModule({key: substitute(value, renamed) for key, value in functions.items()})
 
 
 class Executor:

@@ -1,7 +1,5 @@
 """Relay's runtime module: functions by name, and a way to time them."""
 
-from __future__ import annotations
-
 import math
 import statistics
 import time

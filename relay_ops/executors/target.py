@@ -19,6 +19,9 @@ _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 class Target:
     """A target, from text such as `llvm -mcpu=core-avx2` or from a mapping. Within `with`, it is the default."""
 
+    kind: SimpleNamespace
+    attrs: dict[str, Any]
+
     def __init__(self, target: Any, host: Any = None) -> None:
         if isinstance(target, Target):
             kind, attrs = target.kind.name, {**target.attrs, "host": target.host}

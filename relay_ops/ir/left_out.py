@@ -21,14 +21,16 @@ _FEATURES = {
     "microTVM is": r"micro|\w*MemoryPools",
     "quantising a float model, rather than running a quantised one, is": r"relay\.quantize",
     "schedules written with tensor expressions, in place of relay.op.template, are": (
-        r"^(topi|build|lower|meta_schedule)|^te\.\w+|^autotvm\.(task\.)?(template|get_config|create|register_\w+)"
+        r"^(topi|build|lower|script|meta_schedule)|^te\.\w+|^autotvm\.(task\.)?(template|get_config|create|register_\w+)"
+        r"|op\.(strategy|register_(compute|schedule|strategy|alter_op_layout))"
         r"|^auto_scheduler\.(register_workload|create_task|ComputeDAG)"
     ),
     "importers other than those for ONNX, TFLite and PyTorch are": r"frontend\.from_\w+",
     "devices other than this CPU and NVIDIA GPUs are": (
         r"^(target\.)?(opencl|cl|vulkan|metal|rocm|hexagon|arm_cpu|mali|intel_graphics|rasp)|^contrib\.(ndk|xcode)"
     ),
-    "running a module over RPC, rather than tuning there, is": r"^rpc",
+    "running a module over RPC, rather than tuning there, is": r"^rpc|request_remote",
+    "running one module on several devices is": r"on_device|VirtualDevice|PlanDevices",
     "TVM's tools, in place of the relay-ops command, are": r"^driver|^contrib\.(debugger|relay_viz|pipeline_\w+)",
 }
 

@@ -60,6 +60,13 @@ def test_what_is_left_out_says_so(use, feature):
         use()
 
 
+def test_what_only_steers_a_build_is_accepted():
+    x = relay.var("x")
+    assert relay.annotation.stop_fusion(x) is x and tvm.get_global_func("tvm.contrib.cublas.matmul", True) is None
+    with relay.build_config(opt_level=3):
+        assert tvm.transform.PassContext.current().opt_level == 3
+
+
 def test_an_unknown_name_is_missing_as_usual():
     assert not hasattr(relay.nn, "nonsense")
     with pytest.raises(ModuleNotFoundError):

@@ -1,7 +1,5 @@
 """Where candidates are measured. The tuner sets its own counts and time limits, so those given here are not read."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

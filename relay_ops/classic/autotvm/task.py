@@ -1,7 +1,5 @@
 """Finding the kernels of a program that have knobs to tune."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

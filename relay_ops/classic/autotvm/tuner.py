@@ -1,7 +1,5 @@
 """AutoTVM's tuners, each over the nearest of our searches. Options that steer only AutoTVM's own are not read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

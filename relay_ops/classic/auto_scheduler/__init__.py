@@ -1,7 +1,5 @@
 """`tvm.auto_scheduler`, over the tuner of `relay.tune`. Options that steer only its own search are not read."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
