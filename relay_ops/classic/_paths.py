@@ -39,7 +39,7 @@ _SOURCES: dict[str, tuple[str, ...]] = {
     "ir.transform": ("transform",),
     "ir.type": ("classic.ir",),
     "nd": ("executors.nd", "executors.devices"),
-    "relay": ("classic._nodes", "classic._values", "", "classic._parser", "classic._hints"),
+    "relay": ("classic._values", "", "classic._nodes", "classic._parser", "classic._hints"),
     "relay.annotation": ("classic._hints",),
     "relay.analysis.analysis": ("analysis",),
     "relay.analysis.feature": ("analysis",),
@@ -48,8 +48,8 @@ _SOURCES: dict[str, tuple[str, ...]] = {
     "relay.backend.vm": ("executors.vm",),
     "relay.build_module": ("",),
     "relay.expr_functor": ("ir.visitors", "ir.expr"),
-    "relay.expr": ("classic._nodes", "classic._values", "", "ir.expr"),
-    "relay.function": ("classic._nodes", ""),
+    "relay.expr": ("classic._values", "", "classic._nodes", "ir.expr"),
+    "relay.function": ("", "classic._nodes"),
     "relay.nn": ("nn",),
     "relay.nn.nn": ("nn",),
     "relay.nn.utils": ("nn",),
@@ -129,7 +129,7 @@ def sharing(module_name: str) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         sources = [_module(source) for source in _sources(path) or ()]
         if name == "__all__":
-            own = vars(sys.modules[module_name])
+            own = [item for item, value in vars(sys.modules[module_name]).items() if _is_ours(value)]
             names = [*own, *(item for source in sources for item in _names(source))]
             return [item for item in dict.fromkeys(names) if not item.startswith("_")]
         if not name.startswith("__"):

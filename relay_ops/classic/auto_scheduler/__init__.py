@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from relay_ops.classic._paths import sharing
-from relay_ops.classic.autotvm import measure, record
+from relay_ops.classic.autotvm import measure as _measure  # `measure` is a module of its own
+from relay_ops.classic.autotvm import record
 from relay_ops.classic.autotvm.callback import log_to_file
 from relay_ops.classic.autotvm.task import Task, extract_from_program
 from relay_ops.errors import InputError
@@ -20,17 +21,17 @@ __getattr__ = sharing(__name__)
 load_records, distill_record_file = record.load_from_file, record.pick_best
 
 
-class LocalBuilder(measure.LocalBuilder):
+class LocalBuilder(_measure.LocalBuilder):
     def __init__(self, timeout: float = 15, n_parallel: int | None = None, build_func: Any = "default") -> None:
         super().__init__(timeout, n_parallel, build_func=build_func)
 
 
-class LocalRunner(measure.LocalRunner):
+class LocalRunner(_measure.LocalRunner):
     def __init__(self, *timing: Any, device: int = 0, **options: Any) -> None:
         super().__init__(*timing, **options)
 
 
-class RPCRunner(measure.RPCRunner):
+class RPCRunner(_measure.RPCRunner):
     def __init__(self, key: str, host: str, port: int, *timing: Any, device: int = 0, **options: Any) -> None:
         super().__init__(key, host, port, **options)
 
@@ -145,7 +146,7 @@ class TaskScheduler:
 
         builder, runner, trials = tune_option.builder, tune_option.runner, tune_option.num_measure_trials
         patience = per_task_early_stopping or tune_option.early_stopping
-        measure.search(self.tasks, builder, runner, trials, "xgb", patience, self._history, report)
+        _measure.search(self.tasks, builder, runner, trials, "xgb", patience, self._history, report)
 
 
 class ApplyHistoryBest(record.ApplyHistoryBest):
