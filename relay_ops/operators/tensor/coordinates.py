@@ -104,7 +104,7 @@ def _argwhere(call: CallSite, condition: Expr) -> Expr:
 
 def _coordinates(flat: Expr, lengths: Sequence[Expr]) -> list[Expr]:
     """On each axis of these lengths, where the elements with these numbers lie."""
-    found = []
+    found: list[Expr] = []
     for length in reversed(lengths):
         found.append(each.mod(flat, length))
         flat = flat / length
