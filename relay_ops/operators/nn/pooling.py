@@ -109,7 +109,7 @@ def _placement(rank: int) -> dict[str, kinds.Attribute]:
 
 def sliding_attributes(kind: str, rank: int) -> dict[str, kinds.Attribute]:
     shared = {
-        "pool_size": kinds.list_of(windows.POSITIVE, rank)((1,) * rank),
+        "pool_size": kinds.Attribute(kinds.list_of(windows.POSITIVE, rank), (1,) * rank, is_always_printed=True),
         **windows.window_attributes(rank),
         **_placement(rank),
         "ceil_mode": kinds.flag(False),
