@@ -117,6 +117,7 @@ class Elaborator:
         self._tuple_depths: dict[int, int] = {}
         self._limited: set[tuple] = set()
         self._extremes: dict[tuple, Tensor] = {}
+        self._merged_dims: dict[tuple, Value] = {}
         self._operators: dict[str, Operator] = {}
         self._evaluated = 0
         self.named_dims = NamedDims()
@@ -225,16 +226,16 @@ class Elaborator:
 
     def _turn(self, recursion: Recursion, local: Environment) -> Nested:
         """Evaluate the body into a graph of its own."""
-        around = self.graph, self._limited, self._extremes
+        around = self.graph, self._limited, self._extremes, self._merged_dims
         inputs, arguments = recursion.parameters()
         graph = recursion.routine.graph = Graph(inputs, self.graph.constants)
-        self.graph, self._limited, self._extremes = graph, set(), {}
+        self.graph, self._limited, self._extremes, self._merged_dims = graph, set(), {}, {}
         local.clear()
         try:
             outer = Captured(recursion.callee.environment, recursion.guard)
             graph.result = self._inline(recursion.callee, arguments, True, outer, local)
         finally:
-            self.graph, self._limited, self._extremes = around
+            self.graph, self._limited, self._extremes, self._merged_dims = around
         return graph.result
 
     def _invoke(self, recursion: Recursion, arguments: Sequence[Nested], guard: Value) -> Nested:
@@ -422,7 +423,14 @@ class Elaborator:
             raise ProgramError(f"the branches of an if give {a} and {b}; they must agree in rank and dtype")
         dims = [scalar.select(condition, *pair) for pair in zip(first.type.shape, second.type.shape, strict=True)]
         node = Node(None, (first, second), {"condition": condition}, "if", guard)
-        return self._computed(TensorType(dims, a.dtype), node)
+        merged = self._computed(TensorType(dims, a.dtype), node)
+        for axis, dim in enumerate(dims):
+            # Later checks must not name a loop's result, which only its own branch has.
+            if _comes_from_a_loop(dim) and dim is not first.type.shape[axis]:
+                own = scalar.leaf("dim", "int64", merged, axis, stage=merged.position)
+                dims[axis] = self._merged_dims.setdefault((dim, guard), own)
+        merged.type = TensorType(dims, a.dtype)
+        return merged
 
     def _conform(self, value: Nested, declared: Type | None, what: str, guard: Value) -> None:
         """Check a value against the type that the program declares for it."""
@@ -443,6 +451,11 @@ class Elaborator:
             if not isinstance(wanted, Any)
         ]
         site.require(scalar.all_of(*fixed), "its shape is {}, but {} is declared", value.type.shape, str(declared))
+
+
+def _comes_from_a_loop(dim: Value) -> bool:
+    is_late = not scalar.known(dim) and dim.stage > 0
+    return is_late and any(leaf.op == "dim" and leaf.operands[0].node for leaf in scalar.post_order([dim]))
 
 
 def _derive_values(tensor: Tensor, op: Operator, site: CallSite, operands: Sequence[Tensor]) -> None:

@@ -96,6 +96,16 @@ PROGRAMS = {
         """,
         [{"n": np.int32(n), "x": floats(5)} for n in (0, 8, 1, 2, 3)],
     ),
+    "in a branch": (
+        """
+        def @grow(%i: int32, %x, %y) { if (%i > 0) { @grow(%i - 1, concatenate((%x, %y)), %y) } else { %x } }
+        def @main(%n: int32, %x: Tensor[(?), float32], %y: Tensor[(?), float32]) {
+          %grown = if (%n > 1) { @grow(%n, %x, %x) } else { %x };
+          %grown + %y * (2f + 1f)
+        }
+        """,
+        [{"n": np.int32(n), "x": floats(2), "y": floats(length)} for n, length in [(0, 2), (3, 8), (2, 1)]],
+    ),
     "shrinking": (
         """
         def @halve(%x: Tensor[(?), float32]) {

@@ -3,6 +3,7 @@ import pytest
 import relay_ops as relay
 from relay_ops.cli import main
 from relay_ops.plan.steps import make_plan
+from relay_ops.transform.flow import Flow
 from relay_ops.transform.pipeline import optimized
 from tests import emulator, reference
 from tests.loops.programs import PROGRAMS, program
@@ -28,6 +29,7 @@ def test_both_tiers_agree_with_the_reference(name):
 def test_text_and_passes_keep_the_meaning(name):
     module, runs = program(name)
     passes = relay.transform
+    assert Flow(module, "main", expands=lambda op: True).is_rewritable
     assert relay.parse(module.astext()) == module
     for rewrite in (
         optimized,
