@@ -29,6 +29,7 @@ def test_values():
         (relay.tile(X, c([1.0, 2.0])), [[0, 1, 2, 0, 1, 2], [3, 4, 5, 3, 4, 5]]),
         (relay.fixed_point_multiply(-X, 2**30, 0), [[0, 0, -1], [-1, -2, -2]]),
         (relay.reinterpret(X + c(0x4B000000), "float32") - c(2.0**23), [[0, 1, 2], [3, 4, 5]]),
+        (relay.topk(X, c([2.0]), ret_type="values"), [[2, 1], [5, 4]]),
         (relay.sum(X.astype("bool"), 0), [True] * 3),
         (relay.prod(X.astype("bool"), 0), [False, True, True]),
         (relay.mean_std(X.astype("float32"), 0)[1], [1.5] * 3),
@@ -40,6 +41,10 @@ def test_values():
     results = model(np.arange(6, dtype="int32").reshape(2, 3), np.array([-3, 0]))
     for result, (_, expected) in zip(results, cases, strict=True):
         assert result.tolist() == expected
+
+
+def test_relays_spelling_of_a_mode():
+    assert relay.nn.depth_to_space(IMAGE, 1, mode="CDR").attrs.mode == "CRD"
 
 
 FIXED = relay.var("x", shape=(2, 3), dtype="int32")

@@ -20,6 +20,11 @@ from relay_ops.topi.nn.blocks_spec import BlockAxis, Blocks
 # Blocks, their product, paddings and crops stay below this, so that no size overflows.
 _LIMIT = 2**31 - 1
 _PAIRS = kinds.list_of(kinds.list_of(kinds.integer, 2))
+_MODES = kinds.choice("DCR", "CRD", "")
+# Relay's manual spells CRD as CDR.
+_MODE = kinds.Kind(
+    _MODES.accepted, lambda mode: _MODES.convert("CRD" if isinstance(mode, str) and mode == "CDR" else mode)
+)
 
 Block = Sequence[int] | Expr
 Margins = Sequence[Sequence[int]] | Expr
@@ -114,7 +119,7 @@ for _name, _direction in (("nn.depth_to_space", "from_stack"), ("nn.space_to_dep
             "block_size": kinds.integer(1),
             "layout": kinds.text("NCHW"),
             # Relay prints space_to_depth, which it has only as DCR, with an empty mode.
-            "mode": kinds.choice("DCR", "CRD", "")("DCR"),
+            "mode": _MODE("DCR"),
         },
         layout_rule=follows_layout("NCHW", whole="NCHW"),
     )
