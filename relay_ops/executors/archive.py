@@ -20,7 +20,7 @@ from relay_ops.executors.devices import Device
 from relay_ops.runtime import deployed
 from relay_ops.runtime.manifest import read_manifest
 from relay_ops.runtime.runner import Runner
-from relay_ops.store.files import check_writable, write_files
+from relay_ops.store.files import check_writable, scratch_folder, write_files
 
 FORMAT = 1
 _HEADER = "library.json"
@@ -60,8 +60,8 @@ class Loaded(Compiled):
     """It keeps a copy of the file's contents, so the file may go."""
 
     def __init__(self, file: str | os.PathLike[str]) -> None:
-        self._file, self._scratch = _path(file), tempfile.TemporaryDirectory(prefix="relay-ops-")
-        self._folder, self._models = Path(self._scratch.name), dict[Device, Runner]()
+        self._file, self._models = _path(file), dict[Device, Runner]()
+        self._folder = scratch_folder(self)
         try:
             header = self._unpack()
             if header["format"] > FORMAT:

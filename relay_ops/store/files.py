@@ -10,6 +10,7 @@ import re
 import shutil
 import stat
 import tempfile
+import weakref
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -76,6 +77,18 @@ def check_writable(path: Path) -> None:
     else:
         return
     raise InputError(f"{path} cannot be written: {reason}")
+
+
+def scratch_folder(owner: object) -> Path:
+    """A new temporary folder that goes when `owner` does, though not when a fork of this process ends."""
+    folder, process = Path(tempfile.mkdtemp(prefix="relay-ops-")), os.getpid()
+
+    def remove() -> None:
+        if os.getpid() == process:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    weakref.finalize(owner, remove)
+    return folder
 
 
 def is_standard_output(path: Path) -> bool:

@@ -177,6 +177,16 @@ def test_a_saved_executable_outlives_its_file(tmp_path):
     check_awkward(VirtualMachine(Executable.load_exec(code, loaded), CPU).run(*AWKWARD_INPUTS))
 
 
+def test_code_that_this_cpu_cannot_run_is_still_built_and_saved(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("relay_ops.runtime.cpu.cpu_flags", frozenset)
+        lib = relay.build(layer(), "llvm -mcpu=core-avx2")
+        lib.export_library(tmp_path / "lib.tar")
+        for each in (lib, tvm.runtime.load_module(tmp_path / "lib.tar")):
+            with pytest.raises(tvm.TVMError, match="x86-avx2 cannot run on this CPU"):
+                started(each)
+
+
 def test_format_1_still_loads():
     module = started(tvm.runtime.load_module(FORMATS / "library-1.tar"))
     module.run(x=X, weight=WEIGHT)

@@ -93,6 +93,14 @@ def test_the_type_and_value_of_an_expression():
     assert_matches(relay.frontend.common.infer_value(doubled, params).numpy(), np.float32([1, 2, 1, 2]))
 
 
+def test_a_temporary_folder_goes_with_its_object():
+    folder = tvm.contrib.utils.tempdir()
+    (path := folder / "file").touch()
+    assert folder.listdir() == ["file"] and folder.relpath("file") == str(path)
+    del folder
+    assert not path.parent.exists()
+
+
 def test_a_file_is_downloaded_once(tmp_path, monkeypatch):
     monkeypatch.setenv("TEST_DATA_ROOT_PATH", str(tmp_path))
     (source := tmp_path / "source").write_text("first")

@@ -12,12 +12,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from relay_ops.classic.contrib.utils import TempDirectory
 from relay_ops.errors import InputError
 from relay_ops.executors.compiled import applied_logs
 from relay_ops.schedules.template import Config
 from relay_ops.schedules.tuning.records import Record, best_verdicts, from_line, to_line, verdicts
 from relay_ops.store import logs
+from relay_ops.store.files import scratch_folder
 from relay_ops.store.logs import LogPath
 
 
@@ -111,11 +111,11 @@ class _HeldLog(os.PathLike[str]):
     """Verdicts as a log, which lasts as long as a build refers to it."""
 
     def __init__(self, records: Iterable[Record]) -> None:
-        self._folder = TempDirectory()
+        self._folder = scratch_folder(self)
         logs.append(self, verdicts(records))
 
     def __fspath__(self) -> str:
-        return self._folder.relpath("records.jsonl")
+        return str(self._folder / "records.jsonl")
 
 
 class ApplyHistoryBest:

@@ -3,21 +3,22 @@
 import os
 import shutil
 import tempfile
-import weakref
 from pathlib import Path
+
+from relay_ops.store.files import scratch_folder
 
 
 class TempDirectory:
-    """A new folder, which is removed with this object unless it is to be kept."""
+    """A new folder, which is removed with this object unless it is named or to be kept."""
 
     def __init__(self, custom_path: str | None = None, keep_for_debug: bool | None = None) -> None:
         if custom_path:
             os.mkdir(custom_path)
-        self.temp_dir = custom_path or tempfile.mkdtemp()
-        self.path = Path(self.temp_dir)
-        self.remove = weakref.finalize(self, _remove, self.path, os.getpid())
-        if keep_for_debug:
-            self.remove.detach()
+        self.path = Path(custom_path or (tempfile.mkdtemp() if keep_for_debug else scratch_folder(self)))
+        self.temp_dir = str(self.path)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
 
     def relpath(self, name: str) -> str:
         return os.path.join(self.temp_dir, name)
@@ -33,11 +34,6 @@ class TempDirectory:
 
     def __exit__(self, *error: object) -> None:
         self.remove()
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # and not a fork of it
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 tempdir = TempDirectory
