@@ -235,8 +235,8 @@ class Constant(Expr):
         super()._set(**fields)
 
     def __setstate__(self, fields: dict[str, typing.Any]) -> None:
-        self._set(**fields)
         fields["data"].flags.writeable = False  # NumPy's copy could be written, and would then belie its digest.
+        self._set(**fields)
 
     @functools.cached_property
     def digest(self) -> str:
