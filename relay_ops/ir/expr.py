@@ -502,8 +502,9 @@ def var(
     return Var(name_hint, declared, span)
 
 
-def const(value: typing.Any, dtype: str | None = None, span: str | None = None) -> Constant:
+def const(value: typing.Any, dtype: str | TensorType | None = None, span: str | None = None) -> Constant:
     """A constant. As in Relay, Python floats become float32 and Python integers int32."""
+    dtype = dtype.dtype if isinstance(dtype, TensorType) else dtype
     try:
         data = np.asarray(value)
         if data.dtype.kind not in "biuf":
