@@ -117,10 +117,33 @@ class Expr:
         return Call("cast", [self], {"dtype": dtype_name(dtype)})
 
 
+class Array(tuple[typing.Any, ...]):
+    """The arguments, fields or parameters of a node. Relay's passes join them to lists, and compare them with lists."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __getitem__(self, index: typing.Any) -> typing.Any:
+        found = tuple.__getitem__(self, index)
+        return Array(found) if type(index) is slice else found
+
+    def __add__(self, other: typing.Any) -> typing.Any:
+        return [*self, *other] if isinstance(other, list) else Array((*self, *other))
+
+    def __radd__(self, other: typing.Any) -> typing.Any:
+        return [*other, *self] if isinstance(other, list) else Array((*other, *self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | tuple) and tuple(self) == tuple(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 def _listed(owner: str, values: Iterable[object]) -> tuple[object, ...]:
     if not isinstance(values, Iterable | Tuple):
         raise ProgramError(f"{owner} was given {reprlib.repr(values)}; it takes a list, such as [x]")
-    return tuple(values)
+    return Array(values)
 
 
 def _expressions(owner: str, values: Iterable[object]) -> tuple[Expr, ...]:
@@ -232,11 +255,11 @@ class Constant(Expr):
     def _set(self, **fields: typing.Any) -> None:
         if "data" in fields:
             fields["data"] = fields["data"].view(ConstantData)
+            fields["data"].flags.writeable = False
         super()._set(**fields)
 
     def __setstate__(self, fields: dict[str, typing.Any]) -> None:
-        fields["data"].flags.writeable = False  # NumPy's copy could be written, and would then belie its digest.
-        self._set(**fields)
+        self._set(**fields)  # NumPy's copy could be written, and would then belie its digest.
 
     @functools.cached_property
     def digest(self) -> str:
@@ -280,7 +303,7 @@ class Call(Expr):
 
     @property
     def children(self) -> tuple[Expr, ...]:
-        return self.args if isinstance(self.op, Operator) else (self.op, *self.args)
+        return tuple(self.args) if isinstance(self.op, Operator) else (self.op, *self.args)
 
     def with_children(self, children: Sequence[Expr]) -> Call:
         if not isinstance(self.op, Operator):
@@ -301,7 +324,7 @@ class Tuple(Expr):
 
     @property
     def children(self) -> tuple[Expr, ...]:
-        return self.fields
+        return tuple(self.fields)
 
     def with_children(self, children: Sequence[Expr]) -> Tuple:
         return Tuple(children, self.span)
@@ -419,7 +442,7 @@ class Function(Expr):
         body = body.astuple() if isinstance(body, TupleWrapper) else body
         _expressions("a function's body", [body])
         self._set(
-            params=tuple(_variable("a function", p) for p in _listed("a function", params)),
+            params=Array(_variable("a function", p) for p in _listed("a function", params)),
             body=body,
             ret_type=ret_type,
             attrs=labels(attrs or {}),

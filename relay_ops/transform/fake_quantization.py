@@ -10,9 +10,10 @@ import numpy as np
 
 from relay_ops.dtypes import DTYPES
 from relay_ops.errors import ProgramError
+from relay_ops.ir import operator
 from relay_ops.ir.dataflow_pattern import is_op
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple, const, post_order
-from relay_ops.transform.flow import Flow, changed, like, name_of
+from relay_ops.transform.flow import Flow, changed, like, name_of, operator_of
 from relay_ops.transform.rule import rule
 from relay_ops.transform.sequential import FlowPass
 
@@ -41,6 +42,14 @@ class _Quantized:
 def _require(condition: object, reason: str) -> None:
     if not condition:
         raise _Unconvertible(reason)
+
+
+def _counterpart(call: Call, name: str, operands: Sequence[Expr], **changes: object) -> Call:
+    """A call of the integer operator `name`, with the attributes of `call`."""
+    own, defaults = operator.get(name).attributes, operator_of(call).attributes
+    for key in call.attrs.keys() - own.keys():
+        _require(call.attrs[key] == defaults[key].default, f"{name} has no attribute {key}")
+    return like(call, name, *operands, **{key: value for key, value in call.attrs.items() if key in own} | changes)
 
 
 class _Region:
@@ -113,19 +122,22 @@ class _Region:
 
     def concatenate(self, call: Call) -> _Quantized:
         _require(isinstance(call.args[0], Tuple), "concatenate takes a tuple that is not written out")
-        parts = [self._as_result(self._value(part)).data for part in call.args[0].children]
+        parts = map(self._in_steps_of_result, call.args[0].children)
         return replace(self._wanted, data=changed(call, Tuple(parts)), is_clipped=True)
 
     def layer(self, call: Call) -> _Quantized:
         name, attrs = name_of(call), call.attrs
-        filters = attrs.kernel_layout.find("O") if name == "nn.conv2d" else 0 if name == "nn.dense" else None
+        is_convolution = "kernel_layout" in attrs
+        filters = attrs.kernel_layout.find("O") if is_convolution else 0 if name == "nn.dense" else None
+        if name == "nn.conv2d_transpose" and attrs.groups > 1:
+            filters = None  # Its groups share the indices along that axis.
         data, weight = self._operand(call.args[0]), self._operand(call.args[1], filters)
         _require({data.dtype, weight.dtype} <= {"int8", "uint8"}, f"{name} takes more than bytes")
         (data_scale, data_zero), (weight_scale, weight_zero) = data.parameters, weight.parameters
         operands = data.data, weight.data, data_zero, weight_zero, data_scale, weight_scale
-        sums = like(call, f"q{name}", *operands, **{**attrs, "out_dtype": "int32"})
+        sums = _counterpart(call, f"q{name}", operands, out_dtype="int32")
         rank = len(self._flow.shape(call))
-        axis = (attrs.out_layout or attrs.data_layout).find("C") if name == "nn.conv2d" else rank - 1
+        axis = (attrs.out_layout or attrs.data_layout).find("C") if is_convolution else rank - 1
         return _Quantized(sums, data.scale * weight.scale, 0, "int32", axis)
 
     def bias_add(self, call: Call) -> _Quantized:
@@ -138,8 +150,25 @@ class _Region:
             _require((abs(steps) < 2**30).all(), "a bias is too large for the scale of its layer")
             return replace(sums, data=changed(call, sums.data, const(steps, "int32")))
         given = self._operand(bias, 0)
-        _require(np.allclose(given.scale, sums.scale, rtol=1e-6, atol=0), "a bias has another scale than its layer")
-        return replace(sums, data=changed(call, sums.data, given.data.astype("int32")), zero=sums.zero + given.zero)
+        if np.allclose(given.scale, sums.scale, rtol=1e-6, atol=0):
+            return replace(sums, data=changed(call, sums.data, given.data.astype("int32")), zero=sums.zero + given.zero)
+        rescaled = like(call, "qnn.dequantize", given.data, *given.parameters, axis=0)
+        steps = like(call, "qnn.quantize", rescaled, sums.parameters[0], const(0), axis=0, out_dtype="int32")
+        return replace(sums, data=changed(call, sums.data, steps))
+
+    def unary(self, call: Call) -> _Quantized:
+        value = self._operand(call.args[0])
+        _require(value.dtype == self._wanted.dtype and DTYPES[value.dtype].bits == 8, f"{name_of(call)} needs bytes")
+        name = "qnn." + name_of(call).removeprefix("nn.")
+        data = _counterpart(call, name, [value.data, *value.parameters, *self._wanted.parameters])
+        return replace(self._wanted, data=data, is_clipped=True)
+
+    def picked(self, call: Call) -> _Quantized:
+        """For an operator that picks from several tensors. Quantising keeps their order, so it may come first."""
+        return replace(self._wanted, data=changed(call, *map(self._in_steps_of_result, call.args)), is_clipped=True)
+
+    def _in_steps_of_result(self, expr: Expr) -> Expr:
+        return changed(self._root, expr) if isinstance(expr, Constant) else self._as_result(self._value(expr)).data
 
     def binary(self, call: Call) -> _Quantized:
         left, right = map(self._operand, call.args)
@@ -152,12 +181,15 @@ class _Region:
 _MOVERS = (
     *("reshape", "squeeze", "expand_dims", "transpose", "strided_slice", "copy", "nn.batch_flatten"),
     *("nn.depth_to_space", "nn.space_to_depth", "nn.max_pool1d", "nn.max_pool2d", "nn.max_pool3d"),
-    *("nn.global_max_pool2d", "max", "min"),
+    *("nn.global_max_pool2d", "max", "min", "take"),
 )
 _CONVERTERS: dict[str, Callable[[_Region, Call], _Quantized]] = {
     **dict.fromkeys(_MOVERS, _Region.moved),
-    **dict.fromkeys(("nn.conv2d", "nn.dense", "nn.batch_matmul"), _Region.layer),
+    **dict.fromkeys(("nn.conv2d", "nn.conv2d_transpose", "nn.dense", "nn.batch_matmul"), _Region.layer),
     **dict.fromkeys(("add", "subtract", "multiply"), _Region.binary),
+    **dict.fromkeys(("abs", "erf", "exp", "log", "rsqrt", "sigmoid", "sqrt", "tanh"), _Region.unary),
+    **dict.fromkeys(("nn.leaky_relu", "nn.avg_pool2d"), _Region.unary),
+    **dict.fromkeys(("minimum", "maximum", "nn.pad"), _Region.picked),
     "nn.bias_add": _Region.bias_add,
     "nn.relu": _Region.relu,
     "clip": _Region.clip,
@@ -166,15 +198,17 @@ _CONVERTERS: dict[str, Callable[[_Region, Call], _Quantized]] = {
 
 
 def _float_operands(expr: Expr) -> Sequence[Expr]:
+    if name_of(expr) in _MOVERS:
+        return expr.children[:1]
     return expr.children if isinstance(expr, Tuple) or name_of(expr) in _CONVERTERS else ()
 
 
 class FakeQuantizationToInteger(FlowPass):
     """Replace float operators between `qnn.dequantize` and `qnn.quantize` by integer ones, which may differ by a step.
 
-    It knows 2-D convolutions, dense layers, products, biases, `+ - *`, `nn.relu`, `clip`, concatenation, max pools and
-    reshapes. A region with anything else stays in floats, or with `hard_fail` is an error. A part that no
-    `qnn.quantize` follows stays in floats, whatever `use_qat` and `optional_qnn_ops` say.
+    It knows layers, biases, `+ - *`, activations, pools, pads, concatenation and reshapes. A region with anything else
+    stays in floats, or with `hard_fail` is an error. A part that no `qnn.quantize` follows stays in floats, whatever
+    `use_qat` and `optional_qnn_ops` say.
     """
 
     _needs_own_flow = True

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from relay_ops.dtypes import DTYPES, FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.ir import attributes, operator
@@ -178,8 +180,7 @@ class _Converter:
         computed = [arg for arg in args if not isinstance(arg, Var | Constant)]
         follows = all(dtype == self._dtype for arg in computed for dtype in _dtypes(self._types[arg]))
         is_wanted = category == MIXED_PRECISION_ALWAYS or (category == MIXED_PRECISION_FOLLOW and follows)
-        bounds = [call.attrs.get("a_min", 0), call.attrs.get("a_max", 0)]
-        if is_wanted and all(abs(bound) <= float(DTYPES[self._dtype].max) for bound in bounds):
+        if is_wanted and self._holds_its_numbers(call):
             narrow = self._converted(call, args, lambda _: self._dtype, self._summing(call, summed_in))
             if narrow is not None:
                 wanted = _with_floats(self._types[narrow], lambda _: result_dtype)
@@ -190,6 +191,13 @@ class _Converter:
                 return wide
         originals = [self._cast(arg, was._type) for arg, was in zip(args, call.args, strict=True)]
         return self._typed(rebuilt(call, originals), call._type)
+
+    def _holds_its_numbers(self, call: Call) -> bool:
+        """Whether the narrow dtype can hold its bounds and constants, as a half cannot hold a mask of -1e9."""
+        arrays = [arg.data for arg in call.args if isinstance(arg, Constant) and any(_dtypes(arg._type))]
+        largest = [np.abs(array[np.isfinite(array)]).max(initial=0) for array in arrays]
+        bounds = [abs(call.attrs.get(name, 0)) for name in ("a_min", "a_max")]
+        return max(map(float, (*largest, *bounds))) <= float(DTYPES[self._dtype].max)
 
     def _summing(self, call: Call, dtype: str) -> dict[str, str]:
         """The attribute, if it has one, by which `call` gives floats of this dtype."""

@@ -127,6 +127,12 @@ def test_scope_builder():
     relay.assert_structural_equal(builder.get(), relay.Let(held, -X, relay.If(condition, held, Y)))
 
 
+def test_arguments_join_lists_and_tuples():
+    args = (X + Y).args
+    assert [Y] + args[1:] == args[1:] + [Y] == [Y, Y]  # noqa: RUF005
+    assert args == [X, Y] and args == (X, Y) and args != [Y, X]
+
+
 def test_a_constant_reads_as_in_relay():
     data = relay.const([1.0, 2.0]).data
     assert type(data.numpy()) is type(data + 1) is np.ndarray

@@ -76,6 +76,11 @@ def test_mixed_precision_narrows_layers_and_what_follows():
         assert transform.ToMixedPrecision()(before)["main"].ret_type.fields[2].dtype == "float32"
 
 
+def test_mixed_precision_never_makes_a_constant_infinite():
+    masked = relay.nn.dense(X, weights(3, 3)) + relay.const([0, -1e9, 0])
+    assert dtypes(transform.ToMixedPrecision()(module_of(masked))) == {"nn.dense": "float16", "add": "float32"}
+
+
 def test_mixed_precision_never_narrows_a_scale():
     scale = relay.var("scale", "float32")
     before = module_of(relay.nn.upsampling(conv(IMAGE, 4, 4), scale, scale))
@@ -124,6 +129,9 @@ SUMS = relay.nn.bias_add(relay.nn.conv2d(BYTES, dequantized(FILTERS, [0.01, 0.02
     [
         relay.nn.max_pool2d(relay.nn.relu(SUMS), (2, 2)),
         relay.clip(SUMS, 0, 6),
+        relay.nn.pad(relay.maximum(relay.exp(BYTES), BYTES), [(0, 0), (0, 0), (1, 1), (0, 2)], 1.5),
+        relay.nn.avg_pool2d(BYTES, (2, 2)),
+        relay.nn.conv2d_transpose(BYTES, dequantized(relay.const(FILTERS.data.transpose(1, 0, 2, 3)), 0.01)),
         relay.concatenate([BYTES * BYTES, relay.nn.relu(BYTES + BYTES)], 1),
     ],
 )
@@ -136,7 +144,7 @@ def test_fake_quantization_gives_the_same_steps(region):
     np.testing.assert_allclose(got.astype(int), want.astype(int), atol=1)  # a tie may round the other way
 
 
-@pytest.mark.parametrize("region", [relay.exp(BYTES), (BYTES * BYTES) - BYTES])
+@pytest.mark.parametrize("region", [relay.cos(BYTES), (BYTES * BYTES) - BYTES])
 def test_fake_quantization_leaves_what_it_cannot_keep(region):
     before = module_of(quantized(region))
     assert transform.FakeQuantizationToInteger()(before) == before
