@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from relay_ops.errors import InputError
+from relay_ops.ir.dims import admits
 from relay_ops.ir.types import Any, TensorType
 
 LAYOUTS = ("NCHW", "NHWC")
@@ -33,11 +34,12 @@ def holds_photo(tensor: TensorType, layout: str) -> bool:
     if tensor.rank not in (2, 3, 4):
         return False
     named = dims(tensor.shape, layout)
-    return named["N"] in (1, Any()) and named["C"] in (*_CHANNELS, Any())
+    return admits(named["N"], 1) and admits(named["C"], *_CHANNELS)
 
 
 def with_fixed_channels(tensor: TensorType) -> list[str]:
-    return [layout for layout in LAYOUTS if holds_photo(tensor, layout) and dims(tensor.shape, layout)["C"] != Any()]
+    fitting = (layout for layout in LAYOUTS if holds_photo(tensor, layout))
+    return [layout for layout in fitting if not isinstance(dims(tensor.shape, layout)["C"], Any)]
 
 
 def from_hwc(levels: np.ndarray, layout: str, rank: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.target import machine_for
 from relay_ops.errors import InputError, errors_about
 from relay_ops.graph.elaborate import Example, elaborate
-from relay_ops.ir.types import Any, TensorType
+from relay_ops.ir.types import TensorType, is_dynamic
 from relay_ops.plan.interface import interface_of
 from relay_ops.plan.steps import make_plan
 from relay_ops.runtime.arrays import Input
@@ -81,7 +81,7 @@ def _with_value(name: str, declared: TensorType, text: str | None) -> Example:
 
 
 def _with_shape(name: str, declared: TensorType, text: str | None) -> Example:
-    if text is None and Any() not in declared.shape:
+    if text is None and not is_dynamic(declared):
         return Example(tuple(declared.shape))
     if not declared.rank:
         raise InputError(f"no size depends on input {name!r}, so leave it out")

@@ -14,8 +14,7 @@ from relay_ops.dtypes import item_bytes
 from relay_ops.errors import InputError
 from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS
 from relay_ops.ir.expr import Function
-from relay_ops.ir.types import Any as AnyDim
-from relay_ops.ir.types import TensorType, Type
+from relay_ops.ir.types import TensorType, Type, is_dynamic
 from relay_ops.limits import memory_limit
 from relay_ops.plan.interface import input_layouts
 
@@ -43,7 +42,7 @@ def read_examples(options: argparse.Namespace, main: Function) -> list[dict[str,
 
 
 def _own_dims(name: str, found: Type | None) -> str:
-    if isinstance(found, TensorType) and AnyDim() not in found.shape and math.prod(found.shape) > MAX_VALUE_ELEMENTS:
+    if isinstance(found, TensorType) and not is_dynamic(found) and math.prod(found.shape) > MAX_VALUE_ELEMENTS:
         return "".join(f"{dim}x" for dim in found.shape)
     raise InputError(f"input {name!r}, {found}, needs an example: --input {name}=VALUE, or dims as in 1x3x8x8")
 

@@ -14,6 +14,7 @@ from relay_ops.cli.photos import WIDE_LEVEL, Photo, bands, read_photo, with_colo
 from relay_ops.dtypes import FLOATS, INTEGERS, item_bytes
 from relay_ops.errors import InputError
 from relay_ops.ir.attributes import fits
+from relay_ops.ir.dims import admits
 from relay_ops.ir.types import Any, TensorType
 from relay_ops.limits import memory_limit
 
@@ -146,7 +147,7 @@ class Pixels:
         fixed = [side for side in (wanted["H"], wanted["W"]) if isinstance(side, int)]
         photo = read_photo(path, fit_within=max(fixed) if fixed and self._options.fit else None)
         height, width, _ = photo.samples.shape
-        if wanted["H"] not in (height, Any()) or wanted["W"] not in (width, Any()):
+        if not (admits(wanted["H"], height) and admits(wanted["W"], width)):
             if not self._options.fit or 0 in declared.shape:
                 raise InputError(
                     f"{photo.path} is {width} wide and {height} high, but the model takes {wanted['W']} by "

@@ -14,6 +14,8 @@ from relay_ops.ir.scalar import Scalar, Value
 # What a formula is made of, beside its names.
 FORMULA_OPS = ("sum", "product", "floor_divide")
 _MAX_OPERANDS = 64
+# Words that mean something else in Relay's text.
+_RESERVED = re.compile(r"meta|floordiv|(inf|nan)(f[0-9]*)?")
 
 
 class IntImm(int):
@@ -46,6 +48,11 @@ def _arithmetic(function: Callable[[Value, Value], Value]) -> tuple[Callable[...
         return Dim.of(result)
 
     return method, lambda first, second: method(second, first)
+
+
+def admits(dim: Value, *sizes: int) -> bool:
+    """Whether a declared dim is free, or one of these sizes."""
+    return isinstance(dim, Any) or dim in sizes
 
 
 def is_modest(formula: Value) -> bool:
@@ -138,7 +145,7 @@ def _text(formula: Value, *, as_factor: bool = False) -> str:
         return str(formula)
     operands = formula.operands
     if formula.op == "dim":
-        is_plain = re.fullmatch(r"[A-Za-z]\w*", operands[0], re.ASCII) and operands[0] not in ("meta", "floordiv")
+        is_plain = re.fullmatch(r"[A-Za-z]\w*", operands[0], re.ASCII) and not _RESERVED.fullmatch(operands[0])
         return operands[0] if is_plain else json.dumps(operands[0])
     if formula.op == "floor_divide":
         return f"floordiv({_text(operands[0])}, {_text(operands[1])})"

@@ -12,7 +12,7 @@ import numpy as np
 from relay_ops.dtypes import DTYPES
 from relay_ops.errors import ProgramError
 from relay_ops.ir.dims import Any as Any
-from relay_ops.ir.dims import IntImm
+from relay_ops.ir.dims import IntImm, admits
 from relay_ops.ir.scalar import Scalar, Value
 
 MAX_RANK = 16
@@ -62,8 +62,7 @@ class TensorType:
 
     def allows(self, shape: Sequence[int]) -> bool:
         """Whether a shape has this rank, and these dims where they are fixed."""
-        pairs = zip(self.shape, shape, strict=False)
-        return len(shape) == self.rank and all(isinstance(dim, Any) or dim == size for dim, size in pairs)
+        return len(shape) == self.rank and all(map(admits, self.shape, shape))
 
     def _for_programs(self) -> TensorType:
         """An equal type, whose fixed dims have a `.value`. The compiler's own are plain, as that is faster."""

@@ -42,7 +42,7 @@ def test_fixed_dims_read_as_in_relay():
 
 
 def test_formulas_survive_text_and_pickling():
-    shape = (n * c, (h + 1) // 2 - w, 5 - n, (n + 1) * (c + 2) * 3, relay.Dim("batch size"), n % c)
+    shape = (n * c, (h + 1) // 2 - w, 5 - n, (n + 1) * (c + 2) * 3, relay.Dim("batch size"), relay.Dim("inf"), n % c)
     module = relay.IRModule.from_expr(relay.var("x", shape=shape))
     for copy in (relay.parse(module.astext()), pickle.loads(pickle.dumps(module))):
         assert copy["main"].params[0].checked_type.shape == shape
