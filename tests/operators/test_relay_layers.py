@@ -139,6 +139,15 @@ def test_quantised_operators_at_the_ends_of_their_ranges():
     np.testing.assert_array_equal(means.ravel(), [5, 1, 5])
 
 
+def test_a_window_of_padding_alone_gives_the_least_finite_value_but_one_of_infinities_does_not():
+    data, least = np.float32([[[-np.inf, 1]]]), np.finfo("float32").min
+    x = free_like(data)
+    padded = nn.pad(x, [(0, 0), (0, 0), (1, 0)], -np.inf)
+    implicit, explicit = results([nn.max_pool1d(x, 1, padding=1), nn.max_pool1d(padded, 1)], data)
+    assert_matches(implicit, np.float32([[[least, -np.inf, 1, least]]]))
+    assert_matches(explicit, np.float32([[[-np.inf, -np.inf, 1]]]))
+
+
 def test_builders_give_the_padding_of_every_side():
     x = relay.var("x", shape=(1, 1, 4, 4))
     assert nn.conv2d(x, x, padding=(1, 2)).attrs.padding == nn.get_pad_tuple2d((1, 2)) == (1, 2, 1, 2)

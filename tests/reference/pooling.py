@@ -52,7 +52,12 @@ def _sliding(kind, attrs, data):
             pixels = [pixel for pixel in padded if 0 <= pixel < length]
             along.append((pixels, len(padded if attrs.get("count_include_pad") else pixels)))
         windows.append(along)
-    return _pooled(kind, data, axes, windows, attrs.get("divisor"))
+    result = _pooled(kind, data, axes, windows, attrs.get("divisor"))
+    spans = (np.array(attrs.pool_size) - 1) * attrs.dilation + 1
+    if kind == "max" and data.dtype.kind == "f" and (np.max(sides, 1) >= spans).any():
+        for axis, along in zip(axes, windows, strict=True):
+            np.moveaxis(result, axis, 0)[[not pixels for pixels, _ in along]] = np.finfo(data.dtype).min
+    return result
 
 
 def _adaptive(kind, attrs, data, size=None):

@@ -57,13 +57,22 @@ def pool(
     """The greatest pixel under each window, or their sum over `divisor`, which is by default their number.
 
     `options` give each axis its `window`, `strides` and `dilation`, and its padding `before` and `after`. With
-    `count_include_pad` the padding is counted too, but not what a last window covers beyond that.
+    `count_include_pad` the padding is counted too, but not what a last window covers beyond that. With `empty`, that is
+    the greatest of no pixels.
     """
 
     def under(number: int, at: Expr) -> Window:
         return window_at(options, number, index(data.shape[axes[number]]), at)
 
-    return _pooled(data, kind, shape, axes, under, divisor, product(options["window"]))
+    result = _pooled(data, kind, shape, axes, under, divisor, product(options["window"]))
+    if "empty" not in options:
+        return result
+
+    def filled(*at: Expr) -> Expr:
+        has_pixels = tirx.all(*(under(number, index(at[axis])).pixels > 0 for number, axis in enumerate(axes)))
+        return tirx.Select(has_pixels, result(*at), constant(options["empty"], str(data.dtype)))
+
+    return te.compute(result.shape, filled, name="filled")
 
 
 def adaptive_pool(data: te.Tensor, *, kind: str, shape: Sequence[Expr], axes: Sequence[int]) -> te.Tensor:

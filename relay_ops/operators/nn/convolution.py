@@ -165,6 +165,19 @@ def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool) -
     return TensorType(shape, operands.out_dtype)
 
 
+def _output_padding(rank: int) -> kinds.Kind:
+    """Along one axis Relay also takes a pair, and never reads its second number. Here the two must agree."""
+    kind, pair = (kinds.list_of(windows.NOT_NEGATIVE, length) for length in (rank, 2))
+
+    def of_pair(value: object) -> tuple[int]:
+        first, second = pair.convert(value)
+        if first != second:
+            raise ValueError
+        return (first,)
+
+    return kinds.either(kind, kinds.Kind("that item twice", of_pair)) if rank == 1 else kind
+
+
 def convolution_attributes(rank: int, transposed: bool, quantized: bool = False) -> dict[str, kinds.Attribute]:
     shared = {
         **windows.window_attributes(rank),
@@ -176,7 +189,7 @@ def convolution_attributes(rank: int, transposed: bool, quantized: bool = False)
         "out_dtype": QUANTIZED_RESULT if quantized else PLAIN_RESULT,
     }
     sizes = {
-        "output_padding": kinds.list_of(windows.NOT_NEGATIVE, rank)((0,) * rank),
+        "output_padding": _output_padding(rank)((0,) * rank),
         # Not in Relay. ONNX and TFLite may give the result's size, and leave the padding to `auto_pad`.
         "output_size": kinds.optional(kinds.list_of(kinds.integer, rank))(None),
     }

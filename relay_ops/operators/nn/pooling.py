@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from relay_ops.dtypes import FLOATS, INTEGERS
+from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -55,6 +55,9 @@ def _slide(
         call.compute_with("data", function="mean", axes=ordered, keepdims=True)
         call.use_template("reduce")
         return TensorType(shape, data.dtype)
+    is_hollow = (
+        kind == "max" and data.dtype in FLOATS and "padding" in attrs and windows.fits_in_padding(attrs, attrs.padding)
+    )
     call.compute_with(
         "data",
         kind=kind,
@@ -67,8 +70,10 @@ def _slide(
         after=tuple(slide.after for slide in slides),
         count_include_pad=attrs.get("count_include_pad", False),
         divisor=attrs.get("divisor"),
+        **({"empty": DTYPES[data.dtype].min} if is_hollow else {}),
     )
-    call.use_template("pool")
+    if not is_hollow:
+        call.use_template("pool")
     return TensorType(shape, data.dtype)
 
 
@@ -163,7 +168,7 @@ _SLIDING = ("pool_size", "strides", "dilation", "padding", "layout", "out_layout
 
 
 def _max_pool(rank: int) -> Callable[..., Call]:
-    summary = "The greatest pixel under each window, or NaN if one is."
+    summary = "The greatest pixel under each window, or NaN if one is. Padding alone gives the least finite value."
     return window_builder(f"nn.max_pool{rank}d", summary, _SLIDING, rank)
 
 

@@ -1,5 +1,6 @@
 """What convolution and pooling share: a window that slides over padded spatial axes."""
 
+import itertools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -89,6 +90,12 @@ def slides(
         call.require(scalar.all_of(size >= 1, length >= least), message, name, size, before + after, reach)
         result.append(Slide(length, before, after))
     return result
+
+
+def fits_in_padding(attrs: Attrs, padding: Sequence[int]) -> bool:
+    """Whether the window of a pool could lie wholly within this padding, which only Relay allows."""
+    reaches = [(taps - 1) * gap + 1 for taps, gap in zip(attrs.pool_size, attrs.dilation, strict=True)]
+    return any(side >= reach for side, reach in zip(itertools.cycle(padding), reaches * 2))
 
 
 def window_layout_rule(rank: int, attribute: str) -> Callable[[Attrs, str], Attrs | None]:

@@ -12,6 +12,7 @@ from relay_ops.ir.dataflow_pattern import is_constant, is_op, is_op_that, wildca
 from relay_ops.ir.expr import Call, Constant, Expr
 from relay_ops.ir.operator import Pattern
 from relay_ops.ir.scalar import Value
+from relay_ops.operators.nn.windows import fits_in_padding
 from relay_ops.transform.flow import Flow, changed, like, name_of
 from relay_ops.transform.rule import rule
 from relay_ops.transform.rules.linear import is_layer, linear
@@ -89,6 +90,8 @@ def fold_padding(flow: Flow, call: Call, pad: Call) -> Expr | None:
     if scalar.known(*added):
         padding = [a + b for a, b in zip(own, added, strict=True)]
         fits = min(added) >= 0 and max(padding) <= _MAX_PADDING
+        if name_of(call) in _MAX_POOLS and flow.dtype(call) in FLOATS and fits_in_padding(call.attrs, padding):
+            return None  # A window of padding alone would give a finite value.
         # A convolution needs a pixel of its own on each axis, which is all that the padding could make up for.
         empty = any(scalar.same(flow.shape(pad.args[0])[axis], 0) for axis in axes)
         return changed(call, pad.args[0], padding=padding, **attrs) if fits and not empty else None
