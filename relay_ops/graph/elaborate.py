@@ -318,7 +318,8 @@ class Elaborator:
             case GlobalVar():
                 return Closure(self._module[expr], {}, str(expr))
             case Function():
-                return Closure(expr, environment, "a local function")
+                is_global = expr in self._module.functions.values()
+                return Closure(expr, {} if is_global else environment, "a local function")
             case Tuple():
                 return self._tuple([environment[item] for item in expr.fields])
             case TupleGetItem():

@@ -60,3 +60,9 @@ def test_in_an_exported_folder(tmp_path):
     model = relay.runtime.load(tmp_path / "folder")
     for inputs in runs:
         assert_as_reference(model.run(inputs), module, inputs)
+
+
+def test_a_global_function_may_be_called_as_an_expression():
+    module, _ = program("tail")
+    module["main"] = relay.Function([], module["sum"](relay.const(4), relay.const(0)))
+    assert reference.run(optimized(module), {}) == [10]

@@ -143,14 +143,22 @@ def test_passes_packing_and_tuning_reach_the_body(tmp_path, capsys):
     assert "in while_loop: nn.matmul + add + nn.relu" in capsys.readouterr().out
 
 
-def test_convolutions_in_the_body_run_channels_last():
-    x, weight = relay.var("x", shape=[1, 16, relay.Any(), 8]), relay.const(floats(16, 16, 3, 3))
+def test_convolutions_in_the_body_run_channels_last_until_the_loop_ends():
+    x, weight = relay.var("x", shape=[1, 16, relay.Any(), 8]), relay.const(floats(16, 16, 3, 3) / 16)
 
     def step(_, value):
         return relay.nn.conv2d(relay.nn.relu(relay.nn.conv2d(value, weight, padding=1)), weight, padding=1)
 
-    layers = [step for step in loop_steps(repeated(step, x)) if step.kernel and "conv2d" in step.kernel.name]
-    assert [step.output.type.shape[-1] for step in layers] == [16, 16]
+    body = repeated(step, x)
+    steps = [step for step in loop_steps(body) if step.kernel and step.output.type.rank]
+    assert [(step.kernel.name, step.output.type.shape[-1]) for step in steps] == [
+        ("nn.conv2d + nn.relu", 16),
+        ("nn.conv2d", 16),
+        ("transpose", 8),
+    ]
+    assert steps[-1].guard not in (True, steps[0].guard)
+    module, inputs = relay.IRModule.from_expr(body), {"n": np.int32(2), "x": floats(1, 16, 3, 8)}
+    assert_matches(reference.run(optimized(module), inputs)[0], reference.run(module, inputs)[0], 1e-3)
 
 
 def test_what_loops_share_with_each_other_or_the_rest_is_computed_once():

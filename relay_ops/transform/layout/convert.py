@@ -20,6 +20,7 @@ from relay_ops.operators.tensor.reduction import reduced_axes
 from relay_ops.transform.flow import Flow, changed, like, name_of, operator_of
 from relay_ops.transform.layout.arrays import parsed
 from relay_ops.transform.layout.placement import Placed, Placements, layout_after, move_between, move_of, without_axes
+from relay_ops.transform.regions import Again, Loop
 from relay_ops.transform.rules.simplify import ELEMENTWISE
 from relay_ops.transform.rules.strides import RESHAPED, Chains, permutation
 
@@ -51,12 +52,36 @@ class _Converter:
         self._chains = Chains()
         self._order = post_order(flow.root)
         self._last_resizes = set() if literal else self._resizes_at_the_end()
+        self._params = {expr.name: expr.params for expr in self._order if isinstance(expr, Loop)}
 
-    def converted(self) -> Expr:
+    def converted(self, carried: Mapping[Expr, Placed]) -> Expr:
+        """Each parameter of a loop that is in `carried` is held as that is."""
+        for param in (param for params in self._params.values() for param in params):
+            self._places.carry(param, carried.get(param, Placed(param)))
         for old in self._order:
-            placed = self._call(old) if isinstance(old, Call) else None
+            if old in carried:
+                continue
+            placed = self._call(old) if isinstance(old, Call) else self._turn(old)
             self._places[old] = placed or Placed(self._flow.with_children(old, self._plain(old.children)))
         return self._places[self._flow.root].expr
+
+    def left_by_turns(self) -> dict[Expr, Placed]:
+        """After `converted`: the parameters of loops whose next value would be converted back in every turn."""
+        turns = (expr for expr in self._order if isinstance(expr, Again))
+        pairs = (pair for turn in turns for pair in zip(self._params[turn.name], turn.children, strict=True))
+        return {param: self._places[x] for param, x in pairs if (move := self._places[x].move) and move.split is None}
+
+    def _turn(self, old: Expr) -> Placed | None:
+        """A call of a loop gives each argument as its parameter is held."""
+        if not isinstance(old, Again | Loop):
+            return None
+        held, children = [self._places[param] for param in self._params[old.name]], self._plain(old.children)
+        for place, placed in enumerate(held, 1 if isinstance(old, Loop) else 0):
+            children[place] = self._places.arranged(old.children[place], placed.move, placed.names)
+        new = old.with_children(children)
+        if isinstance(new, Loop):
+            new._set(params=[placed.expr for placed in held])
+        return Placed(self._flow.inherit(new, old))
 
     def _plain(self, exprs: Sequence[Expr]) -> list[Expr]:
         return [self._places.arranged(expr) for expr in exprs]
@@ -296,4 +321,6 @@ def convert_layout(flow: Flow, desired: Mapping[str, Sequence[str]], *, literal:
 
     With `literal`, a layout flows as far as it can, and conversions are `layout_transform`s.
     """
-    return _Converter(flow, desired, literal=literal).converted()
+    first = _Converter(flow, desired, literal=literal)
+    root, carried = first.converted({}), first.left_by_turns()
+    return _Converter(flow, desired, literal=literal).converted(carried) if carried else root

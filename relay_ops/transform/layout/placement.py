@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from relay_ops.graph.nodes import Tensor
+from relay_ops.graph.values import public_type
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Constant, Expr
+from relay_ops.ir.expr import Call, Constant, Expr, Var
 from relay_ops.ir.layout import Layout
 from relay_ops.ir.operator import AxisMove
 from relay_ops.ir.types import TensorType
@@ -72,6 +73,17 @@ class Placements:
         self._placed[old] = placed
         self._typed(placed.expr, old, placed.move)
 
+    def carry(self, param: Var, like: Placed) -> None:
+        """Hold a parameter of a loop as `like` is held."""
+        if like.move is None:
+            self._placed[param] = Placed(param)
+            return
+        found = self._flow.type_of(param)
+        tensor = Tensor(TensorType([found.shape[axis] for axis in like.move.order], found.dtype))
+        moved = Var(param.name_hint, public_type(tensor))
+        self._flow.declare(moved, tensor)
+        self._placed[param] = Placed(moved, like.move, like.names)
+
     def fits(self, old: Expr, move: AxisMove | None) -> bool:
         """Whether the factor provably divides the axis that `move` splits."""
         return move is None or move.split is None or scalar.same(self._flow.shape(old)[move.split] % move.factor, 0)
@@ -81,7 +93,8 @@ class Placements:
         placed = self._placed[old]
         if placed.move == move:
             return placed.expr
-        if (old, move) not in self._converted:
+        # A conversion of what a loop carries stays in the branch that asks for it, such as the one that ends the loop.
+        if (old, move) not in self._converted or (isinstance(old, Var) and placed.move):
             names = names or placed.names or string.ascii_uppercase[: len(self._flow.shape(old))]
             converted = self.transformed(placed.expr, layout_after(names, placed.move), layout_after(names, move))
             self._converted[old, move] = self._typed(converted, old, move)
