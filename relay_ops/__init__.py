@@ -148,7 +148,7 @@ from relay_ops.operators.tensor.elementwise import (
     trunc_mod as trunc_mod,
     where as where,
 )
-from relay_ops.operators.tensor.fourier import dft as dft
+from relay_ops.operators.tensor.fourier import dft as dft, stft as stft
 from relay_ops.operators.tensor.gather import gather as gather, gather_nd as gather_nd, take as take
 from relay_ops.operators.tensor.indexing import (
     concatenate as concatenate,
@@ -186,6 +186,12 @@ from relay_ops.operators.tensor.reshape import (
     shape_of as shape_of,
     squeeze as squeeze,
 )
+from relay_ops.operators.tensor.searching import (
+    invert_permutation as invert_permutation,
+    searchsorted as searchsorted,
+    segment_sum as segment_sum,
+    unique as unique,
+)
 from relay_ops.operators.tensor.scatter import scatter_elements as scatter_elements, scatter_nd as scatter_nd
 from relay_ops.operators.tensor.slicing import (
     reverse as reverse,
@@ -215,12 +221,15 @@ _LAZY = {
     "dataflow_pattern": "dataflow_pattern",
     "loops": "loops",
     "optimize": "executors.build:optimize",
+    "random": "random",
     "testing": "testing",
     "tune": "tuning:tune",
+    "vision": "vision",
     "vm": "executors.vm",
 }
 
 if _typing.TYPE_CHECKING:
+    from relay_ops import random as random, vision as vision
     from relay_ops import loops as loops
     from relay_ops import testing as testing
     from relay_ops import analysis as analysis, dataflow_pattern as dataflow_pattern

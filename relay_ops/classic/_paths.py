@@ -57,6 +57,7 @@ _SOURCES: dict[str, tuple[str, ...]] = {
     "relay.op.algorithm": ("",),
     "relay.op.annotation": ("classic._hints",),
     "relay.op.image": ("image",),
+    "relay.op.random": ("random",),
     "relay.op.nn": ("nn",),
     "relay.op.nn.nn": ("nn",),
     "relay.op.nn.utils": ("nn",),

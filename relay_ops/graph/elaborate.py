@@ -465,6 +465,10 @@ def _derive_values(tensor: Tensor, op: Operator, site: CallSite, operands: Seque
         return
     dtype, shape = tensor.type.dtype, tensor.type.shape
     items = [scalar.cast(value, dtype) for value in np.broadcast_to(values, shape).flat]
+    # Values are int64s, which cannot stand for the upper half of uint64.
+    is_unsigned = any(item.type.dtype == "uint64" for item in (tensor, *operands))
+    if is_unsigned and any(scalar.known(item) and item >= 2**63 for item in items):
+        return
     tensor.follows_dims = op.name == "shape_of" or not op.built_in or any(item.follows_dims for item in operands)
     on_integers = dtype in ("int32", "int64") and all(item.type.dtype in INTEGERS for item in operands)
     if op.name in _WRAPPING and on_integers and not tensor.follows_dims:

@@ -22,13 +22,14 @@ def nms_row(builder: Builder, work: Work, row: Expr, left: Pointer, lane: Expr, 
     boxes, scores, most_overlap, least_score = work.inputs
     _, classes, length = scores.shape
     turns, none = work.output.shape[2], constant(-1, "int32")
-    corners = boxes.pointer + tirx.truncdiv(row, classes) * length * 4
+    columns = int(boxes.shape[2])
+    corners = boxes.pointer + tirx.truncdiv(row, classes) * length * columns
     marks, picks = scores.pointer + row * length, work.output.pointer + row * turns
     overlap, threshold = builder.let(most_overlap.pointer[0]), builder.let(least_score.pointer[0])
     count, best, top = builder.cell(index(0)), builder.cell(none), builder.cell(threshold)
 
     def box_of(number: Expr) -> list[Expr]:
-        return [builder.let(corners[index(number) * 4 + n]) for n in range(4)]
+        return [builder.let(corners[index(number) * columns + n]) for n in range(columns)]
 
     def keep(number: Expr) -> None:
         left[count.get() * lanes + lane] = number

@@ -41,7 +41,7 @@ def _on_floats(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     return lambda x: function(x) if is_float(x) else x
 
 
-def _round_half_away(x: Expr) -> Expr:
+def round_half_away(x: Expr) -> Expr:
     # Not trunc(x + 0.5), which is wrong for the float just below a half.
     whole = tirx.trunc(x)
     return tirx.Select(tirx.abs(x - whole) >= _like(x, 0.5), whole + _sign(x), whole)
@@ -148,7 +148,7 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "floor": _on_floats(tirx.floor),
     "ceil": _on_floats(tirx.ceil),
     "trunc": _on_floats(tirx.trunc),
-    "round": _on_floats(_round_half_away),
+    "round": _on_floats(round_half_away),
     "round_even": _on_floats(tirx.nearbyint),
     "isnan": lambda x: _not_equal(x, x),
     "isinf": lambda x: equal(tirx.abs(x), math.inf),

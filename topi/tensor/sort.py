@@ -35,3 +35,18 @@ def argsort(data: te.Tensor, *, axis: int, count: Expr, ascending: bool, dtype: 
     shape = [*data.shape[:axis], index(count), *data.shape[axis + 1 :]]
     holders = te.compute(shape, holder, name="holder", tag="inline")
     return te.compute(shape, lambda *at: convert(holders(*at), dtype), name="argsort")
+
+
+def goes_before(element: Expr, value: Expr, right: bool) -> Expr:
+    """Whether `value` is placed after this element of a sorted sequence. With `right`, it passes its equals."""
+    return tirx.Not(precedes(value, element, True)) if right else precedes(element, value, True)
+
+
+def searchsorted(sequences: te.Tensor, values: te.Tensor, *, right: bool, dtype: str) -> te.Tensor:
+    place = te.reduce_axis((index(0), index(sequences.shape[-1])))
+
+    def passed(*at: Expr) -> Expr:
+        element = sequences(*at[: len(sequences.shape) - 1], place.var)
+        return te.sum(convert(goes_before(element, values(*at), right), dtype), axis=place)
+
+    return te.compute(values.shape, passed, name="searchsorted")

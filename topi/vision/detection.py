@@ -10,7 +10,19 @@ from typing import Any
 from tvm import te, tirx
 
 from relay_ops.dtypes import DTYPES
-from relay_ops.topi.arithmetic import Expr, clamp, constant, convert, element_dtype, index, rounded_product, saturate
+from relay_ops.topi.arithmetic import (
+    Expr,
+    ceil_divide,
+    clamp,
+    constant,
+    convert,
+    element_dtype,
+    equal,
+    index,
+    rounded_product,
+    saturate,
+)
+from relay_ops.topi.tensor.elementwise import round_half_away
 from relay_ops.topi.tensor.reduction import reducer
 
 
@@ -96,12 +108,51 @@ def roi_align(
     return te.compute(lengths, element, name="roi_align")
 
 
+def roi_pool(
+    data: te.Tensor, rois: te.Tensor, *, shape: Sequence[Expr], layout: str, spatial_scale: float
+) -> te.Tensor:
+    """The greatest pixel of each bin, or 0 if it has none. A box holds the pixels nearest to both of its edges."""
+    dtype, lengths = DTYPES[str(rois.dtype)].accumulator, list(map(index, shape))
+    sizes, bins = (dict(zip(layout, map(index, dims), strict=True)) for dims in (data.shape, shape))
+
+    def span(at: dict[str, Expr], name: str) -> tuple[Expr, Expr]:
+        """A bin's first pixel along one axis, and its count of them."""
+        edges = (convert(rois(at["N"], index(first + "WH".index(name))), dtype) for first in (1, 3))
+        scaled = (rounded_product(edge, constant(spatial_scale, dtype)) for edge in edges)
+        low, high = (index(saturate(round_half_away(edge), "int32")) for edge in scaled)
+        length = tirx.max(high - low + 1, 1)
+        ends = tirx.truncdiv(at[name] * length, bins[name]), ceil_divide((at[name] + 1) * length, bins[name])
+        start, stop = (clamp(low + end, 0, sizes[name]) for end in ends)
+        return start, stop - start
+
+    def pooled(*indices: Expr) -> Expr:
+        at = dict(zip(layout, indices, strict=True))
+        spans = {name: span(at, name) for name in "HW"}
+        steps = {name: te.reduce_axis((index(0), count)) for name, (_, count) in spans.items()}
+        source = at | {name: start + steps[name].var for name, (start, _) in spans.items()}
+        source["N"] = clamp(index(saturate(rois(at["N"], index(0)), "int32")), 0, sizes["N"] - 1)
+        return reducer("max")(data(*(source[name] for name in layout)), axis=list(steps.values()))
+
+    greatest = te.compute(lengths, pooled, name="pooled", tag="inline")
+
+    def element(*indices: Expr) -> Expr:
+        at = dict(zip(layout, indices, strict=True))
+        is_filled = tirx.all(*(span(at, name)[1] > 0 for name in "HW"))
+        return tirx.Select(is_filled, greatest(*indices), constant(0, str(data.dtype)))
+
+    return te.compute(lengths, element, name="roi_pool")
+
+
 def overlaps(a: Sequence[Expr], b: Sequence[Expr], threshold: Expr) -> Expr:
-    """Whether the intersection of two boxes, over their union, exceeds `threshold`. Each is two lows and two highs."""
+    """Whether the intersection of two boxes, over their union, exceeds `threshold`.
+
+    Each is two lows and two highs, and then perhaps its group and the one group that it can overlap.
+    """
     height, width = (tirx.min(a[n + 2], b[n + 2]) - tirx.max(a[n], b[n]) for n in (0, 1))
     shared, zero = rounded_product(height, width), constant(0, element_dtype(threshold))
     first, second = (rounded_product(box[2] - box[0], box[3] - box[1]) for box in (a, b))
-    return tirx.all(height > zero, width > zero, shared / (first + second - shared) > threshold)
+    meets = equal(a[5], b[4]) if len(a) > 4 else True
+    return tirx.all(meets, height > zero, width > zero, shared / (first + second - shared) > threshold)
 
 
 def pick_boxes(*inputs: te.Tensor, shape: Sequence[Expr], **options: Any) -> te.Tensor:

@@ -25,6 +25,18 @@ def argsort():
     return [relay.argsort(var(None, None))]
 
 
+def fft():
+    return [relay.Call("fft", [var(None, None, 2)]), relay.stft(var(2, 100), 12)]
+
+
+def searchsorted():
+    return [relay.searchsorted(var(None), var(None))]
+
+
+def threefry():
+    return [relay.Call("random.bits", [var(10, dtype="uint64"), var(1, dtype="int64")])]
+
+
 def conv2d():
     return [
         relay.nn.relu(relay.nn.conv2d(var(1, None, None, 24), weight(1, 1, 24, 40), **NHWC)),

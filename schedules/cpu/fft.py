@@ -1,0 +1,44 @@
+"""The fast Fourier transform, with a row in each lane and a thread for each share of the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tvm import tirx
+
+from relay_ops.dtypes import item_bytes
+from relay_ops.schedules.loops.builder import Builder
+from relay_ops.schedules.loops.fft import Loops, Transform
+from relay_ops.schedules.template import Config, Template, Work
+from relay_ops.topi.arithmetic import Expr, ceil_divide, clamp, index, product
+
+# Long rows go fewer at a time, to stay in the cache. Their later passes fill the lanes even so.
+_SPACE_BYTES = 2**20
+
+
+def _emit(builder: Builder, work: Work, config: Config) -> None:
+    (data,), lanes = work.inputs, work.isa.lanes(work.output.dtype)
+
+    @contextmanager
+    def elements(outer: Expr, inner: Expr) -> Iterator[tuple[Expr, Expr]]:
+        with builder.loop(builder.hidden(outer)) as i, builder.loop(builder.hidden(inner)) as j:
+            yield i, j
+
+    @contextmanager
+    def vectors(outer: Expr, inner: Expr) -> Iterator[tuple[Expr, Expr]]:
+        last = builder.let(tirx.max(inner - lanes, 0))
+        with elements(outer, ceil_divide(inner, lanes)) as (i, number):
+            yield i, builder.let(tirx.min(number * lanes, last))
+
+    transform, rows = Transform(builder, work, Loops(elements, vectors, lanes)), builder.let(product(data.shape[:-2]))
+    fitting = tirx.truncdiv(index(_SPACE_BYTES // (4 * item_bytes(data.dtype))), transform.size)
+    width = builder.let(clamp(fitting, 1, tirx.min(rows, lanes)))
+    with builder.parallel(ceil_divide(rows, width), cost=rows * transform.size * 32) as (start, stop):
+        space = transform.space(width)
+        with builder.loop(start, stop) as number:
+            first = builder.let(number * width)
+            transform.rows(space, first, builder.let(tirx.min(width, rows - first)))
+
+
+FFT = Template("fft", lambda work: {}, _emit)
