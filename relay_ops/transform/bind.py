@@ -9,6 +9,7 @@ import numpy as np
 
 from relay_ops.errors import ProgramError
 from relay_ops.graph.untyped import with_inferred_inputs
+from relay_ops.ir import attributes
 from relay_ops.ir.expr import Constant, Expr, Function, const, substitute
 from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import TensorType
@@ -33,6 +34,8 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
             raise ProgramError(f"params holds {name!r}, which names {uses[name]} inputs; give each its own name")
         declared = inputs[name].type_annotation
         dtype = declared.dtype if isinstance(declared, TensorType) and type(value) in (int, float) else None
+        if dtype and type(value) is float and not attributes.fits(value, dtype):
+            raise ProgramError(f"params gives {name!r} as {value}, but it is declared as {declared}")
         value = _copied(name, value)
         constant = value if isinstance(value, Constant) else const(value, dtype)
         if declared is not None and not _fits(constant.data, declared):

@@ -159,9 +159,18 @@ class Flow:
         body, *guards = without_regions(self.root).children
         if guards and not all_checks:
             guards = self._lost_checks(body, guards[0])
+        body = body if all_checks else self._whole(body)
         for guard in guards:
             body = Let(Var("checked"), guard, body)
         return self._source.with_children([*self._source.params, body])
+
+    def _whole(self, result: Expr) -> Expr:
+        """A tuple that is put together from all the fields of one call is that call, as it was written."""
+        fields = [field for field in result.children if isinstance(field, TupleGetItem)]
+        if not isinstance(result, Tuple) or not fields or not name_of(call := fields[0].tuple_value):
+            return result
+        is_in_order = [(field.tuple_value, field.index) for field in fields] == [(call, i) for i in range(len(result))]
+        return call if is_in_order and len(self.tensor(call)) == len(result) else result
 
     def _lost_checks(self, body: Expr, guard: Expr) -> list[Expr]:
         elaborator = Elaborator(IRModule())

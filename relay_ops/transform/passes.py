@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from relay_ops.errors import ProgramError
 from relay_ops.ir import operator
@@ -27,6 +29,7 @@ from relay_ops.transform.rules.windows import dilate, fold_padding, regular_weig
 from relay_ops.transform.sequential import FlowPass
 
 _TRAINING = ("nn.batch_norm", "nn.dropout", "nn.layer_norm", "nn.group_norm", "nn.instance_norm", "nn.l2_normalize")
+_skipped_layers: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("skipped_layers", default=())
 
 
 class DynamicToStatic(FlowPass):
@@ -163,19 +166,33 @@ class ConvertLayout(FlowPass):
 
     def _rewrite(self, flow: Flow) -> None:
         flow.rewrite(regular_weights)
-        flow.root = convert_layout(flow, self._desired, literal=True)
+        layers = [call for call in flow.calls() if name_of(call) == "nn.conv2d"]
+        skipped = {layer for number, layer in enumerate(layers) if number in _skipped_layers.get()}
+        flow.root = convert_layout(flow, self._desired, literal=True, skipped=skipped)
+
+
+@contextlib.contextmanager
+def LayoutConfig(skip_layers: Sequence[int] | None = None) -> Iterator[None]:
+    """Within it, `ConvertLayout` leaves the calls of `nn.conv2d` that have these numbers, counted from 0."""
+    token = _skipped_layers.set(tuple(skip_layers or ()))
+    try:
+        yield
+    finally:
+        _skipped_layers.reset(token)
 
 
 def _checked_layouts(name: str, layouts: Sequence[str]) -> tuple[str, ...]:
     op = operator.get(name)
     defaults = Attrs({key: attribute.default for key, attribute in op.attributes.items()})
-    if op.layout_rule is None or layout_attribute(defaults) is None:
+    if layout_attribute(defaults) is None:
         raise ProgramError(f"ConvertLayout: {name} names no layout; it follows those of its arguments")
     most = 2 if "kernel_layout" in defaults else 1
     if not isinstance(layouts, list | tuple) or not layouts or not all(isinstance(item, str) for item in layouts):
         raise ProgramError(f"ConvertLayout: {name} is given {layouts!r}; it takes a list, such as ['NHWC', 'default']")
     if any(extra != "default" for extra in layouts[most:]):
         raise ProgramError(f"ConvertLayout: {name} is given {len(layouts)} layouts; it takes at most {most}")
+    if op.layout_rule is None:  # It keeps its layout, which changes no result.
+        return tuple(layouts[:most])
     try:
         data = parsed(layouts[0])
         if len(data.factors) > 1 or (data.factors and data.axes[-1].isupper()):

@@ -150,3 +150,24 @@ def test_fake_quantization_leaves_what_it_cannot_keep(region):
     assert transform.FakeQuantizationToInteger()(before) == before
     with pytest.raises(relay.Error, match="cannot convert"):
         transform.FakeQuantizationToInteger(hard_fail=True)(before)
+
+
+def test_a_layout_flows_through_a_batch_norm_and_around_a_skipped_layer():
+    normalized = relay.nn.batch_norm(conv(IMAGE, 4, 4), *(weights(4, low=0.5) for _ in range(4)))
+    before = module_of(conv(relay.nn.relu(normalized[0]), 4, 4), normalized[1])
+    convert = transform.ConvertLayout({"nn.conv2d": ["NHWC", "default"], "nn.deformable_conv2d": ["NHWC"]})
+    assert names(convert(module_of(before["main"].body[0])))["layout_transform"] == 2
+    assert_kept(before, convert(before), (1, 4, 5, 3))
+    with transform.LayoutConfig(skip_layers=[0]):
+        assert [layer.attrs.data_layout for layer in calls(convert(before), "nn.conv2d")][:2] == ["NCHW", "NHWC"]
+
+
+def test_a_call_with_several_results_stays_whole():
+    k = relay.const(1) + relay.const(1)
+    assert transform.DynamicToStatic()(module_of(relay.topk(X, k).astuple()))["main"].body.op.name == "topk"
+
+
+def test_a_fraction_is_not_bound_to_an_integer():
+    count = relay.var("count", "int32")
+    with pytest.raises(relay.Error, match=r"gives 'count' as 0\.5"):
+        relay.bind_params_by_name(relay.Function([count], count), {"count": 0.5})

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from relay_ops.graph.nodes import Tensor, flatten
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Call, Constant, Expr, Tuple, post_order, tensors_of
+from relay_ops.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, post_order, tensors_of
 from relay_ops.ir.operator import Attrs, AxisMove, Pattern
 from relay_ops.operators.tensor.reduction import reduced_axes
 from relay_ops.transform.flow import Flow, changed, like, name_of, operator_of
@@ -46,8 +46,10 @@ def _is_broadcasting(flow: Flow, call: Call) -> bool:
 
 
 class _Converter:
-    def __init__(self, flow: Flow, desired: Mapping[str, Sequence[str]], *, literal: bool) -> None:
-        self._flow, self._desired = flow, desired
+    def __init__(
+        self, flow: Flow, desired: Mapping[str, Sequence[str]], literal: bool, skipped: Collection[Expr]
+    ) -> None:
+        self._flow, self._desired, self._skipped = flow, desired, skipped
         self._places = Placements(flow, named=literal)
         self._chains = Chains()
         self._order = post_order(flow.root)
@@ -61,7 +63,7 @@ class _Converter:
         for old in self._order:
             if old in carried:
                 continue
-            placed = self._call(old) if isinstance(old, Call) else self._turn(old)
+            placed = self._call(old) if isinstance(old, Call) else self._turn(old) or self._normalized(old)
             self._places[old] = placed or Placed(self._flow.with_children(old, self._plain(old.children)))
         return self._places[self._flow.root].expr
 
@@ -82,6 +84,16 @@ class _Converter:
         if isinstance(new, Loop):
             new._set(params=[placed.expr for placed in held])
         return Placed(self._flow.inherit(new, old))
+
+    def _normalized(self, old: Expr) -> Placed | None:
+        """The first field of a batch norm, which a compile has expanded but `ConvertLayout` keeps."""
+        if not isinstance(old, TupleGetItem) or old.index or name_of(call := old.tuple_value) != "nn.batch_norm":
+            return None
+        assert isinstance(call, Call)
+        lead, rule = self._places[call.args[0]], operator_of(call).axis_rule
+        if lead.move is None or rule is None or (attrs := rule(call.attrs, lead.move)) is None:
+            return None
+        return replace(lead, expr=TupleGetItem(changed(call, lead.expr, *self._plain(call.args[1:]), **attrs), 0))
 
     def _plain(self, exprs: Sequence[Expr]) -> list[Expr]:
         return [self._places.arranged(expr) for expr in exprs]
@@ -111,6 +123,8 @@ class _Converter:
     def _call(self, call: Call) -> Placed | None:
         flow, name = self._flow, name_of(call)
         if not isinstance(result := flow.tensor(call), Tensor) or not call.args or not result.type.rank:
+            return None
+        if call in self._skipped:
             return None
         if name in self._desired and (placed := self._anchored(call, *self._desired[name])):
             return placed
@@ -316,11 +330,14 @@ def _default_kernel_layout(layout: str, lengths: Mapping[str, int]) -> str:
     return f"{spatial}IO" if layout.endswith("C") else f"OI{spatial}"
 
 
-def convert_layout(flow: Flow, desired: Mapping[str, Sequence[str]], *, literal: bool) -> Expr:
+def convert_layout(
+    flow: Flow, desired: Mapping[str, Sequence[str]], *, literal: bool, skipped: Collection[Expr] = ()
+) -> Expr:
     """The root of `flow`, with each operator that `desired` names in that data layout and kernel layout.
 
-    With `literal`, a layout flows as far as it can, and conversions are `layout_transform`s.
+    With `literal`, a layout flows as far as it can, and conversions are `layout_transform`s. The `skipped` calls
+    keep their layouts.
     """
-    first = _Converter(flow, desired, literal=literal)
+    first = _Converter(flow, desired, literal, skipped)
     root, carried = first.converted({}), first.left_by_turns()
-    return _Converter(flow, desired, literal=literal).converted(carried) if carried else root
+    return _Converter(flow, desired, literal, skipped).converted(carried) if carried else root

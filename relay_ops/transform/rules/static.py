@@ -8,7 +8,7 @@ import numpy as np
 
 from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
-from relay_ops.graph.nodes import Tensor
+from relay_ops.graph.nodes import flatten
 from relay_ops.ir import operator, scalar
 from relay_ops.ir.dataflow_pattern import is_op_that
 from relay_ops.ir.expr import Call, Expr
@@ -40,6 +40,8 @@ def to_static(flow: Flow, call: Call) -> Expr | None:
         values = _slice_bounds(flow, call, given, key) if name == "dyn.strided_slice" else flow.known(given[key])
         if values is None:
             return None
+        if key == "size" and (values == np.floor(values)).all() and (abs(values) < 2**31).all():  # It may be floats.
+            values = values.astype("int64")
         attrs[_ATTRIBUTES.get((name, key), key)] = values.tolist()
     try:
         if "scale_dtypes" in static.attributes:
@@ -71,11 +73,11 @@ def _slice_bounds(flow: Flow, call: Call, given: dict[str, Expr], key: str) -> n
 
 def _keeps_dims(flow: Flow, new: Call, old: Call) -> bool:
     """Whether both have the dims that are known of either."""
-    a, b = flow.tensor(new), flow.tensor(old)
-    if not isinstance(a, Tensor) or not isinstance(b, Tensor) or a.type.dtype != b.type.dtype:
+    results, expected = ([tensor.type for tensor in flatten(flow.tensor(call))] for call in (new, old))
+    if [(a.rank, a.dtype) for a in results] != [(b.rank, b.dtype) for b in expected]:
         return False
-    pairs = zip(a.type.shape, b.type.shape, strict=False)
-    return a.type.rank == b.type.rank and all(scalar.same(x, y) or not scalar.known(y) for x, y in pairs)
+    pairs = (pair for a, b in zip(results, expected, strict=True) for pair in zip(a.shape, b.shape, strict=True))
+    return all(scalar.same(x, y) or not scalar.known(y) for x, y in pairs)
 
 
 def _upsampling(flow: Flow, call: Call, attrs: dict[str, Any]) -> Call:
