@@ -19,8 +19,9 @@ MAX_RANK = 16
 
 
 def dtype_name(dtype: typing.Any) -> str:
-    """The name of a supported dtype, given as text or as a NumPy dtype."""
+    """The name of a supported dtype, given as text or as a NumPy dtype. As in TVM, a kind alone has 32 bits."""
     name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else dtype
+    name = f"{name}32" if isinstance(name, str) and name in ("int", "uint", "float") else name
     if not isinstance(name, str) or name not in DTYPES:
         raise ProgramError(f"dtype {name!r} is not supported; use one of {', '.join(DTYPES)}")
     return name
