@@ -54,7 +54,7 @@ def _sliding(kind, attrs, data):
         windows.append(along)
     result = _pooled(kind, data, axes, windows, attrs.get("divisor"))
     spans = (np.array(attrs.pool_size) - 1) * attrs.dilation + 1
-    if kind == "max" and data.dtype.kind == "f" and (np.max(sides, 1) >= spans).any():
+    if kind == "max" and data.dtype.kind == "f" and not attrs.pads_with_infinity and (np.max(sides, 1) >= spans).any():
         for axis, along in zip(axes, windows, strict=True):
             np.moveaxis(result, axis, 0)[[not pixels for pixels, _ in along]] = np.finfo(data.dtype).min
     return result

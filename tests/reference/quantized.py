@@ -68,8 +68,11 @@ def _dequantize(attrs, data, scale, zero):
 def _sum(join):
     def compute(attrs, a, b, a_scale, a_zero, b_scale, b_zero, scale, zero):
         terms = (_centred(a, a_zero), a_scale), (_centred(b, b_zero), b_scale)
-        how = "int32", attrs.rounding, attrs.compute_dtype
-        total = join(*(_rescaled(x, own, scale, zero, *how).astype("int64") - zero for x, own in terms))
+        if attrs.compute_dtype in ("None", "int64"):
+            total = join(*(_fixed_product(x, own.astype("float64") / scale, attrs.rounding) for x, own in terms))
+        else:
+            how = "int32", attrs.rounding, attrs.compute_dtype
+            total = join(*(_rescaled(x, own, scale, zero, *how).astype("int64") - zero for x, own in terms))
         return _saturated(total + zero, a.dtype)
 
     return compute

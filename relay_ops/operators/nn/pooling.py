@@ -55,9 +55,8 @@ def _slide(
         call.compute_with("data", function="mean", axes=ordered, keepdims=True)
         call.use_template("reduce")
         return TensorType(shape, data.dtype)
-    is_hollow = (
-        kind == "max" and data.dtype in FLOATS and "padding" in attrs and windows.fits_in_padding(attrs, attrs.padding)
-    )
+    is_finite = data.dtype in FLOATS and not attrs.get("pads_with_infinity", True)
+    is_hollow = is_finite and windows.fits_in_padding(attrs, attrs.padding)
     call.compute_with(
         "data",
         kind=kind,
@@ -126,7 +125,8 @@ def sliding_attributes(kind: str, rank: int) -> dict[str, kinds.Attribute]:
     }
     # Nor is the divisor, which is PyTorch's. With 1 the result is a sum.
     averaging = {"count_include_pad": kinds.flag(False), "divisor": kinds.optional(kinds.integer_in(1, 2**60))(None)}
-    return shared | averaging if kind == "avg" else shared
+    # Nor is this, for a pad that is folded in. In Relay a window of padding alone gives the least finite value.
+    return shared | (averaging if kind == "avg" else {"pads_with_infinity": kinds.flag(False)})
 
 
 def _register(kind: str, rank: int) -> None:

@@ -91,7 +91,9 @@ def fold_padding(flow: Flow, call: Call, pad: Call) -> Expr | None:
         padding = [a + b for a, b in zip(own, added, strict=True)]
         fits = min(added) >= 0 and max(padding) <= _MAX_PADDING
         if name_of(call) in _MAX_POOLS and flow.dtype(call) in FLOATS and fits_in_padding(call.attrs, padding):
-            return None  # A window of padding alone would give a finite value.
+            if fits_in_padding(call.attrs, own) and not call.attrs.pads_with_infinity:
+                return None  # Its own padding gives a finite value, and the pad's does not.
+            attrs["pads_with_infinity"] = True
         # A convolution needs a pixel of its own on each axis, which is all that the padding could make up for.
         empty = any(scalar.same(flow.shape(pad.args[0])[axis], 0) for axis in axes)
         return changed(call, pad.args[0], padding=padding, **attrs) if fits and not empty else None
