@@ -62,7 +62,8 @@ def test_programs_of_all_operators_keep_their_attributes_constants_and_types(rel
     assert len(programs) > 10
     for program in programs:
         expected = program.replace(", batch_dims=0f", "")  # The first release printed this default.
-        assert relay.transform.InferType()(relay.parse(program)).astext() == expected
+        printed = relay.transform.InferType()(relay.parse(program)).astext()
+        assert re.sub(r", pool_size=\[1(, 1)*\]", "", printed) == expected  # Both releases left this one out.
 
 
 @each_release
