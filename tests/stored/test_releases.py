@@ -63,7 +63,8 @@ def test_programs_of_all_operators_keep_their_attributes_constants_and_types(rel
     for program in programs:
         expected = program.replace(", batch_dims=0f", "")  # The first release printed this default.
         printed = relay.transform.InferType()(relay.parse(program)).astext()
-        assert re.sub(r", pool_size=\[1(, 1)*\]", "", printed) == expected  # Both releases left this one out.
+        printed = re.sub(r"(\btranspose\(%\w+), axes=None", r"\1", printed)
+        assert re.sub(r", pool_size=\[1(, 1)*\]", "", printed) == expected  # Both releases left these defaults out.
 
 
 @each_release
