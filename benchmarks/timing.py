@@ -19,7 +19,9 @@ _TURN_SECONDS = 0.03
 _SETTLE_SECONDS = 0.02
 
 
-def interleaved(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def interleaved(
+    calls: Mapping[str, Callable[[], object]], rounds: int, clock: Callable[[], float] = time.perf_counter
+) -> dict[str, float]:
     """Milliseconds for each call: the median, over rounds in which all take turns, of the median of its turn."""
     turns: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
@@ -29,9 +31,9 @@ def interleaved(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[
             call()
             times, end = [], time.perf_counter() + _TURN_SECONDS
             while not times or time.perf_counter() < end:
-                start = time.perf_counter()
+                start = clock()
                 call()
-                times.append(time.perf_counter() - start)
+                times.append(clock() - start)
             turns[name].append(statistics.median(times))
     return {name: 1e3 * statistics.median(medians) for name, medians in turns.items()}
 

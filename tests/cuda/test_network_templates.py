@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from tests import emulator
 from tests.cuda import templates
 from tests.cuda.templates import var, whole_numbers
 from tests.support import random_data
@@ -112,3 +113,21 @@ def test_softmax():
     rows[0, 3], rows[1, 20], rows[2] = np.nan, -np.inf, -np.inf
     results = [relay.nn.softmax(x), relay.nn.log_softmax(var(9, 21)), relay.nn.softmax(var(2, 5, 3, 9), axis=1)]
     check(results, [{x: shape} for shape in [(1, 1), (2, 2100), rows]], tolerance=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "gates", "dtype"), [("lstm", 4, "int8"), ("gru", 3, "float32")])
+def test_recurrent_layers(kind, gates, dtype):
+    """More columns than a block has threads."""
+    random, units, states = np.random.default_rng(0), 180, 1 + (kind == "lstm")
+
+    def floats(*shape):
+        return random.uniform(-1, 1, shape).astype("float32")
+
+    inputs = [floats(3, 2, 2, gates * units), floats(states, 2, 2, units), np.array([3, 1], "int32")]
+    data, initial, lengths = (relay.var(f"x{n}", shape=x.shape, dtype=x.dtype.name) for n, x in enumerate(inputs))
+    weight = (floats(2, units, gates * units) * (127 if dtype == "int8" else 0.05)).astype(dtype)
+    vectors = floats(2, gates * units), floats(2, gates * units) / 2000, floats(2, 3 * units)
+    bias, scale, peepholes = map(relay.const, vectors)
+    arguments = [data, relay.const(weight), bias, initial, lengths, scale, peepholes]
+    call = relay.Call("nn.recurrence", arguments, {"kind": kind, "direction": "bidirectional"})
+    emulator.check(call, [inputs], tolerance=2e-6)

@@ -116,4 +116,6 @@ def read_attribute(attribute: onnx.AttributeProto, file: Path | None) -> Any:
         raise ProgramError(f"attribute {attribute.name} is damaged: it has no value")
     if isinstance(value, onnx.TensorProto):
         return read_tensor(value, file)
+    if attribute.type == onnx.AttributeProto.STRINGS:
+        return [item.decode(errors="replace") for item in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -82,6 +82,16 @@ def pool():
     ]
 
 
+def recurrence():
+    def layer(kind, gates, states, dtype):
+        data, columns = var(None, 3, 2, 20 * gates), weight(2, 20 * gates)
+        rest = weight(states, 3, 2, 20), weight(3, dtype="int32"), columns, weight(2, 60)
+        arguments = [data, weight(2, 20, 20 * gates, dtype=dtype), columns, *rest]
+        return relay.Call("nn.recurrence", arguments, {"kind": kind, "direction": "bidirectional"})
+
+    return [layer("lstm", 4, 2, "int8"), layer("gru", 3, 1, "float32")]
+
+
 def reduce():
     return [relay.mean(var(1, 64, 64, 24), [1, 2])]
 
