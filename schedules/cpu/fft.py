@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from tvm import tirx
 
 from relay_ops.dtypes import item_bytes
+from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.loops.fft import Loops, Transform
 from relay_ops.schedules.template import Config, Template, Work
@@ -15,6 +16,8 @@ from relay_ops.topi.arithmetic import Expr, ceil_divide, clamp, index, product
 
 # Long rows go fewer at a time, to stay in the cache. Their later passes fill the lanes even so.
 _SPACE_BYTES = 2**20
+# Rows are interleaved this many elements at a time, so that each cache line is filled before it is evicted.
+_TILE = 64
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:
@@ -22,13 +25,14 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
 
     @contextmanager
     def elements(outer: Expr, inner: Expr) -> Iterator[tuple[Expr, Expr]]:
-        with builder.loop(builder.hidden(outer)) as i, builder.loop(builder.hidden(inner)) as j:
-            yield i, j
+        with builder.loop(ceil_divide(inner, _TILE)) as tile, rolled(builder, 0, outer) as i:
+            with rolled(builder, tile * _TILE, tirx.min(inner, (tile + 1) * _TILE)) as j:
+                yield i, j
 
     @contextmanager
     def vectors(outer: Expr, inner: Expr) -> Iterator[tuple[Expr, Expr]]:
         last = builder.let(tirx.max(inner - lanes, 0))
-        with elements(outer, ceil_divide(inner, lanes)) as (i, number):
+        with rolled(builder, 0, outer) as i, rolled(builder, 0, ceil_divide(inner, lanes)) as number:
             yield i, builder.let(tirx.min(number * lanes, last))
 
     transform, rows = Transform(builder, work, Loops(elements, vectors, lanes)), builder.let(product(data.shape[:-2]))

@@ -190,8 +190,7 @@ class Transform:
         inverse, zero = self._work.parameters["inverse"], constant(0, self._dtype)
         # An inverse transform is a forward one between two exchanges of the real and imaginary parts.
         order = -1 if inverse else 1
-        forms = (self._is_padded, True), (True, False)
-        for is_padded in builder.choose(*forms):
+        for is_padded in builder.choose((self._is_padded, True), (True, False)):
             with self._loops.elements(width, length) as (row, k):
                 at = builder.let(((first + row) * length + k) * parts)
                 x = (data.pointer[at], data.pointer[at + 1] if parts == 2 else zero)[::order]
@@ -202,15 +201,15 @@ class Transform:
         with builder.loop(builder.hidden(1 + index(self._is_padded))) as turn:
             result = self._run_passes(space, width)
             is_halfway = static(self._is_padded) != 0 and tirx.all(self._is_padded, equal(turn, 0))
-            for is_padded in builder.choose((is_halfway, None), *forms):
-                if is_padded is None:
+            for ending in builder.choose((is_halfway, "filter"), (self._is_padded, "chirp"), (True, "plain")):
+                if ending == "filter":
                     with self._loops.elements(self.size, width) as (k, row):
                         product = times(result.load(k * width + row), self._filter.load(k))
                         space.first.store(k * width + row, product[::-1])
                     continue
                 with self._loops.elements(width, kept) as (row, k):
                     y, at = result.load(k * width + row), builder.let(((first + row) * kept + k) * 2)
-                    y = times(y[::-1], self._chirp.load(k)) if is_padded else y
+                    y = times(y[::-1], self._chirp.load(k)) if ending == "chirp" else y
                     for part, value in enumerate(y[::order]):
                         output.pointer[at + part] = value / convert(length, self._dtype) if inverse else value
 

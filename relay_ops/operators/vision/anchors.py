@@ -90,7 +90,7 @@ def _proposed(attrs: Attrs, cls_prob: Expr, bbox_pred: Expr, im_info: Expr) -> t
     centres = cells * stride + (stride - one) * half
     moves = reshape(transpose(bbox_pred, [0, 2, 3, 1]), [0, -3, len(sizes), 4])
     if attrs.iou_loss:
-        reach = const((sizes - 1) / 2)
+        reach = (const(sizes) - one) * half
         ends = centres - reach + columns(moves, 0), centres + reach + columns(moves, 2)
     else:
         centres = columns(moves, 0) * const(sizes) + centres

@@ -136,8 +136,8 @@ def _all_classes(
         kept = chosen(column(table, 2) >= ZERO, reshape(ndarray_size(scores, "int64"), [1]))
         return Tuple([squeeze(entries(table, kept, ZERO), 0), count_of(kept, "int64")])
     kept = chosen(column(table, 2) >= ZERO, dim_of(scores, 1) * dim_of(scores, 2))
-    marks = entries(_by_image(take(scores, picks, 2, batch_dims=2)), kept, const(0.0), rank=2)
-    return Tuple([entries(columns(table, 1), kept, ZERO), marks, count_of(kept, "int64")])
+    found = entries(_by_image(take(scores, picks, 2, batch_dims=2)), kept, const(0.0), rank=2)
+    return Tuple([entries(columns(table, 1), kept, ZERO), found, count_of(kept, "int64")])
 
 
 def _regular(call: CallSite, boxes: Expr, scores: Expr) -> Expr:
@@ -147,10 +147,10 @@ def _regular(call: CallSite, boxes: Expr, scores: Expr) -> Expr:
     if attrs.iou_threshold < 0:
         call.refuse(f"iou_threshold is {attrs.iou_threshold}; it must be at least 0")
     scores = transpose(strided_slice(scores, [-attrs.num_classes], [scalar.MAX_DIM], axes=[2]), [0, 2, 1])
-    marks = each.where(scores >= const(attrs.score_threshold), scores, NO_SCORE)
+    candidates = each.where(scores >= const(attrs.score_threshold), scores, NO_SCORE)
     boxes = Call("ensure_shape", [boxes], {"shape": [-1, -1, 4]})
     limit = const(min(attrs.max_detections_per_class, attrs.max_detections), "int64")
-    picks = pick_boxes(boxes, marks, limit, const(attrs.iou_threshold))
+    picks = pick_boxes(boxes, candidates, limit, const(attrs.iou_threshold))
     marks = _by_image(each.where(picks >= ZERO, take(scores, picks, 2, batch_dims=2), _LAST))
     order = argsort(marks, is_ascend=False, dtype="int64")
     best = chosen(take(marks, order, 1, batch_dims=1) > _LAST, const([attrs.max_detections], "int64"))

@@ -10,6 +10,7 @@ from relay_ops.frontend.common import checks
 from relay_ops.frontend.onnx.node import Node, converts
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, Tuple
+from relay_ops.operators.vision.boxes import columns, ordered_corners
 
 _POOLING = {
     "mode": kinds.choice("avg", "max")("avg"),
@@ -28,11 +29,11 @@ def _roi_align(node: Node, data: Expr, rois: Expr, batch_indices: Expr) -> Expr:
     furthest = node.call("max", build.apply(node, "abs", rois))
     is_finite = build.apply(node, "less", furthest, math.inf)
     rois = checks.provided(node, rois, is_finite, "an edge of a box is {}; it must be finite", furthest)
-    columns = node.call("expand_dims", batch_indices, axis=1), rois
+    parts = node.call("expand_dims", batch_indices, axis=1), rois
     return node.call(
         "vision.roi_align",
         data,
-        node.call("concatenate", Tuple(build.cast(node, item, dtype) for item in columns), axis=1),
+        node.call("concatenate", Tuple(build.cast(node, item, dtype) for item in parts), axis=1),
         pooled_size=(attrs.output_height, attrs.output_width),
         spatial_scale=attrs.spatial_scale,
         sample_ratio=attrs.sampling_ratio,
@@ -45,11 +46,9 @@ def _corners(node: Node, boxes: Expr) -> Expr:
     """The lows and then the highs, from a centre and a size or from any two opposite corners."""
     apply = partial(build.apply, node)
     boxes = node.call("ensure_shape", node.of_rank(boxes, "boxes", 3), shape=[-1, -1, 4])
-    first, second = (node.call("strided_slice", boxes, begin=[at], end=[at + 2], axes=[2]) for at in (0, 2))
-    if node.attrs.center_point_box:
-        ends = [apply(op, first, apply("multiply", second, 0.5)) for op in ("subtract", "add")]
-    else:
-        ends = [apply(op, first, second) for op in ("minimum", "maximum")]
+    if not node.attrs.center_point_box:
+        return ordered_corners(boxes)
+    ends = [apply(op, columns(boxes, 0), apply("multiply", columns(boxes, 2), 0.5)) for op in ("subtract", "add")]
     return node.call("concatenate", Tuple(ends), axis=2)
 
 
