@@ -1,9 +1,10 @@
-"""Sizes that a model takes, and images to feed it, both found from its types alone."""
+"""What to feed a model: the inputs that are saved beside it, or else images of sizes that its types allow."""
 
 from __future__ import annotations
 
 import itertools
 import random
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -15,6 +16,20 @@ Size = tuple[int, int]
 
 _MULTIPLES = (1, 2, 4, 8, 16, 32, 64, 128)
 _SPREAD = 0.2  # of the sizes of a stream, around the repeated one
+
+
+def saved_cases(path: Path) -> dict[str, dict[str, np.ndarray]]:
+    """The inputs in each MODEL.CASE.npz beside the model, by the name of the case."""
+    files = sorted(file for file in path.parent.glob("*.*.npz") if Path(file.stem).stem == path.stem)
+    return {Path(file.stem).suffix[1:]: dict(np.load(file)) for file in files}
+
+
+def cases(path: Path, module: relay.IRModule, near: Size) -> dict[str, dict[str, np.ndarray]]:
+    """The saved cases, or with none, an image that is named by its shape."""
+    if saved := saved_cases(path):
+        return saved
+    inputs = Feeder(module, near).inputs()
+    return {"x".join(map(str, next(iter(inputs.values())).shape)): inputs}
 
 
 class Feeder:
@@ -55,7 +70,9 @@ class Feeder:
 
     def inputs(self, size: Size | None = None) -> dict[str, np.ndarray]:
         shapes = self._shapes(size or self.size)
-        return {name: _image(shape, t.dtype) for (name, t), shape in zip(self._types.items(), shapes, strict=True)}
+        return {
+            name: smooth_image(shape, t.dtype) for (name, t), shape in zip(self._types.items(), shapes, strict=True)
+        }
 
 
 def _nearest(size: Size, multiple: int) -> Size:
@@ -63,7 +80,7 @@ def _nearest(size: Size, multiple: int) -> Size:
     return height, width
 
 
-def _image(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+def smooth_image(shape: tuple[int, ...], dtype: str) -> np.ndarray:
     """Blobs with a little grain, to which a network responds as it does not to noise. Floats are from 0 to 1."""
     generator = np.random.default_rng(0)
     image = generator.random(shape, "float32")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import relay_ops as relay
 from benchmarks import timing
-from benchmarks.model_inputs import Feeder
+from benchmarks.model_inputs import cases
 from benchmarks.runtimes import source_runtime
 from relay_ops.codegen.choices import Choices, workload_of
 from relay_ops.codegen.target import machine_for
@@ -64,11 +64,12 @@ def profile(path: Path, options: argparse.Namespace) -> None:
     import tvm
 
     module = relay.load(path)
-    inputs, choices = Feeder(module, options.size).inputs(), Choices(machine_for(options.target))
+    inputs = next(inputs for name, inputs in cases(path, module, options.size).items() if options.case in name)
+    choices = Choices(machine_for(options.target))
     module = bound_module("the profile", module, None)
     generic = make_plan(module)
     run = Run(module, generic, inputs)
-    calls = run.calls(generic if options.generic else run.specialised)
+    calls = run.calls(run.specialised if options.specialised else generic)
     kernels = {repr(kernel): kernel for kernel, _ in calls}
     rows, by_template = [], collections.Counter[str]()
     with tempfile.TemporaryDirectory(prefix="relay-ops-") as folder:

@@ -1,33 +1,36 @@
-"""Whole models beside their source runtimes: `python -m benchmarks.models FOLDER_OR_FILE...`. Prints Markdown.
+"""Whole models beside their peers: `python -m benchmarks.models FOLDER_OR_FILE...`. Prints Markdown.
 
-Each .onnx or .tflite model runs at one repeated size, specialised, and if its height or width is free, on a stream of
-sizes that never repeats. Times are in milliseconds, and a ratio is our time over the source runtime's.
+Each .onnx or .tflite model runs beside its source runtime and OpenVINO, on the inputs of each MODEL.CASE.npz. With no
+such file it gets an image, and if its height or width is free, also a stream of sizes that never repeats. Times are
+in milliseconds. A lead is the faster peer's time over that of our generic module; on the stream, the source runtime's.
 """
 
 from __future__ import annotations
 
 import argparse
 import functools
+import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 import relay_ops as relay
 from benchmarks import model_start, timing
-from benchmarks.model_inputs import Feeder
-from benchmarks.runtimes import SOURCE_RUNTIMES, Inputs, source_runtime
+from benchmarks.model_inputs import Feeder, cases, saved_cases
+from benchmarks.runtimes import SOURCE_RUNTIMES, Inputs, OpenVino, source_runtime
 
-Contenders = Mapping[str, Callable[[Inputs], list[np.ndarray]]]
-# Our figure and the source runtime's, by the heading of their columns.
-Results = dict[str, Sequence[float]]
+Run = Callable[[Inputs], list[np.ndarray]]
+# A row's figures, by the headings of their columns.
+Row = dict[str, float]
 
-_REPEATED, _STREAM, _MEMORY = "Repeated size", "New sizes", "Peak MB"
+_COLUMNS = ("Generic", "Specialised", "Source", "OpenVINO", "Lead", "Lead at new sizes", "Peak MB", "Source's MB")
 _SETTLE_SECONDS = 0.02
 # The error allowed, as a part of the output's range, and the share of values that must be within it. In a quantised
 # network one rounding that goes the other way spreads, so LiteRT's own kernels agree with each other no better.
 _FLOAT_BAR, _QUANTISED_BAR, _LABEL_BAR = (1e-3, 1.0), (0.03, 0.97), (0.0, 0.97)
+_NOISE_BAR = 1.5  # times the difference between two runs of a network that draws random numbers
 _LEAST_ERROR = 1e-6  # for an output that is flat, such as a probability of 0 everywhere
 
 
@@ -52,65 +55,79 @@ def check(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], quantised: b
             raise Mismatch(f"{close:.2%} of output {number} is within {allowed:.3g}; {share:.0%} must be")
 
 
-def _time_stream(contenders: Contenders, feeder: Feeder, length: int, quantised: bool) -> list[float]:
-    """The mean and not the median, so that a stall at a new size counts."""
-    times: dict[str, list[float]] = {who: [] for who in contenders}
+def _checker(source: Run, inputs: Inputs, quantised: bool) -> Callable[[Run], None]:
+    expected, again = source(inputs), source(inputs)
+
+    def check_exactly(run: Run) -> None:
+        check(run(inputs), expected, quantised)
+
+    def check_noisily(run: Run) -> None:
+        for found, first, second in zip(run(inputs), expected, again, strict=True):
+            if found.shape != first.shape or not np.std(found - first) <= _NOISE_BAR * np.std(second - first):
+                raise Mismatch("an output differs from the source runtime's by more than two of its runs do")
+
+    return check_exactly if all(map(np.array_equal, expected, again)) else check_noisily
+
+
+def _stream_lead(ours: Run, source: Run, feeder: Feeder, length: int, quantised: bool) -> float:
+    """By the total and not the median, so that a stall at a new size counts."""
+    seconds = [0.0, 0.0]
     for size in feeder.stream(length):
         inputs, outputs = feeder.inputs(size), []
-        for who, run in contenders.items():
+        for place, run in enumerate((ours, source)):
             time.sleep(_SETTLE_SECONDS)  # The other's workers stop spinning.
             start = time.perf_counter()
             outputs.append(run(inputs))
-            times[who].append(time.perf_counter() - start)
+            seconds[place] += time.perf_counter() - start
         check(*outputs, quantised)
-    return [1e3 * float(np.mean(taken)) for taken in times.values()]
+    return seconds[1] / seconds[0]
 
 
-def measure(path: Path, threads: int, options: argparse.Namespace) -> tuple[str, Results]:
-    """The shape of the first input at the repeated size, and the figures."""
-    module, peer = relay.load(path), source_runtime(path, threads)
-    model, feeder = relay.compile(module, options.target, specialize=False), Feeder(module, options.size)
-    contenders: Contenders = {"ours": model.run, "peer": peer.run}
-    inputs, quantised = feeder.inputs(), peer.is_quantised()
-    expected = peer.run(inputs)
-    if feeder.is_dynamic:
-        check(model.run(inputs), expected, quantised)
-    model.specialize(inputs)
-    check(model.run(inputs), expected, quantised)
+def measure(path: Path, threads: int, options: argparse.Namespace) -> Iterator[tuple[str, Row]]:
+    """The name and the figures of each case."""
+    module, source = relay.load(path), source_runtime(path, threads)
+    model, quantised = relay.compile(module, options.target, specialize=False), source.is_quantised()
+    for case, inputs in cases(path, module, options.size).items():
+        runs: dict[str, Run] = {"Generic": model.run}
+        if options.specialised:
+            specialised = relay.compile(module, options.target, specialize=False)
+            specialised.specialize(inputs)
+            runs["Specialised"] = specialised.run
+        check_run = _checker(source.run, inputs, quantised)
+        for run in runs.values():
+            check_run(run)
+        peers: dict[str, Run] = {"Source": source.run}
+        try:
+            check_run(openvino := OpenVino(path, threads, inputs).run)
+            peers["OpenVINO"] = openvino
+        except (RuntimeError, ValueError, Mismatch) as error:
+            print(f"OpenVINO is left out for {path.name}: {str(error).strip().splitlines()[-1]}", file=sys.stderr)
+        calls = {who: functools.partial(run, inputs) for who, run in (runs | peers).items()}
+        row = timing.interleaved(calls, options.rounds)
+        row["Lead"] = min(row[who] for who in peers) / row["Generic"]
+        if options.stream and not saved_cases(path) and (feeder := Feeder(module, options.size)).is_dynamic:
+            row["Lead at new sizes"] = _stream_lead(model.run, source.run, feeder, options.stream, quantised)
+        if options.memory:
+            from benchmarks.model_memory import peak_megabytes
 
-    calls = {who: functools.partial(run, inputs) for who, run in contenders.items()}
-    results: Results = {_REPEATED: list(timing.interleaved(calls, options.rounds).values())}
-    if feeder.is_dynamic and options.stream:
-        results[_STREAM] = _time_stream(contenders, feeder, options.stream, quantised)
-    if options.memory:
-        from benchmarks.model_memory import peak_megabytes
-
-        results[_MEMORY] = peak_megabytes(path, inputs, threads, options.target)
-    return "x".join(map(str, next(iter(inputs.values())).shape)), results
+            row["Peak MB"], row["Source's MB"] = peak_megabytes(path, inputs, threads, options.target)
+        yield case, row
 
 
 def report(paths: Sequence[Path], threads: int, options: argparse.Namespace) -> None:
-    headings = [_REPEATED, _STREAM, *([_MEMORY] if options.memory else [])]
-    ratios: dict[str, list[float]] = {heading: [] for heading in headings}
-    rows, failures = [], []
+    rows: dict[tuple[str, str], Row] = {}
+    failures = []
     for path in paths:
         try:
-            shape, results = measure(path, threads, options)
+            rows |= {(path.name, case): row for case, row in measure(path, threads, options)}
         except (relay.Error, Mismatch) as error:
             failures.append(f"{path.name} is left out: {error}")
-            continue
-        rows.append([path.name, shape])
-        for heading in headings:
-            ours, theirs = results.get(heading, (None, None))
-            ratio = ours / theirs if ours and theirs else None
-            rows[-1] += [ours, theirs, ratio]
-            ratios[heading] += [ratio] if ratio else []
-    means = [
-        cell for found in ratios.values() for cell in (None, None, timing.geometric_mean(found) if found else None)
-    ]
+    columns = [column for column in _COLUMNS if any(column in row for row in rows.values())]
+    leads = [column for column in columns if column.startswith("Lead")]
+    means = {lead: timing.geometric_mean(row[lead] for row in rows.values() if lead in row) for lead in leads}
+    rows["Geometric mean", ""] = means
     print(f"\n{timing.processor()}, target {options.target}, {threads} thread(s)\n")
-    header = ["Model", "Input", *(name for heading in headings for name in (heading, "Source", "Ratio"))]
-    timing.print_table(header, [*rows, ["Geometric mean", None, *means]])
+    timing.print_table(["Model", "Input", *columns], ([*names, *map(row.get, columns)] for names, row in rows.items()))
     if failures:
         raise SystemExit("\n".join(failures))
 
@@ -121,11 +138,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     timing.add_arguments(parser)
     parser.add_argument("--size", nargs=2, type=int, default=(360, 480), help="free dims get the nearest that fits")
     parser.add_argument("--stream", type=int, default=10, metavar="N", help="how many new sizes; default: 10")
+    parser.add_argument("--specialised", action="store_true", help="add the specialised module, or profile it")
     parser.add_argument("--memory", action="store_true", help="add the peak memory of a run")
     parser.add_argument("--start-up", action="store_true", help="time a new process's first result instead")
     parser.add_argument("--profile", action="store_true", help="time each kernel instead, on one thread")
     parser.add_argument("--only", nargs="+", metavar="TEXT", help="profile the kernels whose row holds such a text")
-    parser.add_argument("--generic", action="store_true", help="profile the generic module")
+    parser.add_argument("--case", default="", metavar="TEXT", help="profile the first case whose name holds this")
     options = parser.parse_args(arguments)
     found = [path for given in options.models for path in (sorted(given.iterdir()) if given.is_dir() else [given])]
     paths = [path for path in found if path.suffix.lower() in SOURCE_RUNTIMES]

@@ -1,7 +1,8 @@
-"""The runtime that each kind of model file comes from, at its default optimisations."""
+"""The runtime that each kind of model file comes from, and OpenVINO, at their default optimisations."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -73,3 +74,22 @@ SOURCE_RUNTIMES = {".onnx": OnnxRuntime, ".tflite": LiteRT}
 
 def source_runtime(path: Path, threads: int) -> OnnxRuntime | LiteRT:
     return SOURCE_RUNTIMES[path.suffix.lower()](path, threads)
+
+
+class OpenVino:
+    """Held to float32, and fixed at the shapes of `inputs`, which is its fastest form."""
+
+    name = "OpenVINO"
+
+    def __init__(self, path: Path, threads: int, inputs: Inputs) -> None:
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would report the import to its makers.
+        import openvino
+
+        core = openvino.Core()
+        model = core.read_model(path)
+        model.reshape({name: list(array.shape) for name, array in inputs.items()})
+        options = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        self._request = core.compile_model(model, "CPU", options).create_infer_request()
+
+    def run(self, inputs: Inputs) -> list[np.ndarray]:
+        return list(self._request.infer(dict(inputs), share_inputs=True, share_outputs=True).to_tuple())

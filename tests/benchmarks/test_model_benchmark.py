@@ -33,10 +33,20 @@ def test_report_and_profile(folder, capsys):
     models.main([str(folder), "--threads", "2", "--rounds", "1", "--stream", "2", "--size", "16", "24"])
     row, means = (line.split("|")[1:-1] for line in capsys.readouterr().out.splitlines()[-2:])
     assert [cell.strip() for cell in row[:2]] == ["blocks.tflite", "1x16x24x3"]
-    assert float(row[4]) == pytest.approx(float(row[2]) / float(row[3]), rel=0.02)
-    assert (means[4], means[7]) == (row[4], row[7])
+    ours, source, openvino, lead = map(float, row[2:6])
+    assert lead == pytest.approx(min(source, openvino) / ours, rel=0.02)
+    assert means[5:] == row[5:]
     models.main([str(folder), "--profile", "--size", "16", "24"])
     assert "nn.space_to_depth | 1x16x24x3 -> 1x2x3x192" in capsys.readouterr().out
+
+
+def test_inputs_that_are_saved_beside_a_model_are_its_cases(folder, capsys):
+    for case, height in [("low", 8), ("tall", 40)]:
+        np.savez(folder / f"blocks.{case}.npz", x=np.random.default_rng(0).random((1, height, 8, 3), "float32"))
+    models.main([str(folder), "--threads", "2", "--rounds", "1", "--specialised"])
+    header, _, *rows, _ = capsys.readouterr().out.splitlines()[-5:]
+    assert "Specialised" in header and "new sizes" not in header
+    assert [row.split("|")[2].strip() for row in rows] == ["low", "tall"]
 
 
 def test_a_wrong_result_is_caught():
