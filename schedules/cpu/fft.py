@@ -1,7 +1,5 @@
 """The fast Fourier transform, with a row in each lane and a thread for each share of the rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

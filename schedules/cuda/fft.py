@@ -1,7 +1,5 @@
 """The fast Fourier transform, with a launch for each pass over all the rows and a thread for each butterfly."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

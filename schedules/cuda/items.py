@@ -1,7 +1,5 @@
 """Kernels of independent items, with a thread for each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial

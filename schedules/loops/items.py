@@ -1,7 +1,5 @@
 """Kernels whose items are independent, but each need statements that TE lacks. A target shares out the items."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager

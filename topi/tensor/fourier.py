@@ -1,7 +1,5 @@
 """The discrete Fourier transform. In TE each element sums its whole row, so a template does better."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Random bits."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import te

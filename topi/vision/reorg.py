@@ -1,7 +1,5 @@
 """Darknet's rearrangement of pixels into channels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm import te, tirx
