@@ -164,6 +164,8 @@ def _array(program: ExportedProgram, name: str) -> np.ndarray:
     tensor = program.state_dict[name] if name in program.state_dict else program.constants[name]
     if tensor.is_meta:
         raise ProgramError(f"weight {name!r} is on the meta device, and has no values; load the weights first")
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
     try:
         dtype_of(tensor)
     except ProgramError as error:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ from relay_ops.dtypes import INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import node as common
+from relay_ops.frontend.pytorch.complex_tensor import is_complex
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Constant, Expr
 from relay_ops.ir.types import dtype_name
@@ -50,10 +51,14 @@ class Node(common.Node):
 
     @property
     def dtype(self) -> str:
-        """That of the first result, as PyTorch's promotion rules give it. The walk casts each result to its own."""
+        """That of the first result, or of its parts if it is complex. The walk casts each result to its own."""
         if self.working_dtype:
             return self.working_dtype
-        return dtype_of(self.example[0] if isinstance(self.example, tuple | list) else self.example)
+        first = self.example[0] if isinstance(self.example, tuple | list) else self.example
+        return dtype_of(torch.empty(0, dtype=first.dtype.to_real()) if is_complex(first) else first)
+
+    def working_in(self, dtype: str) -> "Node":
+        return replace(self, working_dtype=dtype)
 
     def tensor(self, operand: Operand, dtype: str = "") -> Expr:
         """An operand as a tensor of `dtype`, which is by default the result's."""
@@ -139,9 +144,11 @@ def per_axis(values: Operand | Sequence[Operand], rank: int) -> list[Operand]:
 
 
 CONVERTERS: dict[str, Converter] = {}
+# For the nodes that take or give a complex tensor.
+COMPLEX_CONVERTERS: dict[str, Converter] = {}
 
 
-def converts(*names: str) -> Callable[[common.Entry], common.Entry]:
+def converts(*names: str, table: dict[str, Converter] = CONVERTERS) -> Callable[[common.Entry], common.Entry]:
     """Enter a function in the table: for one overload (`max.dim`), or for the others of an operator (`max`).
 
     It takes the `Node` and then the arguments of the operator's schema, with defaults filled in, and gives the first
@@ -150,10 +157,13 @@ def converts(*names: str) -> Callable[[common.Entry], common.Entry]:
     """
 
     def enter(convert: common.Entry) -> common.Entry:
-        CONVERTERS.update(dict.fromkeys(names, convert))
+        table.update(dict.fromkeys(names, convert))
         return convert
 
     return enter
+
+
+converts_complex = partial(converts, table=COMPLEX_CONVERTERS)
 
 
 def name_of(target: Target) -> str:
@@ -164,10 +174,10 @@ def name_of(target: Target) -> str:
     return f"{'python' if is_python else getattr(target, 'namespace', target.__module__)}::{target.__name__}"
 
 
-def find_converter(target: Target) -> Converter | None:
+def find_converter(target: Target, table: dict[str, Converter] = CONVERTERS) -> Converter | None:
     name, _, overload = name_of(target).partition(".")
     if any(argument.is_out for argument in getattr(getattr(target, "_schema", None), "arguments", ())):
         return None
     out_of_place = name.removesuffix("_")
     keys = f"{name}.{overload}", name, f"{out_of_place}.{overload}", out_of_place
-    return next((CONVERTERS[key] for key in keys if key in CONVERTERS), None)
+    return next((table[key] for key in keys if key in table), None)

@@ -4,7 +4,6 @@ Operands meet in their common dtype. If that is float16, every step is in float3
 Python's numbers and sizes go straight to float32, as float16 may not hold them.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -33,8 +32,8 @@ def widened(node: Node) -> Node:
     shaped = [item.dtype for item in node.examples if isinstance(item, torch.Tensor) and item.ndim]
     # An operator that is in place may have operands that are wider than its result.
     common = functools.reduce(torch.promote_types, shaped, getattr(torch, node.dtype))
-    dtype = str(common).removeprefix("torch.")
-    return dataclasses.replace(node, working_dtype=DTYPES[dtype].accumulator if dtype in HALVES else dtype)
+    dtype = str(common.to_real()).removeprefix("torch.")
+    return node.working_in(DTYPES[dtype].accumulator if dtype in HALVES else dtype)
 
 
 def wide_sums(node: Node) -> dict[str, str]:

@@ -4,15 +4,27 @@ import inspect
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 from torch.fx.node import Target, map_arg
+from torch.utils._pytree import tree_leaves
 
 from relay_ops.errors import ProgramError, abridged
 from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common import checks
 from relay_ops.frontend.common.node import reason_of, refusal
 from relay_ops.frontend.pytorch import converters  # noqa: F401 (it fills the table)
-from relay_ops.frontend.pytorch.node import CONVERTERS, Node, Operand, dtype_of, find_converter, name_of
+from relay_ops.frontend.pytorch.complex_tensor import Complex, is_complex
+from relay_ops.frontend.pytorch.node import (
+    COMPLEX_CONVERTERS,
+    CONVERTERS,
+    Node,
+    Operand,
+    dtype_of,
+    find_converter,
+    name_of,
+)
 from relay_ops.graph.typer import Typer
 from relay_ops.ir.expr import Expr
 
@@ -23,15 +35,17 @@ _PLACEMENT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_b
 # The result of a node that was refused, or that follows one.
 _REFUSED = object()
 _NODES_SHOWN = 3
+_UNLISTED = ("python::", "relay_ops::")
 
 
 def is_supported(target: Target) -> bool:
-    return target is operator.getitem or name_of(target) in REGIONS or find_converter(target) is not None
+    has_converter = find_converter(target) or find_converter(target, COMPLEX_CONVERTERS)
+    return target is operator.getitem or name_of(target) in REGIONS or has_converter is not None
 
 
 def supported_operators() -> list[str]:
     """Those with a converter. PyTorch decomposes many more into these."""
-    names = (name.partition(".")[0] for name in CONVERTERS if not name.startswith("python::"))
+    names = (name.partition(".")[0] for name in CONVERTERS | COMPLEX_CONVERTERS if not name.startswith(_UNLISTED))
     return sorted({name.replace("::", ".") for name in names})
 
 
@@ -72,21 +86,37 @@ class Walk:
         self._refusals: dict[tuple[str, str], list[str]] = defaultdict(list)
 
     def outputs(self, module: torch.fx.GraphModule, inputs: Sequence[Operand]) -> list[Expr]:
+        results = self._results(module, inputs)
+        if any(isinstance(result, Complex) for result in results):
+            raise ProgramError("the model returns a complex tensor; return torch.view_as_real of it")
+        return results
+
+    def _results(self, module: torch.fx.GraphModule, inputs: Sequence[Operand]) -> list[Operand]:
         results = self._graph(module, inputs)
         if self._refusals:
             refused = self._refusals.items()
             lines = [f"{kind} ({abridged(labels, _NODES_SHOWN)}): {reason}" for (kind, reason), labels in refused]
             raise refusal(sum(map(len, self._refusals.values())), lines)
         node = Node("output", self._typer, self.conditions)
-        kept = [result for result in results if isinstance(result, Expr | int | float)]
+        kept = [result for result in results if isinstance(result, Expr | Complex | int | float)]
         if not kept:
             raise ProgramError("the model returns no tensor")
-        return [result if isinstance(result, Expr) else node.tensor(result, dtype_of(result)) for result in kept]
+        return [node.tensor(result, dtype_of(result)) if isinstance(result, int | float) else result for result in kept]
+
+    def _subgraph(self, node: Node, module: torch.fx.GraphModule, *inputs: Operand) -> list[Expr]:
+        """A branch, or the body of a loop. Its conditions are checked only when it runs."""
+        walk = Walk(self._typer)
+        results = [item.packed(node) if isinstance(item, Complex) else item for item in walk._results(module, inputs)]
+        for condition, message in walk.conditions:
+            results = [checks.provided(node, item, condition, f"{message} (it is {{}})", condition) for item in results]
+        return results
 
     def _graph(self, module: torch.fx.GraphModule, inputs: Sequence[Operand]) -> list[Operand]:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         for node in module.graph.nodes:
-            if node.op == "get_attr":
+            if node.op == "placeholder" and is_complex(node.meta.get("val")) and isinstance(values[node], Expr):
+                values[node] = Complex.unpacked(Node(node.name, self._typer, self.conditions), values[node])
+            elif node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(module)
             elif node.op == "call_function":
                 try:
@@ -109,9 +139,13 @@ class Walk:
             return _REFUSED
         examples = map_arg(given[0], lambda source: source.meta.get("val"))
         node = Node(label_of(traced), self._typer, self.conditions, traced.meta.get("val"), examples)
-        convert = find_converter(traced.target)
-        if convert is None:  # It is a `getitem`.
+        if traced.target is operator.getitem:
             return self._field(node, *args) if traced.users else None
+        has_complex = any(map(is_complex, tree_leaves([node.example, examples])))
+        convert = find_converter(traced.target, COMPLEX_CONVERTERS if has_complex else CONVERTERS)
+        if convert is None:
+            raise ProgramError(f"this operator is not supported for {'complex' if has_complex else 'real'} tensors")
+        args = [partial(self._subgraph, node, x) if isinstance(x, torch.fx.GraphModule) else x for x in args]
         try:
             inspect.signature(convert).bind(node, *args, **keywords)
         except TypeError:
@@ -128,8 +162,14 @@ class Walk:
 
     def _conformed(self, node: Node, result: Operand) -> Operand:
         """A result in the dtype that it had when traced."""
-        if not isinstance(result, Expr):
-            return result
+        if isinstance(result, Expr) and is_complex(node.example):
+            result = Complex.unpacked(node, result)
+        if isinstance(result, Complex):
+            parts = [self._conformed_part(node, part) for part in (result.real, result.imag)]
+            return result if parts == [result.real, result.imag] else Complex(*parts)
+        return self._conformed_part(node, result) if isinstance(result, Expr) else result
+
+    def _conformed_part(self, node: Node, result: Expr) -> Expr:
         found, traced = node.type_of(result), tuple(getattr(node.example, "shape", ()))
         pairs = zip(found.shape, traced, strict=False)
         if found.rank != len(traced) or any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):

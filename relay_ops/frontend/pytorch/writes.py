@@ -5,6 +5,7 @@ loses digits, and that of `unfold` zeroes what no window covers. A write through
 """
 
 import copy
+import operator
 from collections.abc import Iterator
 
 import torch
@@ -27,6 +28,7 @@ _INVERTIBLE = {
     *("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze", "alias", "detach"),
     *("permute", "transpose", "t", "mT", "numpy_T", "movedim", "swapaxes", "slice", "select", "narrow"),
     *("split", "split_with_sizes", "chunk", "tensor_split", "python::getitem"),
+    *("view_as_real", "view_as_complex", "real", "imag"),
 }
 # These give their argument itself, or else a new tensor.
 _MAY_PASS = {"to", "type_as", "contiguous", "resolve_conj", "resolve_neg", "positive", "detach_"}
@@ -49,7 +51,7 @@ def with_plain_writes(program: ExportedProgram) -> ExportedProgram | None:
     result._graph_module = module = copy.deepcopy(program.graph_module)
     _inline_regions(module)
     _show_views(module)
-    is_shared = _has_a_shared_write(module.graph)
+    is_shared = any(_has_a_shared_write(part.graph) for part in _graphs(module))
     for write in list(module.graph.nodes):
         for target in _written(write):
             if not all(map(_is_invertible, _lineage(target)[:-1])):
@@ -57,6 +59,14 @@ def with_plain_writes(program: ExportedProgram) -> ExportedProgram | None:
                 _scatter(write, target)
     module.recompile()
     return result if is_shared else None
+
+
+def _graphs(module: GraphModule) -> Iterator[GraphModule]:
+    """The module, and its branches and the bodies of its loops."""
+    yield module
+    for node in module.graph.find_nodes(op="get_attr"):
+        if isinstance(part := operator.attrgetter(node.target)(module), GraphModule):
+            yield from _graphs(part)
 
 
 def _inline_regions(module: GraphModule) -> None:

@@ -1,5 +1,6 @@
 """Converters for arithmetic, comparisons and activations."""
 
+import math
 from functools import partial
 
 from relay_ops.dtypes import FLOATS
@@ -16,7 +17,7 @@ _SAME_NAME = (
     *("maximum", "minimum", "exp2"),
 )
 _RENAMED = {
-    **{"neg": "negative", "relu": "nn.relu", "round.default": "round_even"},
+    **{"neg": "negative", "_neg_view": "negative", "relu": "nn.relu", "round.default": "round_even"},
     **{"max.other": "maximum", "min.other": "minimum"},
     **{"__and__": "bitwise_and", "__or__": "bitwise_or", "__xor__": "bitwise_xor"},
 }
@@ -109,6 +110,37 @@ def _divide(node: Node, lhs: Operand, rhs: Operand, rounding_mode: str | None = 
 
 
 computes("floor_divide")(partial(_divide, rounding_mode="floor"))
+
+
+def _has_sign(node: Node, data: Expr) -> Expr:
+    """The sign of a zero shows in its reciprocal."""
+    return node.apply("less", node.apply("minimum", data, node.apply("divide", 1, data)), 0)
+
+
+@computes("atan2", "arctan2")
+def atan2(node: Node, y: Operand, x: Operand) -> Expr:
+    y, x = node.tensor(y), node.tensor(x)
+    rise, run = node.call("abs", y), node.call("abs", x)
+    # Two zeros and two infinities have no quotient.
+    slope = where(node, node.call("equal", rise, run), node.call("sign", rise), node.call("divide", rise, run))
+    angle = node.call("atan", slope)
+    angle = where(node, _has_sign(node, x), node.apply("subtract", math.pi, angle), angle)
+    return where(node, _has_sign(node, y), node.call("negative", angle), angle)
+
+
+@computes("angle")
+def _angle(node: Node, data: Expr) -> Expr:
+    return where(node, node.apply("less", data, 0), math.pi, node.apply("minimum", node.apply("abs", data), 0))
+
+
+@computes("hypot")
+def hypot(node: Node, first: Operand, second: Operand) -> Expr:
+    """In terms of the longer side, as a square may overflow or vanish."""
+    apply, sides = node.apply, [node.apply("abs", side) for side in (first, second)]
+    short, long = apply("minimum", *sides), apply("maximum", *sides)
+    ratio = where(node, apply("equal", short, long), 1, apply("divide", short, long))
+    length = apply("multiply", long, apply("sqrt", apply("add", apply("multiply", ratio, ratio), 1)))
+    return where(node, node.call("logical_or", *(node.call("isinf", side) for side in sides)), math.inf, length)
 
 
 @converts("reciprocal")

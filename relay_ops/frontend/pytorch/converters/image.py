@@ -64,7 +64,7 @@ def _channel_shuffle(node: Node, data: Expr, groups: int) -> Expr:
 
 
 @converts("pad")
-def _pad(node: Node, data: Expr, sides: Sequence[Operand], mode: str, value: Operand = None) -> Expr:
+def pad(node: Node, data: Expr, sides: Sequence[Operand], mode: str, value: Operand = None) -> Expr:
     """`sides` holds a pair for each of the last axes, starting with the very last."""
     rank, fill = node.rank(data), node.filling(0 if value is None else value)
     given = list(zip(sides[::2], sides[1::2], strict=True))
@@ -77,12 +77,12 @@ def _pad(node: Node, data: Expr, sides: Sequence[Operand], mode: str, value: Ope
 
 @converts("constant_pad_nd")
 def _constant_pad(node: Node, data: Expr, sides: Sequence[Operand], value: Operand) -> Expr:
-    return _pad(node, data, sides, "constant", value)
+    return pad(node, data, sides, "constant", value)
 
 
-converts(*(f"reflection_pad{rank}d" for rank in (1, 2, 3)))(partial(_pad, mode="reflect"))
-converts(*(f"replication_pad{rank}d" for rank in (1, 2, 3)))(partial(_pad, mode="replicate"))
-converts("_pad_circular")(partial(_pad, mode="circular"))
+converts(*(f"reflection_pad{rank}d" for rank in (1, 2, 3)))(partial(pad, mode="reflect"))
+converts(*(f"replication_pad{rank}d" for rank in (1, 2, 3)))(partial(pad, mode="replicate"))
+converts("_pad_circular")(partial(pad, mode="circular"))
 
 
 @converts("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")

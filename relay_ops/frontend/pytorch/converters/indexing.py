@@ -94,9 +94,9 @@ def _gated_linear_unit(node: Node, data: Expr, dim: int) -> Expr:
 
 
 @converts("roll")
-def _roll(node: Node, data: Expr, shifts: Sequence[Operand], dims: Sequence[int]) -> Expr:
+def roll(node: Node, data: Expr, shifts: Sequence[Operand], dims: Sequence[int]) -> Expr:
     if not dims:
-        return views.reshape(node, _roll(node, views.flatten(node, data), shifts, [0]), node.sizes(data))
+        return views.reshape(node, roll(node, views.flatten(node, data), shifts, [0]), node.sizes(data))
     for shift, dim in zip(per_axis(shifts, 1), per_axis(dims, 1), strict=True):
         sources = node.apply("subtract", node.positions(node.size(data, dim)), shift, dtype="int64")
         data = node.call("take", data, sources, axis=dim, mode="wrap")
@@ -104,7 +104,7 @@ def _roll(node: Node, data: Expr, shifts: Sequence[Operand], dims: Sequence[int]
 
 
 @converts("unfold")
-def _unfold(node: Node, data: Expr, dim: int, size: int, step: int) -> Expr:
+def unfold(node: Node, data: Expr, dim: int, size: int, step: int) -> Expr:
     spare = node.count("subtract", node.size(data, dim), size)
     node.require(node.count("less_equal", 0, spare), f"axis {dim} is shorter than a window of {size}")
     starts = node.positions(node.count("add", node.count("floor_divide", spare, step), 1))

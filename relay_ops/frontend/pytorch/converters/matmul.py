@@ -1,18 +1,24 @@
 """Converters for matrix products and attention."""
 
 import math
+from collections.abc import Sequence
 
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.pytorch.converters import views
 from relay_ops.frontend.pytorch.converters.elementwise import multiply, where
 from relay_ops.frontend.pytorch.node import Node, Operand, converts
 from relay_ops.frontend.pytorch.precision import computes, wide_sums, widened
-from relay_ops.ir.expr import Expr
+from relay_ops.ir.expr import Expr, Tuple
 
 
 @converts("matmul", "mm.default", "bmm.default", "mv", "dot")
 def _matmul(node: Node, lhs: Expr, rhs: Expr) -> Expr:
     return node.call("nn.matmul", lhs, rhs)
+
+
+@converts("einsum")
+def _einsum(node: Node, equation: str, operands: Sequence[Expr], path: object) -> Expr:
+    return node.call("einsum", Tuple(map(node.tensor, operands)), equation=equation.replace(" ", ""))
 
 
 @converts("linear")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from relay_ops.frontend.common import selections
-from relay_ops.frontend.pytorch.converters import indexing
+from relay_ops.frontend.pytorch.converters import indexing, selecting, views
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed, per_axis
 from relay_ops.frontend.pytorch.precision import computes
 from relay_ops.ir.expr import Expr
@@ -104,6 +104,24 @@ def _norm(node: Node, data: Expr, order: float | None, dims: Dims = None, keepdi
     if order == 0:
         return total("sum", data=node.tensor(apply("not_equal", data, 0)))
     return apply("power", total("sum", data=apply("power", size, order)), 1 / order)
+
+
+@computes("cdist", "_cdist_forward")
+def _distances(node: Node, first: Expr, second: Expr, order: float, method: int | None = None) -> Expr:
+    """From differences, whatever the method: a matrix product loses the digits of points that lie close."""
+    differences = node.call("subtract", views.unsqueeze(node, first, -2), views.unsqueeze(node, second, -3))
+    return _norm(node, differences, order, -1)
+
+
+computes("_euclidean_dist")(partial(_distances, order=2))
+
+
+@computes("pdist", "_pdist_forward")
+def _distances_within(node: Node, points: Expr, order: float) -> Expr:
+    places = node.positions(node.size(points, 0))
+    pairs = selecting.coordinates(node, node.call("less", views.unsqueeze(node, places, 1), places))
+    first, second = (node.call("take", points, side, axis=0, mode="clip") for side in pairs)
+    return _norm(node, node.call("subtract", first, second), order, -1)
 
 
 @computes("logsumexp")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 import torch
+from torch._prims_common import is_contiguous_or_false
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
@@ -45,6 +46,15 @@ def _as_strided(node: Node, data: Expr, sizes: Sequence[Operand], strides: Seque
     if _storage(node.examples[0]) != _storage(node.example) or offset not in (None, 0):
         raise ProgramError("it depends on how the tensor is stored; use view, permute or unfold")
     return data
+
+
+@converts("resize")
+def _resize(node: Node, data: Expr, sizes: Sequence[Operand]) -> Expr:
+    """The first elements, and then zeros where PyTorch leaves memory as it was."""
+    if not is_contiguous_or_false(node.examples[0]):
+        raise ProgramError("it depends on how the tensor is stored; call contiguous() first")
+    flat = concatenate(node, [flatten(node, data), expand(node, node.tensor(0), [node.product(sizes)])], 0)
+    return reshape(node, node.call("take", flat, node.positions(node.product(sizes)), axis=0, mode="clip"), sizes)
 
 
 @converts("unsqueeze")
