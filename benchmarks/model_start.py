@@ -15,7 +15,7 @@ import numpy as np
 
 import relay_ops as relay
 from benchmarks import timing
-from benchmarks.model_inputs import Feeder, Size
+from benchmarks.model_inputs import Size, cases
 from benchmarks.runtimes import source_runtime
 
 _TURNS = 5
@@ -35,7 +35,7 @@ Check = Callable[[Sequence[np.ndarray], Sequence[np.ndarray], bool], None]
 
 
 def _row(path: Path, size: Size, target: str, threads: int, check: Check, folder: str) -> list[object]:
-    peer, inputs = source_runtime(path, threads), Feeder(relay.load(path), size).inputs()
+    peer, inputs = source_runtime(path, threads), next(iter(cases(path, relay.load(path), size).values()))
     expected, quantised = peer.run(inputs), peer.is_quantised()
     np.savez(f"{folder}/inputs.npz", **inputs)
     environment = {**os.environ, "RELAY_OPS_CACHE": f"{folder}/cache", "TVM_NUM_THREADS": str(threads)}

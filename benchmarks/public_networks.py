@@ -1,7 +1,7 @@
 """Fetches the benchmark's public networks from Hugging Face: `python -m benchmarks.public_networks FOLDER [NAME...]`.
 
 Each becomes NAME.onnx, with free dims, beside a file NAME.CASE.npz of inputs for each size at which it is timed.
-It needs `transformers`, and about 2 GB.
+It needs `transformers` and `timm`, and about 2 GB.
 """
 
 import argparse
