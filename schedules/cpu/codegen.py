@@ -1,6 +1,7 @@
 """From TIR functions to an LLVM module."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import tvm
 import tvm_ffi
@@ -11,6 +12,9 @@ from relay_ops.dtypes import DTYPES
 from relay_ops.schedules.loops.evaluator import call_name
 from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import FENCE, Expr, constant, lanes_of
+
+# The functions of `dot_bytes.ll`.
+HAS_DOT_BYTES, DOT_BYTES = "relay_ops_has_dot_bytes", "relay_ops_dot_bytes"
 
 
 def llvm_target(machine: Machine, *, optimise: bool = True) -> tvm.target.Target:
@@ -35,12 +39,27 @@ def _lower_fence(call: ir.Call) -> Expr:
     return tirx.reinterpret(dtype, tirx.reinterpret(bits, value) | zero)
 
 
+def _importing_dot_bytes(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    source = ir.StringImm(Path(__file__).with_name("dot_bytes.ll").read_text())
+    return function.with_body(tirx.AttrStmt(0, "pragma_import_llvm", source, function.body))
+
+
 def generate(
     functions: Mapping[ir.GlobalVar, tirx.PrimFunc], machine: Machine, *, optimise: bool = True
 ) -> tvm_ffi.Module:
     """Compile functions that a `Builder` wrote. They are already flat, so few passes are needed."""
     target = llvm_target(machine, optimise=optimise)
-    lowered = {name: tvm_ffi.structural_map(f, (ir.Call, _lower_fence)) for name, f in functions.items()}
+    called: set[str] = set()
+
+    def lower(call: ir.Call) -> Expr:
+        if call_name(call) == "tirx.call_extern":
+            called.add(call.args[0].value)
+        return _lower_fence(call)
+
+    lowered = {name: tvm_ffi.structural_map(f, (ir.Call, lower)) for name, f in functions.items()}
+    if HAS_DOT_BYTES in called:
+        first = next(iter(lowered))
+        lowered[first] = _importing_dot_bytes(lowered[first])
     module = tvm.IRModule(lowered)
     passes = tirx.transform
     for step in (passes.BindTarget(target), passes.MakePackedAPI(), passes.LowerTVMBuiltin(), passes.LowerIntrin()):

@@ -28,6 +28,8 @@ class Vectors:
     pack_shorts: str = ""
     # Whether `truncate` also takes a mask and a rounding mode.
     truncate_is_masked: bool = False
+    # Whether the CPU may have the instruction of `dot_bytes.ll`, which a kernel then asks as it runs.
+    may_dot_bytes: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ _ZMM = Vectors(
     pack_words="llvm.x86.avx512.packssdw.512",
     pack_shorts="llvm.x86.avx512.packuswb.512",
     truncate_is_masked=True,
+    may_dot_bytes=True,
 )
 _X86_LEVEL_2 = frozenset({"cx16", "lahf_lm", "pni", "popcnt", "sse4_1", "sse4_2", "ssse3"})
 

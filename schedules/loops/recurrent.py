@@ -9,7 +9,7 @@ from tvm import tirx
 from relay_ops.schedules.loops.builder import Array, Builder, Pointer
 from relay_ops.schedules.template import Work
 from relay_ops.topi import transcendental
-from relay_ops.topi.arithmetic import Expr, broadcast, clamp, constant, convert, equal, index, rounded_product
+from relay_ops.topi.arithmetic import Expr, broadcast, clamp, constant, convert, equal, index, lanes_of
 from relay_ops.topi.nn.recurrent_spec import Arithmetic, Cell
 
 _ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
@@ -19,17 +19,24 @@ _ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
 }
 
 
+def _to_byte(value: Expr) -> Expr:
+    """As an int32. NaN gives 0."""
+    low, high = (constant(end, "float32", lanes_of(value)) for end in (0, 255))
+    return convert(tirx.min(tirx.max(value, low), high), "int32")
+
+
 class Layer:
     """One call of `nn.recurrence`."""
 
     def __init__(self, work: Work) -> None:
-        self.data, self.weight, self.bias, self.initial, self.lengths, self.scale, self.peepholes = work.inputs
+        self.data, self.weight, self.bias, self.initial, self.lengths, *vectors = work.inputs
+        self.scale, self.zero_point, self.peepholes = vectors
         self.work, self.output = work, work.output
         self.cell: Cell = work.parameters["cell"]
         self.steps, self.batch = self.data.shape[:2]
         self.directions, self.units = (int(dim) for dim in self.output.shape[2:])
         self.is_quantised = self.weight.dtype != "float32"
-        self.factor_dtype = "int16" if self.is_quantised else "float32"
+        self.factor_dtype = "uint8" if self.is_quantised else "float32"
         # The gates whose products are taken together.
         self.parts = [range(2), range(2, 3)] if self.cell.resets_first else [range(self.cell.gates)]
 
@@ -66,12 +73,12 @@ class Steps(ABC):
         """For a Python `for`: this thread's share of a row."""
 
     @abstractmethod
-    def multiply(self, factors: Pointer, gates: range, step: Expr) -> None:
+    def multiply(self, factors: Pointer, gates: range, step: Expr, zero_point: Expr = None) -> None:
         """Take the products of each row with these gates' weights, once all threads have written it."""
 
     @abstractmethod
     def products(self, units: Units, gate: int) -> Expr:
-        """What `multiply` found, as floats."""
+        """What `multiply` found. For bytes it is int32, and each factor was taken less its zero point."""
 
     @abstractmethod
     def extremes(self, counts: Callable[[Expr], Expr]) -> tuple[Expr, Expr]:
@@ -84,8 +91,8 @@ class Steps(ABC):
                 value = units.read(layer.initial.pointer, self._place(layer.initial, number, units.row))
                 units.write(state, units.row * self.pitch, value)
         with builder.loop(layer.steps) as step:
-            scale = self._quantise(step) if layer.is_quantised else None
-            self.multiply(self.factors if layer.is_quantised else hidden, layer.parts[0], step)
+            scale, zero_point = self._quantise(step) if layer.is_quantised else (None, None)
+            self.multiply(self.factors if layer.is_quantised else hidden, layer.parts[0], step, zero_point)
             if layer.cell.resets_first:
                 self._reset(step)
                 self.multiply(self.factors, layer.parts[1], step)
@@ -120,32 +127,31 @@ class Steps(ABC):
             lambda value, limit: let(clamp(value, -limit, limit)),
         )
 
-    def _of_gate(self, array: Array, units: Units, gate: int) -> Expr:
+    def of_gate(self, array: Array, units: Units, gate: int) -> Expr:
         return units.read(array.pointer, array.offset([self.direction]) + gate * self.layer.units)
 
     def _fed(self, units: Units, gate: int, scale: Expr = None) -> Expr:
         """The hidden state's share of a gate."""
-        products = self.products(units, gate)
+        products = convert(self.products(units, gate), "float32")
         if scale is not None:
-            products = products * (self._of_gate(self.layer.scale, units, gate) * broadcast(scale, units.lanes))
-        return products + self._of_gate(self.layer.bias, units, gate)
+            products = products * (self.of_gate(self.layer.scale, units, gate) * broadcast(scale, units.lanes))
+        return products + self.of_gate(self.layer.bias, units, gate)
 
-    def _quantise(self, step: Expr) -> Expr:
-        """Write the hidden states as bytes less their zero point, and give their scale.
+    def _quantise(self, step: Expr) -> tuple[Expr, Expr]:
+        """Write the hidden states as bytes, and give their scale and zero point.
 
         As in ONNX Runtime, a row counts towards the range for one step after its end.
         """
         let = self.builder.let
         low, high = self.extremes(lambda row: step <= self._length(row))
         scale = let(tirx.Select(equal(low, high), constant(1, "float32"), (high - low) / constant(255, "float32")))
-        least = let(rounded_product(tirx.nearbyint(clamp(-low / scale, 0, 255)), constant(-1, "float32")))
+        zero_point = let(_to_byte(tirx.nearbyint(-low / scale)))
         for units in self._each():
             value = units.read(self.states[0], units.row * self.pitch) / broadcast(scale, units.lanes)
-            bounds = broadcast(least, units.lanes), broadcast(least + constant(255, "float32"), units.lanes)
-            value = tirx.nearbyint(tirx.min(tirx.max(value, bounds[0]), bounds[1]))
-            # Whole vectors, as not every target can mask 16-bit stores. The rest of a partial one is 0.
-            self.factors.store(units.row * self.pitch + units.at, convert(convert(value, "int32"), "int16"))
-        return scale
+            value = _to_byte(tirx.nearbyint(value) + broadcast(convert(zero_point, "float32"), units.lanes))
+            # Whole vectors, as not every target can mask a store of bytes.
+            self.factors.store(units.row * self.pitch + units.at, convert(value, "uint8"))
+        return scale, zero_point
 
     def _reset(self, step: Expr) -> None:
         builder, layer = self.builder, self.layer
@@ -176,7 +182,7 @@ class Steps(ABC):
                     before = [units.read(state, row * self.pitch) for state in self.states]
                     peepholes = None
                     if layer.work.parameters["has_peepholes"]:
-                        peepholes = [self._of_gate(layer.peepholes, units, gate) for gate in range(3)]
+                        peepholes = [self.of_gate(layer.peepholes, units, gate) for gate in range(3)]
                     after = layer.cell.step(self._arithmetic(units.lanes), given, fed, before, peepholes)
                     after = list(map(builder.let, after))
                     for state, value in zip(self.states, after, strict=True):

@@ -128,6 +128,7 @@ def test_recurrent_layers(kind, gates, dtype):
     weight = (floats(2, units, gates * units) * (127 if dtype == "int8" else 0.05)).astype(dtype)
     vectors = floats(2, gates * units), floats(2, gates * units) / 2000, floats(2, 3 * units)
     bias, scale, peepholes = map(relay.const, vectors)
-    arguments = [data, relay.const(weight), bias, initial, lengths, scale, peepholes]
+    zero_point = relay.const(random.integers(-9, 9, (2, gates * units), "int32"))
+    arguments = [data, relay.const(weight), bias, initial, lengths, scale, zero_point, peepholes]
     call = relay.Call("nn.recurrence", arguments, {"kind": kind, "direction": "bidirectional"})
     emulator.check(call, [inputs], tolerance=2e-6)

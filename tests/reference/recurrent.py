@@ -29,7 +29,7 @@ def _step(attrs, given, fed_by, states, peepholes):
     return [gate(sums[3] + peepholes[2] * memory) * functions[2](memory), memory]
 
 
-def _recurrence(attrs, data, weight, bias, initial, lengths, scale, peepholes):
+def _recurrence(attrs, data, weight, bias, initial, lengths, scale, zero_point, peepholes):
     assert weight.dtype.kind == "f", "ONNX Runtime is the reference for weights of integers"
     count, units = len(initial), weight.shape[1]
     result = np.zeros((count + len(data), *initial.shape[1:]))

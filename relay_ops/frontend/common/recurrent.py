@@ -37,8 +37,9 @@ class Direction:
     # Of an LSTM's output: a weight [outputs, units], or a function.
     projection: Expr | Callable[[Expr], Expr] | None = None
     reverse: bool = False
-    # [gates * units], for a `recurrence` of integers. See `nn.recurrence`.
+    # [gates * units], for a `recurrence` of int8. See `nn.recurrence`.
     scale: Expr | None = None
+    zero_point: Expr | None = None
     # What becomes of the hidden state before its product, and of an LSTM's numbered gate before its activation.
     rounding: Callable[[Expr], Expr] | None = None
     normalise: Callable[[int, Expr], Expr] | None = None
@@ -154,6 +155,7 @@ class _Layer:
             stacked([stacked(self._initial(each)) for each in directions], 2),
             node.call("squeeze", build.cast(node, lengths, "int32"), axis=[1]),
             vectors("scale", self._columns),
+            build.cast(node, vectors("zero_point", self._columns), "int32"),
             vectors("peepholes", 3 * self._units),
             direction="bidirectional" if len(directions) == 2 else "reverse" if directions[0].reverse else "forward",
             has_peepholes=any(each.peepholes for each in directions),

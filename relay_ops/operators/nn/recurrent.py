@@ -18,8 +18,8 @@ def _relation(call: CallSite) -> TensorType:
     """[states + steps, batch, directions, units]: the last hidden state, any last cell state, and each step's output.
 
     `data` is the input's share of each gate, and `weight` and `bias` give the hidden state's. A row's outputs past its
-    length are 0. With a `weight` of integers each step quantises the hidden state of the whole batch, as ONNX's
-    DynamicQuantizeLinear does, and `scale` applies to the products.
+    length are 0. With a `weight` of int8 each step quantises the hidden state of the whole batch, as ONNX's
+    DynamicQuantizeLinear does, and `scale` and `zero_point` are the weight's.
     """
     attrs = dict(call.attrs)
     direction, has_peepholes = attrs.pop("direction"), attrs.pop("has_peepholes")
@@ -27,7 +27,7 @@ def _relation(call: CallSite) -> TensorType:
     if len(cell.functions) != (count := len(USUAL_ACTIVATIONS[cell.kind])):
         call.refuse(f"activations is {cell.activations}; kind {cell.kind} takes {count}")
     steps, batch, *_ = call.type("data", rank=4).shape
-    weight = call.type("weight", rank=3, dtypes=("float32", "int8", "int16") if cell.kind == "lstm" else ("float32",))
+    weight = call.type("weight", rank=3, dtypes=("float32", "int8") if cell.kind == "lstm" else ("float32",))
     units = weight.shape[1]
     if not scalar.known(units) or not 1 <= units <= MAX_UNITS:
         call.refuse(f"weight is {weight}; its second dim must be fixed, and from 1 to {MAX_UNITS}")
@@ -39,10 +39,11 @@ def _relation(call: CallSite) -> TensorType:
         "initial": (cell.states, batch, directions, units),
         "lengths": (batch,),
         "scale": (directions, columns),
+        "zero_point": (directions, columns),
         "peepholes": (directions, 3 * units),
     }
     for name, wanted in shapes.items():
-        dtype = {"weight": weight.dtype, "lengths": "int32"}.get(name, "float32")
+        dtype = {"weight": weight.dtype, "lengths": "int32", "zero_point": "int32"}.get(name, "float32")
         found = call.type(name, rank=len(wanted), dtypes=[dtype]).shape
         call.require(same_dims(found, wanted), "{} has shape {}; it must have shape {}", name, found, wanted)
     call.require_within("lengths", [Range(0, steps, "the length of a sequence is {}; it must be from {} to {}")])
@@ -54,7 +55,7 @@ def _relation(call: CallSite) -> TensorType:
 # Not in Relay. `Cell` explains the attributes.
 register(
     "nn.recurrence",
-    arguments=("data", "weight", "bias", "initial", "lengths", "scale", "peepholes"),
+    arguments=("data", "weight", "bias", "initial", "lengths", "scale", "zero_point", "peepholes"),
     attributes={
         "kind": kinds.choice(*GATES)(),
         "direction": kinds.choice("forward", "reverse", "bidirectional")("forward"),

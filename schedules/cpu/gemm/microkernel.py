@@ -138,8 +138,7 @@ def multiply(builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Ex
             channels, row = data + step * tile.channels, weights + step * (tile.step_size if stride is None else stride)
             for at in range(0, 0 if stride is None else tile.filters, LINE_BYTES // item_bytes(row.dtype)):
                 row.prefetch(PREFETCHED_STEPS * stride + at)
-            loads = (row.load(vector * width, width) for vector in range(tile.vectors))
-            factors = [builder.bind(convert(load, tile.factor_dtype)) for load in loads]
+            factors = [builder.bind(row.load(vector * width, width)) for vector in range(tile.vectors)]
             for stream, advance in streams:
                 for line in range(min(math.ceil(advance * item_bytes(stream.dtype) / LINE_BYTES), tile.pixels)):
                     stream.prefetch(step * advance + line * LINE_BYTES // item_bytes(stream.dtype))

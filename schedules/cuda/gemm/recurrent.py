@@ -24,15 +24,18 @@ class _Steps(Steps):
         with self._gpu.together(self.pitch) as unit:
             yield Units(row, unit)
 
-    def multiply(self, factors: Pointer, gates: range, step: Expr) -> None:
-        gpu, layer = self._gpu, self.layer
-        dtype = "int32" if layer.is_quantised else "float32"
+    def multiply(self, factors: Pointer, gates: range, step: Expr, zero_point: Expr = None) -> None:
+        gpu, layer, dtype = self._gpu, self.layer, self._sums.dtype
         gpu.barrier()
         with gpu.loop(self.rows) as row, gpu.together(len(gates) * layer.units) as place:
             column, total = gpu.let(place + gates.start * layer.units), self.builder.cell(constant(0, dtype))
             with gpu.loop(layer.units) as unit:
-                weight = layer.weight.pointer[layer.weight.offset([self.direction, unit, column])]
-                total.set(total.get() + convert(factors[row * self.pitch + unit], dtype) * convert(weight, dtype))
+                factor = convert(factors[row * self.pitch + unit], dtype)
+                weight = convert(layer.weight.pointer[layer.weight.offset([self.direction, unit, column])], dtype)
+                if layer.is_quantised:
+                    factor -= zero_point
+                    weight -= layer.zero_point.pointer[layer.zero_point.offset([self.direction, column])]
+                total.set(total.get() + factor * weight)
             self._sums[row * self._columns + column] = total.get()
         gpu.barrier()
 
@@ -53,7 +56,8 @@ class _Steps(Steps):
 def _emit(builder: Builder, work: Work, config: Config) -> None:
     layer = Layer(work)
     size, columns = builder.let(layer.batch * (layer.directions * layer.units)), layer.cell.gates * layer.units
-    memory = [builder.scratch("float32", size * layer.cell.gates), builder.scratch(layer.factor_dtype, size)]
+    sums = builder.scratch("int32" if layer.is_quantised else "float32", size * layer.cell.gates)
+    memory = [sums, builder.scratch(layer.factor_dtype, size)]
     memory += [builder.scratch("float32", size) for _ in range(layer.cell.states)]
     # A quantised batch shares a scale, and so stays in one block.
     shares, rows = (index(1), layer.batch) if layer.is_quantised else (layer.batch, index(1))

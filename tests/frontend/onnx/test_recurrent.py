@@ -15,7 +15,7 @@ from tests.frontend.onnx.models import (
 )
 from tests.support import assert_matches
 
-FEATURES = 6
+FEATURES = 8
 SIZES = [(5, 1), (1, 2), (9, 7)]
 
 

@@ -34,4 +34,5 @@ def _recurrence(draft, x, name):
     attrs = {"kind": kind, "direction": direction, "clip": draft.choice([None, 0.75]), "cell_clip": 1.5}
     attrs |= {"coupled": draft.choice([None, "input", "forget"]), "linear_before_reset": draft.chance()}
     peepholes = relay.const(floats(ways, 3 * units) / 4)
-    return [data, weight, bias, initial, lengths, bias, peepholes], attrs | {"has_peepholes": draft.chance()}
+    unused = bias, relay.const(np.zeros((ways, columns), "int32"))
+    return [data, weight, bias, initial, lengths, *unused, peepholes], attrs | {"has_peepholes": draft.chance()}

@@ -85,7 +85,13 @@ def pool():
 def recurrence():
     def layer(kind, gates, states, dtype):
         data, columns = var(None, 3, 2, 20 * gates), weight(2, 20 * gates)
-        rest = weight(states, 3, 2, 20), weight(3, dtype="int32"), columns, weight(2, 60)
+        rest = (
+            weight(states, 3, 2, 20),
+            weight(3, dtype="int32"),
+            columns,
+            weight(2, 20 * gates, dtype="int32"),
+            weight(2, 60),
+        )
         arguments = [data, weight(2, 20, 20 * gates, dtype=dtype), columns, *rest]
         return relay.Call("nn.recurrence", arguments, {"kind": kind, "direction": "bidirectional"})
 

@@ -10,7 +10,6 @@ import numpy as np
 from relay_ops.dtypes import BYTES
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
-from relay_ops.frontend.common import checks
 from relay_ops.frontend.common.recurrent import Direction, Results, cut, joined, recurrent, side_by_side, steps_over
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, Node, converts, find_converter
 from relay_ops.ir import attributes as kinds
@@ -194,8 +193,8 @@ converts("GRU", **_COMMON, linear_before_reset=kinds.integer(0))(partial(_with_o
 converts("RNN", **_COMMON)(partial(_with_one_state, "rnn"))
 
 
-def _centred(node: Node, name: str, weight: Expr, scale: Expr | None, zero_point: Expr | None) -> tuple[Expr, ...]:
-    """As [directions, columns, depth] less the zero points, in bytes if that fits; and a scale for each column."""
+def _signed(node: Node, name: str, weight: Expr, scale: Expr | None, zero_point: Expr | None) -> tuple[Expr, ...]:
+    """As [directions, columns, depth] of int8, with a scale and a zero point for each column."""
     if scale is None or zero_point is None or node.dtype_of(node.of_rank(weight, name, 3)) not in BYTES:
         raise ProgramError(f"{name} must be int8 or uint8, and have a scale and a zero point")
     shape = [_count(node), build.dims(node, weight)[2]]
@@ -204,14 +203,11 @@ def _centred(node: Node, name: str, weight: Expr, scale: Expr | None, zero_point
         node.of_rank(given, f"the scale or zero point of {name}", 1, 2)
         return build.broadcast_to(node, node.call("reshape", given, newshape=[shape[0], -1]), shape)
 
-    if isinstance(weight, Constant) and isinstance(zero_point, Constant):
-        node.type_of(by_column(zero_point))
-        values = weight.data.astype("int16") - zero_point.data.reshape(_count(node), 1, -1)
-        centred: Expr = Constant(values.astype("int8") if np.array_equal(values, values.astype("int8")) else values)
-    else:
-        zeros = node.call("expand_dims", by_column(zero_point), axis=1)
-        centred = build.cast(node, weight, "int16") - build.cast(node, zeros, "int16")
-    return node.call("transpose", centred, axes=[0, 2, 1]), by_column(scale)
+    zero_point = build.cast(node, zero_point, "int32")
+    if node.dtype_of(weight) == "uint8":
+        weight = build.cast(node, build.apply(node, "bitwise_xor", weight, 128), "int8")
+        zero_point = build.apply(node, "subtract", zero_point, 128)
+    return node.call("transpose", weight, axes=[0, 2, 1]), by_column(scale), by_column(zero_point)
 
 
 @converts("com.microsoft.DynamicQuantizeLSTM", **_COMMON, input_forget=kinds.flag(False))
@@ -230,29 +226,32 @@ def _dynamic_quantize_lstm(
     r_scale: Expr | None = None,
     r_zero: Expr | None = None,
 ) -> list[Expr]:
-    (w, w_scale), (r, r_scale) = _centred(node, "W", w, w_scale, w_zero), _centred(node, "R", r, r_scale, r_zero)
+    is_symmetric = isinstance(w_zero, Constant) and np.all(w_zero.data == (128 if w_zero.data.dtype == "uint8" else 0))
+    w, w_scale, w_zero = _signed(node, "W", w, w_scale, w_zero)
+    r, r_scale, r_zero = _signed(node, "R", r, r_scale, r_zero)
     directions, data = _directions(node, "lstm", w, r, b, [hidden, cell], p), _time_major(node, x)
     units = node.type_of(directions[0].recurrence).shape[1]
 
-    def scales(given: Expr, number: int) -> Expr:
+    def own(given: Expr, number: int) -> Expr:
         return _reordered(node, node.call("take", given, const(number, "int64"), axis=0), _ORDER["lstm"], units)
 
-    directions = [replace(each, scale=scales(r_scale, number)) for number, each in enumerate(directions)]
+    directions = [replace(each, scale=own(r_scale, n), zero_point=own(r_zero, n)) for n, each in enumerate(directions)]
     if lengths:  # The steps past the longest sequence do not count towards the range.
-        longest = node.call("max", checks.within(node, build.cast(node, lengths, "int64"), "a length", 0))
+        longest = node.call("max", build.cast(node, lengths, "int64"))
         used = node.call("less", build.positions(node, build.dims(node, data)[0]), longest)
         data = node.call("where", build.along(node, used, 0, 3), data, build.number(node, 0, like=data))
     quantised, scale, zero_point = find_converter("DynamicQuantizeLinear", 11).build(node, data)
+    zero_point = build.cast(node, zero_point, "int32")
 
     def layer(cell: Cell, group: list[Direction]) -> Results:
+        def columns(given: Expr) -> Expr:
+            return joined(node, [own(given, directions.index(each)) for each in group])
+
         weight = joined(node, [each.weight for each in group])
-        factors = joined(node, [scales(w_scale, directions.index(each)) for each in group])
-        if node.dtype_of(weight) == "int8":
-            operands = build.cast(node, zero_point, "int32"), const(0, "int32"), const(1.0), const(1.0)
-            sums = node.call("qnn.dense", quantised, weight, *operands)
-        else:  # float64 holds these sums exactly.
-            wide = partial(build.cast, node, dtype="float64")
-            sums = node.call("nn.dense", wide(quantised) - wide(zero_point), wide(weight))
-        return steps_over(node, cell, build.cast(node, sums, "float32") * (scale * factors), group, lengths)
+        sums = node.call("qnn.dense", quantised, weight, zero_point, const(0, "int32"), const(1.0), const(1.0))
+        if not is_symmetric:
+            totals = node.call("sum", build.cast(node, quantised, "int32") - zero_point, axis=[2], keepdims=True)
+            sums -= totals * columns(w_zero)
+        return steps_over(node, cell, build.cast(node, sums, "float32") * (scale * columns(w_scale)), group, lengths)
 
     return _outputs(node, layer, _lstm_cells(node), directions, lengths)
