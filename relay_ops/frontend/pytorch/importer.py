@@ -22,6 +22,7 @@ from relay_ops.graph.nodes import Check
 from relay_ops.graph.typer import Typer
 from relay_ops.ir.expr import Call, Constant, Expr, Function, Let, Var, post_order
 from relay_ops.ir.module import IRModule
+from relay_ops.ir.scalar_text import Table
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.control.ensure_sizes import ensure_sizes
@@ -181,9 +182,16 @@ def _checked(
     conditions: Sequence[tuple[Expr, str]],
 ) -> Expr:
     """`body`, after these checks of the export and these conditions of its nodes."""
-    stated = [Check(typer.evaluate(condition).values()[()], (message,), ()) for condition, message in conditions]
-    if not (checks or stated):
-        return body
     sources = post_order(*inputs.values(), *(condition for condition, _ in conditions))
     exprs = {typer.evaluate(expr): expr for expr in sources}
-    return Let(Var("checked"), ensure_sizes([*checks, *stated], exprs.__getitem__), body)
+    checks, apart = list(checks), []
+    for condition, message in conditions:
+        value = typer.evaluate(condition).values()[()]
+        if all(tensor in exprs for tensors in Table([value]).sources.values() for tensor in tensors):
+            checks.append(Check(value, (message,), ()))
+        else:  # It reads a tensor within an operator, such as the count that `argwhere` makes.
+            name, _, text = message.partition(": ")
+            apart.append(Call("ensure_that", [condition] * 3, {"message": text}, span=name))
+    for call in reversed(apart):
+        body = Let(Var("checked"), call, body)
+    return Let(Var("checked"), ensure_sizes(checks, exprs.__getitem__), body) if checks else body

@@ -178,6 +178,7 @@ def find_converter(target: Target, table: dict[str, Converter] = CONVERTERS) -> 
     name, _, overload = name_of(target).partition(".")
     if any(argument.is_out for argument in getattr(getattr(target, "_schema", None), "arguments", ())):
         return None
-    out_of_place = name.removesuffix("_")
+    # An operator of our own traces has the name of the one that it stands for.
+    out_of_place = name.removesuffix("_").removeprefix("relay_ops::")
     keys = f"{name}.{overload}", name, f"{out_of_place}.{overload}", out_of_place
     return next((table[key] for key in keys if key in table), None)

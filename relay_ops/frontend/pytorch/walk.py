@@ -108,7 +108,7 @@ class Walk:
         walk = Walk(self._typer)
         results = [item.packed(node) if isinstance(item, Complex) else item for item in walk._results(module, inputs)]
         for condition, message in walk.conditions:
-            results = [checks.provided(node, item, condition, f"{message} (it is {{}})", condition) for item in results]
+            results = [checks.provided(node, item, condition, message, condition) for item in results]
         return results
 
     def _graph(self, module: torch.fx.GraphModule, inputs: Sequence[Operand]) -> list[Operand]:
@@ -124,7 +124,7 @@ class Walk:
                 except ProgramError as error:
                     self._refusals[_kind(node.target), reason_of(error, label_of(node))].append(label_of(node))
                     values[node] = _REFUSED
-        return list(map_arg(module.graph.output_node().args[0], values.__getitem__))
+        return tree_leaves(map_arg(module.graph.output_node().args[0], values.__getitem__))
 
     def _call(self, traced: torch.fx.Node, values: dict[torch.fx.Node, Operand]) -> Operand:
         if not is_supported(traced.target):

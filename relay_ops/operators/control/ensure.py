@@ -61,9 +61,10 @@ def _axes_relation(call: CallSite) -> TensorType:
 
 
 def _that_relation(call: CallSite) -> TensorType:
-    """For a rule of an importer's own. The refusal is `message`, with `value` in place of its `{}`."""
-    data, (before, _, after) = call.type("data"), call.attrs.message.partition("{}")
-    call.require(only_value(call, "condition", ["bool"]), "{}{}{}", before, only_value(call, "value"), after)
+    """For a rule of an importer's own. The refusal is `message`, with `value` in place of a `{}`."""
+    data, (before, mark, after) = call.type("data"), call.attrs.message.partition("{}")
+    value = only_value(call, "value") if mark else ""
+    call.require(only_value(call, "condition", ["bool"]), "{}{}{}", before, value, after)
     return data
 
 

@@ -173,7 +173,7 @@ class Counter(nn.Module):
         (nn.Dropout(), IMAGE, r"training mode; call model\.eval\(\)"),
         (Counter(), IMAGE, "writes to its buffer 'calls'"),
         (Lambda(lambda x: x[0].relu_() + 1), IMAGE, "writes to its input"),
-        (Lambda(lambda x: x[x > 0]), IMAGE, "indexes with a mask"),
+        (Lambda(lambda x: torch.fft.fft(x).tan().real), IMAGE, "not supported for complex tensors"),
         (Lambda(lambda x: F.interpolate(x, int(x.shape[2]))), IMAGE, "axis 2 of input 'x' cannot be freed"),
         (Lambda(lambda x: x.bfloat16().float()), IMAGE, "dtype 'bfloat16' is not supported"),
         (nn.Conv2d(2, 2, 1, device="meta"), IMAGE, "has no values"),

@@ -4,11 +4,16 @@ import math
 
 import numpy as np
 
+from relay_ops.dtypes import INTEGERS
 from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common import checks
 from relay_ops.frontend.pytorch.converters import indexing, views
 from relay_ops.frontend.pytorch.node import Node, converts
 from relay_ops.frontend.pytorch.precision import computes
-from relay_ops.ir.expr import Expr
+from relay_ops.ir.expr import Expr, Tuple
+
+# A class is compared as a float32.
+_MAX_CLASS = 2**24
 
 
 def _picks(node: Node, boxes: Expr, scores: Expr, overlap: float, *, grouped: bool) -> Expr:
@@ -33,6 +38,15 @@ def _picks(node: Node, boxes: Expr, scores: Expr, overlap: float, *, grouped: bo
 @converts("torchvision::nms")
 def _suppress(node: Node, boxes: Expr, scores: Expr, overlap: float) -> Expr:
     return _picks(node, boxes, scores, overlap, grouped=False)
+
+
+@converts("relay_ops::batched_nms")
+def _suppress_by_class(node: Node, boxes: Expr, scores: Expr, classes: Expr, overlap: float) -> Expr:
+    """A box drops only those of its own class."""
+    if node.dtype_of(classes) in INTEGERS:
+        classes = checks.within(node, classes, "a class", -_MAX_CLASS, _MAX_CLASS)
+    group = views.unsqueeze(node, node.tensor(classes, node.dtype_of(boxes)), 1)
+    return _picks(node, node.call("concatenate", Tuple([boxes, group, group]), axis=1), scores, overlap, grouped=True)
 
 
 @computes("torchvision::roi_align")

@@ -212,7 +212,7 @@ def _overlapped(node: Node, frames: Expr, hop: int) -> Expr:
     return views.flatten(node, node.call("sum", picked, axis=[-2]), -2)
 
 
-@converts_complex("istft", "relay_ops::istft")
+@converts_complex("istft")
 def _inverse_short_time(
     node: Node,
     spectra: Complex,

@@ -41,7 +41,7 @@ def _narrow(node: Node, data: Expr, dim: int, start: Operand, length: Operand) -
 
 
 @converts("select.int", "select_copy.int")
-def _select(node: Node, data: Expr, dim: int, index: Operand) -> Expr:
+def select(node: Node, data: Expr, dim: int, index: Operand) -> Expr:
     if not is_fixed(index):
         return node.call("take", data, index, axis=node.axis(data, dim), mode="signed")
     part = sliced(node, data, dim, index, None if index == -1 else index + 1)
@@ -59,7 +59,7 @@ def _require_length(node: Node, data: Expr, dim: int, low: Operand, high: Operan
 @converts("unbind.int")
 def _unbind(node: Node, data: Expr, dim: int) -> list[Expr]:
     _require_length(node, data, dim, len(node.example), len(node.example))
-    return [_select(node, data, dim, index) for index in range(len(node.example))]
+    return [select(node, data, dim, index) for index in range(len(node.example))]
 
 
 def _parts(node: Node, data: Expr, dim: int, cuts: Sequence[Operand]) -> list[Expr]:
