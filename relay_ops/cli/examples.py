@@ -17,6 +17,7 @@ from relay_ops.ir.expr import Function
 from relay_ops.ir.types import TensorType, Type, is_dynamic
 from relay_ops.limits import memory_limit
 from relay_ops.plan.interface import input_layouts
+from relay_ops.runtime.random_state import RANDOM_STATE
 
 
 def add_example_arguments(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -26,6 +27,7 @@ def add_example_arguments(parser: argparse.ArgumentParser, purpose: str) -> None
 
 def read_examples(options: argparse.Namespace, main: Function) -> list[dict[str, Any]]:
     """An input that is given once serves every example. One of a fixed shape, too large to hold sizes, is optional."""
+    main = Function([param for param in main.params if param.name_hint != RANDOM_STATE], main.body)
     declared = {param.name_hint: param.type_annotation for param in main.params}
     given: dict[str, list[str]] = {name: [] for name in declared}
     for argument in options.input:

@@ -12,6 +12,7 @@ from relay_ops.compiler.model import compile
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TensorType, Type
 from relay_ops.plan.interface import input_layouts
+from relay_ops.runtime.random_state import without_state
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     loaded = load_exported(options) or load_model(options)
     if isinstance(loaded, IRModule):
-        declared: Mapping[str, Type | None] = {p.name_hint: p.type_annotation for p in loaded["main"].params}
+        declared: Mapping[str, Type | None] = without_state(
+            {p.name_hint: p.type_annotation for p in loaded["main"].params}
+        )
         layouts, types = input_layouts(loaded["main"]), result_types(loaded)
     else:
         declared, layouts, types = loaded.inputs, loaded._layouts, tensor_types(loaded._interface.result)

@@ -23,7 +23,7 @@ Shapes = dict[str, tuple[Any, ...]]
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | bytes,
     *,
     params: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     shapes: Mapping[str, Iterable[Any]] | None = None,
@@ -31,12 +31,17 @@ def load(
     """The typed module in a `.onnx`, `.tflite`, Relay text or Relay JSON file, with its weights as constants.
 
     Args:
+        path: The file, or the bytes of an ONNX model.
         params: A Relay parameter file, or arrays by name. The inputs that it names become constants.
         shapes: New shapes for inputs, by name. None, -1, "?" or `relay.Any()` frees a dim, unless the model has
             its size baked into a reshape or a resize. A new size that such a reshape would scramble is refused too.
     """
-    file = _existing(path)
     wanted = None if shapes is None else checked_shapes(shapes)
+    if isinstance(path, bytes | bytearray | memoryview):
+        from relay_ops.frontend.onnx import from_onnx
+
+        return _with_weights(from_onnx(path, wanted)[0], params, _weights(params))
+    file = _existing(path)
     imported = partial(_typed_module, file, params, wanted)
     if isinstance(params, Mapping):
         return imported()
@@ -45,17 +50,17 @@ def load(
 
 
 def _typed_module(file: Path, params: object, wanted: Shapes | None) -> IRModule:
-    weights = _weights(params)
-
-    def typed(module: IRModule) -> IRModule:
-        used = weights if isinstance(params, Mapping) else _used(weights, module)
-        return InferType()(with_params("relay.load", module, used))
-
+    typed = partial(_with_weights, params=params, weights=_weights(params))
     module, declared = _imported(file, wanted)
     module = typed(module)
     with errors_about(file):
         refuse_baked_sizes(module, declared, lambda freed: typed(_imported(file, {**(wanted or {}), **freed})[0]))
     return module
+
+
+def _with_weights(module: IRModule, params: object, weights: Mapping[str, Any]) -> IRModule:
+    used = weights if isinstance(params, Mapping) else _used(weights, module)
+    return InferType()(with_params("relay.load", module, used))
 
 
 def files_of(model: Path) -> list[Path]:

@@ -20,6 +20,7 @@ from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.gpu import Gpu, Stream
 from relay_ops.runtime.gpu_arrays import GpuTensor, callers_stream
 from relay_ops.runtime.library import Library, ffi, refusal
+from relay_ops.runtime.random_state import RANDOM_STATE, RandomStates, without_state
 from relay_ops.runtime.threads import this_caller
 from relay_ops.runtime.tvm_pool import call_on_tvm_pool
 
@@ -84,10 +85,11 @@ class Runner:
         stats: Stats,
         gpu: Gpu | None = None,
     ) -> None:
-        self.inputs = dict(interface.inputs)
+        self.inputs = without_state(interface.inputs)
+        self._random_states = RandomStates() if RANDOM_STATE in interface.inputs else None
         self.stats = stats
         self._interface, self._library, self._gpu = interface, library, gpu
-        self._declared = [Input(name, declared) for name, declared in self.inputs.items()]
+        self._declared = [Input(name, declared) for name, declared in interface.inputs.items()]
         self._preparers = [declared.prepare for declared in self._declared]
         self._ffi = ffi()
         self._weights = self._ffi.Array(self._tensors(weights))
@@ -134,6 +136,8 @@ class Runner:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):  # The abstract class is slow to ask.
             raise InputError(f"the inputs are a {type(inputs).__name__}; give a mapping from their names")
         if inputs.keys() != self.inputs.keys():
+            if inputs.keys() == self._interface.inputs.keys():
+                return list(map(inputs.__getitem__, self._interface.inputs))
             faults = [f"{name!r} is unknown" for name in inputs if name not in self.inputs]
             faults += [f"{name!r} is missing" for name in self.inputs if name not in inputs]
             raise InputError(f"input {' and '.join(faults)}; the model takes {self._listing()}")
@@ -143,6 +147,8 @@ class Runner:
         return ", ".join(f"{name}: {declared}" for name, declared in self.inputs.items()) or "none"
 
     def _prepare(self, inputs: Sequence[Any], stream: Stream | None = None) -> list[Any]:
+        if self._random_states and len(inputs) == len(self.inputs):
+            inputs = [*inputs, next(self._random_states)]
         if len(inputs) != len(self._preparers):
             raise InputError(f"{len(inputs)} inputs were given, but the model takes {self._listing()}")
         if self._gpu and (stream := stream or callers_stream(inputs, self._gpu)):

@@ -20,6 +20,7 @@ from relay_ops.plan.kernel import Kernel, map_leaves
 from relay_ops.plan.steps import Plan, Step, make_plan
 from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.library import Library
+from relay_ops.runtime.random_state import RANDOM_STATE, without_state
 from relay_ops.runtime.runner import Runner, Stats
 from relay_ops.tuning.timing import Arguments
 
@@ -29,11 +30,11 @@ class Run:
 
     def __init__(self, module: IRModule, generic: Plan, inputs: Mapping[str, Any]) -> None:
         interface = interface_of(generic)
-        names = list(interface.inputs)
+        names = list(without_state(interface.inputs))
         if not isinstance(inputs, Mapping) or set(inputs) != set(names):
             given = f"names {list(inputs)}" if isinstance(inputs, Mapping) else f"is a {type(inputs).__name__}"
             raise InputError(f"an example {given}; it must map each of {names} to a value")
-        self._module = module
+        self._module, inputs = module, {**inputs, RANDOM_STATE: [0, 0]}
         self._arrays = [Input(name, declared).prepare(inputs[name]) for name, declared in interface.inputs.items()]
         self.examples = examples_of(interface, interface.signature(self._arrays))
         try:

@@ -44,7 +44,7 @@ def time_model(model: Runner, inputs: Mapping[str, Any], seconds: float) -> floa
     arrays, stream = model._prepare(model._in_order(inputs)), gpu.on()
     resident = {
         name: array if place in model._interface.by_value else GpuTensor(gpu.upload(model._tensors([array]))[0], stream)
-        for place, (name, array) in enumerate(zip(model.inputs, arrays, strict=True))
+        for place, (name, array) in enumerate(zip(model._interface.inputs, arrays, strict=True))
     }
 
     def call() -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common.node import Node
+from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple
 from relay_ops.operators import twins
 
@@ -128,6 +129,17 @@ def product(node: Node, factors: Iterable[Dim]) -> Dim:
     return scaled(node, reduce(partial(node.call, "multiply"), free), known) if free else known
 
 
+def total(node: Node, first: Dim, second: Dim) -> Dim:
+    return first + second if isinstance(first, int) and isinstance(second, int) else apply(node, "add", first, second)
+
+
+def quotient(node: Node, dim: Dim, divisor: Dim) -> Dim:
+    """Rounded down."""
+    if isinstance(dim, int) and isinstance(divisor, int):
+        return dim // max(divisor, 1)
+    return apply(node, "floor_divide", dim, divisor)
+
+
 def shape_tensor(node: Node, shape: Sequence[Dim]) -> Expr:
     """Dims as one int64 vector."""
     if all(isinstance(dim, int) for dim in shape):
@@ -175,6 +187,43 @@ def along(node: Node, vector: Expr, axis: int, rank: int) -> Expr:
 
 def broadcast_to(node: Node, data: Expr, shape: Sequence[Dim]) -> Expr:
     return data if tuple(shape) == node.type_of(data).shape else call_twin(node, "broadcast_to", data, shape=shape)
+
+
+def span(node: Node, data: Expr, axis: int, start: Dim, end: Dim) -> Expr:
+    """A slice of one axis."""
+    if isinstance(start, int) and isinstance(end, int):
+        is_whole = (start, end) == (0, node.type_of(data).shape[axis])
+        return data if is_whole else node.call("strided_slice", data, begin=[start], end=[end], axes=[axis])
+    return node.call("dyn.strided_slice", data, *(shape_tensor(node, [n]) for n in (start, end, 1)), axes=[axis])
+
+
+def resized(node: Node, data: Expr, axis: int, length: Dim, fill: float = 0) -> Expr:
+    """With an axis that counts from the start cut or padded at its end, to this length."""
+    shape = dims(node, data)
+    if scalar.same(
+        node.typer.evaluate(data).type.shape[axis], node.typer.evaluate(positions(node, length)).type.shape[0]
+    ):
+        return data
+    growth = total(node, length, product(node, [shape[axis], -1]))
+    widths = [(0, growth if other == axis else 0) for other in range(len(shape))]
+    if isinstance(growth, int):
+        return node.call("nn.pad", data, number(node, fill, like=data), pad_width=widths)
+    pairs = reshape(node, shape_tensor(node, [width for pair in widths for width in pair]), [len(shape), 2])
+    padded = node.call("dyn.nn.pad", data, pairs, number(node, fill, like=data))
+    return reshape(node, padded, [*shape[:axis], length, *shape[axis + 1 :]])
+
+
+def padded_to(node: Node, data: Expr, axis: int, length: Dim, fill: float = 0) -> Expr:
+    """As `resized`, but an axis that is longer is refused."""
+    own = shape_tensor(node, [dims(node, data)[axis]])
+    message = f"axis {axis} of an input has {{}} elements, which is too many"
+    return resized(
+        node,
+        node.call("ensure_that", data, apply(node, "less_equal", own, length), own, message=message),
+        axis,
+        length,
+        fill,
+    )
 
 
 def full_like(node: Node, like: Expr, value: float) -> Expr:

@@ -6,7 +6,7 @@ from relay_ops.dtypes import HALVES
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.onnx.node import Converter, Node
 from relay_ops.graph.nodes import flatten
-from relay_ops.ir.expr import Call, Constant, Expr, Tuple, post_order
+from relay_ops.ir.expr import Call, Constant, Expr, Let, Tuple, post_order
 from relay_ops.ir.operator import Operator, Pattern
 
 
@@ -14,9 +14,10 @@ def converted(converter: Converter, node: Node, inputs: Sequence[Expr | None]) -
     """The node's outputs. If they would round to float16 more than once, they are computed in float32."""
     results = _outputs(converter, node, inputs)
     halves = {item for item in inputs if item and not isinstance(item, Tuple) and _is_half(node, item)}
-    if not halves:
+    if not halves or any(isinstance(item, Tuple) for item in results):
         return results
-    steps = post_order(*results, children=lambda item: () if item in inputs else item.children)
+    # What a loop holds has no type outside it, and its converter widens that itself.
+    steps = post_order(*results, children=lambda item: () if item in inputs or isinstance(item, Let) else item.children)
     if sum(_roundings(node, step) for step in steps if step not in inputs) <= 1:
         return results
     widened = {item: build.cast(node, item, "float32") for item in halves}

@@ -19,6 +19,7 @@ from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Function, Var, post_order, substitute
 from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import TensorType
+from relay_ops.runtime.random_state import RANDOM_STATE
 
 MAX_NODES = 100_000
 # Earlier versions of the format must list the weights among the inputs, so there they cannot be overridden.
@@ -28,13 +29,13 @@ Shapes = Mapping[str, Sequence[Any]]
 
 
 def from_onnx(
-    model: onnx.ModelProto,
+    model: onnx.ModelProto | bytes,
     shape: Shapes | None = None,
     dtype: str | Mapping[str, str] = "float32",
     opset: int | None = None,
     freeze_params: bool = True,
 ) -> tuple[IRModule, dict[str, np.ndarray]]:
-    """Import an ONNX model. A dim that it leaves open becomes `Any`.
+    """Import an ONNX model, or the bytes of its file. A dim that it leaves open becomes `Any`.
 
     Args:
         shape: Dims by input name, as integers or `relay.Any()`, in place of the declared ones. A dim whose size
@@ -53,8 +54,12 @@ def from_onnx(
     >>> module["main"].params[0].type_annotation
     Tensor[(1, 4, ?, ?), float32]
     """
+    if isinstance(model, bytes | bytearray | memoryview):
+        model = reading.parsed_model(bytes(model))
     if not isinstance(model, onnx.ModelProto):
-        raise ProgramError(f"from_onnx takes an onnx.ModelProto, not a {type(model).__name__}; relay.load reads files")
+        raise ProgramError(
+            f"from_onnx takes an onnx.ModelProto or bytes, not a {type(model).__name__}; relay.load reads files"
+        )
     source = _Source(None, {} if shape is None else shape, dtype, opset)
     main, constants = source.imported(model)
     refuse_baked_sizes(
@@ -67,7 +72,8 @@ def from_onnx(
     used = set(post_order(main.body))
     weights = {name: constant for name, constant in constants.items() if constant in used}
     variables = {constant: Var(name, constant.checked_type) for name, constant in weights.items()}
-    main = Function([*main.params, *variables.values()], substitute(main.body, dict(variables.items())))
+    params = sorted([*main.params, *variables.values()], key=lambda param: param.name_hint == RANDOM_STATE)
+    main = Function(params, substitute(main.body, dict(variables.items())))
     return IRModule.from_expr(main), {name: constant.data.copy() for name, constant in weights.items()}
 
 
@@ -141,7 +147,9 @@ def _overridden_inputs(graph: onnx.GraphProto, names: frozenset[str]) -> list[Va
         if item.name in names:
             default = defaults[item.name]
             shape = None if item.type.tensor_type.HasField("shape") else tuple(default.dims)
-            inputs.append(_input(item, shape, None, reading.read_dtype(default.data_type, f"input {item.name!r}")))
+            inputs.append(
+                _input(item, shape, None, reading.read_computed_dtype(default.data_type, f"input {item.name!r}"))
+            )
     return inputs
 
 
@@ -159,11 +167,15 @@ def _inputs(graph: onnx.GraphProto, shapes: Shapes, dtype: str | Mapping[str, st
 
 
 def _input(declared: onnx.ValueInfoProto, shape: Sequence[Any] | None, dtype: str | None, default_dtype: str) -> Var:
-    owner, tensor_type = f"input {declared.name!r}", declared.type.tensor_type
-    if (kind := declared.type.WhichOneof("value")) not in (None, "tensor_type"):
+    """An optional input must be given."""
+    held = declared.type.optional_type.elem_type if declared.type.HasField("optional_type") else declared.type
+    owner, tensor_type = f"input {declared.name!r}", held.tensor_type
+    if declared.name == RANDOM_STATE:
+        raise ProgramError(f"{owner} has a name that is reserved; rename it")
+    if (kind := held.WhichOneof("value")) not in (None, "tensor_type"):
         raise ProgramError(f"{owner} has a {kind}; it must be a tensor")
     if dtype is None:
-        dtype = reading.read_dtype(tensor_type.elem_type, owner) if tensor_type.elem_type else default_dtype
+        dtype = reading.read_computed_dtype(tensor_type.elem_type, owner) if tensor_type.elem_type else default_dtype
     own_shape = reading.read_shape(tensor_type)
     if (dims := own_shape if shape is None else shape) is None:
         raise ProgramError(f"{owner} declares no shape; give it one, with relay.Any() for each free dim")

@@ -3,8 +3,9 @@
 import functools
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from relay_ops.dtypes import INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders
 from relay_ops.frontend.common import node as common
+from relay_ops.frontend.common.draws import Draws
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Expr
 from relay_ops.ir.operator import Attrs
@@ -26,10 +28,12 @@ Integers: TypeAlias = tuple[int, ...] | Expr
 
 @dataclass(frozen=True)
 class Node(common.Node):
-    """With its checked attributes, and its number of outputs."""
+    """With its checked attributes, and its number of outputs. `four_bit` are the inputs that were widened to bytes."""
 
     attrs: Attrs
     outputs: int = 1
+    four_bit: frozenset[Expr] = frozenset()
+    draws: Draws = field(default_factory=Draws)
 
     def scalar(self, operand: Expr) -> Any:
         """The only element of an operand, if it is known now."""
@@ -106,6 +110,11 @@ class Converter:
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.build).parameters.values())[1:]
 
+    @property
+    def most_inputs(self) -> float:
+        is_variadic = any(item.kind is inspect.Parameter.VAR_POSITIONAL for item in self._parameters)
+        return math.inf if is_variadic else len(self._parameters)
+
     def check_inputs(self, present: Sequence[bool]) -> None:
         """The signature of `build` says how many inputs there are, and which may be left out."""
         parameters = list(self._parameters)
@@ -114,8 +123,12 @@ class Converter:
         if len(present) > len(parameters):
             raise ProgramError(f"it has {len(present)} inputs; it takes at most {len(parameters)}")
         for number, (parameter, given) in enumerate(itertools.zip_longest(parameters, present)):
-            if not given and parameter.default is not None:
+            if not given and parameter.default is not None and not _may_be_none(parameter):
                 raise ProgramError(f"input {number} ({parameter.name}) is missing")
+
+
+def _may_be_none(parameter: inspect.Parameter) -> bool:
+    return parameter.kind is inspect.Parameter.VAR_POSITIONAL and parameter.annotation == Expr | None
 
 
 CONVERTERS: dict[str, list[Converter]] = {}

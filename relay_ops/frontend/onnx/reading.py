@@ -18,6 +18,9 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 # The newest opset of each domain that the converters were written for. A later one may change what an operator means.
 NEWEST_OPSETS = {**dict.fromkeys(STANDARD_DOMAINS, 29), "com.microsoft": 1}
 _DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}
+# The weights that are held in a wider type, which has each of their values.
+FOUR_BIT = {onnx.TensorProto.INT4: "int8", onnx.TensorProto.UINT4: "uint8"}
+_WIDENED = {onnx.TensorProto.BFLOAT16: "float32", **FOUR_BIT}
 _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
 
 
@@ -33,6 +36,13 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise ProgramError(f"the file cannot be read: {error.strerror}") from None
     except DecodeError:
         raise ProgramError("the file is damaged or truncated, or is not an ONNX model") from None
+
+
+def parsed_model(content: bytes) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(content)
+    except DecodeError:
+        raise ProgramError("the bytes are damaged or truncated, or are not an ONNX model") from None
 
 
 def read_opset(entries: Iterable[onnx.OperatorSetIdProto], chosen: int | None = None) -> int | None:
@@ -54,6 +64,11 @@ def read_dtype(number: int, owner: str) -> str:
     return _DTYPES[number]
 
 
+def read_computed_dtype(number: int, owner: str) -> str:
+    """As `read_dtype`, but bfloat16 is computed in float32."""
+    return "float32" if number == onnx.TensorProto.BFLOAT16 else read_dtype(number, owner)
+
+
 def read_shape(tensor_type: onnx.TypeProto.Tensor) -> list[Any] | None:
     """The declared dims, if there are any. Some exporters write a free dim as -1."""
     if not tensor_type.HasField("shape"):
@@ -65,27 +80,32 @@ def read_shape(tensor_type: onnx.TypeProto.Tensor) -> list[Any] | None:
 def read_tensor(tensor: onnx.TensorProto, file: Path | None) -> np.ndarray:
     """`file` is the model's, if it has one."""
     owner = f"tensor {tensor.name!r}"
-    dtype = read_dtype(tensor.data_type, owner)
+    dtype = _WIDENED.get(tensor.data_type) or read_dtype(tensor.data_type, owner)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         if file is None:
             raise ProgramError(f"{owner} is external data that was not loaded; give the file's path to relay.load")
         try:
-            return _read_external(tensor, dtype, file)
+            if tensor.data_type not in _WIDENED:
+                return _read_external(tensor, dtype, tuple(tensor.dims), file)
+            count = math.prod(tensor.dims)
+            size = (count + 1) // 2 if tensor.data_type in FOUR_BIT else 2 * count
+            content = _read_external(tensor, "uint8", (size,), file).tobytes()
+            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
         except ProgramError as error:
             raise ExternalDataError(f"{owner}: {error}") from None
     try:
         data = onnx.numpy_helper.to_array(tensor)
         if data.shape == tuple(tensor.dims):
-            return data
+            return data.astype(dtype, copy=False)
     except ValueError:
         pass
     raise ProgramError(f"{owner} is damaged or truncated: its data does not fit its shape {tuple(tensor.dims)}")
 
 
-def _read_external(tensor: onnx.TensorProto, dtype: str, model: Path) -> np.ndarray:
+def _read_external(tensor: onnx.TensorProto, dtype: str, shape: tuple[int, ...], model: Path) -> np.ndarray:
     """The `onnx` package's reader is not used: some versions read any path, and others refuse every link."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    file, count = located(entries.get("location", ""), model), math.prod(tensor.dims)
+    file, count = located(entries.get("location", ""), model), math.prod(shape)
     offset, size = _bytes(entries, "offset"), count * item_bytes(dtype)
     # As in ONNX Runtime, a length of 0 is one that was not given.
     if min(tensor.dims, default=0) < 0 or _bytes(entries, "length") not in (0, size):
@@ -95,7 +115,7 @@ def _read_external(tensor: onnx.TensorProto, dtype: str, model: Path) -> np.ndar
             raise damaged(f"there is no file {file}")
         if offset + size > (held := file.stat().st_size):
             raise damaged(f"it ends at byte {offset + size}, but {file} has {held}")
-        return np.fromfile(file, dtype, count, offset=offset).reshape(tuple(tensor.dims))
+        return np.fromfile(file, dtype, count, offset=offset).reshape(shape)
     except (OSError, ValueError) as error:
         raise damaged(str(error)) from None
 
@@ -115,6 +135,8 @@ def read_attribute(attribute: onnx.AttributeProto, file: Path | None) -> Any:
     if value is None:
         raise ProgramError(f"attribute {attribute.name} is damaged: it has no value")
     if isinstance(value, onnx.TensorProto):
+        if value.data_type in FOUR_BIT:
+            raise ProgramError(f"attribute {attribute.name} has elements of 4 bits, which only an initializer may")
         return read_tensor(value, file)
     if attribute.type == onnx.AttributeProto.STRINGS:
         return [item.decode(errors="replace") for item in value]

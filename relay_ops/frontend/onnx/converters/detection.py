@@ -42,6 +42,12 @@ def _roi_align(node: Node, data: Expr, rois: Expr, batch_indices: Expr) -> Expr:
     )
 
 
+@converts("MaxRoiPool", pooled_shape=kinds.list_of(kinds.integer, 2)(), spatial_scale=kinds.real(1.0))
+def _max_roi_pool(node: Node, data: Expr, rois: Expr) -> Expr:
+    attrs = node.attrs
+    return node.call("vision.roi_pool", data, rois, pooled_size=attrs.pooled_shape, spatial_scale=attrs.spatial_scale)
+
+
 def _corners(node: Node, boxes: Expr) -> Expr:
     """The lows and then the highs, from a centre and a size or from any two opposite corners."""
     apply = partial(build.apply, node)

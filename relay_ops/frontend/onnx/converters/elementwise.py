@@ -5,14 +5,15 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
+from onnx import TensorProto
 
 from relay_ops.dtypes import DTYPES, FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
-from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, Node, converts
+from relay_ops.frontend.onnx.node import Node, converts
 from relay_ops.frontend.onnx.reading import read_dtype
 from relay_ops.ir import attributes as kinds
-from relay_ops.ir.expr import Constant, Expr
+from relay_ops.ir.expr import Expr
 
 _SAME_NAME = (
     *("Abs", "Ceil", "Erf", "Exp", "Expm1", "Floor", "IsNaN", "Log", "Log1p", "Sigmoid", "Sign", "Sqrt"),
@@ -96,16 +97,28 @@ def _identity(node: Node, data: Expr) -> Expr:
     return data
 
 
-@converts("Dropout", 7, ratio=kinds.real(0.5), seed=OPTIONAL_INTEGER)
-def _dropout(node: Node, data: Expr, ratio: Expr | None = None, training_mode: Expr | None = None) -> list[Expr]:
-    if training_mode is not None and node.scalar(training_mode) is not False:
-        raise ProgramError("training mode is not supported: training_mode must be a constant False")
-    return [data, build.broadcast_to(node, Constant(np.array(True)), build.dims(node, data))]
-
-
 @converts("Cast", to=kinds.integer(), **_CAST)
 def _cast(node: Node, data: Expr) -> Expr:
+    if node.attrs.to == TensorProto.BFLOAT16:
+        return _nearest_bfloat16(node, build.cast(node, data, "float32"))
     return build.wrapping_cast(node, data, read_dtype(node.attrs.to, "attribute to"))
+
+
+def _nearest_bfloat16(node: Node, data: Expr) -> Expr:
+    """As a float32, with ties to even."""
+    apply, bits = partial(build.apply, node), node.call("reinterpret", data, dtype="uint32")
+    half = apply("add", apply("bitwise_and", apply("right_shift", bits, 16), 1), 0x7FFF)
+    rounded = node.call("reinterpret", apply("bitwise_and", apply("add", bits, half), 0xFFFF0000), dtype="float32")
+    return apply("where", node.call("isnan", data), data, rounded)
+
+
+@converts("BitCast", 26, to=kinds.integer())
+def _bit_cast(node: Node, data: Expr) -> Expr:
+    dtype, data = (
+        read_dtype(node.attrs.to, "attribute to"),
+        build.cast(node, data, "uint8") if node.dtype_of(data) == "bool" else data,
+    )
+    return build.cast(node, node.call("reinterpret", data, dtype="uint8" if dtype == "bool" else dtype), dtype)
 
 
 @converts("CastLike", **_CAST)

@@ -19,7 +19,7 @@ from relay_ops.frontend.onnx.quantization import (
     requantized,
     rounded,
 )
-from relay_ops.frontend.onnx.reading import NEWEST_OPSETS, read_dtype
+from relay_ops.frontend.onnx.reading import NEWEST_OPSETS, read_computed_dtype
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, Tuple
 
@@ -33,7 +33,7 @@ def _scale(node: Node, scale: Expr) -> Expr:
 
 
 def _dtype(node: Node, attribute: str, default: str) -> str:
-    return read_dtype(node.attrs[attribute], f"attribute {attribute}") if node.attrs[attribute] else default
+    return read_computed_dtype(node.attrs[attribute], f"attribute {attribute}") if node.attrs[attribute] else default
 
 
 # `saturate` only concerns 8-bit floats, which are refused as types.
@@ -124,9 +124,35 @@ def _matmul_integer(
     lhs_zero, rhs_zero = _uniform(node, lhs_zero), _uniform(node, rhs_zero)
     if all(point is None or is_single(node, point) for point in (lhs_zero, rhs_zero)):
         return node.call("qnn.batch_matmul", lhs, rhs, *_qnn_operands(node, lhs_zero, rhs_zero), transpose_b=False)
+    if rhs_zero and (node.rank(rhs), node.rank(rhs_zero)) == (2, 1) and (lhs_zero is None or is_single(node, lhs_zero)):
+        return node.call("qnn.dense", lhs, node.call("transpose", rhs), *_qnn_operands(node, lhs_zero, rhs_zero))
     # float64 holds these sums exactly.
     lhs = centred(node, lhs, lhs_zero and _by_row(node, lhs_zero), "float64")
     return build.cast(node, node.call("nn.matmul", lhs, centred(node, rhs, rhs_zero, "float64")), "int32")
+
+
+@converts("com.microsoft.MatMulIntegerToFloat")
+def matmul_to_float(
+    node: Node,
+    lhs: Expr,
+    rhs: Expr,
+    lhs_scale: Expr,
+    rhs_scale: Expr,
+    lhs_zero: Expr | None = None,
+    rhs_zero: Expr | None = None,
+    bias: Expr | None = None,
+) -> Expr:
+    sums = build.cast(node, _matmul_integer(node, lhs, rhs, lhs_zero, rhs_zero), node.dtype_of(lhs_scale))
+    result = node.call("multiply", sums, node.call("multiply", lhs_scale, rhs_scale))
+    return node.call("add", result, bias) if bias else result
+
+
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def _dynamic_quantize_matmul(
+    node: Node, lhs: Expr, rhs: Expr, rhs_scale: Expr, rhs_zero: Expr | None = None, bias: Expr | None = None
+) -> Expr:
+    stored, scale, zero_point = _dynamic_quantize_linear(node, lhs)
+    return matmul_to_float(node, stored, rhs, scale, rhs_scale, zero_point, rhs_zero, bias)
 
 
 @converts("QLinearMatMul")
@@ -215,6 +241,14 @@ for _name, _attributes in _ONE_OPERAND.items():
     converts(f"com.microsoft.QLinear{_name}", **_attributes)(partial(_one_operand, _name))
 converts("com.microsoft.QLinearAdd")(partial(_two_operands, "add"))
 converts("com.microsoft.QLinearMul")(partial(_two_operands, "multiply"))
+
+
+@converts("com.microsoft.QLinearWhere")
+def _qlinear_where(node: Node, condition: Expr, *operands: Expr) -> Expr:
+    if len(operands) != 8:
+        raise ProgramError(f"it has {len(operands) + 1} inputs; it needs 9")
+    sides = (dequantized(node, operands[at], operands[at + 1], operands[at + 2]) for at in (0, 3))
+    return quantized(node, node.call("where", condition, *sides), operands[6], operands[7])
 
 
 @converts("com.microsoft.QLinearConcat", axis=kinds.integer())

@@ -1,12 +1,15 @@
-"""Converters for matrix products."""
+"""Converters for matrix products and determinants."""
 
-from relay_ops.dtypes import FLOATS
+from functools import partial
+
+from relay_ops.dtypes import DTYPES, FLOATS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
+from relay_ops.frontend.common.loops import counted_loop
 from relay_ops.frontend.onnx.node import Node, converts
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
-from relay_ops.ir.expr import Expr, Tuple
+from relay_ops.ir.expr import Expr, Tuple, const
 
 GEMM = {"alpha": kinds.real(1.0), "transA": kinds.flag(False), "transB": kinds.flag(False)}
 
@@ -17,7 +20,7 @@ def _matmul(node: Node, lhs: Expr, rhs: Expr) -> Expr:
 
 
 @converts("Gemm", 7, **GEMM, beta=kinds.real(1.0))
-def _gemm(node: Node, lhs: Expr, rhs: Expr, addend: Expr | None = None) -> Expr:
+def gemm(node: Node, lhs: Expr, rhs: Expr, addend: Expr | None = None) -> Expr:
     attrs, found = node.attrs, node.type_of(lhs)
     rhs = node.of_rank(rhs, "B", 2)
     if found.dtype not in FLOATS and not (attrs.alpha.is_integer() and attrs.beta.is_integer()):
@@ -37,3 +40,37 @@ def _gemm(node: Node, lhs: Expr, rhs: Expr, addend: Expr | None = None) -> Expr:
 @converts("Einsum", equation=kinds.text())
 def _einsum(node: Node, first: Expr, *others: Expr) -> Expr:
     return node.call("einsum", Tuple([first, *others]), equation=node.attrs.equation)
+
+
+@converts("Det", 11)
+def _det(node: Node, data: Expr) -> Expr:
+    """Gaussian elimination, with the largest pivot of each column. Rows are marked as used, and not swapped."""
+    apply, found = partial(build.apply, node), node.type_of(data)
+    if found.rank < 2 or found.dtype not in FLOATS:
+        raise ProgramError(f"X is {found}; it must hold square matrices of floats")
+    dtype, rows = DTYPES[found.dtype].accumulator, found.rank - 2
+    data = node.call("ensure_dim", build.cast(node, data, dtype), data, axis=-1, like_axis=-2)
+    *batch, size, _ = build.dims(node, data)
+
+    def eliminate(step: Expr, matrix: Expr, is_free: Expr, product: Expr) -> list[Expr]:
+        column, places = node.call("take", matrix, step, axis=-1), build.positions(node, size)
+        best = node.call("argmax", apply("where", is_free, apply("abs", column), -1), axis=[-1], keepdims=True)
+        best = build.cast(node, best, "int64")
+        row = node.call("take", matrix, best, axis=rows, batch_dims=rows)
+        pivot = node.call("take", row, step, axis=-1)
+        passed = build.cast(node, apply("logical_and", is_free, apply("less", places, best)), "int64")
+        is_odd = apply("equal", apply("bitwise_and", node.call("sum", passed, axis=[-1], keepdims=True), 1), 1)
+        factors = apply("where", apply("equal", pivot, 0), 0, apply("divide", column, pivot))
+        return [
+            apply("subtract", matrix, apply("multiply", node.call("expand_dims", factors, axis=rows + 1), row)),
+            apply("logical_and", is_free, apply("not_equal", places, best)),
+            apply("multiply", product, apply("where", is_odd, apply("negative", pivot), pivot)),
+        ]
+
+    state = [
+        data,
+        build.broadcast_to(node, const(True), [*batch, size]),
+        build.broadcast_to(node, const(1, dtype), [*batch, 1]),
+    ]
+    product = counted_loop(node.typer, build.shape_tensor(node, [size]), state, eliminate)[2]
+    return build.cast(node, build.reshape(node, product, batch), found.dtype)

@@ -25,19 +25,40 @@ def _like(node: Node, data: Expr, *others: Expr) -> list[Expr]:
     "BatchNormalization",
     7,
     epsilon=_EPSILON,
-    momentum=kinds.real(0.9),  # only used in training
+    momentum=kinds.real(0.9),
     spatial=kinds.flag(True),
     training_mode=kinds.flag(False),
 )
-def _batch_normalization(node: Node, data: Expr, scale: Expr, bias: Expr, mean: Expr, variance: Expr) -> Expr:
-    if node.attrs.training_mode or node.outputs > 1:
-        raise ProgramError("training mode is not supported: export the model for inference")
+def _batch_normalization(
+    node: Node, data: Expr, scale: Expr, bias: Expr, mean: Expr, variance: Expr
+) -> Expr | list[Expr]:
+    if node.attrs.training_mode:
+        return _by_own_statistics(node, data, scale, bias, mean, variance)
+    if node.outputs > 1:
+        raise ProgramError("it gives statistics, but training_mode is not set: export the model for inference")
     scale, bias, mean, variance = _like(node, data, scale, bias, mean, variance)
     if node.attrs.spatial or node.rank(scale) == 1:
         results = node.call("nn.batch_norm", data, scale, bias, mean, variance, epsilon=node.attrs.epsilon)
         return TupleGetItem(results, 0)
     factor = node.call("divide", scale, node.call("sqrt", build.apply(node, "add", variance, node.attrs.epsilon)))
     return node.call("add", node.call("multiply", node.call("subtract", data, mean), factor), bias)
+
+
+def _by_own_statistics(node: Node, data: Expr, scale: Expr, bias: Expr, *running: Expr) -> list[Expr]:
+    """PyTorch writes this for a layer that keeps no statistics."""
+    attrs, axes = node.attrs, [axis for axis in range(node.rank(data)) if axis != 1]
+    mean = node.call("mean", data, axis=axes, keepdims=True)
+    own = [node.call("squeeze", mean, axis=axes), node.call("variance", data, mean, axis=axes)]
+    results = node.call("nn.batch_norm", data, *_like(node, data, scale, bias), *own, epsilon=attrs.epsilon)
+    moved = (
+        node.call(
+            "add",
+            build.scaled(node, old, attrs.momentum),
+            build.scaled(node, build.cast(node, new, node.dtype_of(old)), 1 - attrs.momentum),
+        )
+        for old, new in zip(running, own, strict=True)
+    )
+    return [TupleGetItem(results, 0), *moved]
 
 
 @converts("InstanceNormalization", 6, epsilon=_EPSILON)
@@ -80,9 +101,12 @@ def _layer_normalization(node: Node, data: Expr, scale: Expr, bias: Expr | None 
     return [result if bias is None else node.call("add", result, bias), *statistics]
 
 
+# ONNX Runtime put this one in the standard's domain.
+@converts("SimplifiedLayerNormalization", axis=kinds.integer(-1), epsilon=_EPSILON, stash_type=_STASH_TYPE)
 @converts("RMSNormalization", axis=kinds.integer(-1), epsilon=_EPSILON, stash_type=_STASH_TYPE)
-def _rms_normalization(node: Node, data: Expr, scale: Expr) -> Expr:
-    return node.call("multiply", *_like(node, scale, _standardized(node, data, centred=False).result), scale)
+def _rms_normalization(node: Node, data: Expr, scale: Expr) -> list[Expr]:
+    result, _, inverse = _standardized(node, data, centred=False)
+    return [node.call("multiply", *_like(node, scale, result), scale), inverse]
 
 
 @converts("MeanVarianceNormalization", axes=kinds.integers((0, 2, 3)), epsilon=kinds.real(1e-9))

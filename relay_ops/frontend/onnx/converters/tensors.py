@@ -144,28 +144,3 @@ def _eye_like(node: Node, data: Expr) -> Expr:
     diagonals = node.call("subtract", columns, node.call("expand_dims", rows, axis=1))
     dtype = read_dtype(node.attrs.dtype, "attribute dtype") if node.attrs.dtype else found.dtype
     return build.cast(node, build.apply(node, "equal", diagonals, node.attrs.k), dtype)
-
-
-def _items(sequence: Expr) -> tuple[Expr, ...]:
-    if not isinstance(sequence, Tuple):
-        raise ProgramError("its input must be a sequence that SequenceConstruct or SplitToSequence made")
-    return sequence.fields
-
-
-@converts("SequenceConstruct")
-def _sequence_construct(node: Node, data: Expr, *others: Expr) -> Expr:
-    return Tuple([data, *others])
-
-
-@converts("SequenceAt")
-def _sequence_at(node: Node, sequence: Expr, position: Expr) -> Expr:
-    items, index = _items(sequence), node.scalar(position)
-    if not isinstance(index, int) or not -len(items) <= index < len(items):
-        raise ProgramError(f"position is {index}; it must be a constant from {-len(items)} to {len(items) - 1}")
-    return items[index]
-
-
-@converts("ConcatFromSequence", axis=kinds.integer(), new_axis=kinds.flag(False))
-def _concat_from_sequence(node: Node, sequence: Expr) -> Expr:
-    widen = partial(node.call, "expand_dims", axis=node.attrs.axis)
-    return _concat(node, *(widen(item) if node.attrs.new_axis else item for item in _items(sequence)))

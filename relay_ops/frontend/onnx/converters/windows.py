@@ -76,6 +76,22 @@ def _fused_conv(node: Node, data: Expr, weight: Expr, bias: Expr | None = None, 
     return activation.build(activating, result if residual is None else node.call("add", result, residual))
 
 
+@converts("DeformConv", 19, **{k: v for k, v in CONVOLUTION.items() if k != "auto_pad"}, offset_group=kinds.integer(1))
+def _deform_conv(
+    node: Node, data: Expr, weight: Expr, offset: Expr, bias: Expr | None = None, mask: Expr | None = None
+) -> Expr:
+    node.of_rank(data, "X", 4)
+    attrs = convolution_attributes(replace(node, attrs=Attrs(node.attrs, auto_pad="NOTSET")), 2)
+    if mask is None:
+        batch, channels, *size = build.dims(node, node.of_rank(offset, "offset", 4))
+        mask = build.broadcast_to(
+            node, build.number(node, 1, like=data), [batch, build.quotient(node, channels, 2), *size]
+        )
+    attrs["deformable_groups"] = node.attrs.offset_group
+    result = node.call("nn.modulated_deformable_conv2d", data, offset, mask, weight, **attrs)
+    return result if bias is None else node.call("nn.bias_add", result, bias)
+
+
 @converts("ConvTranspose", **CONVOLUTION, output_padding=OPTIONAL_LIST, output_shape=OPTIONAL_LIST)
 def _conv_transpose(node: Node, data: Expr, weight: Expr, bias: Expr | None = None) -> Expr:
     rank, size = spatial_rank(node, data), node.attrs.output_shape
