@@ -36,8 +36,9 @@ def fft(data: te.Tensor, *, shape: Sequence[Expr], inverse: bool) -> te.Tensor:
         real = convert(data(*row, step.var, index(0)), "float64")
         is_real = static(data.shape[-1]) == 1
         imaginary = convert(0 if is_real else data(*row, step.var, index(1)), "float64")
-        power = tirx.truncmod(frequency * step.var, length)
-        term = times((real, imaginary), root(length - power if inverse else power, length))
+        period = tirx.max(length, index(1))
+        power = tirx.truncmod(frequency * step.var, period)
+        term = times((real, imaginary), root(period - power if inverse else power, period))
         return te.sum(tirx.Select(equal(part, 0), *term), axis=step)
 
     total, divisor = te.compute(lengths, summed, name="total"), convert(length if inverse else 1, "float64")

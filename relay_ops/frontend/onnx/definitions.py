@@ -6,12 +6,16 @@ import numpy as np
 import onnx
 
 from relay_ops.errors import ProgramError
+from relay_ops.frontend.onnx.reading import read_attribute
+from relay_ops.ir import attributes as kinds
 from relay_ops.ir.types import TensorType
 
 DEFINED = (
     *("CausalConvWithState", "GeGLU", "GroupedMatMul", "LinearAttention", "LogCumSumExp"),
     *("NegativeLogLikelihoodLoss", "Pack", "SoftmaxCrossEntropyLoss", "SwiGLU", "Unpack"),
 )
+# The standard's own checks let any text through for these.
+_CHOICES = {"reduction": kinds.choice("none", "sum", "mean")}
 
 
 def definition(
@@ -22,6 +26,9 @@ def definition(
         schema = onnx.defs.get_schema(node.op_type, opset)
     except onnx.defs.SchemaError:
         raise ProgramError(f"onnx {onnx.__version__} does not define this operator for opset {opset}") from None
+    for name, accepted in _CHOICES.items():
+        if name in given:
+            kinds.checked("an attribute", name, accepted, read_attribute(given[name], None))
     bound = onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output)
     for name, attribute in given.items():
         bound.attribute.append(attribute)

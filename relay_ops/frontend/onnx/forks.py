@@ -13,7 +13,7 @@ from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks
 from relay_ops.frontend.onnx.node import Node
-from relay_ops.ir.expr import Expr, If, Tuple, TupleGetItem
+from relay_ops.ir.expr import Expr, If, Let, Tuple, TupleGetItem, Var
 
 
 @dataclass(frozen=True)
@@ -92,11 +92,13 @@ def _fields(whole: Expr, like: Sequence[Expr]) -> list[Expr]:
 def _provided(node: Node, condition: Expr, holds: bool, outputs: Outputs, reason: str) -> Outputs:
     test = condition if holds else node.call("logical_not", condition)
     message = f"its condition is {{}}, and on that branch {reason}"
+    check = checks.provided(node, test, test, message, build.cast(node, condition, "int64"))
 
     def checked(item: Expr) -> Expr:
         if isinstance(item, Tuple):
             return Tuple(map(checked, item.fields))
-        return checks.provided(node, item, test, message, build.cast(node, condition, "int64"))
+        # It goes first, or the other branch's own checks would refuse the call, and not say why.
+        return Let(Var("checked"), check, item)
 
     if isinstance(outputs, Fork):
         first, second = (_provided(node, condition, holds, side, reason) for side in outputs.sides)

@@ -7,6 +7,7 @@ from onnx import helper, numpy_helper
 
 import relay_ops as relay
 from relay_ops.ir.expr import substitute
+from relay_ops.runtime.random_state import RANDOM_STATE, STATE_TYPE
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -55,14 +56,16 @@ def compiled(model):
 
 def compiled_together(models):
     """One compile for many models: a function from a list of inputs for each to a list of outputs for each."""
-    params, results = [], []
+    params, results, state = [], [], relay.Var(RANDOM_STATE, STATE_TYPE)
     for model in models:
         main = imported(model)["main"]
-        renamed = [relay.Var(f"x{len(params) + n}", param.type_annotation) for n, param in enumerate(main.params)]
-        body = substitute(main.body, dict(zip(main.params, renamed, strict=True)))
+        own = [param for param in main.params if param.name_hint != RANDOM_STATE]
+        renamed = [relay.Var(f"x{len(params) + n}", param.type_annotation) for n, param in enumerate(own)]
+        body = substitute(main.body, dict(zip(main.params, [*renamed, state], strict=False)))
         params += renamed
         results += body.fields if isinstance(body, relay.Tuple) else [body]
-    whole = relay.compile(relay.IRModule.from_expr(relay.Function(params, relay.Tuple(results))), specialize=False)
+    main = relay.Function([*params, state], relay.Tuple(results))
+    whole = relay.compile(relay.IRModule.from_expr(main), specialize=False)
 
     def run(inputs):
         values = [value for each in inputs for value in each]

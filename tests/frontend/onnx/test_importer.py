@@ -230,9 +230,78 @@ def test_the_squeeze_of_a_free_dim_says_what_to_do():
             y = If(single) <then_branch = a () => (float[] p) { p = Squeeze(x, zero) },
                             else_branch = b () => (float[] q) { q = Identity(x) }>
         }""")
-    with pytest.raises(relay.Error, match=r"If .* must agree in rank.*fix that dim with shapes="):
-        imported(model)
+    ours = compiled(model)
+    assert ours(np.ones((1, 3), "float32")).shape == (3,)
+    with pytest.raises(relay.Error, match=r"would have ranks \[2\].*fix that dim with shapes="):
+        ours(np.ones((2, 3), "float32"))
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [None, 3]))
+    assert compiled(model)(np.ones((2, 3), "float32")).shape == (2, 3)
     assert relay.transform.InferType()(imported(model, shape={"x": [1, 3]}))["main"].ret_type.shape == (3,)
+
+
+def squeezing(rest, count=1):
+    """As PyTorch writes `x.squeeze(0)`, so many times."""
+    squeezes = "".join(
+        f"""s{n} = If(single) <then_branch = a () => (p) {{ p = Squeeze(x, zero) }},
+                               else_branch = b () => (q) {{ q = Identity(x) }}>\n"""
+        for n in range(count)
+    )
+    return parsed(f"""g (float[N, M, 3] x) => (y) <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] all = {{-1}}> {{
+        batch = Shape <end = 1> (x)  single = Equal(batch, one)  {squeezes} {rest} }}""")
+
+
+def test_branches_of_two_ranks_both_run_if_their_ranks_meet_again():
+    model = squeezing("a = Softmax <axis = 0> (s0)  b = Mul(a, s9)  y = Reshape(b, all)", count=10)
+    ours, theirs = compiled(model), onnx_runtime(model)
+    for shape in ((1, 4, 3), (2, 1, 3), (3, 5, 3)):
+        x = np.random.default_rng(0).random(shape, "float32")
+        assert_matches(ours(x), theirs({"x": x}), atol=1e-6)
+
+
+def test_a_branch_whose_rank_does_not_fit_is_refused_in_a_call():
+    ours = compiled(squeezing("y = Transpose <perm = [1, 0]> (s0)"))
+    assert ours(np.ones((1, 4, 3), "float32")).shape == (3, 4)
+    with pytest.raises(relay.Error, match=r"its condition is 0, and on that branch Transpose \(y\)"):
+        ours(np.ones((2, 4, 3), "float32"))
+    with pytest.raises(relay.Error, match=r"1 of the model's nodes cannot be imported:\s+Odd \(y\)"):
+        imported(squeezing("y = Odd(s0)"))
+
+
+def test_sequences_and_optionals():
+    model = parsed("""g (float[N] x, int64 at) => (y, picked, count) <int64 first = {0}> {
+        empty = SequenceEmpty()  one = SequenceInsert(empty, x)
+        twice = Concat <axis = 0> (x, x)  two = SequenceInsert(one, twice, first)  three = SequenceInsert(two, x)
+        mapped = SequenceMap(three, at) <body = b (float[] item, int64 n) => (float[] r) {
+            k = Cast <to = 1> (n)  r = Add(item, k) }>
+        held = Optional(mapped)  got = OptionalGetElement(held)  fewer = SequenceErase(got)
+        y = ConcatFromSequence <axis = 0> (fewer)  picked = SequenceAt(got, at)  count = SequenceLength(fewer) }""")
+    ours, x = compiled(model), np.float32([1, 2])
+    for at in (0, 1, -1):
+        items = [np.tile(x, 2) + at, x + at, x + at]
+        assert [item.tolist() for item in ours(x, at)] == [[*items[0], *items[1]], list(items[at]), 2]
+    with pytest.raises(relay.Error, match="position is 3; it must be from -3 to 2"):
+        ours(x, 3)
+
+
+def test_bfloat16_is_computed_in_float32(tmp_path):
+    model = parsed("""g (float[N] x) => (y) {
+        short = Cast <to = 16> (x)  product = Mul(short, w)  y = Cast <to = 1> (product) }""")
+    bfloat16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+    x, w = np.float32([1 + 2**-8, 1 + 3 * 2**-8, -3.4e38, np.nan, 1e-3]), np.array([1.5], bfloat16)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    content = model.SerializeToString()
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    for source in (content, tmp_path / "model.onnx"):
+        found = relay.compile(relay.load(source), specialize=False)(x)
+        np.testing.assert_array_equal(found, x.astype(bfloat16).astype("float32") * 1.5)
+
+
+def test_a_model_as_bytes():
+    content = parsed("g (float[2] x, float[2] w) => (y) { y = Mul(x, w) }").SerializeToString()
+    module = relay.load(content, params={"w": np.float32([2, 3])}, shapes={"x": [None]})
+    assert relay.compile(module, specialize=False)(np.float32([2])).tolist() == [4, 6]
+    with pytest.raises(relay.Error, match="the bytes are damaged or truncated"):
+        relay.frontend.from_onnx(content[:-3])
 
 
 def test_refusals_within_functions_and_branches_are_listed():
@@ -283,5 +352,5 @@ def test_a_weight_that_is_too_short_is_damaged():
 def test_a_missing_file_and_a_path_in_place_of_a_model(tmp_path):
     with pytest.raises(relay.Error, match=r"absent\.onnx: the file cannot be read"):
         load_onnx(tmp_path / "absent.onnx", None)
-    with pytest.raises(relay.Error, match=r"takes an onnx\.ModelProto, not a str"):
+    with pytest.raises(relay.Error, match=r"takes an onnx\.ModelProto or bytes, not a str"):
         from_onnx("model.onnx")

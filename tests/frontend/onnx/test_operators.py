@@ -331,7 +331,7 @@ def test_a_block_that_does_not_divide_is_refused_at_run_time():
         ("Conv", [], {}, r"input 1 \(weight\) is missing"),
         ("Relu", [ROW], {}, "it has 2 inputs"),
         ("Concat", [], {}, "attribute axis is missing"),
-        ("Cast", [], {"to": onnx.TensorProto.BFLOAT16}, "element type bfloat16"),
+        ("Cast", [], {"to": onnx.TensorProto.FLOAT8E5M2}, "element type float8e5m2"),
         ("Split", [i64([1, 1])], {}, "it splits into 2 parts, but has 1 outputs"),
         ("Split", [i64([3])], {}, "sizes that add up to the length of axis 0"),
         ("Relu", [], {"outputs": 2}, "it has 2 outputs, but gives 1"),
