@@ -41,6 +41,17 @@ def op_type(case):
     return case.model.graph.node[-1].op_type
 
 
+def types(case):
+    """Of its inputs and outputs. An optional counts as what it holds."""
+    declared = [item.type for item in (*case.model.graph.input, *case.model.graph.output)]
+    return [found.optional_type.elem_type if found.HasField("optional_type") else found for found in declared]
+
+
+def dtypes(case):
+    held = [found.sequence_type.elem_type if found.HasField("sequence_type") else found for found in types(case)]
+    return {onnx.helper.tensor_dtype_to_np_dtype(found.tensor_type.elem_type).name for found in held}
+
+
 def _arrays(values):
     return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in values]
 

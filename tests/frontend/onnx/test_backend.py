@@ -1,8 +1,8 @@
 """Every case in the onnx package, for every operator that we list, either passes or is refused by a stated rule."""
 
+import re
 from collections import defaultdict
 
-import onnx
 import pytest
 
 import relay_ops as relay
@@ -19,16 +19,18 @@ DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode
 
 def refusal(case):
     """What the error must say of a case that is refused on purpose, or None."""
-    graph = case.model.graph
-    types = [item.type for item in (*graph.input, *graph.output)]
+    types = backend.types(case)
     if not all(found.HasField("tensor_type") for found in types):
-        return "must be a tensor|Optional .* is not supported|a sequence must have a fixed length"
-    if not all(onnx.helper.tensor_dtype_to_np_dtype(found.tensor_type.elem_type).name in DTYPES for found in types):
+        return "must be a tensor|a sequence must have a fixed length"
+    if not backend.dtypes(case) <= {*DTYPES, "bfloat16"}:
         return "has element type"
-    node = graph.node[-1]
-    if any(item.name == "training_mode" and item.i for item in node.attribute):
-        return "training mode is not supported"
-    return "training mode is not supported" if node.op_type == "Dropout" and len(node.input) == 3 else None
+    return None
+
+
+def is_comparable(case):
+    """NumPy's own draws are not ours, and nor is bfloat16, which is computed in float32."""
+    is_drawn = backend.op_type(case) == "Bernoulli" or re.match("test_training_dropout(?!_zero_ratio)", case.name)
+    return not (refusal(case) or is_drawn or "bfloat16" in backend.dtypes(case))
 
 
 def test_cases_that_are_refused_on_purpose():
@@ -50,7 +52,7 @@ def faults(cases, models):
 def by_operator():
     groups = defaultdict(list)
     for case in backend.cases():
-        if not refusal(case) and case.name != DISPUTED:
+        if is_comparable(case) and case.name != DISPUTED:
             groups[backend.op_type(case)].append(case)
     return groups
 
@@ -85,7 +87,7 @@ def test_the_case_that_onnx_runtime_fails_gives_its_result():
 def test_constant_operands_give_the_same_types():
     """Exporters write as initializers what the cases give at run time, and those take other paths."""
     for case in backend.cases():
-        if len(case.model.graph.input) > 1 and not refusal(case):
+        if len(case.model.graph.input) > 1 and is_comparable(case):
             found = relay.transform.InferType()(imported(backend.with_constant_operands(case)))["main"].ret_type
             expected = [relay.TensorType(output.shape, output.dtype) for output in backend.outputs(case)]
             for ours, theirs in zip(getattr(found, "fields", [found]), expected, strict=True):

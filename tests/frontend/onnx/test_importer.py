@@ -246,7 +246,8 @@ def squeezing(rest, count=1):
                                else_branch = b () => (q) {{ q = Identity(x) }}>\n"""
         for n in range(count)
     )
-    return parsed(f"""g (float[N, M, 3] x) => (y) <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] all = {{-1}}> {{
+    return parsed(f"""g (float[N, M, 3] x) => (y)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] all = {{-1}}> {{
         batch = Shape <end = 1> (x)  single = Equal(batch, one)  {squeezes} {rest} }}""")
 
 
