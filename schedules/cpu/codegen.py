@@ -13,9 +13,6 @@ from relay_ops.schedules.loops.evaluator import call_name
 from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import FENCE, Expr, constant, lanes_of
 
-# The functions of `dot_bytes.ll`.
-HAS_DOT_BYTES, DOT_BYTES = "relay_ops_has_dot_bytes", "relay_ops_dot_bytes"
-
 
 def llvm_target(machine: Machine, *, optimise: bool = True) -> tvm.target.Target:
     isa = machine.isa
@@ -39,8 +36,8 @@ def _lower_fence(call: ir.Call) -> Expr:
     return tirx.reinterpret(dtype, tirx.reinterpret(bits, value) | zero)
 
 
-def _importing_dot_bytes(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    source = ir.StringImm(Path(__file__).with_name("dot_bytes.ll").read_text())
+def _importing_vnni(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    source = ir.StringImm(Path(__file__).with_name("vnni.ll").read_text())
     return function.with_body(tirx.AttrStmt(0, "pragma_import_llvm", source, function.body))
 
 
@@ -57,9 +54,9 @@ def generate(
         return _lower_fence(call)
 
     lowered = {name: tvm_ffi.structural_map(f, (ir.Call, lower)) for name, f in functions.items()}
-    if HAS_DOT_BYTES in called:
+    if machine.isa.vectors.has_vnni in called:
         first = next(iter(lowered))
-        lowered[first] = _importing_dot_bytes(lowered[first])
+        lowered[first] = _importing_vnni(lowered[first])
     module = tvm.IRModule(lowered)
     passes = tirx.transform
     for step in (passes.BindTarget(target), passes.MakePackedAPI(), passes.LowerTVMBuiltin(), passes.LowerIntrin()):

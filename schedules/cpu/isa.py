@@ -28,8 +28,10 @@ class Vectors:
     pack_shorts: str = ""
     # Whether `truncate` also takes a mask and a rounding mode.
     truncate_is_masked: bool = False
-    # Whether the CPU may have the instruction of `dot_bytes.ll`, which a kernel then asks as it runs.
-    may_dot_bytes: bool = False
+    # Functions of `vnni.ll`: one that asks whether this CPU has VNNI, and those that need it.
+    has_vnni: str = ""
+    add_quads: str = ""
+    add_pairs: str = ""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,9 @@ _YMM = Vectors(
     truncate="llvm.x86.avx.cvtt.ps2dq.256",
     pack_words="llvm.x86.avx2.packssdw",
     pack_shorts="llvm.x86.avx2.packuswb",
+    has_vnni="relay_ops_has_vnni_256",
+    # Quads would be a third slower than pairs on the many CPUs that have AVX2 alone.
+    add_pairs="relay_ops_add_pairs_256",
 )
 _ZMM = Vectors(
     64,
@@ -91,7 +96,8 @@ _ZMM = Vectors(
     pack_words="llvm.x86.avx512.packssdw.512",
     pack_shorts="llvm.x86.avx512.packuswb.512",
     truncate_is_masked=True,
-    may_dot_bytes=True,
+    has_vnni="relay_ops_has_vnni_512",
+    add_quads="relay_ops_add_quads_512",
 )
 _X86_LEVEL_2 = frozenset({"cx16", "lahf_lm", "pni", "popcnt", "sse4_1", "sse4_2", "ssse3"})
 

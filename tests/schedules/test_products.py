@@ -236,6 +236,7 @@ def test_costly_fused_operators_are_applied_in_a_loop(check):
     [
         (AVX512, "uint8", "uint8", (3, 3, 3, 16), {"strides": (2, 2), **SAME}),
         (AVX512, "int8", "int8", (1, 1, 72, 12), {}),
+        (AVX512, "int8", "uint8", (2, 2, 5, 6), {"groups": 2, "dilation": (2, 2), **SAME}),
         (AVX2, "uint8", "int8", (1, 1, 17, 40), {}),
         (PORTABLE, "int8", "uint8", (2, 2, 5, 6), {"groups": 2, "dilation": (2, 2), **SAME}),
     ],
@@ -244,6 +245,17 @@ def test_bytes(check, target, dtype, weight_dtype, weight, attrs):
     channels = weight[2] * attrs.get("groups", 1)
     expr = convolution("qnn.conv2d", (ANY, ANY, ANY, channels), weight, dtype, weight_dtype, **attrs)
     check(expr, target, images(channels))
+
+
+@pytest.mark.parametrize("target", [AVX512, AVX2])
+def test_bytes_on_a_cpu_without_vnni(check, target, monkeypatch):
+    call_extern = tvm.tirx.call_extern
+
+    def denying(dtype, name, *arguments):
+        return call_extern(dtype, name, *arguments) * 0 if "has_vnni" in name else call_extern(dtype, name, *arguments)
+
+    monkeypatch.setattr(tvm.tirx, "call_extern", denying)
+    check(convolution("qnn.conv2d", (ANY, ANY, ANY, 7), (3, 3, 7, 40), "uint8", "int8", **SAME), target, images(7))
 
 
 @pytest.mark.parametrize(("target", "dtype"), [(AVX512, "float16"), (AVX2, "float64")])
@@ -273,6 +285,7 @@ def test_other_layouts(check, target, name, data, weight, layouts, groups):
         (AVX2, "nn", (9, 6, 4, 1), {"strides": (3, 3), "padding": (4, 2), "output_padding": (2, 1)}),
         (AVX512, "nn", (3, 3, 8, 24), {"strides": (2, 2), "output_padding": (1, 1), **SAME}),
         (AVX2, "nn", (2, 3, 6, 5), {"strides": (3, 1), "dilation": (1, 2), "groups": 2}),
+        (AVX512, "qnn", (4, 5, 8, 20), {"strides": (2, 3), **SAME}),
         (PORTABLE, "qnn", (4, 5, 3, 4), {"strides": (2, 3), **SAME}),
     ],
 )

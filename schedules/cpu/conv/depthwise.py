@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from relay_ops.dtypes import BYTES, SHORT_FLOATS, item_bytes
-from relay_ops.schedules.cpu.gemm.microkernel import multiply_pairs
 from relay_ops.schedules.cpu.lines import address_of, pointer_to, prefetch
 from relay_ops.schedules.cpu.shuffles import joined
 from relay_ops.schedules.cpu.vectors import pieces, rolled
@@ -40,6 +39,8 @@ _STRIP = 1024
 _LEAST_SLICE = 48
 # What a width that is known only at run time is taken for, in choosing a tile.
 _TYPICAL_WIDTH = 40
+# float32 holds every sum of so many products of bytes.
+_MOST_EXACT_TAPS = 2**24 // 255**2
 
 
 @dataclass(frozen=True)
@@ -121,10 +122,12 @@ class _Depthwise:
     def __init__(self, builder: Builder, work: Work, config: Config) -> None:
         self.builder, self.work, self.config = builder, work, config
         self.data, self.weight = work.inputs[:2]
-        self.dtype = "int32" if self.data.dtype in BYTES else "float32"  # of the sums
         options = work.parameters
         self.pixels, overlaps = config["tile"]
         self.down, self.across = _axis(work, "H"), _axis(work, "W", overlaps=overlaps)
+        # Of the sums. Integers are fastest as floats, whose product and sum take one instruction.
+        is_long = self.data.dtype in BYTES and self.down.taps * self.across.taps > _MOST_EXACT_TAPS
+        self.dtype = "int32" if is_long else "float32"
         self.before, self.zero_points = list(map(index, options["before"])), options.get("zero_points", (0, 0))
         # A block of channels counts as an image of its own.
         self.groups = options["groups"]
@@ -181,13 +184,11 @@ class _Depthwise:
         return self.work.prepack(1, self.dtype, self.weight.size, self._pack)
 
     def _pack(self, builder: Builder, source: Pointer, packed: Pointer) -> None:
-        """In the dtype of the sums, by tap and channel. An integer is kept in the low half of its lane alone."""
+        """In the dtype of the sums, by tap and channel."""
         width, groups = self.across.taps, self.groups
         with rolled(builder, 0, self.down.taps) as ky, rolled(builder, 0, width) as kx:
             for at, lanes, _ in pieces(builder, groups, self.lanes if self._has_consecutive_channels else 1):
                 value = self._factor(source.load(self._weight_offset(at, ky, kx), lanes), 1)
-                if self.dtype == "int32":
-                    value &= constant(0xFFFF, "int32", lanes)
                 packed.store((ky * width + kx) * groups + at, value)
 
     def _blank(self) -> Expr:
@@ -198,13 +199,8 @@ class _Depthwise:
         return self.builder.let(address_of(pixel))
 
     def _factor(self, value: Expr, operand: int) -> Expr:
-        return factor(value, self.zero_points[operand], self.dtype)
-
-    def _product(self, value: Expr, weight: Expr) -> Expr:
-        if self.dtype == "float32":
-            return value * weight
-        halves = (tirx.reinterpret(f"int16x{2 * lanes_of(value)}", operand) for operand in (value, weight))
-        return multiply_pairs(next(halves), next(halves), self.work.isa)
+        exact = "int32" if self.data.dtype in BYTES else self.dtype
+        return convert(factor(value, self.zero_points[operand], exact), self.dtype)
 
     def _fill_table(self, top: Expr, rows: Expr, left: Expr) -> None:
         builder, (height, width), pitch = self.builder, self.data.shape[-3:-1], self.pitch
@@ -275,7 +271,7 @@ class _Depthwise:
             loaded = builder.bind(self._factor(source.load(at, lanes), 0))
             for pixel, total in enumerate(sums):
                 if 0 <= (kx := column - pixel * across.step) < across.taps:
-                    total.set(self._product(loaded, weights[kx]) + total.get())
+                    total.set(loaded * weights[kx] + total.get())
 
     def _prefetch(self, y: Expr, x: Expr, at: Expr, lanes: int) -> None:
         """Asks for what is new to the tile at (y, x), a little with each vector of channels."""

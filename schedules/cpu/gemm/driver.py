@@ -7,11 +7,13 @@ weights were packed when the model was compiled. Others the thread packs as it t
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tvm import tirx
 
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.gemm.epilogue import Sums, lead
+from relay_ops.schedules.cpu.gemm.integers import IntegerTile
 from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, tiles_for, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights, pack, packing_cycles, panel_size, steps_of
 from relay_ops.schedules.cpu.gemm.windows import Fetcher, Origin, Window, Windows, each_line
@@ -80,6 +82,9 @@ class Gemm:
     def has_constant_weights(self) -> bool:
         return WEIGHT in self.work.constants
 
+    def integers(self, tile: Tile) -> IntegerTile:
+        return IntegerTile(tile, self.windows, self.weights)
+
     def in_block(self, tile: Tile, first: Expr) -> Expr:
         """The filters of the block that starts at `first`."""
         return tirx.min(self.filters - (first if static(self.filters) is None else 0), tile.filters)
@@ -95,7 +100,7 @@ class Gemm:
         """Not weights that serve only a tile or two, if their rows already hold whole vectors of filters."""
         weights, tiles = self.weights, static(product(self.rows) * ceil_divide(self.width, tile.pixels))
         usable = weights.channel_stride is not None and weights.filters_together == 0 and tile.depth == 1
-        whole = self.dtype == tile.factor_dtype and (static(self.filters) or 0) >= tile.filters
+        whole = self.dtype == tile.sum_dtype and (static(self.filters) or 0) >= tile.filters
         return not (usable and whole and tiles is not None and tiles <= 2)
 
     def cycles(self, tile: Tile) -> float:
@@ -108,7 +113,8 @@ class Gemm:
         pixel_bytes = typical(windows.pixel_stride) * item_bytes(tile.factor_dtype)
         vectors = math.ceil(min(typical(self.filters), tile.filters) / tile.lanes)
         stores = tile.pixels * (vectors * tile.pair + math.ceil(vectors / 2))
-        each = blocks * (tile.cycles(lines, run, pixel_bytes, near=near) + stores + 10) + 20
+        summing = replace(tile, vectors=tile.vectors + self.integers(tile).sums_pixels)
+        each = blocks * (summing.cycles(lines, run, pixel_bytes, near=near) + stores + 10) + 20
         tiles = typical(self.width) / tile.pixels
         tiles = tiles + 0.5 if static(self.width) is None else math.ceil(tiles)
         return rows * tiles * each + blocks * steps * self._weight_cycles(tile)
@@ -125,6 +131,8 @@ class Gemm:
         tiles = list(tiles_for(self.work.isa, self.dtype, run, self.filters))
         if windows.stride > 4 * windows.joined:  # A patch holds the pixels between its windows too.
             tiles = [tile for tile in tiles if tile.pixels == 1]
+        if self.integers(tiles[0]).sums_pixels:
+            tiles = [tile for tile in tiles if (tile.pixels + 1) * (tile.vectors + 1) < tile.isa.registers]
         if self.undivided:
             tiles = [tile for tile in tiles if tile.filters >= typical(self.filters)]
         if self.has_constant_weights and int(self.work.inputs[WEIGHT].size) >= _LARGE_WEIGHT:
@@ -144,7 +152,12 @@ class Gemm:
         """Write the panel of a block of filters, from set `number` of the weights."""
         first = builder.let(self.first_of(tile, block))
         count = builder.let(self.in_block(tile, first))
-        pack(builder, tile, self.weights, self.windows, panel, number=number, first=first, count=count)
+        if tile.has_quads:
+            self.integers(tile).pack_quads(
+                builder, panel, self.skipped(number), number=number, first=first, count=count
+            )
+        else:
+            pack(builder, tile, self.weights, self.windows, panel, number=number, first=first, count=count)
 
     def _prepacked(self, tile: Tile) -> Pointer | None:
         """Every panel of constant weights, by set and block."""
@@ -220,8 +233,11 @@ class _Multiplier:
             window = shared or fetcher.fetch(whole.origin(number, row, left))
             with builder.loop(*blocks) as block:
                 first = builder.let(whole.first_of(tile, block))
-                runs = self._runs_of(window, number, block)
-                sums = Sums(builder, tile, multiply(builder, tile, runs, whole.windows.pixel_stride))
+                runs = partial(self._runs_of, window, number, block)
+                if tile.pair > 1 and (panel := self._panel(number, block)):
+                    sums = Sums(builder, tile, whole.integers(tile).multiply(builder, panel, runs))
+                else:
+                    sums = Sums(builder, tile, multiply(builder, tile, runs(), whole.windows.pixel_stride))
                 whole.write(builder, Place(number, row, left, count, first, whole.in_block(tile, first)), sums)
 
     def _sets(self) -> Iterator[tuple[Expr, Expr, Expr]]:

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.gemm import dynamic_bytes
 from relay_ops.schedules.cpu.gemm.driver import Gemm, Place
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
 from relay_ops.schedules.cpu.gemm.microkernel import can_multiply
 from relay_ops.schedules.cpu.gemm.packing import Axis, Weights
 from relay_ops.schedules.cpu.gemm.windows import Image, Origin, Windows
 from relay_ops.schedules.loops.builder import Array, Builder, unravel
-from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.template import Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, index, product, static
 
 
@@ -71,16 +70,7 @@ def _gemm(work: Work) -> Gemm:
 def _knobs(work: Work) -> Knobs | None:
     a, b = work.inputs
     empty = any(static(dim) == 0 for dim in (*a.shape, *b.shape))
-    if empty or not can_multiply(a.dtype, b.dtype, work.output.dtype):
-        return None
-    return {} if dynamic_bytes.applies(work) else _gemm(work).knobs()
+    return _gemm(work).knobs() if can_multiply(a.dtype, b.dtype, work.output.dtype) and not empty else None
 
 
-def _emit(builder: Builder, work: Work, config: Config) -> None:
-    if dynamic_bytes.applies(work):
-        dynamic_bytes.emit(builder, work)
-    else:
-        _gemm(work).emit(builder, config)
-
-
-MATMUL = Template("matmul", _knobs, _emit)
+MATMUL = Template("matmul", _knobs, lambda builder, work, config: _gemm(work).emit(builder, config))

@@ -16,7 +16,7 @@ from relay_ops.schedules.cpu.isa import Isa
 from relay_ops.schedules.cpu.lines import LINE_BYTES
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.topi.arithmetic import Expr, broadcast, constant, convert, lanes_of, static, vector_dtype
+from relay_ops.topi.arithmetic import Expr, broadcast, constant, lanes_of, static, vector_dtype
 
 # For each dtype of the inputs, those of the factors and of the sums. Bytes less their zero point fit 16 bits.
 _ARITHMETIC = {
@@ -57,8 +57,13 @@ class Tile:
         return self.pixels, self.vectors, self.depth
 
     @property
+    def has_quads(self) -> bool:
+        """Whether it multiplies bytes as they are. See `integers.py`."""
+        return self.dtype in BYTES and bool(self.isa.vectors.add_quads)
+
+    @property
     def factor_dtype(self) -> str:
-        return _ARITHMETIC[self.dtype][0]
+        return "uint8" if self.has_quads else _ARITHMETIC[self.dtype][0]
 
     @property
     def sum_dtype(self) -> str:
@@ -90,8 +95,8 @@ class Tile:
     def cycles(self, runs: int, length: int, pixel_bytes: int, *, near: bool) -> float:
         """An estimate for `runs` of `length` channels. `near` says that the weights stay in the first cache."""
         sums = self.pixels * self.vectors
-        # Two fused multiply-adds a cycle. Integers take a product and a sum, and their broadcasts take a port too.
-        arithmetic = sums / 2 if self.pair == 1 else 0.65 * sums + 0.8
+        # Two fused multiply-adds a cycle. Pairs take a product and a sum, and their broadcasts take a port too.
+        arithmetic = 0.65 * sums + 0.8 if self.pair == 2 else sums / 2
         # Two load ports, the latency of a sum, and the bandwidth of the second cache.
         loads, weights = self.pixels + self.vectors + 1, 0 if near else self.isa.vector_bytes * self.vectors
         step = max(arithmetic, loads / 1.85, 4, weights / 20)
@@ -110,7 +115,7 @@ def tiles_for(isa: Isa, dtype: str, length: Expr, filters: Expr) -> Iterator[Til
         if depth > 1 and (static(length) is None or typical(length) % (depth * least.pair)):
             break
         for vectors in range(1, min(math.ceil(typical(filters) * depth / least.lanes), isa.registers // 2 - 1) + 1):
-            fitting = (isa.registers - least.pair - vectors) // vectors
+            fitting = (isa.registers - min(least.pair, 2) - vectors) // vectors
             for pixels in range(1, min(fitting, _MOST_PIXELS) + 1):
                 yield Tile(isa, dtype, pixels, vectors, depth)
 
@@ -143,17 +148,20 @@ def multiply(builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Ex
                 for line in range(min(math.ceil(advance * item_bytes(stream.dtype) / LINE_BYTES), tile.pixels)):
                     stream.prefetch(step * advance + line * LINE_BYTES // item_bytes(stream.dtype))
             for pixel in range(tile.pixels):
-                values = builder.bind(_repeat(builder, channels.load(pixel * pixel_stride, tile.channels), tile))
+                values = builder.bind(repeated(builder, channels.load(pixel * pixel_stride, tile.channels), tile))
                 for cell, factor in zip(cells[pixel * tile.vectors :], factors, strict=False):
-                    products = values * factor if tile.pair == 1 else multiply_pairs(values, factor, tile.isa)
-                    cell.set(products + cell.get())
-    totals = [cell.get() for cell in cells]
+                    cell.set(values * factor + cell.get())
+    return folded(builder, tile, [cell.get() for cell in cells])
+
+
+def folded(builder: Builder, tile: Tile, totals: list[Expr]) -> list[Expr]:
+    """With the `depth` lanes of each filter added up."""
     for _ in range(tile.depth.bit_length() - 1):
         totals = [builder.bind(_add_neighbours(totals[at : at + 2])) for at in range(0, len(totals), 2)]
     return totals
 
 
-def _repeat(builder: Builder, channels: Expr, tile: Tile) -> Expr:
+def repeated(builder: Builder, channels: Expr, tile: Tile) -> Expr:
     """A vector full of copies of `channels`."""
     count, width = tile.channels, tile.lanes * tile.pair
     bits = 8 * count * item_bytes(tile.factor_dtype)
@@ -163,14 +171,6 @@ def _repeat(builder: Builder, channels: Expr, tile: Tile) -> Expr:
         return tirx.Shuffle([builder.bind(channels)] * (width // count), list(range(width)))
     word = tirx.reinterpret(f"{'int' if tile.pair > 1 else 'float'}{bits}", channels)
     return tirx.reinterpret(vector_dtype(tile.factor_dtype, width), broadcast(word, width // count))
-
-
-def multiply_pairs(a: Expr, b: Expr, isa: Isa) -> Expr:
-    """Of two int16 vectors: in each int32 lane, the sum of two neighbouring products."""
-    vectors = isa.vectors
-    if vectors.multiply_pairs and lanes_of(a) * 2 == vectors.bytes:
-        return tirx.call_llvm_pure_intrin(vector_dtype("int32", lanes_of(a) // 2), vectors.multiply_pairs, a, b)
-    return _add_neighbours([convert(a, "int32") * convert(b, "int32")])
 
 
 def _add_neighbours(vectors: Sequence[Expr]) -> Expr:

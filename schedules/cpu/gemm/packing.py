@@ -88,7 +88,7 @@ def steps_of(windows: Windows, tile: Tile) -> Expr:
 
 
 def panel_size(windows: Windows, tile: Tile) -> Expr:
-    return product(windows.lines) * steps_of(windows, tile) * tile.step_size
+    return (product(windows.lines) * steps_of(windows, tile) + int(tile.has_quads)) * tile.step_size
 
 
 def packing_cycles(weights: Weights, tile: Tile) -> float:

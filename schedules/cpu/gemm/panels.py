@@ -1,6 +1,6 @@
 """Products of a few rows with a matrix that is packed once, in panels of a fixed width.
 
-They serve where rows come a few at a time, as in a recurrent layer, and for bytes whose zero point comes with the call.
+They serve where rows come a few at a time, as in a recurrent layer.
 """
 
 import math
@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.codegen import DOT_BYTES, HAS_DOT_BYTES
-from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, multiply_pairs
+from relay_ops.schedules.cpu.dots import quad_additions
+from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply
 from relay_ops.schedules.cpu.isa import Isa
 from relay_ops.schedules.cpu.lines import clear
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.topi.arithmetic import Expr, broadcast, constant, convert, index, static, vector_dtype
+from relay_ops.topi.arithmetic import Expr, broadcast, convert, index, static
 
 # One row then has as many sums under way as hide the latency of each.
 VECTORS = 4
@@ -91,25 +91,13 @@ class BytePanels(Panels):
         offset = builder.let(broadcast(-convert(zero_point, "int32"), lanes))
         starts = [builder.let(panel.load(self._steps * self.width + n * lanes, lanes) * offset) for n in range(VECTORS)]
         cells = [[builder.cell(start) for start in starts] for _ in range(rows)]
-        is_native = self.isa.vectors.may_dot_bytes and tirx.call_extern("int32", HAS_DOT_BYTES) > 0
-        for add in builder.choose((is_native, _add_natively), (True, self._add_by_pairs)):
+        for additions in quad_additions(builder, self.isa):
             with rolled(builder, 0, self._steps) as step:
                 quads = (tirx.reinterpret("int32", data.load(row * pitch + step * _QUAD, _QUAD)) for row in range(rows))
                 values = [builder.bind(broadcast(quad, lanes)) for quad in quads]
                 for vector in range(VECTORS):
                     weights = builder.bind(panel.load(step * self.width + vector * lanes, lanes))
                     for sums, value in zip(cells, values, strict=True):
-                        sums[vector].set(add(sums[vector].get(), value, weights))
+                        for add in additions:
+                            sums[vector].set(add(sums[vector].get(), value, weights))
         return [cell.get() for sums in cells for cell in sums]
-
-    def _add_by_pairs(self, total: Expr, values: Expr, weights: Expr) -> Expr:
-        """The even bytes, and then the odd ones. x86's own sum of two products of bytes saturates."""
-        lanes = 2 * self.lanes
-        values, weights = (tirx.reinterpret(vector_dtype("int16", lanes), x) for x in (values, weights))
-        byte, low = constant(8, "int16", lanes), constant(255, "int16", lanes)
-        even = multiply_pairs(values & low, (weights << byte) >> byte, self.isa)
-        return total + (even + multiply_pairs((values >> byte) & low, weights >> byte, self.isa))
-
-
-def _add_natively(total: Expr, values: Expr, weights: Expr) -> Expr:
-    return tirx.call_pure_extern(str(total.ty.dtype), DOT_BYTES, total, values, weights)

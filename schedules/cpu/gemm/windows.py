@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from tvm import tirx
 
-from relay_ops.dtypes import item_bytes
+from relay_ops.dtypes import DTYPES, item_bytes
 from relay_ops.schedules.cpu.vectors import pieces, rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, pointer_type
-from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, clamp, convert, index, product, static
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, clamp, constant, convert, index, product, static
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Windows:
 
 
 class Fetcher:
-    """One thread's windows under `pixels` outputs, as `dtype` and less the zero point."""
+    """One thread's windows under `pixels` outputs, as `dtype`: less the zero point, or if that is uint8, unsigned."""
 
     def __init__(self, builder: Builder, windows: Windows, pixels: int, dtype: str, vector_bytes: int) -> None:
         self.builder, self.windows, self.lanes = builder, windows, vector_bytes // item_bytes(dtype)
@@ -123,9 +123,12 @@ class Fetcher:
         self.size = builder.let(product(windows.all_lines) * self.length)
         source = windows.image.pointer.dtype
         self.patch = builder.scratch(source, self.size)
-        self.converted = builder.scratch(dtype, self.size + 1) if dtype != source else None
-        if self.converted:
-            self.converted[self.size] = 0  # A run of odd length reads one more, which its weight of zero cancels.
+        # A run is read in whole words. The weights cancel what lies past its end, which may be that of the tensor.
+        spare = max(4 // item_bytes(dtype), 1) - 1
+        overruns = spare and static(tirx.truncmod(windows.run, index(spare + 1))) != 0
+        self.converted = builder.scratch(dtype, self.size + spare + 1) if dtype != source or overruns else None
+        if self.converted and spare:
+            self.converted.store(self.size, constant(0, dtype, spare + 1))
 
     def fetch(self, origin: Origin) -> Window:
         builder, windows, image = self.builder, self.windows, self.windows.image
@@ -173,7 +176,8 @@ class Fetcher:
 
     def _convert(self, window: Window, converted: Pointer) -> Window:
         builder, result = self.builder, Window(converted, self.strides)
-        zero_point = convert(self.windows.image.zero_point, converted.dtype)
+        least = DTYPES[window.pointer.dtype].min % 256 if converted.dtype == "uint8" else None
+        zero_point = convert(self.windows.image.zero_point if least is None else least, converted.dtype)
         for indices in each_line(builder, self.windows.all_lines):
             source, line = window.line(*indices), result.line(*indices)
             known = static(self.length) is not None
