@@ -53,6 +53,7 @@ _OPERATIONS: dict[str, Any] = {
     "select": tirx.Select,
     "floor": tirx.floor,
     "ceil": tirx.ceil,
+    "sqrt": tirx.sqrt,
     "round_half_even": tirx.nearbyint,
 }
 

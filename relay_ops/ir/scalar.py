@@ -453,6 +453,10 @@ def round_half_even(value: Value) -> Value:
     return value if _is_integer(value) else _apply("round_half_even", np.rint, value)
 
 
+def sqrt(value: Value) -> Value:
+    return _apply("sqrt", np.sqrt, value)
+
+
 def round_half_up(value: Value) -> Value:
     # Not floor(value + 0.5), which is wrong for the float just below a half.
     below = floor(value)

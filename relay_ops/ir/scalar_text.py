@@ -15,7 +15,7 @@ _FUNCTIONS = {
     name: getattr(scalar, name)
     for name in (
         *("add", "subtract", "multiply", "divide", "floor_divide", "less", "less_equal", "equal", "select"),
-        *("floor", "ceil", "round_half_even", "wrapped"),
+        *("floor", "ceil", "round_half_even", "sqrt", "wrapped"),
     )
 }
 

@@ -11,11 +11,10 @@ from traceback import FrameSummary
 import sympy
 import torch
 from torch.fx.node import map_arg
-from torch.utils._sympy.printers import PythonPrinter
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.pytorch.branches import decisions, is_as_traced
-from relay_ops.frontend.pytorch.formulas import formula_value
+from relay_ops.frontend.pytorch.formulas import UNREADABLE, formula_value, text_of
 from relay_ops.frontend.pytorch.source import has_no_branch_on_a_size
 from relay_ops.frontend.pytorch.tracing import is_about_storage, is_in_pytorch, is_more_than_one
 from relay_ops.frontend.pytorch.walk import arguments_of, nodes_of
@@ -71,26 +70,30 @@ class Assumptions:
         A size that takes another branch makes nonsense of the rest. But most of what PyTorch's kernels assumed, our
         operators check too, and they name the node.
         """
+        for node, tensor in self._inputs.items():
+            for traced, value, name in _sizes(node.meta["val"], tensor):
+                if isinstance(traced, int):  # One path of several may have fixed it.
+                    self._require(scalar.equal(value, traced), f"{name} == {traced}")
         for traced, value, name in self._sizes:
-            self._require(scalar.equal(value, self._value(_text(traced.expr))), f"{name} == {_text(traced.expr)}")
+            self._require(scalar.equal(value, self._value(text_of(traced.expr))), f"{name} == {text_of(traced.expr)}")
         guards = list(self._guards())
         decided = self._decisions() if self._sizes and not self._is_ours else []
         kept = [(expr, origin) for expr, origin in guards if not self._is_harmless(expr, origin, decided)]
         for expr, origin in kept:
             if isinstance(origin, FrameSummary) and not is_in_pytorch(origin.filename):
-                self._assume(_text(expr), _advice(f"{Path(origin.filename).name}:{origin.lineno}", origin.line))
+                self._assume(text_of(expr), _advice(f"{Path(origin.filename).name}:{origin.lineno}", origin.line))
         self._check_decisions(decided)
         early = len(self._checks)
         for expr, _ in kept:
-            self._assume(_text(expr))
-        harmless = {self._value(_text(expr)) for expr, origin in guards if (expr, origin) not in kept}
+            self._assume(text_of(expr))
+        harmless = {self._value(text_of(expr)) for expr, origin in guards if (expr, origin) not in kept}
         self._check_slices()
         for expr, bounds in self._program.range_constraints.items():
             if expr.free_symbols and self._is_of_inputs(expr):
                 if bounds.lower > _USUAL_LEAST:
-                    self._assume(f"{_text(expr)} >= {bounds.lower}", _RANGE_ADVICE)
+                    self._assume(f"{text_of(expr)} >= {bounds.lower}", _RANGE_ADVICE)
                 if bounds.upper.is_Integer and bounds.upper < scalar.MAX_DIM:
-                    self._assume(f"{_text(expr)} <= {bounds.upper}", _RANGE_ADVICE)
+                    self._assume(f"{text_of(expr)} <= {bounds.upper}", _RANGE_ADVICE)
         for text in getattr(self._program, "_guards_code", ()) if self._sizes else ():
             if self._value(text) not in harmless:
                 self._assume(text)
@@ -114,7 +117,7 @@ class Assumptions:
     def _check_decisions(self, decided: _Decisions | None) -> None:
         for expr, stack in decided or ():
             if expr.free_symbols and self._is_of_inputs(expr):
-                self._assume(_text(expr), _advice(*_last_frame(stack)))
+                self._assume(text_of(expr), _advice(*_last_frame(stack)))
         if self._is_ours:
             decided = self._decisions()
         # Every trace takes sizes to be positive, and keeps only the answer to a question that this settles.
@@ -137,8 +140,8 @@ class Assumptions:
             sizes = (data.shape[dim], node.meta["val"].shape[dim], *bounds)
             exprs = [size.node.expr if isinstance(size, torch.SymInt) else size for size in sizes]
             if all(not isinstance(expr, sympy.Basic) or self._is_of_inputs(expr) for expr in exprs):
-                length, traced, *given = (None if expr is None else self._value(_text(expr)) for expr in exprs)
-                text = f"{node.name}.shape[{dim}] == {_text(exprs[1])}"
+                length, traced, *given = (None if expr is None else self._value(text_of(expr)) for expr in exprs)
+                text = f"{node.name}.shape[{dim}] == {text_of(exprs[1])}"
                 _, _, count = axis_slice(length, *given, by_size=False)
                 self._require(scalar.equal(count, traced), text)
 
@@ -185,7 +188,7 @@ class Assumptions:
     def _value(self, text: str) -> Value:
         try:
             return formula_value(text, lambda name: self._symbols[name][0], self._input)
-        except (SyntaxError, LookupError, TypeError, ValueError, RecursionError):
+        except UNREADABLE:
             raise ProgramError(
                 f"the export assumed {text[:200]}, which cannot be checked; export with those dims fixed"
             ) from None
@@ -209,10 +212,6 @@ def _sizes(example: torch.Tensor | torch.SymInt, tensor: Tensor) -> Iterator[tup
     else:
         for axis, (traced, value) in enumerate(zip(example.shape, tensor.type.shape, strict=True)):
             yield traced, value, f"{tensor.name}.shape[{axis}]"
-
-
-def _text(expr: sympy.Basic) -> str:
-    return str(PythonPrinter().doprint(expr))
 
 
 def _last_frame(stack: str) -> tuple[str, str]:

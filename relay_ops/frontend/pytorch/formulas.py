@@ -5,9 +5,17 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
+import sympy
+from torch.utils._sympy.printers import PythonPrinter
+
+from relay_ops.frontend.pytorch.node import Node, Operand
 from relay_ops.graph.nodes import Tensor
 from relay_ops.ir import scalar
+from relay_ops.ir.expr import Expr
 from relay_ops.ir.scalar import Value
+
+# What `formula_value` raises for a formula that it cannot read.
+UNREADABLE = (SyntaxError, LookupError, TypeError, ValueError, RecursionError)
 
 
 def _real(value: Value) -> Value:
@@ -52,12 +60,17 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "min": _promoting(scalar.minimum),
     "abs": lambda x: scalar.maximum(x, -x),
     "float": _real,
+    "sqrt": lambda x: scalar.sqrt(_real(x)),
     "int": lambda x: scalar.cast(x, "int64"),
     "trunc": lambda x: scalar.cast(x, "int64"),
     "floor": lambda x: scalar.cast(scalar.floor(x), "int64"),
     "ceil": lambda x: scalar.cast(scalar.ceil(x), "int64"),
     "round": lambda x: scalar.cast(scalar.round_half_even(x), "int64"),
 }
+
+
+def text_of(expr: sympy.Basic) -> str:
+    return str(PythonPrinter().doprint(expr))
 
 
 def formula_value(text: str, symbol: Callable[[str], Value], tensor: Callable[[str], Tensor]) -> Value:
@@ -78,7 +91,7 @@ def formula_value(text: str, symbol: Callable[[str], Value], tensor: Callable[[s
             case ast.IfExp(test=condition, body=a, orelse=b):
                 return scalar.select(*map(read, (condition, a, b)))
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=operands):
-                return _FUNCTIONS[name.removeprefix("sym_")](*map(read, operands))
+                return _FUNCTIONS[name.lstrip("_").removeprefix("sym_")](*map(read, operands))
             case ast.Subscript(value=ast.Call(func=ast.Attribute(value=source, attr="size")), slice=axis):
                 return tensor(ast.unparse(source)).type.shape[read(axis)]
             case ast.Subscript():
@@ -86,3 +99,31 @@ def formula_value(text: str, symbol: Callable[[str], Value], tensor: Callable[[s
         raise ValueError(tree)
 
     return read(ast.parse(text, mode="eval").body)
+
+
+def formula_expr(node: Node, value: Value, expr_of: Callable[[Tensor], Expr]) -> Expr:
+    """What `formula_value` gave, as calls of operators. They need no kernel."""
+    made: dict[Value, Expr] = {}
+
+    def operand(item: Value) -> Expr:
+        return node.tensor(item, scalar.dtype_of(item)) if scalar.known(item) else made[item]
+
+    def call(op: str, *operands: Operand) -> Expr:
+        return reduce(lambda a, b: node.call(op, a, b), operands)
+
+    for item in scalar.post_order([value]):
+        if item.op == "dim":
+            made[item] = node.size(expr_of(item.operands[0]), item.operands[1])
+            continue
+        first, *rest = map(operand, item.operands)
+        if item.op == "sum":
+            made[item] = call("add", first, *(call("multiply", *rest[n : n + 2]) for n in range(0, len(rest), 2)))
+        elif item.op == "product":
+            made[item] = call("multiply", first, *rest)
+        elif item.op == "cast":
+            made[item] = node.tensor(first, item.dtype)
+        else:
+            made[item] = node.call(
+                {"select": "where", "round_half_even": "round_even"}.get(item.op, item.op), first, *rest
+            )
+    return operand(value)

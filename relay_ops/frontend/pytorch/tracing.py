@@ -24,7 +24,7 @@ _pooled_length = shape_rules.pooling_output_shape_pad_lr
 @contextlib.contextmanager
 def assuming_little() -> Iterator[None]:
     # PyTorch takes the first frame outside these files as the one that asked.
-    skipped = symbolic_shapes.uninteresting_files() | {__file__}
+    skipped = symbolic_shapes.uninteresting_files() | set(map(str, Path(__file__).parent.glob("*.py")))
     with (
         # Otherwise the trace assumes that no size anywhere is 1, and spends most of its time saying so.
         _config.patch(backed_size_oblivious=True),

@@ -6,7 +6,7 @@ loses digits, and that of `unfold` zeroes what no window covers. A write through
 
 import copy
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch.export import ExportedProgram
@@ -40,6 +40,8 @@ _HIDDEN_VIEWS = {
     _aten.unsafe_split_with_sizes.default: _aten.split_with_sizes.default,
 }
 _DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}
+# Whether these copy depends on the side of a branch that was taken.
+_MAY_SHARE = {"relay_ops::join", "reshape", "reshape_as", "flatten", "contiguous"}
 _FILLS = {"fill_", "zero_"}
 
 
@@ -67,6 +69,26 @@ def _graphs(module: GraphModule) -> Iterator[GraphModule]:
     for node in module.graph.find_nodes(op="get_attr"):
         if isinstance(part := operator.attrgetter(node.target)(module), GraphModule):
             yield from _graphs(part)
+
+
+def is_written_later(nodes: Iterable[Node], position: int, tensors: Sequence[torch.Tensor] | None = None) -> bool:
+    """Whether a node from that position on may write to one of these tensors: by default, to any from before it."""
+    nodes = list(nodes)
+    written = {storage for node in nodes[position:] for target in _written(node) for storage in _storages(target)}
+    if not written:
+        return False
+    # What the running model may share, though the trace does not.
+    hidden = [node for node in nodes if _is_hidden_view(node) or _kind(node) in _MAY_SHARE]
+    groups = [_storages(node).union(*map(_storages, node.all_input_nodes)) for node in hidden]
+    while reached := [group for group in groups if group & written and group - written]:
+        written = written.union(*reached)
+    if tensors is None:
+        return any(written & _storages(node) for node in nodes[:position])
+    return any(StorageWeakRef(tensor.untyped_storage()) in written for tensor in tensors)
+
+
+def _is_hidden_view(node: Node) -> bool:
+    return _kind(node) in _DROPOUTS or (node.op == "call_function" and node.target in _HIDDEN_VIEWS)
 
 
 def _inline_regions(module: GraphModule) -> None:
@@ -119,8 +141,7 @@ def _show_views(module: GraphModule) -> None:
     is_stale = False
     for node in reversed(module.graph.nodes):
         written.update(*map(_storages, _written(node)))
-        is_hidden = _kind(node) in _DROPOUTS or (node.op == "call_function" and node.target in _HIDDEN_VIEWS)
-        storages = _storages(node) | _storages(node.args[0]) if is_hidden else set()
+        storages = _storages(node) | _storages(node.args[0]) if _is_hidden_view(node) else set()
         if written & storages:
             written, is_stale = written | storages, True
             if node.target in _HIDDEN_VIEWS:

@@ -7,6 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import relay_ops as relay
+from relay_ops.graph.elaborate import Example, elaborate
 from relay_ops.ir.expr import substitute
 from tests import reference
 
@@ -65,7 +66,8 @@ def checked(module, params):
     """`interpreted`, after the checks on sizes."""
 
     def run(*inputs):
-        type_at(module, *(tuple(item.shape) for item in inputs))
+        # Unlike typing, a specialised graph leaves out the paths that these sizes do not take.
+        elaborate(module, [Example(tuple(item.shape)) for item in (*inputs, *params.values())])
         return interpreted(module, params)(*inputs)
 
     return run

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 import relay_ops as relay
 from relay_ops.frontend import from_pytorch
 from relay_ops.frontend.pytorch.tracing import assuming_little
-from tests.frontend.pytorch.eager import Lambda, assert_same, compiled, image, interpreted, reloaded, type_at
+from tests.frontend.pytorch.eager import Lambda, assert_same, checked, compiled, image, interpreted, reloaded, type_at
 
 IMAGE = [("x", (1, 2, None, None))]
 
@@ -52,30 +52,25 @@ def branching(x):
     return (x + 1 if x.shape[2] % 2 == 0 and x.shape[2] != x.shape[3] else x - 1)[..., :9]
 
 
-@pytest.mark.parametrize("form", ["module", "program", "reloaded"])
-def test_a_size_that_would_take_another_branch_is_refused(form):
+@pytest.mark.parametrize("form", ["program", "reloaded"])
+def test_a_size_that_would_take_another_branch_of_a_program_is_refused(form):
     model = Lambda(branching)
-    if form == "module":
-        imported = from_pytorch(model, IMAGE)
-    else:
-        program = torch.export.export(model, (image(1, 2, 6, 12),), dynamic_shapes=(({2: Dim.AUTO, 3: Dim.AUTO},),))
-        imported = from_pytorch(program if form == "program" else reloaded(program), IMAGE)
-    run = compiled(*imported)
+    program = torch.export.export(model, (image(1, 2, 6, 12),), dynamic_shapes=(({2: Dim.AUTO, 3: Dim.AUTO},),))
+    run = compiled(*from_pytorch(program if form == "program" else reloaded(program), IMAGE))
     assert_same(run, model, image(1, 2, 4, 11))
     for size in ((5, 11), (12, 12)):
         with pytest.raises(relay.Error, match=rf"assumption: .*x\.shape\[2\].* x has shape \(1, 2, {size[0]}, "):
             run(image(1, 2, *size))
 
 
-def test_a_branch_is_named_though_a_layer_had_asked_the_same():
+def test_a_branch_is_followed_though_a_layer_had_asked_the_same():
     def head(x, conv):
         x = conv(x)
         return x + 1 if x.shape[2] > 1 else x - 1
 
-    module, _ = from_pytorch(Lambda(head, conv=nn.Conv2d(2, 2, 4, 4)), IMAGE)
-    assert type_at(module, (1, 2, 8, 4)).shape == (1, 2, 2, 1)
-    with pytest.raises(relay.Error, match=r"test_importer\.py:\d+, `return x \+ 1 if x.shape.*no branch on sizes"):
-        type_at(module, (1, 2, 4, 8))
+    run = checked(*from_pytorch(model := Lambda(head, conv=nn.Conv2d(2, 2, 4, 4)), IMAGE))
+    for size in ((8, 4), (4, 8)):
+        assert_same(run, model, image(1, 2, *size))
 
 
 def test_a_module_is_not_held_to_what_only_pytorchs_kernels_asked():
@@ -174,7 +169,7 @@ class Counter(nn.Module):
         (Counter(), IMAGE, "writes to its buffer 'calls'"),
         (Lambda(lambda x: x[0].relu_() + 1), IMAGE, "writes to its input"),
         (Lambda(lambda x: torch.fft.fft(x).tan().real), IMAGE, "not supported for complex tensors"),
-        (Lambda(lambda x: F.interpolate(x, int(x.shape[2]))), IMAGE, "axis 2 of input 'x' cannot be freed"),
+        (Lambda(lambda x: x * len(range(x.shape[2]))), IMAGE, "axis 2 of input 'x' cannot be freed"),
         (Lambda(lambda x: x.bfloat16().float()), IMAGE, "dtype 'bfloat16' is not supported"),
         (nn.Conv2d(2, 2, 1, device="meta"), IMAGE, "has no values"),
         (nn.Conv2d(3, 2, 1), IMAGE, r"torch.export failed on inputs of shape \(1, 2, "),

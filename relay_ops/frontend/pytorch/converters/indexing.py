@@ -133,9 +133,14 @@ def _slice_scatter(node: Node, data: Expr, part: Expr, dim: int, start: Operand,
         return data
     whole = partial(node.apply, dtype="int64")
     offsets = whole("subtract", node.positions(total), start)
-    sources = whole("minimum", whole("maximum", whole("floor_divide", offsets, step), 0), whole("subtract", length, 1))
-    replaced = build.along(node, whole("equal", whole("multiply", sources, step), offsets), dim, node.rank(data))
-    return node.call("where", replaced, node.call("take", node.tensor(part), sources, axis=dim), data)
+    sources = whole("maximum", whole("minimum", whole("floor_divide", offsets, step), whole("subtract", length, 1)), 0)
+    replaced, part = whole("equal", whole("multiply", sources, step), offsets), node.tensor(part)
+    if not is_fixed(length):  # It may be 0, and nothing can be taken from an empty axis.
+        replaced = node.call("logical_and", replaced, whole("greater", length, 0))
+        widths = [(0, int(axis == node.axis(data, dim))) for axis in range(node.rank(data))]
+        part = node.call("nn.pad", part, node.tensor(0), pad_width=widths)
+    replaced = build.along(node, replaced, dim, node.rank(data))
+    return node.call("where", replaced, node.call("take", part, sources, axis=dim), data)
 
 
 @converts("select_scatter")

@@ -1,0 +1,236 @@
+"""Traces both sides of a branch on sizes, and joins their variables, so that k branches cost one trace and not 2^k.
+
+That is right if neither side does anything but compute its variables. Where that cannot be shown, the trace is given
+up, and is made again with that branch left to Python.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any, NoReturn
+from unittest import mock
+
+import sympy
+import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from relay_ops.frontend.pytorch import stand_ins
+from relay_ops.frontend.pytorch.model_code import effects, is_model
+from relay_ops.frontend.pytorch.writes import is_written_later
+
+# The result is `first` if the condition holds, and always has its shape.
+_JOIN = stand_ins.traced_operator(
+    "join(SymBool condition, Tensor first, Tensor second) -> Tensor",
+    lambda condition, first, second: first.new_empty(first.shape),
+)
+_MAX_COMPARISONS = 12  # in one test
+_IMMUTABLE = (torch.Tensor, *stand_ins.SYMBOLS, int, float, str, tuple, type(None))
+_decide = torch.SymBool.__bool__
+
+
+class UnjoinableError(BaseException):
+    """It passes through the model's own handlers."""
+
+
+class _UndecidedError(BaseException):
+    """A test has come to a comparison that it was given no answer for."""
+
+
+class Forks:
+    """What rewritten code calls. It also notes where one trace's model decided by a size, or fixed one."""
+
+    symbolic = staticmethod(stand_ins.symbolic)
+
+    def __init__(self) -> None:
+        # The sites that are left to Python.
+        self.unjoinable: set[str] = set()
+        self._is_tracing = False
+        self._answers: list[bool] | None = None
+
+    @contextlib.contextmanager
+    def tracing(self, seems_true: Callable[[sympy.Basic], bool]) -> Iterator[None]:
+        """`seems_true` says whether a formula holds at every size that was tried."""
+        # What the path depends on, as it held; and the files and lines that asked, or made a number of a size.
+        self.decisions: list[sympy.Basic] = []
+        self.places: set[tuple[str, int]] = set()
+        self._seems_true = seems_true
+        # Each fork's site, with its joined tensors and the number of nodes that had been traced by then.
+        self._joins: list[tuple[str, list[torch.Tensor], int]] = []
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(mock.patch.object(torch.SymBool, "__bool__", lambda truth: self._asked(truth)))
+            for kind, name in ((torch.SymInt, "__int__"), (torch.SymInt, "__index__"), (torch.SymFloat, "__float__")):
+                stack.enter_context(mock.patch.object(kind, name, self._noting(getattr(kind, name))))
+            stack.enter_context(mock.patch.object(self, "_is_tracing", True))
+            yield
+
+    def finish(self) -> None:
+        """A joined tensor is a copy, where the model's is one of the two. Only a write could tell."""
+        for site, tensors, position in self._joins:
+            if is_written_later(_nodes(), position, tensors):
+                self.give_up(site)
+
+    def give_up(self, site: str) -> NoReturn:
+        self.unjoinable.add(site)
+        raise UnjoinableError(site)
+
+    def fork(self, site: str, test: Callable[[], Any], assigned: Sequence[str], needed: Sequence[str]) -> "Fork":
+        """Of the variables that the sides assign, the `needed` may be read afterwards."""
+        condition = self.truth(site, test, as_condition=True)
+        return Fork(self, site, condition, assigned, needed)
+
+    def truth(self, site: str, test: Callable[[], Any], as_condition: bool = False) -> Any:
+        """The result of a test, as one formula if it compares sizes."""
+        result = (lambda: self._truth_of(test())) if as_condition else test
+        if site in self.unjoinable or not self._is_tracing:
+            return result()
+        start = len(_nodes())
+
+        def outcome(answers: list[bool]) -> Any:
+            try:
+                with mock.patch.object(self, "_answers", answers[::-1]), effects() as found:
+                    value = result()
+            except _UndecidedError as undecided:
+                value = undecided
+            except Exception:
+                if not answers:
+                    raise
+                self.give_up(site)
+            if not answers and not isinstance(value, _UndecidedError):
+                return value
+            if found or len(answers) > _MAX_COMPARISONS or is_written_later(_nodes(), start):
+                self.give_up(site)
+            if isinstance(value, _UndecidedError):
+                return _either(value.args[0], outcome([*answers, True]), outcome([*answers, False]))
+            return value if isinstance(value, bool | torch.SymBool) else self.give_up(site)
+
+        return outcome([])
+
+    def joined(self, site: str, condition: torch.SymBool, first: Any, second: Any) -> Any:
+        if first is second:
+            return first
+        if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
+            if (first.ndim, first.dtype, first.device) == (second.ndim, second.dtype, second.device):
+                for holds, a, b in ((condition, first, second), (torch.sym_not(condition), second, first)):
+                    if self._covers(holds, a.shape, b.shape):
+                        self._joins.append((site, [a, b, result := _JOIN(holds, a, b)], len(_nodes())))
+                        return result
+        elif type(first) is type(second) and type(first) in (tuple, torch.Size) and len(first) == len(second):
+            return type(first)([self.joined(site, condition, *pair) for pair in zip(first, second, strict=True)])
+        elif all(type(item) in (int, torch.SymInt) for item in (first, second)):
+            for holds, a, b in ((condition, first, second), (torch.sym_not(condition), second, first)):
+                # The guard makes sure of what the samples suggest.
+                if self._covers(holds, [a], [b]) and ((a == b) is True or _decide(holds | (a == b))):
+                    return a
+            return second + (first - second) * torch.sym_ite(condition, 1, 0)
+        self.give_up(site)
+
+    def _covers(self, condition: torch.SymBool, first: Sequence[Any], second: Sequence[Any]) -> bool:
+        """Whether the first sizes seem to be right on both sides, as a padded size is where no padding is needed."""
+        pairs = [[getattr(getattr(n, "node", None), "expr", n) for n in two] for two in zip(first, second, strict=True)]
+        equalities = [sympy.Eq(a, b, evaluate=False) for a, b in pairs if a != b]
+        return all(self._seems_true(sympy.Or(condition.node.expr, equality, evaluate=False)) for equality in equalities)
+
+    def _truth_of(self, value: Any) -> bool:
+        value = value != 0 if isinstance(value, torch.SymInt) else value
+        return self._answer(value) if isinstance(value, torch.SymBool) else bool(value)
+
+    def _asked(self, truth: torch.SymBool) -> bool:
+        frame: Any = sys._getframe(2)
+        frame = frame.f_back if frame.f_code is torch.SymInt.__bool__.__code__ else frame
+        return self._answer(truth) if is_model(frame) else _decide(truth)
+
+    def _answer(self, truth: torch.SymBool) -> bool:
+        expr = truth.node.expr
+        if self._answers is not None and not any(map(statically_known_true, (truth, torch.sym_not(truth)))):
+            if not self._answers:
+                raise _UndecidedError(truth)
+            return self._answers.pop()
+        answer = _decide(truth)
+        if expr.free_symbols:
+            self.decisions.append(expr if answer else sympy.Not(expr))
+            self._note(sys._getframe())
+        return answer
+
+    def _noting(self, convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def noted(size: Any) -> Any:
+            if size.node.expr.free_symbols:
+                self._note(sys._getframe())
+            return convert(size)
+
+        return noted
+
+    def _note(self, frame: FrameType | None) -> None:
+        """Of the model's frames, the innermost asked. One of its callers may hold the `if`."""
+        while frame and frame.f_code is not torch.export.export.__code__:
+            if is_model(frame):
+                self.places.add((frame.f_code.co_filename, frame.f_lineno))
+            frame = frame.f_back
+
+
+class Fork:
+    """One execution of an `if`. After each side, the variables in `values` are to be assigned."""
+
+    def __init__(self, forks: Forks, site: str, condition: Any, assigned: Sequence[str], needed: Sequence[str]) -> None:
+        self.values: dict[str, Any] = {}
+        self._forks, self._site, self._condition = forks, site, condition
+        self._assigned, self._needed = assigned, needed
+        self._is_settled = isinstance(condition, bool)
+        self._first: dict[str, Any] | None = None
+
+    def enters(self, side: bool) -> bool:
+        return not self._is_settled or self._condition is side
+
+    def __enter__(self) -> None:
+        if not self._is_settled:
+            self._before = self._variables(sys._getframe(1))
+            self._position, self._guard_count = len(_nodes()), len(self._guards)
+            self._watch = contextlib.ExitStack()
+            self._effects = self._watch.enter_context(effects())
+
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        if self._is_settled:
+            return
+        self._watch.close()
+        if kind and not issubclass(kind, Exception):
+            return
+        is_mutable = not all(isinstance(value, _IMMUTABLE) for value in self._before.values())
+        if kind or self._effects or is_mutable or is_written_later(_nodes(), self._position):
+            self._forks.give_up(self._site)
+        # What a side assumed binds every size, also those that take the other. They may need a path of their own.
+        self._forks.decisions += [guard.expr for guard in self._guards[self._guard_count :]]
+        after = self._variables(sys._getframe(1))
+        if self._first is None:
+            self._first, self.values = after, self._before
+            return
+        # A variable that only one side binds is an error to read after the other.
+        both = [name for name in self._needed if name in self._first and name in after]
+        try:
+            self.values = {n: self._forks.joined(self._site, self._condition, self._first[n], after[n]) for n in both}
+        except Exception:
+            self._forks.give_up(self._site)
+
+    @property
+    def _guards(self) -> list[Any]:
+        return self._condition.node.shape_env.guards
+
+    def _variables(self, frame: FrameType) -> dict[str, Any]:
+        variables = frame.f_locals
+        return {name: variables[name] for name in self._assigned if name in variables}
+
+
+def _either(condition: torch.SymBool, first: Any, second: Any) -> Any:
+    """`first if condition else second`, of truths."""
+    if isinstance(first, bool) and isinstance(second, bool):
+        return first if first is second else condition if first else torch.sym_not(condition)
+    if isinstance(first, bool):
+        return condition | second if first else torch.sym_not(condition) & second
+    if isinstance(second, bool):
+        return torch.sym_not(condition) | first if second else condition & first
+    return (condition & first) | (torch.sym_not(condition) & second)
+
+
+def _nodes() -> Any:
+    """Those traced so far."""
+    return get_proxy_mode().tracer.graph.nodes
