@@ -32,7 +32,7 @@ _MAX_SHAPES = 256
 _PACKAGE = Path(__file__).resolve().parents[1]
 # The runtime and all of ours that it imports. The copy has another name, so both can be in one process.
 _LOADER = "relay_ops_loader"
-_LOADER_SOURCES = ("dtypes.py", "errors.py", "limits.py", "ir/scalar.py", "ir/types.py", "runtime/*.py")
+_LOADER_SOURCES = ("dtypes.py", "errors.py", "limits.py", "ir/dims.py", "ir/scalar*.py", "ir/types.py", "runtime/*.py")
 _LOADER_INIT = f'''"""Runs the folder that this package came in. Needs only NumPy and apache-tvm-ffi."""
 
 from {_LOADER}.errors import Error
