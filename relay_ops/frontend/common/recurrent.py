@@ -40,8 +40,7 @@ class Direction:
     # [gates * units], for a `recurrence` of int8. See `nn.recurrence`.
     scale: Expr | None = None
     zero_point: Expr | None = None
-    # What becomes of the hidden state before its product, and of an LSTM's numbered gate before its activation.
-    rounding: Callable[[Expr], Expr] | None = None
+    # What becomes of an LSTM's numbered gate before its activation.
     normalise: Callable[[int, Expr], Expr] | None = None
 
 
@@ -72,7 +71,7 @@ def steps_over(
 ) -> Results:
     """As `recurrent`, from the products of the input and the weights: [steps, batch, directions * gates * units]."""
     layer = _Layer(node, cell, shares, directions, lengths)
-    is_usual = all(each.projection is each.rounding is each.normalise is None for each in directions)
+    is_usual = all(each.projection is each.normalise is None for each in directions)
     is_usual &= all(isinstance(function, str) for function in cell.functions) and layer.dtype == "float32"
     if is_usual and [each.reverse for each in directions] in ([False], [True], [False, True]):
         return layer.in_one_kernel()
@@ -203,7 +202,6 @@ class _Layer:
         def fed_by(hidden: Expr, first: int, stop: int) -> list[Expr]:
             bias = self._vector(direction.recurrent_bias, "the recurrent bias", self._columns)
             weight, bias = (cut(node, x, first * units, stop * units) for x in (self._recurrence(direction), bias))
-            hidden = direction.rounding(hidden) if direction.rounding else hidden
             return gates(node.call("nn.dense", hidden, weight) + bias, stop - first)
 
         given, fed = gates(shares, cell.gates), fed_by(before[0], 0, 2 if cell.resets_first else cell.gates)

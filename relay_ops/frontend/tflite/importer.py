@@ -1,21 +1,22 @@
-"""Turn the main subgraph of a TFLite file into a module."""
+"""Turn a TFLite file into a module."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from relay_ops.errors import ProgramError, abridged, errors_about
+from relay_ops.errors import ProgramError, errors_about
 from relay_ops.frontend.common.node import joined
 from relay_ops.frontend.freed_dims import refuse_baked_sizes
-from relay_ops.frontend.tflite.node import Context, Node, declared_type
-from relay_ops.frontend.tflite.operators import CONVERTERS
+from relay_ops.frontend.tflite.node import Context, declared_type
 from relay_ops.frontend.tflite.reader import read
-from relay_ops.frontend.tflite.records import Operator, Subgraph, Tensor
+from relay_ops.frontend.tflite.records import Model, Signature, Subgraph, Tensor
+from relay_ops.frontend.tflite.walk import Walk
 from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS
-from relay_ops.ir.expr import Constant, Expr, Function, Var, post_order, substitute
+from relay_ops.ir.expr import Constant, Function, Var, post_order, substitute
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
@@ -28,6 +29,7 @@ def from_tflite(
     shape_dict: Shapes | None = None,
     dtype_dict: Mapping[str, str] | None = None,
     *,
+    signature: str | None = None,
     truncate_uint8: bool = False,
 ) -> tuple[IRModule, dict[str, np.ndarray]]:
     """Import a `tflite.Model`, or the bytes of a file, as `(module, params)`.
@@ -37,6 +39,8 @@ def from_tflite(
             where its `shape_signature` has -1. A dim whose size the model has baked into a reshape or a resize is
             refused, as by `relay.load`.
         dtype_dict: The dtypes of inputs, which must be the file's.
+        signature: The key of the signature to import, which then names the inputs and orders the outputs. By
+            default it is the file's first subgraph, with the names of its tensors.
         truncate_uint8: Truncate the results of bilinear resizes of uint8 as Samsung ONE does, where LiteRT rounds.
 
     Quantised inputs and outputs are their stored integers. Constants that are small enough to decide a
@@ -48,13 +52,14 @@ def from_tflite(
             f"from_tflite takes a tflite.Model or a file's bytes, not a {type(model).__name__}; relay.load takes a path"
         )
     source = "the TFLite model"
-    graph = read(bytes(file), source)
+    decoded = read(bytes(file), source)
+    entry = _entry(decoded, signature)
 
     def with_shapes(shapes: Shapes | None) -> IRModule:
-        return IRModule.from_expr(_import(graph, source, shapes, dtype_dict, truncate_uint8=truncate_uint8))
+        return IRModule.from_expr(_import(decoded, entry, source, shapes, dtype_dict, truncate_uint8=truncate_uint8))
 
     module = with_shapes(shape_dict)
-    refuse_baked_sizes(module, _declared(graph), lambda freed: with_shapes({**(shape_dict or {}), **freed}))
+    refuse_baked_sizes(module, _declared(entry), lambda freed: with_shapes({**(shape_dict or {}), **freed}))
     main = module["main"]
     taken = {param.name_hint for param in main.params}
     names = (name for name in map("_param_{}".format, itertools.count(1)) if name not in taken)
@@ -65,22 +70,34 @@ def from_tflite(
     return IRModule.from_expr(Function([*main.params, *variables], body)), params
 
 
-def load_tflite(path: Path, shapes: Shapes | None = None) -> IRModule:
+def load_tflite(path: Path, shapes: Shapes | None = None, signature: str | None = None) -> IRModule:
     """The module in a file, with its weights as constants."""
-    return IRModule.from_expr(_import(_read(path), str(path), shapes, None, truncate_uint8=False))
+    model = _read(path)
+    return IRModule.from_expr(_import(model, _entry(model, signature), str(path), shapes, None, truncate_uint8=False))
 
 
-def declared_shapes(path: Path) -> dict[str, tuple[int | AnyDim, ...]]:
+def declared_shapes(path: Path, signature: str | None = None) -> dict[str, tuple[int | AnyDim, ...]]:
     """The shape that a file gives each input, by the name that the input has in the module."""
-    return _declared(_read(path))
+    return _declared(_entry(_read(path), signature))
 
 
-def _declared(graph: Subgraph) -> dict[str, tuple[int | AnyDim, ...]]:
-    inputs = _named_inputs(graph)
-    return {name: declared_type(tensor).shape for name, tensor in inputs.items() if not tensor.unsupported}
+def _declared(entry: Signature) -> dict[str, tuple[int | AnyDim, ...]]:
+    return {name: declared_type(tensor).shape for name, tensor in entry.inputs.items() if not tensor.unsupported}
 
 
-def _read(path: Path) -> Subgraph:
+def _entry(model: Model, key: object) -> Signature:
+    if key is None:
+        return Signature(model.subgraphs[0], _named_inputs(model.subgraphs[0]), model.subgraphs[0].outputs)
+    if not isinstance(key, str) or key not in model.signatures:
+        raise ProgramError(f"signature is {key!r}; the model has {', '.join(map(repr, model.signatures)) or 'none'}")
+    found = model.signatures[key]
+    has_inputs = Counter(found.inputs.values()) == Counter(found.graph.inputs) and "" not in found.inputs
+    if not (has_inputs and found.outputs and set(found.outputs) <= set(found.graph.outputs)):
+        raise ProgramError(f"the model is damaged: signature {key!r} does not name its subgraph's inputs and outputs")
+    return found
+
+
+def _read(path: Path) -> Model:
     try:
         return read(path.read_bytes(), str(path))
     except OSError as error:
@@ -124,56 +141,17 @@ def _declare(context: Context, tensor: Tensor, name: str, found: TensorType) -> 
     return variable
 
 
-def _check_tensors(label: str, tensors: Sequence[Tensor | None]) -> None:
-    reasons = [f"tensor {tensor.name!r} {tensor.unsupported}" for tensor in tensors if tensor and tensor.unsupported]
-    if reasons:
-        raise ProgramError(f"{label}: {' and '.join(reasons)}, which is not supported")
-
-
-def _convert(operator: Operator, label: str, context: Context) -> None:
-    _check_tensors(label, [*operator.inputs, *operator.outputs])
-    converter = CONVERTERS[operator.name]
-    node = Node(operator, label, context, converter.options_table)
-    fewest, most = converter.inputs
-    if not fewest <= len(node.inputs) <= most or not node.outputs:
-        wanted = f"at least {fewest}" if len(node.inputs) < fewest else f"at most {most}"
-        node.refuse(f"it has {len(node.inputs)} inputs, but takes {wanted}" if node.outputs else "it has no output")
-    converted = converter.convert(node)
-    node.refuse_unread_options()
-    results = [converted] if isinstance(converted, Expr) else converted
-    if len(results) != len(node.outputs):
-        node.refuse(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
-    for tensor, result in zip(node.outputs, results, strict=True):
-        if (dtype := node.dtype_of(result)) != tensor.dtype:
-            node.refuse(f"it gives {dtype}, but its output is declared as {tensor.dtype}")
-        context.values[tensor] = result
-
-
-def _import(graph: Subgraph, source: str, shapes: object, dtypes: object, *, truncate_uint8: bool) -> Function:
-    inputs = _named_inputs(graph)
+def _import(
+    model: Model, entry: Signature, source: str, shapes: object, dtypes: object, *, truncate_uint8: bool
+) -> Function:
+    inputs, walk = entry.inputs, Walk(model)
     shapes, dtypes = _by_input(shapes, "shapes", inputs), _by_input(dtypes, "dtypes", inputs)
-    context, problems = Context(truncate_uint8), []
+    context = Context(truncate_uint8, model.subgraphs, walk.called)
     params = [
         _declare(context, tensor, name, _input_type(name, tensor, shapes.get(name), dtypes.get(name)))
         for name, tensor in inputs.items()
         if not tensor.unsupported
     ]
-    missing: dict[str, list[str]] = {}
-    for number, operator in enumerate(graph.operators):
-        label = f"{operator.name} node {number}" + (f" {operator.outputs[0].name!r}" if operator.outputs else "")
-        if operator.name not in CONVERTERS:
-            missing.setdefault(operator.name, []).append(label)
-            continue
-        try:
-            _convert(operator, label, context)
-        except ProgramError as error:
-            # Calls, shared builders and the typer do not always say where they were.
-            problems.append(str(error) if label in str(error) else f"{label}: {error}")
-    try:
-        _check_tensors("the model's inputs and outputs", [*graph.inputs, *graph.outputs])
-    except ProgramError as error:
-        problems.append(str(error))
-    if missing or problems:
-        unsupported = [f"{abridged(labels, 1)}: the operator is not supported" for labels in missing.values()]
-        raise ProgramError("\n  ".join([f"{source} cannot be imported:", *unsupported, *problems]))
-    return context.typer.function(params, joined([context.values[tensor] for tensor in graph.outputs]))
+    if problems := walk.convert(entry.graph, context):
+        raise ProgramError("\n  ".join([f"{source} cannot be imported:", *problems]))
+    return context.typer.function(params, joined([context.values[tensor] for tensor in entry.outputs]))

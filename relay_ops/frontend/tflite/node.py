@@ -1,6 +1,6 @@
 """What a converter sees of one operator of the file."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -10,7 +10,7 @@ from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import node as common
 from relay_ops.frontend.tflite.reader import default_options, enum_name
-from relay_ops.frontend.tflite.records import Operator, Tensor
+from relay_ops.frontend.tflite.records import Operator, Subgraph, Tensor
 from relay_ops.graph.typer import Typer
 from relay_ops.ir.expr import Constant, Expr, Var
 from relay_ops.ir.types import Any as AnyDim
@@ -26,8 +26,8 @@ def declared_type(tensor: Tensor) -> TensorType:
 class Values(dict[Tensor, Expr]):
     """The expression of each tensor. Constants are made on first use, once for tensors that share a buffer."""
 
-    def __init__(self) -> None:
-        self._constants: dict[object, Constant] = {}
+    def __init__(self, outer: "Values | None" = None) -> None:
+        self._constants: dict[object, Constant] = {} if outer is None else outer._constants
 
     def __missing__(self, tensor: Tensor) -> Expr:
         if tensor.data is None:
@@ -41,9 +41,14 @@ class Values(dict[Tensor, Expr]):
 
 @dataclass
 class Context:
-    """What the nodes of one import share."""
+    """What the nodes of one subgraph share."""
 
     truncate_uint8: bool
+    subgraphs: Sequence[Subgraph]
+    # Gives the outputs of a subgraph that a node of this context runs on these operands.
+    run: Callable[["Context", Subgraph, Sequence[Expr]], list[Expr]]
+    # How many nodes' subgraphs lie around this one.
+    depth: int = 0
     # The inputs have shapes that the file allows, so that its other shapes hold too.
     keeps_shapes: bool = True
     values: Values = field(default_factory=Values)
@@ -81,6 +86,18 @@ class Node(common.Node):
     def refuse_unread_options(self) -> None:
         if self._unread:
             self.refuse("; ".join(f"option {name} = {value} is not supported" for name, value in self._unread.items()))
+
+    def subgraph(self, option: str) -> Subgraph:
+        number, graphs = self.option(option), self.context.subgraphs
+        if not 0 <= number < len(graphs):
+            self.refuse(f"{option} is {number}, but the file has {len(graphs)} subgraphs")
+        return graphs[number]
+
+    def run(self, graph: Subgraph, operands: Sequence[Expr]) -> list[Expr]:
+        given, taken = [self.dtype_of(operand) for operand in operands], [tensor.dtype for tensor in graph.inputs]
+        if given != taken:
+            self.refuse(f"its operands are {given}, but a subgraph takes {taken}")
+        return self.context.run(self.context, graph, operands)
 
     def has(self, position: int) -> bool:
         return position < len(self.inputs) and self.inputs[position] is not None

@@ -1,14 +1,24 @@
 """The table of TFLite operators. To add one, write its converter and give it a row."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from relay_ops.dtypes import FLOATS
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.tflite import quantization
-from relay_ops.frontend.tflite.converters import arithmetic, detection, indexing, layers, shapes, spatial
+from relay_ops.frontend.tflite.converters import (
+    arithmetic,
+    control,
+    detection,
+    indexing,
+    layers,
+    recurrent,
+    shapes,
+    spatial,
+    suppression,
+)
 from relay_ops.frontend.tflite.converters.arithmetic import elementwise
 from relay_ops.frontend.tflite.node import Node
 from relay_ops.frontend.tflite.quantization import real
@@ -20,6 +30,8 @@ class Converter:
     convert: Callable[[Node], Expr | Sequence[Expr]]
     inputs: tuple[int, float]  # the fewest and the most
     options_table: str = ""
+    # The inputs that are variables, which hold its state.
+    states: Collection[int] = ()
 
 
 def _real(convert: Callable[..., Expr], **keywords: object) -> Callable[[Node], Expr]:
@@ -77,6 +89,17 @@ CONVERTERS = {
     "AVERAGE_POOL_2D": Converter(_fused(layers.pool, operator="nn.avg_pool2d"), _ONE, "Pool2DOptions"),
     "MAX_POOL_2D": Converter(_fused(layers.pool, operator="nn.max_pool2d"), _ONE, "Pool2DOptions"),
     "L2_POOL_2D": Converter(_fused(layers.l2_pool), _ONE, "Pool2DOptions"),
+    # Recurrent layers, loops and branches
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Converter(recurrent.lstm, (20, 24), "UnidirectionalSequenceLSTMOptions", (18, 19)),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": Converter(
+        recurrent.bidirectional_lstm, (39, 48), "BidirectionalSequenceLSTMOptions", range(35, 39)
+    ),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": Converter(recurrent.rnn, (5, 5), "SequenceRNNOptions", (4,)),
+    "BIDIRECTIONAL_SEQUENCE_RNN": Converter(
+        recurrent.bidirectional_rnn, (9, 12), "BidirectionalSequenceRNNOptions", (4, 8)
+    ),
+    "WHILE": Converter(control.while_loop, _MANY, "WhileOptions"),
+    "IF": Converter(control.branch, _MANY, "IfOptions"),
     # Dtypes
     "CAST": Converter(arithmetic.cast, _ONE, "CastOptions"),
     "QUANTIZE": Converter(quantization.quantize, _ONE),
@@ -150,6 +173,9 @@ CONVERTERS = {
     "WHERE": Converter(indexing.where, _ONE),
     "TOPK_V2": Converter(indexing.top_k, _TWO),
     "custom operator 'TFLite_Detection_PostProcess'": Converter(detection.post_process, _THREE),
+    "NON_MAX_SUPPRESSION_V4": Converter(suppression.non_max_suppression, (5, 5)),
+    "NON_MAX_SUPPRESSION_V5": Converter(suppression.non_max_suppression, (6, 6)),
+    "DYNAMIC_UPDATE_SLICE": Converter(indexing.dynamic_update_slice, _THREE),
     "CONCATENATION": Converter(indexing.concatenation, _MANY, "ConcatenationOptions"),
     "PACK": Converter(indexing.pack, _MANY, "PackOptions"),
     "UNPACK": Converter(indexing.unpack, _ONE, "UnpackOptions"),

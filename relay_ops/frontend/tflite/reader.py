@@ -14,7 +14,7 @@ import tflite
 from relay_ops.dtypes import DTYPES, INTEGERS, item_bytes
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.tflite.packing import Level, densify, widen_int4
-from relay_ops.frontend.tflite.records import Damage, Operator, Quantization, Subgraph, Tensor
+from relay_ops.frontend.tflite.records import Damage, Model, Operator, Quantization, Signature, Subgraph, Tensor
 from relay_ops.ir.types import MAX_RANK
 from relay_ops.limits import memory_limit
 
@@ -106,7 +106,7 @@ class _Reader:
         self._buffers: list[np.ndarray] = []
         self._operator_names: list[str] = []
 
-    def main_subgraph(self) -> Subgraph:
+    def model(self) -> Model:
         model = self._model
         if model.Version() != _SCHEMA_VERSION:
             raise Damage(f"its schema version is {model.Version()}, where every release writes {_SCHEMA_VERSION}")
@@ -115,8 +115,11 @@ class _Reader:
         # What we do not use is read too, since it may be where the file was cut.
         self._text(model.Description())
         self._each(model, "Metadata", lambda entry: self._text(entry.Name()))
-        self._each(model, "SignatureDefs", self._signature)
-        return _pick(self._each(model, "Subgraphs", self._subgraph), 0, "subgraph")
+        graphs = self._each(model, "Subgraphs", self._subgraph)
+        if not _pick(graphs, 0, "subgraph")[0].outputs:
+            raise Damage("it has no outputs")
+        signatures = self._each(model, "SignatureDefs", lambda table: self._signature(table, graphs))
+        return Model(tuple(graph for graph, _ in graphs), dict(signatures))
 
     def _spend(self, count: int) -> None:
         self._allowance -= count
@@ -136,10 +139,14 @@ class _Reader:
         self._spend(len(text or b""))
         return (text or b"").decode()
 
-    def _signature(self, signature: Any) -> None:
-        self._text(signature.SignatureKey())
-        for field in ("Inputs", "Outputs"):
-            self._each(signature, field, lambda entry: self._text(entry.Name()))
+    def _signature(self, table: Any, graphs: Sequence[tuple[Subgraph, list[Tensor]]]) -> tuple[str, Signature]:
+        key, (graph, tensors) = self._text(table.SignatureKey()), _pick(graphs, table.SubgraphIndex(), "subgraph")
+
+        def named(entry: Any) -> tuple[str, Tensor]:
+            return self._text(entry.Name()), _pick(tensors, entry.TensorIndex(), "tensor")
+
+        inputs, outputs = (self._each(table, field, named) for field in ("Inputs", "Outputs"))
+        return key, Signature(graph, dict(inputs), tuple(tensor for _, tensor in outputs))
 
     def _buffer(self, buffer: Any) -> np.ndarray:
         if buffer.Offset() > 1:  # Large models keep their weights after the tables.
@@ -180,7 +187,6 @@ class _Reader:
             f"has dtype {dtype}": dtype not in DTYPES,
             f"has rank {len(shape)}, above the limit of {MAX_RANK}": len(shape) > MAX_RANK,
             "is quantised by blocks or by a custom rule": parameters is not None and parameters.DetailsType(),
-            "is a variable": table.IsVariable(),
         }
         unsupported = next((reason for reason, holds in reasons.items() if holds), "")
         data = None
@@ -193,7 +199,8 @@ class _Reader:
             data = stored != 0 if dtype == "bool" else stored.view(dtype)
             data = self._densify(name, data, shape, sparsity) if sparsity else data.reshape(shape)
         quantization = self._quantization(parameters)
-        return Tensor(name, dtype, declared, data, quantization if dtype in INTEGERS else None, unsupported)
+        quantization = quantization if dtype in INTEGERS else None
+        return Tensor(name, dtype, declared, data, quantization, unsupported, table.IsVariable())
 
     def _unpacking(self, size: int) -> None:
         self._room -= size
@@ -239,7 +246,8 @@ class _Reader:
         options |= {f"number {n}": "set" for n in range(field_count, field_count + 8) if found.Offset(_slot(n))}
         return name, options
 
-    def _subgraph(self, table: Any) -> Subgraph:
+    def _subgraph(self, table: Any) -> tuple[Subgraph, list[Tensor]]:
+        """With all its tensors, by which signatures name them."""
         self._text(table.Name())
         tensors = self._each(table, "Tensors", self._tensor)
 
@@ -257,18 +265,21 @@ class _Reader:
             )
 
         operators = tuple(self._each(table, "Operators", operator))
-        return Subgraph(listed(table.InputsAsNumpy()), listed(table.OutputsAsNumpy()), operators)
+        return Subgraph(listed(table.InputsAsNumpy()), listed(table.OutputsAsNumpy()), operators), tensors
 
 
 def _check_order(graph: Subgraph) -> None:
     """Each tensor has one source, which comes before its uses."""
-    if not graph.outputs:
-        raise Damage("it has no outputs")
     steps = [((), graph.inputs), *((node.inputs, node.outputs) for node in graph.operators), (graph.outputs, ())]
     written: set[Tensor] = set()
     for inputs, outputs in steps:
         for tensor in inputs:
-            if tensor and tensor not in written and tensor.data is None and not tensor.unsupported:
+            if (
+                tensor
+                and tensor not in written
+                and tensor.data is None
+                and not (tensor.unsupported or tensor.is_variable)
+            ):
                 raise Damage(f"tensor {tensor.name!r} is used, but has no data and nothing computes it before")
         for tensor in outputs:
             if tensor in written:
@@ -276,16 +287,17 @@ def _check_order(graph: Subgraph) -> None:
             written.add(tensor)
 
 
-def read(file: bytes, source: str) -> Subgraph:
-    """The main subgraph of a file, which messages call `source`."""
+def read(file: bytes, source: str) -> Model:
+    """What a file holds. Messages call it `source`."""
     if file[4:8] != _IDENTIFIER:
         raise ProgramError(
             f"{source} is damaged or truncated, or is not a TFLite file: bytes 4 to 7 are {file[4:8]!r}, "
             f"not {_IDENTIFIER!r}"
         )
     try:
-        graph = _Reader(file).main_subgraph()
-        _check_order(graph)
+        model = _Reader(file).model()
+        for graph in model.subgraphs:
+            _check_order(graph)
     except Damage as damage:
         raise ProgramError(f"{source} is damaged or truncated: {damage}") from None
     except MemoryError:
@@ -294,4 +306,4 @@ def read(file: bytes, source: str) -> Subgraph:
         ) from None
     except (struct.error, TypeError, ValueError, OverflowError):  # how FlatBuffers and NumPy report a bad offset
         raise ProgramError(f"{source} is damaged or truncated: part of its {len(file):,} bytes is unreadable") from None
-    return graph
+    return model

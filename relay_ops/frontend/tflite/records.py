@@ -34,6 +34,8 @@ class Tensor:
     data: np.ndarray | None  # dense, however it is stored
     quantization: Quantization | None
     unsupported: str  # why we cannot use it, if so
+    # Whether operators keep state in it from one call to the next.
+    is_variable: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,18 @@ class Subgraph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A subgraph that can be called, with its own names for the inputs and its own order of the outputs."""
+
+    graph: Subgraph
+    inputs: Mapping[str, Tensor]
+    outputs: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    subgraphs: tuple[Subgraph, ...]
+    signatures: Mapping[str, Signature]

@@ -19,6 +19,13 @@ class Writer:
         self.graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
         self.model = schema.ModelT(version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()])
 
+    def subgraph(self):
+        """The writer of one more graph of this model, and its number."""
+        other = Writer()
+        other.model = self.model
+        self.model.subgraphs.append(other.graph)
+        return other, len(self.model.subgraphs) - 1
+
     def tensor(self, name, shape, dtype="float32", quantization=None):
         shape = list(shape)
         tensor = schema.TensorT(name=name, type=getattr(schema.TensorType, dtype.upper()))
@@ -35,6 +42,11 @@ class Writer:
     def input(self, *description):
         self.graph.inputs.append(self.tensor(*description))
         return self.graph.inputs[-1]
+
+    def variable(self, *description):
+        number = self.tensor("state", *description)
+        self.graph.tensors[number].isVariable = True
+        return number
 
     def constant(self, values, dtype="int32", name="constant", quantization=None):
         data = np.array(values, dtype)

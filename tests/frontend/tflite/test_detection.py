@@ -5,7 +5,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 import relay_ops as relay
-from tests.frontend.tflite.litert import Writer, compiled, run_litert
+from tests.frontend.tflite.litert import Writer, assert_same_outputs, compiled, run_litert
 
 OPTIONS = {
     **{"max_detections": 12, "max_classes_per_detection": 1, "num_classes": 3, "_output_quantized": True},
@@ -62,3 +62,38 @@ def test_detections(options, dtype):
 def test_refusals(options, message):
     with pytest.raises(relay.Error, match=f"TFLite_Detection_PostProcess' node 0 .*: {message}"):
         relay.frontend.from_tflite(detector(options))
+
+
+def suppressions():
+    """V4, V5 with no softening, and V5 with the sigma of an input."""
+    writer, outputs = Writer(), []
+    boxes, scores = writer.input("boxes", (None, 4)), writer.input("scores", (None,))
+    limit, overlap, sigma = writer.input("limit", (), "int32"), writer.input("overlap", ()), writer.input("sigma", ())
+    operands = [boxes, scores, limit, overlap, writer.constant(0.2, "float32")]
+    for more in ([], [writer.constant(0, "float32")], [sigma]):
+        writer.node(f"NON_MAX_SUPPRESSION_V{4 + len(more)}", operands + more, "picks", (None,), "int32")
+        results = writer.graph.operators[-1].outputs
+        results += [*(writer.tensor("marks", (None,)) for _ in more), writer.tensor("count", (), "int32")]
+        outputs += results
+    return writer.finish(*outputs)
+
+
+def test_non_max_suppression():
+    """Corners are whole numbers in any order, so that some overlaps equal the threshold."""
+    random, calls = np.random.default_rng(0), []
+    for count, limit, overlap, sigma in [
+        (60, 30, 0.25, 0.5),
+        (9, 12, 0.5, 0),
+        (9, 3, 0, 1),
+        (1, 1, 1, 1),
+        (0, 2, 1, 1),
+    ]:
+        corners = random.integers(0, 4, (count, 2))
+        boxes = np.hstack([corners, corners + random.choice([-2, -1, 1, 2], (count, 2))]).astype("float32")
+        scores = random.random(count, "float32")
+        calls.append([boxes, scores, np.int32(limit), np.float32(overlap), np.float32(sigma)])
+    assert_same_outputs(suppressions(), *calls, atol=lambda expected: 1e-6 * (expected.dtype.kind == "f"))
+    model, (boxes, scores, limit, *thresholds) = compiled(suppressions()), calls[0]
+    assert [output.tolist() for output in model(boxes, scores, limit * 0, *thresholds)] == [[], 0, *[[], [], 0] * 2]
+    with pytest.raises(relay.Error, match=r"iou_threshold is 1\.5; it must be from 0 to 1"):
+        model(boxes, scores, limit, np.float32(1.5), np.float32(0))

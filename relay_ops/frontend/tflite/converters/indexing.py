@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks, selections
@@ -176,3 +177,26 @@ def split_by_sizes(node: Node) -> list[Expr]:
     cuts = [*itertools.accumulate(sizes[:rest], initial=0), *(behind if -1 in sizes else ())]
     parts = (_sliced(node, data, [start], [stop], [1], axes=[axis]) for start, stop in itertools.pairwise(cuts))
     return [checks.with_length(node, part, axis, size) for part, size in zip(parts, sizes, strict=True)]
+
+
+def dynamic_update_slice(node: Node) -> Expr:
+    """How a converted loop writes a row of its outputs. A start is moved until the update fits."""
+    apply, data, update = partial(build.apply, node), node.operand(0), node.operand(1)
+    starts, rank = build.shape_tensor(node, node.dims(2, "start_indices")), node.rank(data)
+    if node.rank(update) != rank or node.type_of(starts).shape != (rank,):
+        node.refuse(f"the data is {node.type_of(data)}; the update and the starts must have its rank")
+    covered: Expr = const(True, "bool")
+    for axis, (length, count) in enumerate(zip(build.dims(node, data), build.dims(node, update), strict=True)):
+        if isinstance(length, int) and length == count:
+            continue
+        room = build.shape_tensor(node, [length]) - build.shape_tensor(node, [count])
+        room = checks.within(node, room, f"the data's length on axis {axis}, less the update's,", 0)
+        places = build.positions(node, length) - apply(
+            "minimum", apply("maximum", build.item(node, starts, axis), 0), room
+        )
+        inside = apply("logical_and", apply("less_equal", 0, places), apply("less", places, count))
+        covered = apply("logical_and", covered, build.along(node, inside, axis, rank))
+        widths = [(0, int(other == axis)) for other in range(rank)]  # so that an empty update has something to take
+        update = node.call("nn.pad", update, build.number(node, 0, like=update), pad_width=widths)
+        update = node.call("take", update, places, axis=axis)
+    return node.call("where", covered, update, data)
