@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind, InputSpec
 
 from relay_ops.dtypes import FLOATS
 from relay_ops.errors import ProgramError, errors_about
+from relay_ops.frontend.common.draws import Draws
 from relay_ops.frontend.common.node import joined
 from relay_ops.frontend.files import checked_shapes
 from relay_ops.frontend.pytorch.assumptions import Assumptions
@@ -64,7 +65,7 @@ class _Importer:
     """Converts programs that have the same inputs, and gives them one copy of each weight."""
 
     def __init__(self, inputs: Sequence[Var]) -> None:
-        self.inputs, self.typer = inputs, Typer()
+        self.inputs, self.typer, self._draws = inputs, Typer(), Draws()
         self._weights: dict[Var, np.ndarray] = {}
         self._by_name: dict[str, list[tuple[Expr, np.ndarray]]] = defaultdict(list)
 
@@ -84,7 +85,7 @@ class _Importer:
             elif node.users and spec.kind in (InputKind.CONSTANT_TENSOR, InputKind.PARAMETER, InputKind.BUFFER):
                 values[node] = self._weight(node, spec, _array(program, spec.target))
 
-        walk = Walk(typer)
+        walk = Walk(typer, self._draws)
         outputs = walk.outputs(program.graph_module, [values.get(node) for node in specs])
         body = joined(outputs)
         if late:
@@ -101,7 +102,7 @@ class _Importer:
     def module(self, body: Expr) -> tuple[IRModule, dict[str, np.ndarray]]:
         used = set(post_order(body))
         weights = {item: data for item, data in self._weights.items() if item in used}
-        main = Function([*self.inputs, *weights], body)
+        main = Function([*self.inputs, *weights, *(item for item in self._draws.inputs if item in used)], body)
         return IRModule.from_expr(main), {item.name_hint: data for item, data in weights.items()}
 
     def _weight(self, node: torch.fx.Node, spec: InputSpec, data: np.ndarray) -> Expr:

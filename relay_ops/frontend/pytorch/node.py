@@ -14,6 +14,7 @@ from relay_ops.dtypes import INTEGERS
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import node as common
+from relay_ops.frontend.common.draws import Draws
 from relay_ops.frontend.pytorch.complex_tensor import is_complex
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Constant, Expr
@@ -45,6 +46,8 @@ class Node(common.Node):
     examples: Sequence[Any] = ()
     # That in which the node is worked out, where it is not the result's.
     working_dtype: str = ""
+    # The model's random keys. The body of a loop has none, as each turn would draw the same.
+    draws: Draws | None = None
 
     def axis(self, data: Expr, dim: int) -> int:
         return dim % max(self.rank(data), 1)

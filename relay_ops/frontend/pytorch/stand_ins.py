@@ -8,11 +8,14 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch._dynamo import trace_rules
 from torch.nn import functional
 
 from relay_ops.frontend.pytorch.node import per_axis
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+# An owner, the name of its function, and what is called instead: with that function, and then its arguments.
+Replacement = tuple[Any, str, Callable[..., Any]]
 _LIBRARY = torch.library.Library("relay_ops", "DEF")
 
 
@@ -58,7 +61,7 @@ def _is_instance(value: object, kinds: Any) -> bool:
 
 
 @contextlib.contextmanager
-def keeping_sizes_free() -> Iterator[None]:
+def keeping_sizes_free(*others: Replacement) -> Iterator[None]:
     replacements = [
         (torch, "linspace", _linspace),
         (torch, "affine_grid_generator", _affine_grid),
@@ -66,12 +69,21 @@ def keeping_sizes_free() -> Iterator[None]:
         (functional, "adaptive_max_pool1d", _adaptive_max_pool1d),
         (functional, "adaptive_avg_pool1d", _adaptive_avg_pool1d),
         (torch, "max_pool1d", _max_pool1d),
+        *others,
     ]
     torch.overrides.get_overridable_functions()  # PyTorch lists its functions once, and must find its own.
+    # PyTorch makes these tables of its functions once, and so must not find ours in their place.
+    torch.overrides.get_overridable_functions()
+    trace_rules.get_torch_obj_rule_map()
     with contextlib.ExitStack() as stack:
         for owner, name, replacement in replacements:
-            stack.enter_context(mock.patch.object(owner, name, partial(replacement, getattr(owner, name))))
+            bind = _method if isinstance(owner, type) else partial
+            stack.enter_context(mock.patch.object(owner, name, bind(replacement, getattr(owner, name))))
         yield
+
+
+def _method(replacement: Callable[..., Any], usual: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **keywords: replacement(usual, *args, **keywords)
 
 
 def _is_free(*sizes: object) -> bool:

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from relay_ops.errors import ProgramError, abridged
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks
+from relay_ops.frontend.common.draws import Draws
 from relay_ops.frontend.common.node import reason_of, refusal
 from relay_ops.frontend.pytorch import converters  # noqa: F401 (it fills the table)
 from relay_ops.frontend.pytorch.complex_tensor import Complex, is_complex
@@ -31,7 +32,7 @@ from relay_ops.ir.expr import Expr
 # What `torch.no_grad` and `torch.autocast` become, and the place of the graph among their arguments.
 REGIONS = {"higher_order::wrap_with_set_grad_enabled": 1, "higher_order::wrap_with_autocast": 4}
 # These say where and how a result is stored. Its dtype comes from the trace.
-_PLACEMENT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking")
+_PLACEMENT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "copy")
 # The result of a node that was refused, or that follows one.
 _REFUSED = object()
 _NODES_SHOWN = 3
@@ -80,9 +81,9 @@ def arguments_of(node: torch.fx.Node) -> tuple[list[Operand], dict[str, Operand]
 class Walk:
     """Converts a program's nodes. `conditions` collects what they need checked at run time."""
 
-    def __init__(self, typer: Typer) -> None:
+    def __init__(self, typer: Typer, draws: Draws | None) -> None:
         self.conditions: list[tuple[Expr, str]] = []
-        self._typer = typer
+        self._typer, self._draws = typer, draws
         self._refusals: dict[tuple[str, str], list[str]] = defaultdict(list)
 
     def outputs(self, module: torch.fx.GraphModule, inputs: Sequence[Operand]) -> list[Expr]:
@@ -103,9 +104,9 @@ class Walk:
             raise ProgramError("the model returns no tensor")
         return [node.tensor(result, dtype_of(result)) if isinstance(result, int | float) else result for result in kept]
 
-    def _subgraph(self, node: Node, module: torch.fx.GraphModule, *inputs: Operand) -> list[Expr]:
+    def _subgraph(self, node: Node, module: torch.fx.GraphModule, *inputs: Operand, repeats: bool = True) -> list[Expr]:
         """A branch, or the body of a loop. Its conditions are checked only when it runs."""
-        walk = Walk(self._typer)
+        walk = Walk(self._typer, None if repeats else self._draws)
         results = [item.packed(node) if isinstance(item, Complex) else item for item in walk._results(module, inputs)]
         for condition, message in walk.conditions:
             results = [checks.provided(node, item, condition, message, condition) for item in results]
@@ -138,7 +139,7 @@ class Walk:
         if any(values[source] is _REFUSED for source in traced.all_input_nodes):
             return _REFUSED
         examples = map_arg(given[0], lambda source: source.meta.get("val"))
-        node = Node(label_of(traced), self._typer, self.conditions, traced.meta.get("val"), examples)
+        node = Node(label_of(traced), self._typer, self.conditions, traced.meta.get("val"), examples, draws=self._draws)
         if traced.target is operator.getitem:
             return self._field(node, *args) if traced.users else None
         has_complex = any(map(is_complex, tree_leaves([node.example, examples])))

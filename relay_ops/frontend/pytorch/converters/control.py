@@ -31,9 +31,9 @@ def _flag(node: Node, condition: Operand) -> Expr:
 def _branch(node: Node, condition: Operand, then: Graph, otherwise: Graph, operands: Sequence[Operand]) -> list[Expr]:
     flag = node.folded(_flag(node, condition))
     if not isinstance(flag, Expr):
-        return (then if flag else otherwise)(*operands)
-    results = then(*operands)
-    chosen = If(flag, Tuple(results), Tuple(otherwise(*operands)))
+        return (then if flag else otherwise)(*operands, repeats=False)
+    results, others = (side(*operands, repeats=False) for side in (then, otherwise))
+    chosen = If(flag, Tuple(results), Tuple(others))
     return [TupleGetItem(chosen, number) for number in range(len(results))]
 
 

@@ -1,12 +1,9 @@
-"""Converters for the operators that only our own traces have."""
+"""Converters for the operators of our own traces that stand for none of PyTorch's."""
 
-from relay_ops.frontend.pytorch.converters import creation, image, views, windows  # noqa: F401 (they fill the table)
-from relay_ops.frontend.pytorch.node import CONVERTERS, Node, Operand, converts
+from relay_ops.frontend.pytorch.converters import views
+from relay_ops.frontend.pytorch.node import Node, Operand, converts
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Expr, If
-
-for _name in ("linspace", "affine_grid_generator", "adaptive_max_pool2d"):
-    converts(f"relay_ops::{_name}")(CONVERTERS[_name])
 
 
 @converts("relay_ops::join")
