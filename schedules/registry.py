@@ -23,6 +23,7 @@ class Entry:
 
 CPU = {
     "argsort": Entry("b0b3aed4338c", "relay_ops.schedules.cpu.sort.argsort:ARGSORT"),
+    "attention": Entry("1", "relay_ops.schedules.cpu.attention.template:ATTENTION"),
     "conv2d": Entry("2", "relay_ops.schedules.cpu.conv.conv2d:CONV2D"),
     "conv2d_transpose": Entry("2", "relay_ops.schedules.cpu.conv.transposed:TRANSPOSE"),
     "conv3d": Entry("2", "relay_ops.schedules.cpu.conv.conv2d:CONV3D"),
@@ -45,6 +46,7 @@ CPU = {
 
 CUDA = {
     "argsort": Entry("7e55b7f79e76", "relay_ops.schedules.cuda.sort.argsort:ARGSORT"),
+    "attention": Entry("1", "relay_ops.schedules.cuda.attention:ATTENTION"),
     "conv2d": Entry("ac81c76cc03a", "relay_ops.schedules.cuda.conv.conv2d:CONV2D"),
     "conv2d_transpose": Entry("ac81c76cc03a", "relay_ops.schedules.cuda.conv.conv2d:TRANSPOSE"),
     "depthwise": Entry("02440c75e9f2", "relay_ops.schedules.cuda.conv.windows:DEPTHWISE"),

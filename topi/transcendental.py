@@ -108,6 +108,16 @@ def exp(x: Expr) -> Expr:
     return _exp(x, -104)
 
 
+def raised_exp(x: Expr) -> Expr:
+    """`2^32 * exp(x)` for a float32 that is at most 0, in fewer steps. It is 0 or normal, so it is fast to multiply."""
+    bias = 127 + 32
+    z = tirx.max(_f(-bias * math.log(2)), x)
+    shifted = z * _f(1 / math.log(2)) + _f(_ROUNDER + bias)
+    # One step is enough: it errs by less than the rounding of `x` itself.
+    r = (shifted - _f(_ROUNDER + bias)) * _f(-math.log(2)) + z
+    return polynomial(r, *_EXP_TAIL, 1, 1) * _as("float32", _as("int32", shifted) << _i(23))
+
+
 @_below_float64
 def exp2(x: Expr) -> Expr:
     z = clamp(x, -151, 129)

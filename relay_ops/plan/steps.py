@@ -15,6 +15,7 @@ from relay_ops.plan.families import shared_kernels
 from relay_ops.plan.fusion import fuse, is_view
 from relay_ops.plan.kernel import Kernel, describe_group, map_leaves
 from relay_ops.plan.loops import Jump, Turn, as_loop, grow_in_place, invariants
+from relay_ops.plan.views import read_through_views
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ class _Planner:
 
     def plan(self, graph: Graph, routine: Routine | None = None) -> Plan:
         self._entered.add(routine)
+        read_through_views(graph.computed)
         excluded: set[Tensor] = set()
         while True:
             turn = as_loop(routine, excluded) if routine else Turn(graph.computed, graph.result, {})

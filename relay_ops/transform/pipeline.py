@@ -14,6 +14,7 @@ from relay_ops.transform.expand import expand_composites
 from relay_ops.transform.flow import Flow, data_order, name_of
 from relay_ops.transform.layout.convert import convert_layout
 from relay_ops.transform.rule import Rule
+from relay_ops.transform.rules.attention import fuse_attention
 from relay_ops.transform.rules.fan_in import concatenate_in_groups
 from relay_ops.transform.rules.folding import fold_constant
 from relay_ops.transform.rules.pointwise import MOVE_POINTWISE
@@ -97,6 +98,7 @@ def _rewrite(flow: Flow, skipped: Collection[str]) -> None:
     )
     flow.rewrite(*stage("FoldScaleAxis", *FOLD_SCALES, regroup_scales()))
     flow.rewrite(*stage("SimplifyExpr", *MOVE_POINTWISE), split_transposed, dense_as_matmul, as_variance)
+    flow.rewrite(*stage("SimplifyExpr", *fuse_attention()))
     if "AlterOpLayout" not in skipped:
         _choose_layouts(flow)
     flow.rewrite(*fold, *stage("SimplifyExpr", *SIMPLIFY, join_chains(), before_reshape))

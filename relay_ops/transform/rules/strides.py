@@ -9,11 +9,11 @@ from functools import reduce
 import numpy as np
 
 from relay_ops.graph.nodes import RESHAPE
+from relay_ops.graph.plain_dims import PlainDims, exact_quotient
 from relay_ops.ir import scalar
 from relay_ops.ir.dataflow_pattern import DFPattern, is_constant, is_op, is_op_that, wildcard
 from relay_ops.ir.expr import Call, Constant, Expr
-from relay_ops.ir.scalar import Scalar, Value
-from relay_ops.ir.scalar_text import LEAVES, rebuilt
+from relay_ops.ir.scalar import Value
 from relay_ops.operators.tensor.gather import CHECKED_MODES
 from relay_ops.transform.flow import Flow, like, name_of
 from relay_ops.transform.rule import Rule
@@ -83,9 +83,7 @@ class Chains:
     """Follows elements through chains, and remembers what it has worked out about dims."""
 
     def __init__(self) -> None:
-        self._plain: dict[Scalar, Value] = {}
-        # The scalars that depend on a tensor's elements, which may well be codes.
-        self._read: set[Scalar] = set()
+        self._plain = PlainDims()
 
     def joined(self, flow: Flow, call: Call) -> Expr | None:
         chain: list[Call] = []
@@ -116,30 +114,7 @@ class Chains:
         return None
 
     def _shape(self, flow: Flow, expr: Expr) -> list[Value]:
-        return list(map(self._dim, flow.shape(expr)))
-
-    def _dim(self, dim: Value) -> Value:
-        """A dim, on the assumption that no computed entry of a reshape's `newshape` is one of its codes, 0 and -1.
-
-        Such an entry counts only where it proves to be made of the data's own dims, so this fails only for empty data.
-        """
-        pending = [dim]
-        while pending:
-            value = pending[-1]
-            if not isinstance(value, Scalar) or value in self._plain:
-                pending.pop()
-            elif value.op in LEAVES:
-                self._plain[value] = value
-                self._read.update([value] if value.op == "element" else [])
-            elif missing := [x for x in value.operands if isinstance(x, Scalar) and x not in self._plain]:
-                pending += missing
-            elif any(isinstance(x, Scalar) and x in self._read for x in value.operands):
-                self._plain[value] = value
-                self._read.add(value)
-            else:
-                operands = [self._plain[x] if isinstance(x, Scalar) else x for x in value.operands]
-                self._plain[value] = operands[2] if _tests_for_code(value) else rebuilt(value.op, value.dtype, operands)
-        return self._plain[dim] if isinstance(dim, Scalar) else dim
+        return list(map(self._plain, flow.shape(expr)))
 
     def _view(self, flow: Flow, links: Sequence[Call]) -> _View | None:
         shape = self._shape(flow, links[0].args[0])
@@ -157,18 +132,6 @@ class Chains:
             else:
                 view = _picked(view, link, flow.shape(link.args[0]))
         return view
-
-
-def _tests_for_code(value: Scalar) -> bool:
-    if value.op != "select" or value.operands[0].op != "equal":
-        return False
-    tested, code = value.operands[0].operands
-    return tested is value.operands[2] and scalar.known(code) and code in (0, -1)
-
-
-def _quotient(a: Value, b: Value) -> Value:
-    quotient = scalar.floor_divide(a, b)
-    return quotient if scalar.same(scalar.multiply(quotient, b), a) else None
 
 
 def _joined(parts: Sequence[_Part]) -> list[_Part]:
@@ -190,7 +153,7 @@ def _reshaped(view: _View, shape: Sequence[Value]) -> _View | None:
             if not parts or scalar.same(dim, 0):
                 return None
             part = parts.pop()
-            if (rest := _quotient(dim, part.size)) is not None:
+            if (rest := exact_quotient(dim, part.size)) is not None:
                 taken.insert(0, part)
                 dim = rest
             elif scalar.known(dim) and not (scalar.known(part.size) and part.size % dim):
