@@ -24,6 +24,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, several_targets: boo
         default=[],
         help="fix or free the dims of an input, as in x=1,3,?,? (-1 is the same as ?)",
     )
+    parser.add_argument("--signature", metavar="KEY", help="which signature of a .tflite file to import")
     targets = "cpu (this machine), x86-avx2, x86-avx512, llvm, cuda (this machine's GPU) or one such as cuda-sm_90"
     if several_targets:
         parser.add_argument("--target", action="append", help=f"{targets}; may be repeated; default: both x86 ones")
@@ -58,7 +59,8 @@ def load_exported(options: argparse.Namespace) -> DeployedModel | None:
     """The model in MODEL, if that is a folder."""
     if not os.path.isdir(options.model):
         return None
-    for option, given in (("--params", options.params), ("--shape", options.shape), ("--tune-log", options.tune_logs)):
+    importing = {"--params": options.params, "--shape": options.shape, "--signature": options.signature}
+    for option, given in (importing | {"--tune-log": options.tune_logs}).items():
         if given:
             raise InputError(f"{options.model} is already built, so {option} cannot apply; give it to relay-ops build")
     general = {"cpu": None, "cuda": "cuda"}  # The default serves a folder that has only code for GPUs too.
@@ -70,7 +72,7 @@ def load_model(options: argparse.Namespace) -> IRModule:
     shapes = dict(options.shape)
     if len(shapes) < len(options.shape):
         raise InputError("--shape is given twice for one input")
-    return load(options.model, params=options.params, shapes=shapes or None)
+    return load(options.model, params=options.params, shapes=shapes or None, signature=options.signature)
 
 
 def result_types(module: IRModule) -> list[TensorType]:

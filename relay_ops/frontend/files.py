@@ -27,6 +27,7 @@ def load(
     *,
     params: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     shapes: Mapping[str, Iterable[Any]] | None = None,
+    signature: str | None = None,
 ) -> IRModule:
     """The typed module in a `.onnx`, `.tflite`, Relay text or Relay JSON file, with its weights as constants.
 
@@ -35,26 +36,31 @@ def load(
         params: A Relay parameter file, or arrays by name. The inputs that it names become constants.
         shapes: New shapes for inputs, by name. None, -1, "?" or `relay.Any()` frees a dim, unless the model has
             its size baked into a reshape or a resize. A new size that such a reshape would scramble is refused too.
+        signature: Which signature of a TFLite file to import. By default it is the file's first subgraph.
     """
+    if signature is not None and not (isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".tflite"):
+        raise ProgramError(f"signature is {signature!r}, but only a .tflite file has signatures")
     wanted = None if shapes is None else checked_shapes(shapes)
     if isinstance(path, bytes | bytearray | memoryview):
         from relay_ops.frontend.onnx import from_onnx
 
         return _with_weights(from_onnx(path, wanted)[0], params, _weights(params))
     file = _existing(path)
-    imported = partial(_typed_module, file, params, wanted)
+    imported = partial(_typed_module, file, params, wanted, signature)
     if isinstance(params, Mapping):
         return imported()
     files = [file] if params is None else [file, _existing(params)]
-    return cached_import(files, repr(wanted), partial(_locations_in, file), imported)
+    return cached_import(files, repr((wanted, signature)), partial(_locations_in, file), imported)
 
 
-def _typed_module(file: Path, params: object, wanted: Shapes | None) -> IRModule:
+def _typed_module(file: Path, params: object, wanted: Shapes | None, signature: str | None) -> IRModule:
     typed = partial(_with_weights, params=params, weights=_weights(params))
-    module, declared = _imported(file, wanted)
+    module, declared = _imported(file, wanted, signature)
     module = typed(module)
     with errors_about(file):
-        refuse_baked_sizes(module, declared, lambda freed: typed(_imported(file, {**(wanted or {}), **freed})[0]))
+        refuse_baked_sizes(
+            module, declared, lambda freed: typed(_imported(file, {**(wanted or {}), **freed}, signature)[0])
+        )
     return module
 
 
@@ -90,7 +96,9 @@ def _external_locations(message: Any) -> Iterator[str]:
                 yield from _external_locations(part)
 
 
-def _imported(file: Path, wanted: Shapes | None) -> tuple[IRModule, Mapping[str, Sequence[Any] | None]]:
+def _imported(
+    file: Path, wanted: Shapes | None, signature: str | None
+) -> tuple[IRModule, Mapping[str, Sequence[Any] | None]]:
     """The module with these shapes and, if there are any, the shapes that the file itself declares."""
     suffix = file.suffix.lower()
     declared: Mapping[str, Sequence[Any] | None] = {}
@@ -101,7 +109,8 @@ def _imported(file: Path, wanted: Shapes | None) -> tuple[IRModule, Mapping[str,
     elif suffix == ".tflite":
         from relay_ops.frontend import tflite
 
-        module, declared = tflite.load_tflite(file, wanted), tflite.declared_shapes(file) if wanted else {}
+        module = tflite.load_tflite(file, wanted, signature)
+        declared = tflite.declared_shapes(file, signature) if wanted else {}
     elif suffix in (".pt2", ".pt", ".pth"):
         raise ProgramError(
             f"{file}: PyTorch files are pickles, which can run any code when they are read, so they are never opened; "

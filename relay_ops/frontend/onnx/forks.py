@@ -7,11 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks
+from relay_ops.frontend.onnx import ragged
+from relay_ops.frontend.onnx.converters.sequences import NOTHING
 from relay_ops.frontend.onnx.node import Node
 from relay_ops.ir.expr import Expr, If, Let, Tuple, TupleGetItem, Var
 
@@ -37,7 +40,10 @@ def chosen(node: Node, condition: Expr, first: Outputs, second: Outputs) -> Outp
         return first if isinstance(second, ProgramError) else _provided(node, condition, False, second, str(first))
     if isinstance(second, ProgramError):
         return _provided(node, condition, True, first, str(second))
-    if isinstance(first, Fork) or isinstance(second, Fork) or _ranks(node, first) != _ranks(node, second):
+    if isinstance(first, Fork) or isinstance(second, Fork):
+        return Fork(node, condition, (first, second))
+    first, second = zip(*map(partial(_alike, node), first, second), strict=True) if first else ((), ())
+    if _ranks(node, first) != _ranks(node, second):
         return Fork(node, condition, (first, second))
     return _fields(If(condition, Tuple(first), Tuple(second)), first)
 
@@ -79,6 +85,14 @@ def _leaves(outputs: Outputs) -> Iterator[Sequence[Expr]]:
         yield outputs
 
 
+def _alike(node: Node, first: Expr, second: Expr) -> tuple[Expr, Expr]:
+    """Sequences of two lengths join as one whose length varies."""
+    if not (isinstance(first, Tuple) and isinstance(second, Tuple)) or NOTHING in (first, second):
+        return first, second
+    item = ragged.varying(node, first, second)
+    return (ragged.as_ragged(node, first, item), ragged.as_ragged(node, second, item)) if item else (first, second)
+
+
 def _ranks(node: Node, outputs: Sequence[Expr]) -> list[object]:
     return [_ranks(node, item.fields) if isinstance(item, Tuple) else node.rank(item) for item in outputs]
 
@@ -86,7 +100,9 @@ def _ranks(node: Node, outputs: Sequence[Expr]) -> list[object]:
 def _fields(whole: Expr, like: Sequence[Expr]) -> list[Expr]:
     """A sequence stays a `Tuple`, so that its length is known."""
     fields = [TupleGetItem(whole, number) for number in range(len(like))]
-    return [Tuple(_fields(x, y.fields)) if isinstance(y, Tuple) else x for x, y in zip(fields, like, strict=True)]
+    return [
+        ragged.like(y, _fields(x, y.fields)) if isinstance(y, Tuple) else x for x, y in zip(fields, like, strict=True)
+    ]
 
 
 def _provided(node: Node, condition: Expr, holds: bool, outputs: Outputs, reason: str) -> Outputs:
@@ -96,7 +112,7 @@ def _provided(node: Node, condition: Expr, holds: bool, outputs: Outputs, reason
 
     def checked(item: Expr) -> Expr:
         if isinstance(item, Tuple):
-            return Tuple(map(checked, item.fields))
+            return ragged.like(item, map(checked, item.fields))
         # It goes first, or the other branch's own checks would refuse the call, and not say why.
         return Let(Var("checked"), check, item)
 

@@ -115,9 +115,9 @@ class Converter:
         is_variadic = any(item.kind is inspect.Parameter.VAR_POSITIONAL for item in self._parameters)
         return math.inf if is_variadic else len(self._parameters)
 
-    def check_inputs(self, present: Sequence[bool]) -> None:
-        """The signature of `build` says how many inputs there are, and which may be left out."""
-        parameters = list(self._parameters)
+    def check_inputs(self, present: Sequence[bool], after: int = 0) -> None:
+        """The signature of `build` says how many inputs there are, and which may be left out, `after` its others."""
+        parameters = self._parameters[after:]
         if parameters and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
             parameters[-1:] = parameters[-1:] * (len(present) - len(parameters) + 1)
         if len(present) > len(parameters):

@@ -16,9 +16,9 @@ from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common.draws import Draws
 from relay_ops.frontend.common.node import joined, reason_of, refusal
 from relay_ops.frontend.onnx import converters, forks, half_floats, qdq, reading  # noqa: F401 (converters registers)
-from relay_ops.frontend.onnx.converters.sequences import items_of
 from relay_ops.frontend.onnx.definitions import DEFINED, definition
 from relay_ops.frontend.onnx.forks import Fork, Outputs, Route
+from relay_ops.frontend.onnx.loops import WITH_BODY, Body
 from relay_ops.frontend.onnx.node import CONVERTERS, Node, find_converter
 from relay_ops.frontend.onnx.reading import STANDARD_DOMAINS
 from relay_ops.graph.typer import Typer
@@ -27,7 +27,7 @@ from relay_ops.ir.operator import Attrs
 from relay_ops.ir.scalar import Value
 
 # The operators that hold graphs, and so are not in the table.
-CONTROL_FLOW = ("If", "SequenceMap")
+CONTROL_FLOW = ("If", *WITH_BODY)
 MAX_DEPTH = 32  # of branches and function calls
 MAX_FORKS = 64  # the times that the rest of a graph is converted again, for a branch of another rank
 # The operators that may read a weight of 4 bits.
@@ -37,6 +37,10 @@ _REFUSED = Constant(np.empty(0))
 
 _Attributes = Mapping[str, onnx.AttributeProto]
 _Numbered = Sequence[tuple[int, onnx.NodeProto]]
+
+
+class _RefusedBody(ProgramError):
+    """Its argument is the refusals of the nodes in a loop's body."""
 
 
 @dataclass
@@ -71,8 +75,9 @@ def _kind(node: onnx.NodeProto) -> str:
 def _reads(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
     for attribute in node.attribute if node.op_type in CONTROL_FLOW else ():
-        yield from (name for inner in attribute.g.node for name in _reads(inner))
-        yield from (item.name for item in attribute.g.output)
+        own = {item.name for item in attribute.g.input}
+        yield from (name for inner in attribute.g.node for name in _reads(inner) if name not in own)
+        yield from (item.name for item in attribute.g.output if item.name not in own)
 
 
 def _order(nodes: Sequence[onnx.NodeProto]) -> Sequence[int]:
@@ -236,9 +241,10 @@ class Walk:
                 return [_REFUSED] * wanted
             function = definition(node, given, [item and self._typer.type_of(item) for item in inputs], scope.opset)
             results = self._call(function, inputs, given, inner, wanted)
-        elif _kind(node) in CONTROL_FLOW:
-            convert = self._if if node.op_type == "If" else self._sequence_map
-            results = convert(Node(label, self._typer, Attrs()), self._inputs(node, scope), given, scope, path)
+        elif _kind(node) == "If":
+            results = self._if(Node(label, self._typer, Attrs()), self._inputs(node, scope), given, scope, path)
+        elif _kind(node) in WITH_BODY:
+            results = self._with_body(node, label, given, scope, path)
         else:
             results = self._converted(node, label, given, scope, wanted)
         if isinstance(results, ProgramError):
@@ -315,24 +321,37 @@ class Walk:
             return [_REFUSED] * count
         return forks.chosen(node, condition, first, second)
 
-    def _sequence_map(
-        self, node: Node, inputs: list[Expr | None], given: _Attributes, scope: _Scope, path: tuple[int, ...]
-    ) -> Outputs:
-        """The body is converted for each item. An input that is a tensor goes to every one."""
-        if set(given) != {"body"} or not inputs or inputs[0] is None or len(inputs) != len(given["body"].g.input):
-            raise ProgramError("it needs a body, a sequence, and as many inputs as the body has")
-        body = given["body"].g
-        if _REFUSED in inputs:
-            return [_REFUSED] * len(body.output)
-        count, rows = len(items_of(inputs[0])), []
-        columns = [item.fields if isinstance(item, Tuple) else [item] * count for item in inputs]
-        if len(lengths := {len(column) for column in columns}) > 1:
-            raise ProgramError(f"its sequences have lengths {sorted(lengths)}; they must have one")
-        for items in zip(*columns, strict=True):
-            values = {declared.name: item for declared, item in zip(body.input, items, strict=True)}
-            rows.append(
-                self._graph(body, _Scope(scope.opset, values, scope, {}, scope.attributes, scope.prefix, (*path, 0)))
-            )
-            if _REFUSED in rows[-1]:
-                return [_REFUSED] * len(body.output)
-        return [Tuple(row[number] for row in rows) for number in range(len(body.output))]
+    def _with_body(
+        self, node: onnx.NodeProto, label: str, given: _Attributes, scope: _Scope, path: tuple[int, ...]
+    ) -> Sequence[Expr]:
+        if "body" not in given:
+            raise ProgramError("attribute body is missing")
+        graph, inputs = given["body"].g, self._inputs(node, scope)
+        converter = [each for each in WITH_BODY[node.op_type] if each.since <= scope.opset][-1]
+        attrs = converter.bind(
+            {name: reading.read_attribute(x, self._file) for name, x in given.items() if name != "body"}
+        )
+        converter.check_inputs([value is not None for value in inputs], after=1)
+        constants: dict[str, Constant] = {}
+
+        def convert(values: Sequence[Expr]) -> Sequence[Expr]:
+            """A loop may try again with looser types, so a refusal counts only once the loop has given up."""
+            names = {declared.name: value for declared, value in zip(graph.input, values, strict=True)}
+            inner = replace(scope, values=dict(names), outer=scope, path=(*path, 0), constants=constants)
+            around, self._refusals = self._refusals, {}
+            try:
+                outputs = self._graph(graph, inner)
+                if self._refusals or _REFUSED in outputs:
+                    raise _RefusedBody(self._refusals)
+                return outputs
+            finally:
+                self._refusals = around
+
+        try:
+            if _REFUSED not in inputs:
+                return converter.build(
+                    Node(label, self._typer, attrs, draws=self._draws), Body(graph, convert), *inputs
+                )
+        except _RefusedBody as refused:
+            self._refusals.update(refused.args[0])
+        return [_REFUSED] * len(node.output)

@@ -21,7 +21,7 @@ def refusal(case):
     """What the error must say of a case that is refused on purpose, or None."""
     types = backend.types(case)
     if not all(found.HasField("tensor_type") for found in types):
-        return "must be a tensor|a sequence must have a fixed length"
+        return "must be a tensor"
     if not backend.dtypes(case) <= {*DTYPES, "bfloat16"}:
         return "has element type"
     return None

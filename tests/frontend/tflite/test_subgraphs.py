@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from relay_ops import cli
 from tests.frontend.tflite.litert import Writer, assert_same_outputs, compiled, schema
 
 ROWS, SCALAR = (None, 3), ((), "int32")
@@ -82,3 +83,13 @@ def test_a_signature_names_the_inputs_and_orders_the_outputs():
     assert (product.tolist(), rest.tolist()) == ([10, 21], [3, 4])
     with pytest.raises(relay.Error, match="signature is 'other'; the model has 'both'"):
         relay.frontend.from_tflite(with_signatures(), signature="other")
+
+
+def test_a_file_is_loaded_and_cached_by_its_signature(tmp_path, capsys):
+    (path := tmp_path / "model.tflite").write_bytes(with_signatures())
+    for signature, names in [(None, ["first:0"]), ("both", ["b", "a"])]:
+        assert [param.name_hint for param in relay.load(path, signature=signature)["main"].params] == names
+    assert cli.main(["inspect", str(path), "--signature", "other"])
+    assert "the model has 'both'" in capsys.readouterr().err
+    with pytest.raises(relay.Error, match=r"only a \.tflite file has signatures"):
+        relay.load(tmp_path / "model.onnx", signature="both")

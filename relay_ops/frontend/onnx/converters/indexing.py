@@ -9,6 +9,7 @@ from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks, selections
 from relay_ops.frontend.onnx import axes as axis_lists
+from relay_ops.frontend.onnx import ragged
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, OPTIONAL_LIST, Integers, Node, converts
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Expr, Tuple
@@ -119,10 +120,12 @@ def _split(node: Node, data: Expr, split: Expr | None = None) -> list[Expr]:
 def _split_to_sequence(node: Node, data: Expr, split: Expr | None = None) -> Expr:
     axis = node.axis(node.attrs.axis, node.rank(data))
     if split is not None and node.rank(split):
+        if not isinstance(node.type_of(node.of_rank(split, "split", 0, 1)).shape[0], int):
+            return ragged.split(node, data, axis, split, keeps_axis=True)
         return Tuple(_split_into(node, data, axis, node.integers("split", split) or ()))
     length, size = node.type_of(data).shape[axis], 1 if split is None else node.scalar(split)
     if not (isinstance(length, int) and isinstance(size, int) and 0 < length <= size * MAX_PARTS):
-        raise ProgramError(f"a sequence must have a fixed length, from 1 to {MAX_PARTS:,}: fix the dim and the split")
+        return ragged.split(node, data, axis, split, keeps_axis=node.attrs.keepdims)
     parts = _cut(node, data, axis, range(size, length, size))
     return Tuple(parts if split or node.attrs.keepdims else [node.call("squeeze", x, axis=[axis]) for x in parts])
 

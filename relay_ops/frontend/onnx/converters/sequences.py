@@ -1,4 +1,4 @@
-"""Converters for sequences of a fixed length, which are `Tuple`s, and for optionals."""
+"""Converters for sequences and optionals. A sequence of a fixed length is a `Tuple` of its items."""
 
 from functools import partial
 
@@ -7,7 +7,9 @@ import numpy as np
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks
+from relay_ops.frontend.onnx import ragged
 from relay_ops.frontend.onnx.node import Node, converts
+from relay_ops.frontend.onnx.ragged import Ragged
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, If, Tuple
 
@@ -41,11 +43,15 @@ def _sequence_construct(node: Node, data: Expr, *others: Expr) -> Expr:
 
 @converts("SequenceLength")
 def _sequence_length(node: Node, sequence: Expr) -> Expr:
+    if isinstance(sequence, Ragged):
+        return build.reshape(node, ragged.length(node, sequence), [])
     return Constant(np.array(len(items_of(sequence)), "int64"))
 
 
 @converts("SequenceAt")
 def _sequence_at(node: Node, sequence: Expr, position: Expr) -> Expr:
+    if isinstance(sequence, Ragged):
+        return ragged.at(node, sequence, position)
     items = items_of(sequence)
     if node.scalar(position) is not None or not items:
         return items[_index(node, position, len(items), len(items) - 1)]
@@ -61,22 +67,34 @@ def _picked(node: Node, items: tuple[Expr, ...], first: int, index: Expr) -> Exp
     return If(build.apply(node, "less", index, first + half), *sides)
 
 
+def _varies(node: Node, sequence: Expr, position: Expr | None) -> bool:
+    """Whether only a call tells which item is where, after a change at this position."""
+    return isinstance(sequence, Ragged) or (position is not None and node.scalar(position) is None)
+
+
 @converts("SequenceInsert")
 def _sequence_insert(node: Node, sequence: Expr, data: Expr, position: Expr | None = None) -> Expr:
     items = items_of(sequence)
+    if _varies(node, sequence, position):
+        return ragged.inserted(node, ragged.loosened(node, sequence, Tuple([data])), data, position)
     index = _index(node, position, len(items), len(items)) if position else len(items)
     return Tuple([*items[:index], data, *items[index:]])
 
 
 @converts("SequenceErase")
 def _sequence_erase(node: Node, sequence: Expr, position: Expr | None = None) -> Expr:
-    items = items_of(sequence)
-    index = _index(node, position or Constant(np.array(-1)), len(items), len(items) - 1)
+    items, position = items_of(sequence), position or Constant(np.array(-1))
+    if items and _varies(node, sequence, position):
+        return ragged.erased(node, ragged.loosened(node, sequence), position)
+    index = _index(node, position, len(items), len(items) - 1)
     return Tuple([*items[:index], *items[index + 1 :]])
 
 
 @converts("ConcatFromSequence", axis=kinds.integer(), new_axis=kinds.flag(False))
 def _concat_from_sequence(node: Node, sequence: Expr) -> Expr:
+    if isinstance(sequence, Ragged):
+        axis = node.axis(node.attrs.axis, sequence.item.rank + node.attrs.new_axis)
+        return ragged.concatenated(node, sequence, axis, is_new=node.attrs.new_axis)
     widen = partial(node.call, "expand_dims", axis=node.attrs.axis)
     parts = Tuple(widen(item) if node.attrs.new_axis else item for item in items_of(sequence))
     return node.call("concatenate", parts, axis=node.attrs.axis)
