@@ -109,8 +109,8 @@ def chained(node: Node, *parts: Tuple) -> Ragged:
     return Ragged([_joined(node, column) for column in columns], item)
 
 
-def _shape_at(node: Node, sequence: Ragged, place: Expr) -> list[build.Dim]:
-    row = node.call("take", sequence[1], build.reshape(node, place, []), axis=0)
+def _shape_at(node: Node, sequence: Ragged, place: build.Dim) -> list[build.Dim]:
+    row = node.call("sum", build.span(node, sequence[1], 0, place, build.total(node, place, 1)), axis=[0])
     return [dim if isinstance(dim, int) else build.item(node, row, n) for n, dim in enumerate(sequence.item.shape)]
 
 
@@ -151,7 +151,7 @@ def concatenated(node: Node, sequence: Ragged, axis: int, *, is_new: bool) -> Ex
     """Along an axis that counts from the start."""
     apply, (elements, shapes), count = partial(build.apply, node), sequence.fields, length(node, sequence)
     shapes = checks.provided(node, shapes, apply("less", 0, count), "the sequence has {} items; it needs one", count)
-    shape = _shape_at(node, Ragged([elements, shapes], sequence.item), Constant(np.array(0)))
+    shape = _shape_at(node, Ragged([elements, shapes], sequence.item), 0)
     counts = Constant(np.array([is_new or other != axis for other in range(len(shape))], "int64"))
     differences = (shapes - build.shape_tensor(node, shape)) * counts
     spread = node.call("sum", node.call("abs", differences), keepdims=True)
