@@ -123,7 +123,11 @@ def _forms(rows: int, depth: int, columns: int) -> dict[str, tuple[relay.Expr, d
         "GELU": (_gelu(biased), shapes, True),
         "Residual": (biased + relay.var("y", shape=(free, columns)), shapes | {"y": (rows, columns)}, True),
         "Not constant": (biased, shapes, False),
-        "And transposed": (relay.nn.dense(x, relay.var("w", shape=(columns, depth))), shapes | {"w": (columns, depth)}, False),
+        "And transposed": (
+            relay.nn.dense(x, relay.var("w", shape=(columns, depth))),
+            shapes | {"w": (columns, depth)},
+            False,
+        ),
     }
 
 

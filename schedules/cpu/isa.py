@@ -52,6 +52,7 @@ class Isa:
     # Whether plain loops are written in vectors, and not left to LLVM's vectoriser.
     vectorises_loops: bool = True
     l1_bytes: int = 32 * 1024
+    l2_bytes_a_cycle: int = 20
     # What a thread's block of a GEMM may fill of the second cache: the values of a knob, the default first.
     block_kilobytes: tuple[int, ...] = (128, 24, 384)
 
@@ -125,6 +126,7 @@ AVX512 = Isa(
     llvm_aliases="skylake-avx512 skx cascadelake cooperlake cannonlake icelake-client icelake-server tigerlake "
     "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
     masked_bytes=(1, 2, 4, 8),
+    l2_bytes_a_cycle=26,
     block_kilobytes=(384, 24, 128, 768),
 )
 PORTABLE = Isa("portable", widths=(Vectors(16),), registers=16, vectorises_loops=False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from tvm import te, tirx
@@ -54,6 +55,18 @@ class Epilogue:
         self.applied = self.is_empty
         self._in_place: Stage | None = None
         self._takes_vectors = True
+
+    @cached_property
+    def large_operands(self) -> list[Array]:
+        """Those of the fused operators that look as large as the result, such as a residual. Their dims may be 1."""
+        found, pending = {}, [self._tensor]
+        while pending:
+            tensor = pending.pop()
+            if (key := identity(tensor)) not in found and key != identity(self._source):
+                found[key] = self._arrays.get(key)
+                pending.extend(tensor.op.input_tensors)
+        dims = [static(dim) for dim in self.result.shape]
+        return [array for array in found.values() if array and [static(dim) for dim in array.shape] == dims]
 
     def _stage(self, source: Array) -> Stage:
         arrays = {**self._arrays, identity(self._source): source}

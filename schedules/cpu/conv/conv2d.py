@@ -11,17 +11,31 @@ from relay_ops.schedules.cpu.conv.planar import PlanarConvolution, planar_knobs
 from relay_ops.schedules.cpu.conv.winograd import driver as winograd
 from relay_ops.schedules.cpu.gemm.driver import Gemm, Place
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
+from relay_ops.schedules.cpu.gemm.gathering import MOST_GATHERED
+from relay_ops.schedules.cpu.gemm.microkernel import Tile
 from relay_ops.schedules.cpu.gemm.packing import Weights, axes_of
 from relay_ops.schedules.cpu.gemm.windows import Origin, Windows
-from relay_ops.schedules.loops.builder import Builder
+from relay_ops.schedules.loops.builder import Builder, unravel
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, index, product, static
 
 # A method that is estimated to be this much slower than the best is not offered.
 _WORST = 1.7
+# In steps of a tile.
+_LONG_RUN = 64
 
 
-def gemm_of(work: Work) -> Gemm:
+def _wraps(work: Work, windows: Windows, filters: int) -> bool:
+    """Whether tiles run on from one row to the next: where rows are short, or runs long enough to pay for pointers."""
+    operands, least = Convolution(work), Tile(work.isa, work.inputs[0].dtype, 1, 1, 1)
+    chunk, width = int(windows.chunk), static(operands.output_size[-1])
+    if not operands.channels_last or operands.one_channel or least.dtype != least.factor_dtype or chunk % least.pair:
+        return False
+    is_narrow = width is not None and width < MOST_GATHERED
+    return is_narrow or (chunk >= _LONG_RUN * least.pair and filters > 2 * least.lanes)
+
+
+def gemm_of(work: Work, *, may_wrap: bool = True) -> Gemm:
     operands, options = Convolution(work), work.parameters
     axes, groups = axes_of(work.inputs[1], options["kernel_layout"]), options["groups"]
     strides, dilation, before = options["strides"], tuple(options["dilation"]), list(map(index, options["before"]))
@@ -33,10 +47,15 @@ def gemm_of(work: Work) -> Gemm:
     pairs = zip(sizes[::-1], (image.width, image.height, image.blocks), strict=False)
     same_size = all(a.same_as(b) or static(a - b) == 0 for a, b in pairs)
     plain = {*kernel, *strides} == {1} and set(map(static, before)) == {0}
-    if flat := plain and same_size and operands.channels_last and not operands.one_channel:
+    flat = plain and same_size and operands.channels_last and not operands.one_channel
+    wraps = [batch, *sizes] if may_wrap and not flat and _wraps(work, windows, filters) else []
+    if flat:
         pixels = batch * image.blocks * image.height * image.width  # With one tap, they can all be one row.
         windows = replace(windows, image=replace(image, blocks=index(1), height=index(1), width=pixels), slices=None)
         rows, width = [index(1)] * len(rows), product([batch, *sizes])
+        windows = replace(windows, padded=False)
+    elif wraps:
+        windows, rows, width = replace(windows, joins=False), [index(1)] * len(rows), product([batch, *sizes])
     chunk = windows.chunk
     # Whether the weights of a run lie evenly apart, from one tap to the next too.
     even = axes["I"].block == 1 and (windows.joined == 1 or static(axes["W"].outer - chunk * axes["I"].outer) == 0)
@@ -49,6 +68,8 @@ def gemm_of(work: Work) -> Gemm:
         return axes["H"](y) + axes["W"](x) + rest
 
     def origin(_: Expr, at: Sequence[Expr], x: Expr) -> Origin:
+        if wraps:
+            *at, x = unravel(x, wraps)
         *front, top, left = (i * stride - pad for i, stride, pad in zip([*at[1:], x], strides, before, strict=True))
         return Origin(at[0], top, left, *front)
 
@@ -62,7 +83,7 @@ def gemm_of(work: Work) -> Gemm:
 
         def indices(pixel: Expr, at: Expr) -> list[Expr]:
             x, channel = place.left + pixel, first + at
-            return [x, channel] if flat else operands.indices(*place.row, x, channel)
+            return [x, channel] if flat or wraps else operands.indices(*place.row, x, channel)
 
         sums.store(work, place.filters, within_groups(operands.output_block, filters), place.has, indices)
 
@@ -76,15 +97,16 @@ def gemm_of(work: Work) -> Gemm:
         options.get("zero_points", (0, 0))[1],
         axes["I"].outer if even else None,
     )
-    return Gemm(work, windows, weights, index(groups), index(filters), rows, width, origin, write, group=lambda n: n)
+    counts = index(groups), index(filters)
+    return Gemm(work, windows, weights, *counts, rows, width, origin, write, group=lambda n: n, wraps=wraps)
 
 
 def _methods(work: Work) -> dict[int, Gemm | winograd.Winograd]:
     """By the side of Winograd's squares, with 0 for the direct sum."""
-    direct = gemm_of(work)
+    direct = gemm_of(work, may_wrap=False)
     axes = axes_of(work.inputs[1], work.parameters["kernel_layout"])
     by_tap = replace(direct.weights, row=lambda _, at, place: axes["H"](at[1]) + axes["W"](at[2]) + axes["I"](place))
-    return {0: direct, **{side: winograd.Winograd(direct, by_tap, side) for side in winograd.sides(direct)}}
+    return {0: gemm_of(work), **{side: winograd.Winograd(direct, by_tap, side) for side in winograd.sides(direct)}}
 
 
 def _knobs(work: Work) -> Knobs | None:

@@ -13,7 +13,9 @@ from tvm import tirx
 
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.gemm.epilogue import Sums, lead
+from relay_ops.schedules.cpu.gemm.gathering import MOST_GATHERED, Gathered, Gatherer
 from relay_ops.schedules.cpu.gemm.integers import IntegerTile
+from relay_ops.schedules.cpu.gemm.lookahead import Lookahead, Share
 from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, tiles_for, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights, pack, packing_cycles, panel_size, steps_of
 from relay_ops.schedules.cpu.gemm.windows import Fetcher, Origin, Window, Windows, each_line
@@ -35,6 +37,10 @@ _LARGE_WEIGHT = 2**16
 _ENDLESS = math.lcm(*range(1, 17))
 # Bytes a cycle, at which packed weights arrive from memory.
 STREAMING_RATE = 8
+# So many weights are taken to come from memory.
+_STREAMED = 2**15
+# Of channels and taps.
+_LONG_SUM = 96
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,8 @@ class Gemm:
     undivided: bool = False
     # The group of channels that a set reads, if all sets have one origin.
     group: Callable[[Expr], Expr] | None = None
+    # The box of outputs that the one row runs through, if its windows do not lie evenly apart for that.
+    wraps: Sequence[Expr] = ()
 
     @property
     def dtype(self) -> str:
@@ -96,6 +104,23 @@ class Gemm:
             return block * tile.filters
         return tirx.min(block * tile.filters, known - tile.filters) if known > tile.filters else index(0)
 
+    def gathers(self, tile: Tile) -> bool:
+        """Whether each pixel gets a pointer. Without padding, that saves copying the last tile of a row."""
+        return bool(self.wraps) or (not self.windows.padded and tile.pixels <= MOST_GATHERED and self.can_gather(tile))
+
+    def can_gather(self, tile: Tile) -> bool:
+        """A run is read in whole words, as it is."""
+        is_whole = tile.pair == 1 or static(tirx.truncmod(self.windows.run, index(tile.pair))) == 0
+        return self.dtype == tile.factor_dtype and is_whole
+
+    def heights(self, tile: Tile) -> list[int]:
+        """The lower tiles that may end a row. Short sums are not worth their code."""
+        if typical(product(self.windows.lines) * self.windows.run) < _LONG_SUM:
+            return []
+        if (width := static(self.width)) is None:
+            return tile.lower_heights
+        return [height for height in tile.lower_heights if 0 < width % tile.pixels <= height][:1]
+
     def packs(self, tile: Tile) -> bool:
         """Not weights that serve only a tile or two, if their rows already hold whole vectors of filters."""
         weights, tiles = self.weights, static(product(self.rows) * ceil_divide(self.width, tile.pixels))
@@ -107,7 +132,7 @@ class Gemm:
         """An estimate for one set."""
         windows = self.windows
         lines, run = math.prod(map(typical, windows.lines)), typical(windows.run)
-        rows = math.prod(static(extent) or 1 for extent in self.rows[:1]) * math.prod(map(typical, self.rows[1:]))
+        rows, width = _typical_size(self.rows), _typical_size(self.wraps) if self.wraps else typical(self.width)
         blocks, steps = math.ceil(typical(self.filters) / tile.filters), lines * math.ceil(run / tile.channels)
         near = blocks * steps * tile.vectors * tile.isa.vector_bytes <= tile.isa.l1_bytes // 2
         pixel_bytes = typical(windows.pixel_stride) * item_bytes(tile.factor_dtype)
@@ -115,8 +140,15 @@ class Gemm:
         stores = tile.pixels * (vectors * tile.pair + math.ceil(vectors / 2))
         summing = replace(tile, vectors=tile.vectors + self.integers(tile).sums_pixels)
         each = blocks * (summing.cycles(lines, run, pixel_bytes, near=near) + stores + 10) + 20
-        tiles = typical(self.width) / tile.pixels
-        tiles = tiles + 0.5 if static(self.width) is None else math.ceil(tiles)
+        tiles = width / tile.pixels
+        heights = self.heights(tile)
+        if static(self.width) is None:
+            tiles += 0.5 / (1 + len(heights))
+        else:
+            tiles = math.floor(tiles) + heights[0] / tile.pixels if heights else math.ceil(tiles)
+        # A panel shares the second cache with the next one.
+        if steps * tile.vectors * tile.isa.vector_bytes > 1024 * tile.isa.block_kilobytes[0]:
+            each *= 1.02
         return rows * tiles * each + blocks * steps * self._weight_cycles(tile)
 
     def _weight_cycles(self, tile: Tile) -> float:
@@ -129,14 +161,18 @@ class Gemm:
         """Those that suit the weights and the windows, at any size."""
         windows = self.windows
         tiles = list(tiles_for(self.work.isa, self.dtype, run, self.filters))
-        if windows.stride > 4 * windows.joined:  # A patch holds the pixels between its windows too.
+        if self.wraps:
+            tiles = [tile for tile in tiles if tile.pixels <= MOST_GATHERED]
+        elif windows.stride > 4 * windows.joined:  # A patch holds the pixels between its windows too.
             tiles = [tile for tile in tiles if tile.pixels == 1]
         if self.integers(tiles[0]).sums_pixels:
             tiles = [tile for tile in tiles if (tile.pixels + 1) * (tile.vectors + 1) < tile.isa.registers]
         if self.undivided:
             tiles = [tile for tile in tiles if tile.filters >= typical(self.filters)]
         if self.has_constant_weights and int(self.work.inputs[WEIGHT].size) >= _LARGE_WEIGHT:
-            best = best_tiles(tiles, replace(self, rows=[index(1)], width=index(_ENDLESS)).cycles)[0]
+            endless = replace(self, rows=[index(1)], width=index(_ENDLESS), wraps=())
+            # Of equals, a low and wide tile is the best for a few rows.
+            best = best_tiles(tiles, lambda tile: endless.cycles(tile) * (1 + tile.pixels / 400))[0]
             tiles = [tile for tile in tiles if (tile.vectors, tile.depth) == (best.vectors, best.depth)]
         return tiles
 
@@ -175,6 +211,11 @@ class Gemm:
         prepacked, size = self._prepacked(tile), builder.let(panel_size(windows, tile))
         blocks = builder.let(self.sets * ceil_divide(self.filters, tile.filters))
         fitting = tirx.truncdiv(index(config["cache"] * 1024 // item_bytes(tile.factor_dtype)), tirx.max(size, 1))
+        streamed = (
+            prepacked is not None and (static(self.weights.sets * self.filters * size) or 0) >= _STREAMED * tile.filters
+        )
+        if streamed:  # The first pass waits for its weights. So a pass takes no more of them than it reads of the data.
+            fitting = tirx.min(fitting, ceil_divide(product(self.rows) * self.width, tile.filters))
         passes = builder.let(ceil_divide(blocks, tirx.max(fitting, 1)))
         held = builder.let(ceil_divide(blocks, passes))
         passes = builder.let(ceil_divide(blocks, held))
@@ -190,17 +231,18 @@ class Gemm:
         per_band = builder.let(ceil_divide(per_pass, bands))
         with builder.parallel(bands * passes * per_band, cost=cost) as (start, stop):
             multiplier = _Multiplier(builder, self, tile, held, prepacked)
-            fetcher = Fetcher(builder, windows, tile.pixels, tile.factor_dtype, tile.isa.vector_bytes)
             for number, *part in _runs(builder, start, stop, per_band, bands * passes):
                 band, this_pass = unravel(number, [bands, passes])
                 begin, end = (builder.let(tirx.min(band * per_band + at, per_pass)) for at in part)
                 multiplier.take(builder.let(this_pass * held))
+                lookahead = Lookahead(builder, tile, begin, end) if streamed else None
                 for row_number, *columns in _runs(builder, begin, end, per_row, product(self.rows)):
                     row = [builder.let(i) for i in unravel(row_number, self.rows)]
                     with builder.loop(*columns) as column:
                         left = builder.let(column * tile.pixels)
                         count = builder.let(tirx.min(self.width - left, tile.pixels))
-                        multiplier.run(fetcher, row=row, left=left, count=count)
+                        share = lookahead and lookahead.share(row_number * per_row + column)
+                        multiplier.run(row=row, left=left, count=count, share=share)
 
 
 class _Multiplier:
@@ -213,6 +255,11 @@ class _Multiplier:
         self._per_set = builder.let(ceil_divide(whole.filters, tile.filters))
         packs = not prepacked and whole.packs(tile)
         self._scratch = builder.scratch(tile.factor_dtype, held * self._size) if packs else None
+        self._source = (
+            Gatherer(builder, whole.windows)
+            if whole.gathers(tile)
+            else Fetcher(builder, whole.windows, tile.pixels, tile.factor_dtype, tile.isa.vector_bytes)
+        )
 
     def take(self, low: Expr) -> None:
         """Take up the blocks from number `low`."""
@@ -225,15 +272,22 @@ class _Multiplier:
                 assert panel
                 whole.pack_block(builder, self.tile, panel, builder.let(whole.weights.set_for(number)), block)
 
-    def run(self, fetcher: Fetcher, *, row: Sequence[Expr], left: Expr, count: Expr) -> None:
+    def run(self, *, row: Sequence[Expr], left: Expr, count: Expr, share: Share | None) -> None:
         """Store `count` pixels from `left`."""
         builder, whole, tile = self.builder, self.whole, self.tile
-        shared = fetcher.fetch(whole.origin(index(0), row, left)) if whole.group else None
+        source, heights = self._source, [(count <= height, height) for height in whole.heights(tile)]
+
+        def window_of(number: Expr) -> Window | Gathered:
+            if isinstance(source, Fetcher):
+                return source.fetch(whole.origin(number, row, left))
+            return source.gather([whole.origin(number, row, left + tirx.min(n, count - 1)) for n in range(tile.pixels)])
+
+        shared = window_of(index(0)) if whole.group else None
         for number, *blocks in self._sets():
-            window = shared or fetcher.fetch(whole.origin(number, row, left))
+            window = shared or window_of(number)
             with builder.loop(*blocks) as block:
                 first = builder.let(whole.first_of(tile, block))
-                runs = partial(self._runs_of, window, number, block)
+                runs = partial(self._runs_of, window, number, block, heights, share)
                 if tile.pair > 1 and (panel := self._panel(number, block)):
                     sums = Sums(builder, tile, whole.integers(tile).multiply(builder, panel, runs))
                 else:
@@ -249,27 +303,45 @@ class _Multiplier:
             return self._prepacked + (self.whole.weights.set_for(number) * self._per_set + block) * self._size
         return self._scratch and self._scratch + (number * self._per_set + block - self._low) * self._size
 
-    def _runs_of(self, window: Window, number: Expr, filters: Expr) -> Iterator[Run]:
+    def _runs_of(
+        self,
+        window: Window | Gathered,
+        number: Expr,
+        filters: Expr,
+        heights: Sequence[tuple[Expr, int]],
+        share: Share | None,
+    ) -> Iterator[Run]:
         """For block number `filters` of a set."""
         builder, whole, windows, tile = self.builder, self.whole, self.whole.windows, self.tile
         (_, rows, taps), steps = windows.lines, builder.let(steps_of(windows, tile))
         skipped = list(map(builder.let, whole.skipped(number)))
         group = builder.let(whole.group(number)) if whole.group else index(0)
         panel = self._panel(number, filters)
+        # The block that takes this one's place in the next pass. The last pass asks for its own again.
+        has_later = number * self._per_set + filters + self._held < whole.sets * self._per_set
+        later = share and panel and panel + tirx.Select(has_later, self._held * self._size, index(0))
+        first_window = window.windows[0] if isinstance(window, Gathered) else window
         for block, row, tap in each_line(builder, windows.lines, skipped):
-            line, streams = windows.line(window, group, block, row, tap), []
+            line, streams = windows.line(first_window, group, block, row, tap), []
+            pixels = window.lines(group, block, row, tap) if isinstance(window, Gathered) else ()
             if line.dtype == self.whole.dtype and windows.groups == 1:
                 # The same line of a later window. The hardware's prefetcher is lost among the pixels of a tile.
                 advance = math.ceil(tile.pixels * windows.stride * tile.channels / windows.joined)
                 streams.append((line + lead(tile.pixels * windows.pixel_stride, line.dtype), advance))
             if panel:
-                offset = ((block * rows + row) * taps + tap) * steps * tile.step_size
-                yield Run(line, panel + offset, steps, streams)
+                done = builder.let(((block * rows + row) * taps + tap) * steps)
+                ahead = share.of(later, done, product(windows.lines) * steps) if share and later else None
+                yield Run(line, panel + done * tile.step_size, steps, streams, None, pixels, heights, ahead)
             else:
                 weights, first = whole.weights, whole.first_of(tile, filters)
                 own = weights.set_for(number)
                 offset = weights.row(own, (block, row, tap), index(0)) + weights.column(own, first)
-                yield Run(line, weights.pointer + offset, steps, streams, weights.channel_stride)
+                yield Run(line, weights.pointer + offset, steps, streams, weights.channel_stride, pixels, heights)
+
+
+def _typical_size(box: Sequence[Expr]) -> int:
+    """A batch of unknown size is taken for one image."""
+    return (static(box[0]) or 1) * math.prod(map(typical, box[1:]))
 
 
 def best_tiles(tiles: Iterable[Tile], cycles: Callable[[Tile], float]) -> list[Tile]:

@@ -74,11 +74,13 @@ class Sums:
         builder, tile, result = self.builder, self.tile, work.epilogue.result
 
         def put(pixel: Expr, at: Expr, value: Expr, count: Expr = None) -> None:
-            where, size = indices(pixel, at), item_bytes(result.pointer.dtype)
-            if result.shape and not work.epilogue.reduces and (static(at) or 0) * size % LINE_BYTES == 0:
-                ahead = work.epilogue.offset(where) + lead(tile.pixels * result.shape[-1], result.pointer.dtype)
-                for line in range(0, lanes_of(value), LINE_BYTES // size):
-                    result.pointer.prefetch(ahead + line)
+            where = indices(pixel, at)
+            for array in [result, *work.epilogue.large_operands] if result.shape and not work.epilogue.reduces else ():
+                pointer, size = array.pointer, item_bytes(array.pointer.dtype)
+                if (static(at) or 0) * size % LINE_BYTES == 0:
+                    ahead = work.epilogue.offset(where) + lead(tile.pixels * result.shape[-1], pointer.dtype)
+                    for line in range(0, lanes_of(value), LINE_BYTES // size):
+                        pointer.prefetch(ahead + line)
             work.store(where, convert(value, work.output.dtype), count)
 
         widest = math.gcd(together, tile.filters if together else 0, _WIDEST)

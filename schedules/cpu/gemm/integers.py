@@ -8,18 +8,16 @@ weights signed, each moved by 128 with its zero point where it is not. The zero 
 A panel ends with the last of these sums. The second takes one more register for each pixel, unless `w0` is 0.
 """
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tvm import tirx
 
-from relay_ops.dtypes import DTYPES, item_bytes
+from relay_ops.dtypes import DTYPES
 from relay_ops.schedules.cpu.dots import pair_additions, quad_additions
-from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, folded, repeated
+from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, each_step, folded, repeated
 from relay_ops.schedules.cpu.gemm.packing import Weights, pack, panel_size, steps_of
 from relay_ops.schedules.cpu.gemm.windows import Windows, each_line
-from relay_ops.schedules.cpu.lines import LINE_BYTES
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.topi.arithmetic import Expr, add_up, broadcast, constant, convert, static, vector_dtype
@@ -94,21 +92,12 @@ class IntegerTile:
         for additions in (quad_additions if tile.has_quads else pair_additions)(builder, tile.isa):
             for run in runs():
                 for add in additions:  # In a loop each, or their operands would not fit the registers.
-                    with rolled(builder, 0, run.steps) as step:
-                        channels, row = run.data + step * tile.channels, run.weights + step * tile.step_size
+                    for row, pixels in each_step(builder, tile, run, self.windows.pixel_stride):
                         factors = [builder.bind(self._words(self._load(row, vector))) for vector in range(tile.vectors)]
-                        self._prefetch(run, step)
-                        for pixel, sums in enumerate(cells):
-                            own = channels.load(pixel * self.windows.pixel_stride, tile.channels)
+                        for own, sums in zip(pixels, cells, strict=False):
                             values = builder.bind(self._words(repeated(builder, own, tile)))
                             for cell, factor in zip(sums, factors + offsets, strict=True):
                                 cell.set(add(cell.get(), values, factor))
         if offsets:
             return folded(builder, tile, [builder.bind(c.get() - last.get()) for *sums, last in cells for c in sums])
         return folded(builder, tile, [cell.get() for sums in cells for cell in sums])
-
-    def _prefetch(self, run: Run, step: Expr) -> None:
-        for stream, advance in run.streams:
-            line = LINE_BYTES // item_bytes(stream.dtype)
-            for number in range(min(math.ceil(advance / line), self.tile.pixels)):
-                stream.prefetch(step * advance + number * line)

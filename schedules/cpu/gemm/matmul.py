@@ -39,7 +39,7 @@ def _gemm(work: Work) -> Gemm:
         rows = rows * product(batch)
     zero_points, one = options.get("zero_points", (0, 0)), index(1)
     blocks, channels = (depth, one) if a_across else (one, depth)
-    windows = Windows(Image(a.pointer, blocks, one, rows, channels, zero_points[0]))
+    windows = Windows(Image(a.pointer, blocks, one, rows, channels, zero_points[0]), padded=False)
     summed, kept = Axis(depth, one if b_across else columns), Axis(columns, depth if b_across else one)
     weights = Weights(
         b.pointer,

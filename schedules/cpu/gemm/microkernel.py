@@ -29,6 +29,8 @@ _MOST_PIXELS = 16
 _TYPICAL_SIZE = 100
 # How far ahead rows of weights are asked for, where they lie too far apart for the hardware's prefetcher.
 PREFETCHED_STEPS = 8
+# Two units, with a latency of four cycles.
+_SUMS_IN_FLIGHT = 8
 
 
 def can_multiply(data: str, weight: str, result: str) -> bool:
@@ -92,6 +94,17 @@ class Tile:
         """The weights that one step reads."""
         return self.filters * self.channels
 
+    @property
+    def most_prefetched(self) -> int:
+        """Of later weights, in one step. Half of those that it reads keep memory busy if two tiles share a panel."""
+        return math.ceil(self.vectors / 2) * self.lanes * self.pair
+
+    @property
+    def lower_heights(self) -> list[int]:
+        """For the last tile of a row. Fewer sums than these would take as long, as each waits for the one before."""
+        least = math.ceil(_SUMS_IN_FLIGHT / self.vectors)
+        return sorted({max(math.ceil(self.pixels * thirds / 3), least) for thirds in (1, 2)} & {*range(self.pixels)})
+
     def cycles(self, runs: int, length: int, pixel_bytes: int, *, near: bool) -> float:
         """An estimate for `runs` of `length` channels. `near` says that the weights stay in the first cache."""
         sums = self.pixels * self.vectors
@@ -99,7 +112,9 @@ class Tile:
         arithmetic = 0.65 * sums + 0.8 if self.pair == 2 else sums / 2
         # Two load ports, the latency of a sum, and the bandwidth of the second cache.
         loads, weights = self.pixels + self.vectors + 1, 0 if near else self.isa.vector_bytes * self.vectors
-        step = max(arithmetic, loads / 1.85, 4, weights / 20)
+        step = max(arithmetic, loads / 1.85, 4, weights / self.isa.l2_bytes_a_cycle)
+        # Loads and the loop's own instructions never hide altogether.
+        step += (loads + 2) / 16
         # Pixels that lie a multiple of a page apart compete for one set of the cache.
         if self.pixels > 7 * (4096 // math.gcd(4096, pixel_bytes)):
             step *= 1.5
@@ -130,6 +145,33 @@ class Run(NamedTuple):
     streams: Sequence[tuple[Pointer, int]] = ()
     # From one step to the next, for weights that are not packed.
     weight_stride: Expr = None
+    # Where each pixel's channels lie, if not evenly apart from `data`.
+    pixels: Sequence[Pointer] = ()
+    # For `Builder.choose`: when only so many of the tile's pixels need be summed.
+    heights: Sequence[tuple[Expr, int]] = ()
+    # As one of `streams`, for weights. It advances by no more than `Tile.most_prefetched`.
+    later_weights: tuple[Pointer, Expr] | None = None
+
+
+def each_step(builder: Builder, tile: Tile, run: Run, pixel_stride: Expr) -> Iterator[tuple[Pointer, list[Expr]]]:
+    """For a Python `for`, as a loop for each height: the weights of a step, and the channels of each pixel."""
+    stride = run.weight_stride
+    for height in builder.choose(*run.heights, (True, tile.pixels)):
+        # Unrolled, LLVM would share broadcasts between steps and between tiles, and spill the sums to do so.
+        with rolled(builder, 0, run.steps) as step:
+            row = run.weights + step * (tile.step_size if stride is None else stride)
+            line = LINE_BYTES // item_bytes(row.dtype)
+            for at in range(0, 0 if stride is None else tile.filters, line):
+                row.prefetch(PREFETCHED_STEPS * stride + at)
+            for stream, advance in run.streams:
+                for number in range(min(math.ceil(advance * item_bytes(stream.dtype) / LINE_BYTES), tile.pixels)):
+                    stream.prefetch(step * advance + number * LINE_BYTES // item_bytes(stream.dtype))
+            if run.later_weights:
+                stream, advance = run.later_weights
+                for at in range(0, tile.most_prefetched, line):
+                    stream.prefetch(step * advance + at, level=2)
+            starts = [(own, 0) for own in run.pixels] or [(run.data, n * pixel_stride) for n in range(height)]
+            yield row, [own.load(at + step * tile.channels, tile.channels) for own, at in starts[:height]]
 
 
 def multiply(builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Expr) -> list[Expr]:
@@ -137,18 +179,11 @@ def multiply(builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Ex
     zero = builder.let(constant(0, tile.sum_dtype, tile.lanes))
     cells = [builder.cell(zero) for _ in range(tile.pixels * tile.vectors)]
     width = tile.lanes * tile.pair
-    for data, weights, steps, streams, stride in runs:
-        # Unrolled, LLVM would share broadcasts between steps and between tiles, and spill the sums to do so.
-        with rolled(builder, 0, steps) as step:
-            channels, row = data + step * tile.channels, weights + step * (tile.step_size if stride is None else stride)
-            for at in range(0, 0 if stride is None else tile.filters, LINE_BYTES // item_bytes(row.dtype)):
-                row.prefetch(PREFETCHED_STEPS * stride + at)
+    for run in runs:
+        for row, pixels in each_step(builder, tile, run, pixel_stride):
             factors = [builder.bind(row.load(vector * width, width)) for vector in range(tile.vectors)]
-            for stream, advance in streams:
-                for line in range(min(math.ceil(advance * item_bytes(stream.dtype) / LINE_BYTES), tile.pixels)):
-                    stream.prefetch(step * advance + line * LINE_BYTES // item_bytes(stream.dtype))
-            for pixel in range(tile.pixels):
-                values = builder.bind(repeated(builder, channels.load(pixel * pixel_stride, tile.channels), tile))
+            for pixel, channels in enumerate(pixels):
+                values = builder.bind(repeated(builder, channels, tile))
                 for cell, factor in zip(cells[pixel * tile.vectors :], factors, strict=False):
                     cell.set(values * factor + cell.get())
     return folded(builder, tile, [cell.get() for cell in cells])

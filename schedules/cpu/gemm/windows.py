@@ -65,6 +65,8 @@ class Windows:
     joins: bool = True
     # For a volume: the taps across its slices, and their dilation.
     slices: tuple[int, int] | None = None
+    # Whether the window of any output may cross a border.
+    padded: bool = True
 
     @property
     def _group_channels(self) -> Expr:
@@ -102,6 +104,12 @@ class Windows:
     def pixel_stride(self) -> Expr:
         return self.image.channels * self.stride
 
+    def in_place(self, builder: Builder, origin: Origin) -> Window:
+        image, (batch, top, left, front), (row_step, tap_step) = self.image, origin, self.dilation
+        row, block_step = builder.let(image.width * image.channels), self.slices[1] if self.slices else 1
+        corner = image.pointer + (((batch * image.blocks + front) * image.height + top) * row + left * image.channels)
+        return Window(corner, (builder.let(image.height * row * block_step), row * row_step, image.channels * tap_step))
+
     def line(self, window: Window, group: Expr, block: Expr, row: Expr, tap: Expr) -> Pointer:
         """Where the first output's run starts, for one of a group's lines."""
         if self.groups == 1 or self.slices:
@@ -132,16 +140,14 @@ class Fetcher:
 
     def fetch(self, origin: Origin) -> Window:
         builder, windows, image = self.builder, self.windows, self.windows.image
-        batch, top, left, front = origin = Origin(*(builder.let(index(at)) for at in origin))
+        _, top, left, front = origin = Origin(*(builder.let(index(at)) for at in origin))
         (blocks, rows, taps), (row_step, tap_step) = windows.all_lines, windows.dilation
         right, bottom = left + (taps - 1) * tap_step + self.span, top + (rows - 1) * row_step + 1
         inside = tirx.all(left >= 0, top >= 0, right <= image.width, bottom <= image.height)
         if windows.slices:
             inside = tirx.all(inside, front >= 0, front + (blocks - 1) * self._block_step < image.blocks)
-        inside, row = builder.let(inside), builder.let(image.width * image.channels)
-        corner = image.pointer + (((batch * image.blocks + front) * image.height + top) * row + left * image.channels)
-        strides = builder.let(image.height * row * self._block_step), row * row_step, image.channels * tap_step
-        in_place = Window(corner, strides)
+        inside, in_place = builder.let(inside), windows.in_place(builder, origin)
+        corner = in_place.pointer
 
         def either(direct: Expr, copied: Expr) -> Expr:
             return builder.let(tirx.Select(inside, direct, copied))

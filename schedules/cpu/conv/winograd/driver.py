@@ -16,13 +16,15 @@ from relay_ops.schedules.cpu.conv.winograd import guard, transforms
 from relay_ops.schedules.cpu.conv.winograd.squares import Points, Rows, Squares
 from relay_ops.schedules.cpu.gemm.driver import STREAMING_RATE, WEIGHT, Gemm, best_tiles
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
+from relay_ops.schedules.cpu.gemm.lookahead import Lookahead
 from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights
 from relay_ops.schedules.cpu.gemm.windows import Windows
+from relay_ops.schedules.cpu.lines import clear
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.template import Config
-from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, index, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, index, static
 
 _LEAST_CHANNELS = 8
 # Transformed weights of more bytes than this do not stay in cache, so a block of squares meets them a panel at a time.
@@ -34,6 +36,8 @@ _TRANSFORM_CYCLES = 15
 # Dilation beyond this is taken to come with a larger image.
 _WIDEST_BAND = 8
 _LINE = 16  # floats
+# So many transformed weights do not stay in the second cache beside the data.
+_STREAMED = 2**17
 
 
 def sides(direct: Gemm) -> Sequence[int]:
@@ -104,7 +108,8 @@ class Winograd:
         return squares * each + math.ceil(squares / tile.pixels) * products + weights
 
     def tiles(self, run: int) -> list[Tile]:
-        return best_tiles(self.direct.possible_tiles(index(run)), self.cycles)
+        at_a_point = replace(self.direct, windows=Windows(self.direct.windows.image))
+        return best_tiles(at_a_point.possible_tiles(index(run)), self.cycles)
 
     def emit(self, builder: Builder, config: Config) -> None:
         _Emitter(self, builder, Tile(self.direct.work.isa, "float32", *config["tile"]), config["cache"]).emit()
@@ -159,19 +164,21 @@ class _Emitter:
 
     def _points(self, size: Expr) -> tuple[Points, Points]:
         """For the transformed data and for the sums."""
-        memory = Points(self.builder.scratch("float32", size * self.square_stride), self.square_stride, self.pitch)
+        builder, points = self.builder, self.plan.points
         if self.keeps:
+            memory = Points(builder.scratch("float32", size * self.square_stride), self.square_stride, self.pitch)
             return replace(memory, pointer=memory.pointer + self.pitch), memory
-        stride = _spread(self.plan.points * self.filters)
-        return memory, Points(self.builder.scratch("float32", size * stride), stride, self.filters)
+        # Each group reads all the data, which may have left the cache. Point by point, that is one stream.
+        pitch, stride = builder.let(size * self.pitch | _LINE), _spread(points * self.filters)
+        data = Points(builder.scratch("float32", points * pitch), self.pitch, pitch)
+        return data, Points(builder.scratch("float32", size * stride), stride, self.filters)
 
     def _clear_rest(self, data: Points, count: Expr) -> None:
         """Stray denormals in the rest of the last tile would be slow."""
         builder, pixels = self.builder, self.tile.pixels
         with builder.loop(count, ceil_divide(count, pixels) * pixels) as square:
-            size = index(4 * self.plan.points * data.pitch)
-            address = data.of(square).pointer.address()
-            builder.emit(tirx.call_extern("handle", "memset", address, constant(0, "int32"), size))
+            with rolled(builder, 0, self.plan.points) as point:
+                clear(data.of(square).pointer + point * data.pitch, self.pitch)
 
     def _weights(self) -> tuple[Pointer, Pointer]:
         """Transformed, and as they came, for the squares that are summed directly."""
@@ -218,6 +225,8 @@ class _Emitter:
     def _multiply(self, data: Points, weights: Pointer, sums: Points, count: Expr, ahead: Sequence[Rows]) -> None:
         builder, tile = self.builder, self.tile
         tiles, steps = builder.let(ceil_divide(count, tile.pixels)), self.plan.channels // tile.depth
+        lookahead = Lookahead(builder, tile, index(0), tiles) if self.group_size >= _STREAMED else None
+        heights = tile.lower_heights if lookahead else []
         with (
             rolled(builder, 0, self.plan.points) as point,
             rolled(builder, 0, self.panels) as panel,
@@ -228,7 +237,10 @@ class _Emitter:
             pixels = data.of(square).pointer + point * data.pitch
             factors = weights + (point * self.weight_stride + panel * self.panel_size)
             streams = [self._share(rows, point, panel, number, tiles, steps) for rows in ahead]
-            run = Run(pixels, factors, index(steps), streams)
+            streams += [] if self.keeps else [(pixels + tile.pixels * data.stride, tile.pixels * tile.depth)]
+            later = lookahead and lookahead.share(number).of(factors + self.panel_size, index(0), index(steps))
+            lower = [(count - square <= height, height) for height in heights]
+            run = Run(pixels, factors, index(steps), streams, heights=lower, later_weights=later)
             found = Sums(builder, tile, multiply(builder, tile, [run], data.stride))
             target = sums.of(square).pointer + (point * sums.pitch + first)
             for pixel in range(tile.pixels):

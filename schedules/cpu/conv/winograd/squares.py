@@ -45,7 +45,7 @@ class Points:
 
     pointer: Pointer
     stride: int
-    pitch: int
+    pitch: Expr
 
     def of(self, square: Expr) -> Points:
         return replace(self, pointer=self.pointer + square * self.stride)
