@@ -24,6 +24,7 @@ from relay_ops.schedules.machine import Machine
 from relay_ops.tuning.building import SYMBOL, build_kernel
 from relay_ops.tuning.calls import Run
 from relay_ops.tuning.timing import PACKERS_SUFFIX
+from tests import bounds
 from tests.schedules.test_templates import guarded
 from tests.support import assert_matches, random_data
 
@@ -147,6 +148,34 @@ def test_volumes(check, target, weight, attrs):
     expr = convolution("nn.conv3d", (ANY, ANY, ANY, ANY, channels), weight, **layouts, **attrs)
     sizes = [{"x": (*size, channels)} for size in ((1, 1, 1, 1), (2, 5, 4, 3), (1, 9, 6, 37))]
     check(with_bias(expr, weight[4]), target, sizes)
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "weight", "attrs"),
+    [
+        (AVX512, "nn", (3, 3, 64, 70), {"strides": (2, 1), "dilation": (1, 2), "padding": (1, 2, 2, 3)}),
+        (AVX2, "nn", (1, 1, 65, 40), {"strides": (2, 9), "groups": 2}),
+        (AVX512, "qnn", (2, 2, 256, 40), SAME),
+    ],
+)
+def test_tiles_that_run_across_rows_and_images(check, target, name, weight, attrs):
+    channels, dtype = weight[2] * attrs.get("groups", 1), "uint8" if name == "qnn" else "float32"
+    expr = convolution(f"{name}.conv2d", (ANY, ANY, ANY, channels), weight, dtype, **attrs)
+    with bounds.checked(optimise=False):
+        check(expr, target, [*images(channels)[:3], {"x": (3, 9, 11, channels)}])
+
+
+def test_images_and_volumes_one_pixel_wide(check):
+    expr = convolution("nn.conv2d", (ANY, ANY, 1, 6), (5, 1, 6, 20), padding=(2, 0))
+    check(with_bias(expr, 20), AVX512, [{"x": (batch, height, 1, 6)} for batch, height in ((1, 1), (3, 50))])
+    layouts = {"data_layout": "NDHWC", "kernel_layout": "DHWIO", "padding": (1, 1, 0), "dilation": (2, 1, 1)}
+    check(convolution("nn.conv3d", (2, 5, 4, 1, 3), (2, 3, 1, 3, 9), **layouts), AVX2)
+
+
+@pytest.mark.parametrize("target", [AVX512, AVX2])
+def test_every_number_of_rows_in_the_last_tile(check, target):
+    expr = with_bias(convolution("nn.matmul", (ANY, 200), (200, 330)), 330)
+    check(expr, target, [{"x": (rows, 200)} for rows in (*range(1, 15), 205)])
 
 
 def test_weights_that_few_pixels_read_where_they_lie(check):

@@ -99,7 +99,7 @@ class Walk:
         self._functions = {(item.domain, item.name, item.overload): item for item in model.functions}
         self._typer = Typer()
         self._refusals: dict[tuple[int, ...], str] = {}
-        self._draws = Draws()
+        self._draws, self._halves = Draws(), half_floats.HalfFloats()
         # What the sides of the forks that lead here take each condition to be.
         self._assumed: dict[Value, bool] = {}
         self._count = self._forks = 0
@@ -275,7 +275,7 @@ class Walk:
             x for name, x in zip(node.input, inputs, strict=False) if x and self._is_four_bit(name, scope)
         )
         converting = Node(label, self._typer, attrs, count, four_bit, self._draws)
-        return qdq.fused(converting, half_floats.converted(converter, converting, inputs), inputs)
+        return qdq.fused(converting, self._halves.converted(node.op_type, converter, converting, inputs), inputs)
 
     def _inputs(self, node: onnx.NodeProto, scope: _Scope) -> list[Expr | None]:
         for name in node.input:
