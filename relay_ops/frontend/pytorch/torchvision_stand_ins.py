@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,9 +13,15 @@ from torch.nn import functional
 
 from relay_ops.frontend.pytorch.stand_ins import Replacement, traced_operator
 
+
+def _picks(boxes: torch.Tensor, *others: Any) -> torch.Tensor:
+    """torchvision's own rule takes there to be at least two."""
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+_NMS = traced_operator("nms(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor", _picks)
 _BATCHED_NMS = traced_operator(
-    "batched_nms(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor",
-    lambda boxes, *others: boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64),
+    "batched_nms(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor", _picks
 )
 
 
@@ -23,13 +30,17 @@ def replacements() -> Iterator[Replacement]:
     if (torchvision := sys.modules.get("torchvision")) is None:
         return
     ops, detection = torchvision.ops, torchvision.models.detection
-    for owner in (ops, ops.boxes):
-        yield owner, "batched_nms", lambda usual, *args, **keywords: _BATCHED_NMS(*args, **keywords)
+    yield torch.ops.torchvision, "nms", lambda usual, *args: _NMS(*args)
+    # A model's file may have imported the function by its name.
+    for owner in list(sys.modules.values()):
+        if isinstance(owner, ModuleType) and vars(owner).get("batched_nms") is ops.batched_nms:
+            yield owner, "batched_nms", lambda usual, *args, **keywords: _BATCHED_NMS(*args, **keywords)
     yield ops.poolers, "_setup_scales", _pyramid
     yield ops.poolers, "_multiscale_roi_align", _pooled
     yield detection._utils.BoxCoder, "decode", _decoded
     yield detection.transform, "_resize_image_and_masks", _resized
     yield detection.transform.GeneralizedRCNNTransform, "batch_images", _batch
+    yield detection.transform, "paste_masks_in_image", _pasted
 
 
 def _resized(usual: Callable[..., Any], image: torch.Tensor, least: int, most: int, target: Any, fixed: Any) -> Any:
@@ -70,3 +81,23 @@ def _pooled(usual: Callable[..., Any], features: Sequence[torch.Tensor], boxes: 
         [places] = torch.where(levels == number)
         result = result.index_put([places], roi_align(level, rois[places], size, scale, samples))
     return result
+
+
+def _pasted(usual: Callable[..., Any], masks: torch.Tensor, boxes: torch.Tensor, shape: Any, padding: int = 1) -> Any:
+    """Each mask, resized to its box within an image of zeros. For all boxes at once, that is two matrix products."""
+    side = masks.shape[-1] + 2 * padding
+    centres, reaches = (
+        (boxes[:, 2:] + boxes[:, :2]) * 0.5,
+        (boxes[:, 2:] - boxes[:, :2]) * 0.5 * (side / masks.shape[-1]),
+    )
+    firsts, lasts = (centres - reaches).long(), (centres + reaches).long()
+
+    def weights(axis: int, length: int) -> torch.Tensor:
+        first, last, pixels = firsts[:, axis, None], lasts[:, axis, None], torch.arange(length)
+        ratio = side / (last - first + 1).clamp(min=1).to(masks.dtype)
+        sources = (ratio * (pixels - first + 0.5) - 0.5).clamp(0, side - 1)
+        shares = (1 - (sources[..., None] - torch.arange(side)).abs()).relu()
+        return shares * ((first <= pixels) & (pixels <= last))[..., None]
+
+    padded = functional.pad(masks[:, 0], (padding,) * 4)
+    return torch.bmm(torch.bmm(weights(1, shape[0]), padded), weights(0, shape[1]).mT)[:, None]

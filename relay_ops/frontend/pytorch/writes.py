@@ -28,7 +28,7 @@ _INVERTIBLE = {
     *("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze", "alias", "detach"),
     *("permute", "transpose", "t", "mT", "numpy_T", "movedim", "swapaxes", "slice", "select", "narrow"),
     *("split", "split_with_sizes", "chunk", "tensor_split", "python::getitem"),
-    *("view_as_real", "view_as_complex", "real", "imag"),
+    *("view_as_real", "view_as_complex", "real", "imag", "conj", "_conj"),
 }
 # These give their argument itself, or else a new tensor.
 _MAY_PASS = {"to", "type_as", "contiguous", "resolve_conj", "resolve_neg", "positive", "detach_"}

@@ -50,6 +50,8 @@ def core(x):
         "weighted bags": F.embedding_bag(ids, table, offsets, mode="sum", per_sample_weights=rows.flatten()),
         "masked_scatter": x.masked_scatter(rows > 0, x * 2),
         "searching": [torch.bucketize(x, torch.tensor([-1.0, 0, 1])), torch.searchsorted(x.sort()[0], x, right=True)],
+        "ranks": [*x.median(1), x.median(), *x.kthvalue(2, keepdim=True), *x.log().median(2)],
+        "bits": [x.copysign(-rows), (x * 9).long() << places * 40 - 1, (x * 99).int() >> places.int() * 20],
         "einsum": torch.einsum("bij, bkj -> bik", x, x),
         "fold": F.fold(x[:, [0, 1, 2, 3]], (2, x.shape[2] + 1), 2),
     }
@@ -90,11 +92,13 @@ def complex_numbers(x):
     z, w = torch.complex(x[0], x[1]), torch.view_as_complex(torch.stack([x[1], x[0] * 2], -1))
     filled = torch.zeros(2, *z.shape, dtype=torch.cfloat)
     filled[1, :2] = z[:2] * w[-2:]
+    filled.imag[0] = x[0]
+    filled[:, 0] *= 2j
     results = {
         "arithmetic": [z + w, 1 - z, z * w.conj(), z / w, x / z, z / 2, z * (1 + 2j), x + 1j * x, -z, z**2, z**0.3],
         "polar": [z.abs(), z.angle(), torch.polar(x[0], x[1]), z.exp(), z.log(), z.sgn(), z.real, z.conj().imag + 0],
         "moving": [z[1:, ::2].T, torch.cat([z, x[0]]), F.pad(z, (1, 2)), torch.where(x[0] > 0, z, 2), *filled.unbind()],
-        "products": [z @ w.T, torch.einsum("ij,kj,k->ik", z, w, w[:, 0]), z.sum(0), z.mean(), z.norm(dim=1)],
+        "products": [z @ w.mH, torch.einsum("ij,kj,k->ik", z, w, w[:, 0]), z.sum(0), z.mean(), z.norm(dim=1)],
         "converting": [x.to(torch.cfloat), z.to(torch.cdouble), torch.ones_like(z)],
     }
     return as_real(results)
@@ -170,3 +174,15 @@ def test_angles_and_lengths_of_zeros_and_infinities():
 def test_a_complex_result_is_refused():
     with pytest.raises(relay.Error, match=r"return torch\.view_as_real of it"):
         relay.frontend.from_pytorch(Lambda(torch.fft.fft), [("x", (4,))])
+
+
+def test_only_the_branch_that_runs_is_checked():
+    def fill(x, source):
+        return torch.cond(x.sum() > 0, lambda x, s: x.masked_scatter(x > 0, s), lambda x, s: x * 2, (x, source))
+
+    model, source = Lambda(fill), torch.tensor([7.0, 8])
+    run = compiled(*relay.frontend.from_pytorch(model, [("x", (4,)), ("source", (2,))]))
+    for x in ([1.0, -1, 0, 2], [1.0, 1, 1, -9]):
+        assert_same(run, model, torch.tensor(x), source)
+    with pytest.raises(relay.Error, match="the source has fewer elements than the mask picks"):
+        run(torch.ones(4), source)

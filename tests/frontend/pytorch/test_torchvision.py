@@ -5,18 +5,18 @@ import torch
 from torch import nn
 
 import relay_ops as relay
-from tests.frontend.pytorch.eager import Lambda, assert_same, compiled, image
+from tests.frontend.pytorch.eager import Lambda, assert_same, compiled, image, interpreted
 
 torchvision = pytest.importorskip("torchvision")
 
-ops = torchvision.ops
+ops, batched_nms = torchvision.ops, torchvision.ops.batched_nms
 torch.manual_seed(0)
 
 
 def operators(x, boxes, scores, offsets, deformable):
     classes, moves = (scores * 100).long() % 3, offsets(x) * 3
     return {
-        "nms": [ops.nms(boxes, scores, 0.3), ops.batched_nms(boxes, scores, classes, 0.2)],
+        "nms": [ops.nms(boxes, scores, 0.3), batched_nms(boxes, scores, classes, 0.2)],
         "align": [ops.roi_align(x, [boxes, boxes + 1], 3, 0.5), ops.roi_align(x, [boxes], (2, 3), 1, 2, aligned=True)],
         "pool": ops.roi_pool(x, [boxes, boxes / 2], (3, 2), 0.5),
         "deformable": [deformable(x, moves[:, :24]), deformable(x, moves[:, :24], moves[:, 24:].sigmoid())],
@@ -69,3 +69,13 @@ def test_faster_rcnn():
         picture = image(1, 3, *size).sigmoid()
         assert len(model(picture)[0]["boxes"]) > 5
         assert_same(run, model, picture)
+
+
+def test_masks_are_pasted_into_their_boxes():
+    def paste(x, masks, boxes):
+        return torchvision.models.detection.transform.paste_masks_in_image(masks, boxes, x.shape)
+
+    model, boxes = Lambda(paste), torch.tensor([[0, 0, 30, 20], [3.3, 4.6, 3.9, 17.2], [21.5, 2, 29, 5.5]])
+    inputs = [("x", (None, None)), ("masks", (None, 1, 6, 6)), ("boxes", (None, 4))]
+    run = interpreted(*relay.frontend.from_pytorch(model, inputs))
+    assert_same(run, model, image(20, 30), image(3, 1, 6, 6), boxes)

@@ -180,6 +180,14 @@ def _conjugate(node: Node, data: Operand) -> Operand:
     return Complex(data.real, node.call("negative", data.imag)) if isinstance(data, Complex) else data
 
 
+@converts("mH", "adjoint")
+@converts_complex("mH", "adjoint")
+def _adjoint(node: Node, data: Operand) -> Operand:
+    return _conjugate(
+        node, _linear("mT", [0], node, data) if is_complex(node.example) else CONVERTERS["mT"](node, data)
+    )
+
+
 @converts_complex("abs")
 def _magnitude(node: Node, data: Complex | complex) -> Expr:
     return elementwise.hypot(node, data.real, data.imag)

@@ -35,7 +35,7 @@ def _picks(node: Node, boxes: Expr, scores: Expr, overlap: float, *, grouped: bo
     return indexing.sliced(node, picks, 0, 0, node.call("sum", node.tensor(node.apply("less_equal", 0, picks))))
 
 
-@converts("torchvision::nms")
+@converts("torchvision::nms", "relay_ops::nms")
 def _suppress(node: Node, boxes: Expr, scores: Expr, overlap: float) -> Expr:
     return _picks(node, boxes, scores, overlap, grouped=False)
 

@@ -48,6 +48,10 @@ for _name, _op in (dict(zip(_SAME_NAME, _SAME_NAME, strict=True)) | _RENAMED).it
     converts(_name)(partial(_plain, _op))
 for _name, _op in COMPARISONS.items():
     converts(_name)(partial(_compare, _op))
+for _side in ("left", "right"):
+    converts(f"bitwise_{_side}_shift", f"__{_side[0]}shift__", f"__i{_side[0]}shift__")(
+        partial(_plain, f"{_side}_shift")
+    )
 for _name in ("isnan", "isinf", "isfinite"):
     converts(_name)(partial(_classify, _name))
 for _name, _build in {"silu": build.silu, "mish": build.mish, "selu": build.selu, "celu": build.celu}.items():
@@ -126,6 +130,12 @@ def atan2(node: Node, y: Operand, x: Operand) -> Expr:
     angle = node.call("atan", slope)
     angle = where(node, _has_sign(node, x), node.apply("subtract", math.pi, angle), angle)
     return where(node, _has_sign(node, y), node.call("negative", angle), angle)
+
+
+@computes("copysign")
+def _copy_sign(node: Node, data: Expr, other: Operand) -> Expr:
+    size = node.apply("abs", data)
+    return where(node, _has_sign(node, node.tensor(other)), node.call("negative", size), size)
 
 
 @computes("angle")

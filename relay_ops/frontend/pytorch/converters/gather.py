@@ -12,7 +12,7 @@ from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.common import checks
 from relay_ops.frontend.pytorch.converters import indexing, selecting, views
 from relay_ops.frontend.pytorch.converters.elementwise import multiply
-from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed
+from relay_ops.frontend.pytorch.node import Node, Operand, converts
 from relay_ops.frontend.pytorch.precision import computes
 from relay_ops.ir.expr import Expr, Tuple
 
@@ -32,8 +32,7 @@ def _take_flat(node: Node, data: Expr, indices: Expr) -> Expr:
 
 @converts("one_hot")
 def _one_hot(node: Node, classes: Expr, count: Operand) -> Expr:
-    count = selecting.class_count(node, classes) if is_fixed(count) and count == -1 else count
-    node.require(node.count("less", 0, count), "there must be at least one class")
+    node.require(node.count("less", 0, count), "num_classes must be given")
     bounds = node.tensor(0), node.tensor(node.count("subtract", count, 1))
     checked = node.call("ensure_range", classes, *bounds, what="a class")
     return node.call("equal", views.unsqueeze(node, checked, -1), node.positions(count))

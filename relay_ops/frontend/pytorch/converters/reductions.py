@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from relay_ops.dtypes import FLOATS
 from relay_ops.frontend.common import selections
 from relay_ops.frontend.pytorch.converters import indexing, selecting, views
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, is_fixed, per_axis
@@ -166,3 +167,34 @@ def _argsort(node: Node, data: Expr, dim: int, descending: bool, stable: bool | 
 @converts("sort")
 def _sort(node: Node, data: Expr, dim: int, descending: bool, stable: bool | None = None) -> list[Expr]:
     return _in_order(node, data, dim, _argsort(node, data, dim, descending))
+
+
+@converts("kthvalue")
+def _kth(node: Node, data: Expr, k: Operand, dim: int, keepdim: bool) -> list[Expr]:
+    node.require(node.count("less", 0, k), "k must be at least 1")
+    node.require(node.count("less_equal", k, node.size(data, dim)), f"axis {dim} has fewer than k elements")
+    order = indexing.sliced(node, _argsort(node, data, dim, False), dim, node.count("subtract", k, 1), k)
+    sizes = [1 if axis == node.axis(data, dim) else size for axis, size in enumerate(node.sizes(data))]
+    results = _in_order(node, data, dim, views.reshape(node, order, sizes))
+    return results if keepdim else [node.call("squeeze", result, axis=[dim]) for result in results]
+
+
+@converts("median.dim")
+def _median(node: Node, data: Expr, dim: int, keepdim: bool) -> list[Expr]:
+    """The lower of two middle elements, or the first NaN."""
+    middle = node.count("floor_divide", node.count("add", node.size(data, dim), 1), 2)
+    value, index = _kth(node, data, middle, dim, keepdim)
+    if node.dtype not in FLOATS:
+        return [value, index]
+    is_nan = node.call("isnan", data)
+    has_nan, first = (
+        _along("any", node, is_nan, dim, keepdim),
+        _along("argmax", node, node.tensor(is_nan), dim, keepdim),
+    )
+    pairs = (node.tensor(math.nan), value), (node.tensor(first, "int64"), index)
+    return [node.call("where", has_nan, *pair) for pair in pairs]
+
+
+@converts("median.default")
+def _whole_median(node: Node, data: Expr) -> Expr:
+    return _median(node, views.flatten(node, data), 0, False)[0]

@@ -136,7 +136,7 @@ def _repeat_each(node: Node, data: Expr, repeats: Expr, dim: int | None, output_
     return _picked(node, data, _repeated_places(node, repeats, output_size), axis)
 
 
-def class_count(node: Node, classes: Expr) -> Operand:
+def _class_count(node: Node, classes: Expr) -> Operand:
     """One more than the greatest of some integers, or 0 if there are none."""
     following = node.apply("add", views.flatten(node, classes), 1, dtype="int64")
     return node.call("max", image.pad(node.working_in("int64"), following, [0, 1], "constant"))
@@ -145,7 +145,7 @@ def class_count(node: Node, classes: Expr) -> Operand:
 @converts("bincount")
 def _bincount(node: Node, classes: Expr, weights: Expr | None, least: Operand) -> Expr:
     classes = checks.within(node, node.tensor(classes, "int64"), "an element", 0)
-    zeros = views.expand(node, node.tensor(0), [node.count("maximum", class_count(node, classes), least)])
+    zeros = views.expand(node, node.tensor(0), [node.count("maximum", _class_count(node, classes), least)])
     updates = build.full_like(node, node.tensor(classes), 1) if weights is None else node.tensor(weights)
     return node.call("scatter_elements", zeros, classes, updates, reduction="add", index_mode="clip")
 
