@@ -88,10 +88,6 @@ def joined(node: Node, parts: Sequence[Expr], axis: int = 0) -> Expr:
     return parts[0] if len(parts) == 1 else node.call("concatenate", Tuple(parts), axis=axis)
 
 
-def cut(node: Node, data: Expr, start: int, stop: int, axis: int = 0) -> Expr:
-    return node.call("strided_slice", data, begin=[start], end=[stop], axes=[axis])
-
-
 class _Layer:
     def __init__(
         self, node: Node, cell: Cell, shares: Expr, directions: Sequence[Direction], lengths: Expr | None
@@ -110,6 +106,7 @@ class _Layer:
             biases = [self._vector(each.bias, "the bias", self._columns) for each in directions]
             shares = node.call("add", shares, joined(node, biases))
         self._shares = node.call("reshape", shares, newshape=[0, 0, len(directions), self._columns])
+        lengths = lengths and checks.within(node, lengths, "the length of a sequence", 0, self._steps)
         self._lengths = lengths and self._for_each_row(node.call("expand_dims", lengths, axis=-1), "the lengths", 1)
 
     def _vector(self, given: Expr | None, what: str, length: int) -> Expr:
@@ -160,7 +157,9 @@ class _Layer:
             has_peepholes=any(each.peepholes for each in directions),
             **asdict(self._cell),
         )
-        outputs = node.call("ensure_dim", cut(node, found, states, checks.NO_LIMIT), self._shares, axis=0, like_axis=0)
+        outputs = node.call(
+            "ensure_dim", build.span(node, found, 0, states, checks.NO_LIMIT), self._shares, axis=0, like_axis=0
+        )
         last = [node.call("take", found, const(number, "int64"), axis=0) for number in range(states)]
         hidden, *cell = (node.call("transpose", state, axes=[1, 0, 2]) for state in last)
         return Results(outputs, hidden, cell[0] if cell else None)
@@ -172,7 +171,6 @@ class _Layer:
         shares = node.call("take", self._shares, const(number, "int64"), axis=2)
         steps = build.reshape(node, build.shape_tensor(node, [self._steps]), [])
         lengths = self._lengths and build.cast(node, self._lengths, "int64")
-        lengths = lengths and checks.within(node, lengths, "the length of a sequence", 0, self._steps)
 
         def turn(count: Expr, *before: Expr) -> list[Expr]:
             time = steps - const(1, "int64") - count if direction.reverse else count
@@ -197,11 +195,13 @@ class _Layer:
         )
 
         def gates(data: Expr, count: int) -> list[Expr]:
-            return [cut(node, data, gate * units, (gate + 1) * units, node.rank(data) - 1) for gate in range(count)]
+            return [build.span(node, data, node.rank(data) - 1, n * units, (n + 1) * units) for n in range(count)]
 
         def fed_by(hidden: Expr, first: int, stop: int) -> list[Expr]:
             bias = self._vector(direction.recurrent_bias, "the recurrent bias", self._columns)
-            weight, bias = (cut(node, x, first * units, stop * units) for x in (self._recurrence(direction), bias))
+            weight, bias = (
+                build.span(node, x, 0, first * units, stop * units) for x in (self._recurrence(direction), bias)
+            )
             return gates(node.call("nn.dense", hidden, weight) + bias, stop - first)
 
         given, fed = gates(shares, cell.gates), fed_by(before[0], 0, 2 if cell.resets_first else cell.gates)

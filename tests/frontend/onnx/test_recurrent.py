@@ -86,6 +86,14 @@ def test_layers_match_onnx_runtime(group):
                 assert_matches(ours, theirs, atol=2e-6)  # Each library approximates tanh, and the states are below 3.
 
 
+def test_sums_of_bytes_do_not_saturate_without_vnni():
+    """The weights fill their range."""
+    model = layer("LSTM", 18, quantised=("uint8", True), states=False)
+    given = feeds(model, 6, 3)
+    ours = relay.compile(imported(model), "x86-avx2", specialize=False).run(given)
+    assert_matches(ours[0], onnx_runtime(model)(given), atol=2e-6)
+
+
 def test_no_steps_and_lengths_out_of_range():
     model = layer("GRU", 19, **BOTH)
     run, given = compiled(model).run, feeds(model, 4, 2)

@@ -10,7 +10,7 @@ import numpy as np
 from relay_ops.dtypes import BYTES
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.common import builders as build
-from relay_ops.frontend.common.recurrent import Direction, Results, cut, joined, recurrent, side_by_side, steps_over
+from relay_ops.frontend.common.recurrent import Direction, Results, joined, recurrent, side_by_side, steps_over
 from relay_ops.frontend.onnx.node import OPTIONAL_INTEGER, Node, converts, find_converter
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, const
@@ -88,7 +88,7 @@ def _cells(node: Node, kind: str, **options: Any) -> list[Cell]:
 
 
 def _reordered(node: Node, data: Expr, order: Sequence[int], units: int) -> Expr:
-    return joined(node, [cut(node, data, gate * units, (gate + 1) * units) for gate in order])
+    return joined(node, [build.span(node, data, 0, gate * units, (gate + 1) * units) for gate in order])
 
 
 def _shaped(node: Node, data: Expr, name: str, *shape: int) -> Expr:

@@ -189,11 +189,10 @@ def dynamic_update_slice(node: Node) -> Expr:
     for axis, (length, count) in enumerate(zip(build.dims(node, data), build.dims(node, update), strict=True)):
         if isinstance(length, int) and length == count:
             continue
-        room = build.shape_tensor(node, [length]) - build.shape_tensor(node, [count])
-        room = checks.within(node, room, f"the data's length on axis {axis}, less the update's,", 0)
-        places = build.positions(node, length) - apply(
-            "minimum", apply("maximum", build.item(node, starts, axis), 0), room
-        )
+        spare = build.shape_tensor(node, [length]) - build.shape_tensor(node, [count])
+        room = checks.within(node, spare, f"the data's length on axis {axis}, less the update's,", 0)
+        start = apply("minimum", apply("maximum", build.item(node, starts, axis), 0), room)
+        places = build.positions(node, length) - start
         inside = apply("logical_and", apply("less_equal", 0, places), apply("less", places, count))
         covered = apply("logical_and", covered, build.along(node, inside, axis, rank))
         widths = [(0, int(other == axis)) for other in range(rank)]  # so that an empty update has something to take
