@@ -75,11 +75,21 @@ def _broadcast_dim(x: Value, y: Value) -> Value:
         if scalar.known(is_one):
             return second if is_one else first
     older, newer = sorted((x, y), key=lambda dim: dim.serial)
-    if newer.op == "select" and any(older is part for part in newer.operands[1:]):
-        condition, _, tested = newer.operands
-        if condition is scalar.equal(tested, 1):
-            return newer
-    return scalar.select(scalar.equal(older, 1), newer, older)
+    return newer if _met(older) <= _met(newer) else scalar.select(scalar.equal(older, 1), newer, older)
+
+
+def _met(dim: Value) -> set[Value]:
+    """The dims that were broadcast to make `dim`, which is 1 only if they all are."""
+    found, seen, pending = set(), set(), [dim]
+    while pending:
+        if (each := pending.pop()) not in seen:
+            seen.add(each)
+            is_choice = not scalar.known(each) and each.op == "select"
+            if is_choice and each.operands[0] is scalar.equal(each.operands[2], 1):
+                pending += each.operands[1:]
+            else:
+                found.add(each)
+    return found
 
 
 def parsed_layout(call: CallSite, attribute: str, canonical: str, *, whole: str = "", default: str = "") -> Layout:

@@ -17,7 +17,9 @@ from relay_ops.transform.rule import Rule
 from relay_ops.transform.rules.attention import fuse_attention
 from relay_ops.transform.rules.fan_in import concatenate_in_groups
 from relay_ops.transform.rules.folding import fold_constant
+from relay_ops.transform.rules.norms import as_standardize, by_channel_statistics
 from relay_ops.transform.rules.pointwise import MOVE_POINTWISE
+from relay_ops.transform.rules.rows import unflatten_layer
 from relay_ops.transform.rules.scale_axis import FOLD_SCALES, regroup_scales
 from relay_ops.transform.rules.simplify import SIMPLIFY, before_reshape
 from relay_ops.transform.rules.static import to_static
@@ -98,10 +100,10 @@ def _rewrite(flow: Flow, skipped: Collection[str]) -> None:
     )
     flow.rewrite(*stage("FoldScaleAxis", *FOLD_SCALES, regroup_scales()))
     flow.rewrite(*stage("SimplifyExpr", *MOVE_POINTWISE), split_transposed, dense_as_matmul, as_variance)
-    flow.rewrite(*stage("SimplifyExpr", *fuse_attention()))
+    flow.rewrite(*stage("SimplifyExpr", *fuse_attention(), by_channel_statistics, unflatten_layer))
     if "AlterOpLayout" not in skipped:
         _choose_layouts(flow)
-    flow.rewrite(*fold, *stage("SimplifyExpr", *SIMPLIFY, join_chains(), before_reshape))
+    flow.rewrite(*fold, *stage("SimplifyExpr", *SIMPLIFY, join_chains(), before_reshape, as_standardize))
     flow.rewrite(concatenate_in_groups)
 
 

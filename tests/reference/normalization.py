@@ -31,6 +31,12 @@ def _group_norm(attrs, data, gamma, beta):
     )
 
 
+def _standardize(attrs, data):
+    axes = tuple(range(attrs.axis % data.ndim, data.ndim))
+    data = data - data.mean(axes, keepdims=True) if attrs.centred else data
+    return data / np.sqrt((data * data).mean(axes, keepdims=True) + attrs.epsilon)
+
+
 def _l2_normalize(attrs, data):
     return data / np.sqrt(np.maximum((data * data).sum(attrs.axis or None, keepdims=True), attrs.eps))
 
@@ -79,6 +85,7 @@ _OF_FLOATS = {
     "nn.layer_norm": lambda attrs, data, *vectors: _affine(attrs, _standardized(attrs, data, attrs.axis), *vectors),
     "nn.instance_norm": _group_norm,
     "nn.group_norm": _group_norm,
+    "nn.standardize": _standardize,
     "nn.l2_normalize": _l2_normalize,
     "nn.lrn": _lrn,
     "nn.prelu": lambda attrs, data, alpha: np.where(data < 0, data * _along(alpha, attrs, data), data),

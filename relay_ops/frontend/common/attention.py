@@ -48,7 +48,7 @@ def attention(
         zeros_if_blind: Whether a query that the masks leave no key gives zeros, and not NaN.
     """
     apply = partial(build.apply, node)
-    products = _by_group(node, query, key, transpose_b=True)
+    products = node.call("nn.matmul", query, _for_each_head(node, key, query), transpose_b=True)
     scaled = apply("multiply", products, _inverse_root(node, query) if scale is None else scale)
     capped = build.scaled(node, apply("tanh", apply("divide", scaled, softcap)), softcap) if softcap > 0 else scaled
     masked = capped if bias is None else apply("add", capped, bias)
@@ -59,7 +59,7 @@ def attention(
         column = build.broadcast_to(node, sink, [*build.dims(node, masked)[:-1], 1])
         weights = node.call("nn.softmax", node.call("concatenate", Tuple([masked, column]), axis=-1), axis=-1)
         weights = node.call("strided_slice", weights, begin=[0], end=[-1], axes=[-1])
-    result = _by_group(node, weights, value)
+    result = node.call("nn.matmul", weights, _for_each_head(node, value, query))
     if zeros_if_blind and (seen := all_of(node, [visible, bias and apply("not_equal", bias, -math.inf)])):
         sees = node.call("any", seen, axis=[-1], keepdims=True) if node.rank(seen) else seen
         result, weights = (apply("where", sees, item, 0) for item in (result, weights))
@@ -73,16 +73,14 @@ def _inverse_root(node: Node, query: Expr) -> float | Expr:
     return node.call("rsqrt", build.cast(node, size, node.dtype_of(query)))
 
 
-def _by_group(node: Node, lhs: Expr, rhs: Expr, *, transpose_b: bool = False) -> Expr:
-    """The heads of a group become more rows, so that what they share is not copied."""
-    if scalar.same(*(node.typer.evaluate(item).type.shape[1] for item in (lhs, rhs))):
-        return node.call("nn.matmul", lhs, rhs, transpose_b=transpose_b)
-    (batch, heads, rows, depth), groups = build.dims(node, lhs), build.dims(node, rhs)[1]
-    taller = build.product(node, [build.quotient(node, heads, groups), rows])
-    result = node.call(
-        "nn.matmul", build.reshape(node, lhs, [batch, groups, taller, depth]), rhs, transpose_b=transpose_b
-    )
-    return build.reshape(node, result, [batch, heads, rows, build.dims(node, result)[-1]])
+def _for_each_head(node: Node, data: Expr, query: Expr) -> Expr:
+    """Keys or values, repeated for the heads that share them. Fused attention reads them with no copy."""
+    if scalar.same(*(node.typer.evaluate(item).type.shape[1] for item in (data, query))):
+        return data
+    (batch, groups, *matrix), heads = build.dims(node, data), build.dims(node, query)[1]
+    shape = [batch, groups, build.quotient(node, heads, groups), *matrix]
+    spread = build.broadcast_to(node, node.call("expand_dims", data, axis=2), shape)
+    return build.reshape(node, spread, [batch, heads, *matrix])
 
 
 def all_of(node: Node, masks: Iterable[Expr | None]) -> Expr | None:

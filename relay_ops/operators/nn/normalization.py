@@ -1,5 +1,6 @@
 """Normalisation, dropout and PReLU. Most are stated through reductions and arithmetic, which fuse and fold."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,6 +37,27 @@ def standardized(data: Expr, dtype: str, axes: Sequence[int], epsilon: float, *,
     square = Call("variance", [data, mean], along) if centred else Call("mean", [data * data], along)
     inverse = _inverse_deviation(square, epsilon, dtype)
     return Standardized((data - mean if centred else data) * inverse, mean, inverse)
+
+
+def standardized_by_group(
+    data: Expr, dtype: str, rank: int, axis: int, grouping: tuple[int, int], epsilon: float
+) -> Expr:
+    """`grouping` is the number of groups along `axis`, and of channels in each.
+
+    Statistics of whole channels are joined by group, so the data itself is never reshaped.
+    """
+    spatial = {"axis": [other for other in range(1, rank) if other != axis], "keepdims": True}
+
+    def by_group(statistic: Expr) -> Expr:
+        """The mean over each group of a statistic of each channel."""
+        members = Call("reshape", [statistic], {"newshape": [0, *grouping]})
+        spread = Call("mean", [members], {"axis": [2], "keepdims": True}) + const(np.zeros(grouping[1], dtype))
+        newshape = [0, *(math.prod(grouping) if i == axis else 1 for i in range(1, rank))]
+        return Call("reshape", [spread], {"newshape": newshape})
+
+    mean = by_group(Call("mean", [data], spatial) if rank > 2 else data)
+    variance = by_group(Call("variance", [data, mean], spatial) if rank > 2 else (data - mean) * (data - mean))
+    return (data - mean) * _inverse_deviation(variance, epsilon, dtype)
 
 
 class _Channels:
@@ -98,25 +120,15 @@ def _instance_norm(call: CallSite, data: Expr, gamma: Expr, beta: Expr) -> Expr:
 
 
 def _group_norm(call: CallSite, data: Expr, gamma: Expr, beta: Expr) -> Expr:
-    """Statistics of whole channels are joined by group, so the data itself is never reshaped."""
     channels, groups = _Channels(call, gamma=gamma, beta=beta), call.attrs.num_groups
     axis, rank = channels.axis, channels.data.rank
     count = next(filter(scalar.known, (channels.data.shape[axis], *call.type("gamma").shape)), None)
     if axis == 0 or count is None or count == 0 or count % groups:
         call.refuse(f"data is {channels.data}; axis {axis} must follow the batch and hold {groups} equal, fixed groups")
-    spatial = {"axis": [other for other in range(1, rank) if other != axis], "keepdims": True}
-
-    def by_group(statistic: Expr) -> Expr:
-        """The mean over each group of a statistic of each channel."""
-        members = Call("reshape", [statistic], {"newshape": [0, groups, count // groups]})
-        joined = Call("mean", [members], {"axis": [2], "keepdims": True})
-        spread = joined + const(np.zeros(count // groups, channels.dtype))
-        return Call("reshape", [spread], {"newshape": [0, *(count if i == axis else 1 for i in range(1, rank))]})
-
-    wide = channels.wide(data)
-    mean = by_group(Call("mean", [wide], spatial) if rank > 2 else wide)
-    variance = by_group(Call("variance", [wide, mean], spatial) if rank > 2 else (wide - mean) * (wide - mean))
-    return channels.affine((wide - mean) * channels.inverse_deviation(variance))
+    grouping = groups, count // groups
+    return channels.affine(
+        standardized_by_group(channels.wide(data), channels.dtype, rank, axis, grouping, call.attrs.epsilon)
+    )
 
 
 def _l2_normalize(call: CallSite, data: Expr) -> Expr:
@@ -142,6 +154,13 @@ def _prelu(call: CallSite, data: Expr, alpha: Expr) -> Expr:
 
 def _lrn_relation(call: CallSite) -> TensorType:
     data = call.type("data", dtypes=FLOATS)
+    call.compute_with("data", **{**call.attrs, "axis": checked_axis(call, call.attrs.axis, data.rank)})
+    return data
+
+
+def _standardize_relation(call: CallSite) -> TensorType:
+    """`data`, less its mean if `centred`, with a mean square of 1 over the axes from `axis` on."""
+    data = call.type("data", dtypes=["float32"])
     call.compute_with("data", **{**call.attrs, "axis": checked_axis(call, call.attrs.axis, data.rank)})
     return data
 
@@ -180,6 +199,15 @@ _register(
     expansion=_prelu,
     axis_rule=renumbers("axis"),
     argument_rule=vectors_along_axis("alpha"),
+)
+# Not in Relay. A compile makes it of a norm whose layout is settled.
+register(
+    "nn.standardize",
+    attributes={"axis": kinds.integer(-1), "epsilon": kinds.real(1e-5), "centred": True},
+    relation=_standardize_relation,
+    compute="relay_ops.topi.nn.standardize:standardize",
+    template="standardize",
+    pattern=Pattern.OUT_ELEMWISE_FUSABLE,
 )
 register(
     "nn.lrn",

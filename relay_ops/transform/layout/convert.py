@@ -17,6 +17,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, post_order, tensors_of
 from relay_ops.ir.operator import Attrs, AxisMove, Pattern
 from relay_ops.operators.tensor.reduction import reduced_axes
+from relay_ops.operators.tensor.reshape import shape_of
 from relay_ops.transform.flow import Flow, changed, like, name_of, operator_of
 from relay_ops.transform.layout.arrays import parsed
 from relay_ops.transform.layout.placement import Placed, Placements, layout_after, move_between, move_of, without_axes
@@ -54,6 +55,8 @@ class _Converter:
         self._chains = Chains()
         self._order = post_order(flow.root)
         self._last_resizes = set() if literal else self._resizes_at_the_end()
+        transposes = [call for call in flow.calls() if permutation(flow, call) is not None]
+        self._by_transposes = set() if literal else {each for call in transposes for each in (call, call.args[0])}
         self._params = {expr.name: expr.params for expr in self._order if isinstance(expr, Loop)}
 
     def converted(self, carried: Mapping[Expr, Placed]) -> Expr:
@@ -142,6 +145,8 @@ class _Converter:
             return None
         if name in ("squeeze", "expand_dims"):
             return (self._squeezed if name == "squeeze" else self._expanded)(call, lead, lead.move)
+        if is_reshape:
+            return self._reshaped(call, lead, lead.move)
         if name == "nn.bias_add" and lead.move.splits(call.attrs.axis):
             is_shared = scalar.same(flow.shape(call.args[1])[0], 1)
             return None if is_shared else self._split_bias(call, lead, lead.move)
@@ -304,6 +309,21 @@ class _Converter:
             elif 0 not in flow.shape(call.args[1 + number]):
                 operands[number] = like(call, "take", operand, Constant(picks), axis=0)
         return replace(lead, expr=changed(call, lead.expr, *operands, axes=places))
+
+    def _reshaped(self, call: Call, lead: Placed, move: AxisMove) -> Placed | None:
+        """Beside a transpose, as where an image's pixels become tokens or tokens an image, the two then cancel."""
+        if move.split is not None or self._by_transposes.isdisjoint((call, call.args[0])):
+            return None
+        order = self._chains.order_after(self._flow, call, move.order)
+        if order is None:
+            return None
+        if scalar.known(*(shape := self._flow.shape(call))):
+            moved = like(call, "reshape", lead.expr, newshape=[shape[axis] for axis in order], allowzero=True)
+        else:
+            dims = shape_of(self._flow.with_children(call, self._plain(call.args)), "int64")
+            newshape = like(call, "take", dims, Constant(np.array(order)), axis=0)
+            moved = like(call, "dyn.reshape", lead.expr, newshape, allowzero=True)
+        return Placed(moved, move_of(order))
 
     def _squeezed(self, call: Call, lead: Placed, move: AxisMove) -> Placed | None:
         axes = {axis % len(move.order) for axis in call.attrs.axis or ()}

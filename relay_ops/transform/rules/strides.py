@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -112,6 +113,18 @@ class Chains:
         if view and all(len(parts) <= 1 for parts in view.axes):
             return _sources(view)
         return None
+
+    def order_after(self, flow: Flow, call: Call, order: Sequence[int]) -> list[int] | None:
+        """The order in which the axes of a reshape lie in memory, if those of its data lie in `order`."""
+        view = self._view(flow, [call])
+        if view is None:
+            return None
+        places = [[order.index(part.axis) for part in parts] for parts in view.axes]
+        # An axis of length 1 stays behind the one before it.
+        firsts = list(itertools.accumulate(places, lambda before, own: own or before))
+        axes = sorted(range(len(places)), key=lambda axis: firsts[axis][:1])
+        walked = [place for axis in axes for place in places[axis]]
+        return axes if walked == sorted(walked) else None
 
     def _shape(self, flow: Flow, expr: Expr) -> list[Value]:
         return list(map(self._plain, flow.shape(expr)))

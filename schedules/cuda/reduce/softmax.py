@@ -2,16 +2,16 @@
 
 import math
 import operator
-from collections.abc import Callable
 
 from tvm import tirx
 
 from relay_ops.schedules.cuda.epilogue import finish_flat, index_widths
-from relay_ops.schedules.cuda.launch import WARP, Thread, launch
+from relay_ops.schedules.cuda.launch import WARP, launch
+from relay_ops.schedules.cuda.reduce.teams import across_team
 from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi import transcendental
-from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, equal, product, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, product, static
 
 _KNOBS: Knobs = {"threads": (256, 128, 512), "terms": (4, 2, 16)}  # the terms of each thread, while a warp suffices
 _LONG_ROW = 2048
@@ -19,17 +19,6 @@ _LONG_ROW = 2048
 
 def _knobs(work: Work) -> Knobs | None:
     return None if work.output.dtype == "float64" else _KNOBS
-
-
-def _across(gpu: Thread, value: Expr, combine: Callable[[Expr, Expr], Expr], team: int) -> Expr:
-    value = gpu.across_warp(value, combine, min(team, WARP))
-    if team <= WARP:
-        return value
-    (warp, lane), warps = gpu.divide(gpu.number, WARP), gpu.shared("float32", team // WARP)
-    with gpu.builder.when(equal(lane, 0)):
-        warps[warp] = value
-    gpu.barrier()
-    return gpu.across_warp(warps[lane & (team // WARP - 1)], combine, team // WARP)
 
 
 def _rows(builder: Builder, work: Work, threads: int, team: int, *, narrow: bool) -> None:
@@ -49,16 +38,16 @@ def _rows(builder: Builder, work: Work, threads: int, team: int, *, narrow: bool
         peak, total, peaks = (builder.cell(constant(value, "float32")) for value in (-math.inf, 0, 0))
         with gpu.loop(turns) as turn:
             peak.set(tirx.max(peak.get(), term(turn)))
-        greatest = _across(gpu, peak.get(), tirx.max, team)
+        greatest = across_team(gpu, peak.get(), tirx.max, team)
         with gpu.loop(turns) as turn:
             power = gpu.let(transcendental.exp(gpu.let(term(turn) - greatest)))
             if log:  # The 1s are counted apart, as in the definition.
                 peaks.set(peaks.get() + (one := gpu.let(tirx.floor(power))))
                 power -= one
             total.set(total.get() + power)
-        whole = _across(gpu, total.get(), operator.add, team)
+        whole = across_team(gpu, total.get(), operator.add, team)
         if log:
-            whole = gpu.let(whole + (_across(gpu, peaks.get(), operator.add, team) - constant(1, "float32")))
+            whole = gpu.let(whole + (across_team(gpu, peaks.get(), operator.add, team) - constant(1, "float32")))
         norm = gpu.let(transcendental.log1p(whole) if log else constant(1, "float32") / whole)
         with builder.when(number < gpu.index(rows)), gpu.loop(turns) as turn:
             at, shifted = gpu.let(first + turn * step), gpu.let(term(turn) - greatest)

@@ -56,6 +56,16 @@ signature("nn.layer_norm", dtypes=FLOATS, error=_standardizing_error(lambda attr
 signature("nn.instance_norm", "nn.group_norm", dtypes=FLOATS, ranks=range(3, 6), error=_BY_IMAGE)(_norm)
 
 
+def _standardize_error(attrs, operands, errors, result):
+    moved = _perturbed(operands, errors, result) / math.sqrt(attrs.epsilon)
+    return stored(2 * moved * (1 + peak(result)), result)
+
+
+@signature("nn.standardize", dtypes=["float32"], weight=0.5, error=_standardize_error)
+def _standardize(draft, x, name):
+    return [x], {"axis": draft.randrange(draft.rank(x)), "epsilon": draft.choice([0.1, 1.0]), "centred": draft.chance()}
+
+
 def _l2_error(attrs, operands, errors, result):
     terms = operands[0].shape[attrs.axis[0]]
     return stored(

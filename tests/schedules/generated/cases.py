@@ -33,6 +33,11 @@ def searchsorted():
     return [relay.searchsorted(var(None), var(None))]
 
 
+def standardize():
+    layer = relay.Call("nn.standardize", [var(None, None, 40)]) * weight(40)
+    return [layer, relay.Call("nn.standardize", [var(2, None, None)], {"axis": 1, "centred": False})]
+
+
 def threefry():
     return [relay.Call("random.bits", [var(10, dtype="uint64"), var(1, dtype="int64")])]
 
