@@ -60,7 +60,7 @@ def _signal(given: dict[str, Any]) -> torch.Tensor:
 
 
 def _states(given: dict[str, Any]) -> tuple[torch.Tensor, ...]:
-    data, states = given.get("input", given.get("data")), per_axis(given["hx"], 1)
+    data, states = given["input" if "input" in given else "data"], per_axis(given["hx"], 1)
     outputs = data.new_empty(*data.shape[:-1], states[0].shape[2] * (1 + given["bidirectional"]))
     return outputs, *(state.new_empty(state.shape) for state in states)
 

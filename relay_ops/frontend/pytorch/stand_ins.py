@@ -62,7 +62,7 @@ def _is_instance(value: object, kinds: Any) -> bool:
 
 @contextlib.contextmanager
 def keeping_sizes_free(*others: Replacement) -> Iterator[None]:
-    replacements = [
+    replacements: list[Replacement] = [
         (torch, "linspace", _linspace),
         (torch, "affine_grid_generator", _affine_grid),
         (torch._C._nn, "adaptive_max_pool2d", _adaptive_max_pool2d),
@@ -77,7 +77,7 @@ def keeping_sizes_free(*others: Replacement) -> Iterator[None]:
     trace_rules.get_torch_obj_rule_map()
     with contextlib.ExitStack() as stack:
         for owner, name, replacement in replacements:
-            bind = _method if isinstance(owner, type) else partial
+            bind: Callable[..., Any] = _method if isinstance(owner, type) else partial
             stack.enter_context(mock.patch.object(owner, name, bind(replacement, getattr(owner, name))))
         yield
 

@@ -76,6 +76,6 @@ def test_masks_are_pasted_into_their_boxes():
         return torchvision.models.detection.transform.paste_masks_in_image(masks, boxes, x.shape)
 
     model, boxes = Lambda(paste), torch.tensor([[0, 0, 30, 20], [3.3, 4.6, 3.9, 17.2], [21.5, 2, 29, 5.5]])
-    inputs = [("x", (None, None)), ("masks", (None, 1, 6, 6)), ("boxes", (None, 4))]
+    inputs = [("x", (None, None)), ("masks", (3, 1, 6, 6)), ("boxes", (3, 4))]
     run = interpreted(*relay.frontend.from_pytorch(model, inputs))
     assert_same(run, model, image(20, 30), image(3, 1, 6, 6), boxes)

@@ -22,7 +22,7 @@ def _picks(node: Node, boxes: Expr, scores: Expr, overlap: float, *, grouped: bo
     threshold = np.nextafter(nearest, np.float32(-math.inf)) if float(nearest) > overlap else nearest
     scores = build.apply(node, "where", node.call("isnan", scores), math.inf, scores)
     limit = node.size(scores, 0)
-    picks = node.call(
+    picks: Expr = node.call(
         "vision.pick_boxes",
         views.unsqueeze(node, boxes, 0),
         views.reshape(node, scores, [1, 1, limit]),

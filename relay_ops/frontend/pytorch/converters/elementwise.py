@@ -127,7 +127,7 @@ def atan2(node: Node, y: Operand, x: Operand) -> Expr:
     rise, run = node.call("abs", y), node.call("abs", x)
     # Two zeros and two infinities have no quotient.
     slope = where(node, node.call("equal", rise, run), node.call("sign", rise), node.call("divide", rise, run))
-    angle = node.call("atan", slope)
+    angle: Expr = node.call("atan", slope)
     angle = where(node, _has_sign(node, x), node.apply("subtract", math.pi, angle), angle)
     return where(node, _has_sign(node, y), node.call("negative", angle), angle)
 

@@ -189,7 +189,7 @@ def _short_time(
     frames = indexing.unfold(node, _numbers(node, data), -2, points, points // 4 if hop is None else hop)
     frames = node.call("multiply", frames, _window(node, window, window_length, points))
     onesided = not isinstance(data, Complex) if onesided is None else onesided
-    spectra = node.call("fft", views.move_axes(node, frames, -1, -2), onesided=onesided)
+    spectra: Expr = node.call("fft", views.move_axes(node, frames, -1, -2), onesided=onesided)
     spectra = _scaled(node, views.move_axes(node, spectra, -2, -3), [points], -0.5 * normalized)
     return Complex.unpacked(node, spectra) if node.example.is_complex() else spectra
 

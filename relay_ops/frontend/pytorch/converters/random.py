@@ -25,6 +25,7 @@ def _draw(op: str, node: Node, sizes: Sizes, generator: object = None) -> Expr:
     return drawn(node, op, node.draws.key(node, None), node.dims(sizes), node.dtype, 0, 1)
 
 
+@converts("rand")
 def _fractions(node: Node, sizes: Sizes, generator: object = None) -> Expr:
     if node.dtype != "float16":
         return _draw("random.uniform", node, sizes, generator)
@@ -39,9 +40,7 @@ def _fine(node: Node, sizes: Sizes, generator: object) -> Expr:
     return _fractions(node.working_in("float64"), sizes, generator)
 
 
-_gaussian = partial(_draw, "random.normal")
-for _name, _convert in {"rand": _fractions, "randn": _gaussian}.items():
-    converts(_name)(_convert)
+_gaussian = converts("randn")(partial(_draw, "random.normal"))
 
 
 @converts("rand_like")

@@ -29,7 +29,7 @@ def _layers(
     roles = ["weight", "recurrence", *("bias", "recurrent_bias")[: 2 * has_biases], "projection"]
 
     def direction(number: int) -> Direction:
-        own = dict(zip(roles, weights[number * share : (number + 1) * share], strict=False))
+        own: dict[str, Operand] = dict(zip(roles, weights[number * share : (number + 1) * share], strict=False))
         own |= zip(("hidden", "cell"), (indexing.select(node, state, 0, number) for state in states), strict=False)
         return Direction(**own, reverse=bool(number % sides))
 

@@ -42,13 +42,14 @@ def _picked(node: Node, data: Expr, places: Expr, axis: int = 0) -> Expr:
 
 def _flat_together(node: Node, data: Expr, mask: Expr) -> tuple[list[Operand], Expr, Expr]:
     sizes = node.sizes(node.call("where", mask, data, data))
-    return sizes, *(views.flatten(node, views.expand(node, item, sizes)) for item in (data, mask))  # type: ignore[return-value]
+    data, mask = (views.flatten(node, views.expand(node, item, sizes)) for item in (data, mask))
+    return sizes, data, mask
 
 
 @converts("masked_select")
 def _masked_select(node: Node, data: Expr, mask: Expr) -> Expr:
     _, data, mask = _flat_together(node, data, mask)
-    return _picked(node, data, *coordinates(node, mask))
+    return _picked(node, data, coordinates(node, mask)[0])
 
 
 @converts("masked_scatter")
