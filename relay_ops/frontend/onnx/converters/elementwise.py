@@ -17,7 +17,7 @@ from relay_ops.ir.expr import Expr
 
 _SAME_NAME = (
     *("Abs", "Ceil", "Erf", "Exp", "Expm1", "Floor", "IsNaN", "Log", "Log1p", "Sigmoid", "Sign", "Sqrt"),
-    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
 )
 _UNARY = {
     **{op_type: op_type.lower() for op_type in _SAME_NAME},

@@ -14,7 +14,8 @@ from relay_ops.frontend.onnx import axes as axis_lists
 from relay_ops.frontend.onnx.node import Node, converts
 from relay_ops.frontend.onnx.reading import read_dtype
 from relay_ops.ir import attributes as kinds
-from relay_ops.ir.expr import Expr, If, const
+from relay_ops.ir.expr import Call, Expr, If, const
+from relay_ops.ir.operator import Operator, Pattern
 
 _DFT = {"inverse": kinds.flag(False), "onesided": kinds.flag(False)}
 _DTYPE = kinds.integer(TensorProto.FLOAT)
@@ -107,6 +108,30 @@ def _stft(node: Node, signal: Expr, step: Expr, window: Expr | None = None, leng
         window = node.call("ensure_dim", build.cast(node, window, node.dtype_of(signal)), steps, axis=0, like_axis=0)
         frames = apply("multiply", frames, build.along(node, window, 0, 2))
     return build.cast(node, node.call("fft", frames, onesided=node.attrs.onesided), dtype)
+
+
+def _is_of_spectrum(data: Expr) -> bool:
+    """Whether it is a part of a Fourier transform's result, moved or cast."""
+    while isinstance(data, Call) and isinstance(data.op, Operator):
+        if data.op.name == "fft":
+            return True
+        if not data.args or not (data.op.pattern is Pattern.INJECTIVE or data.op.name == "cast"):
+            break
+        data = data.args[0]
+    return False
+
+
+@converts("Atan")
+def _atan(node: Node, data: Expr) -> Expr:
+    """PyTorch writes the phase of a bin with `Atan(Div(imaginary, real))`, which has lost its 0 for an empty bin.
+
+    Such models work in ONNX Runtime as its transform leaves rounding errors there. Ours is often exactly 0.
+    """
+    match data:
+        case Call(op=Operator(name="divide"), args=parts) if all(map(_is_of_spectrum, parts)):
+            is_empty = node.call("logical_and", *(build.apply(node, "equal", part, 0) for part in parts))
+            data = node.call("where", is_empty, build.number(node, 0, like=data), data)
+    return node.call("atan", data)
 
 
 def _cosine_window(terms: Sequence[float], node: Node, size: Expr) -> Expr:
