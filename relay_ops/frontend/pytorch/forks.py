@@ -6,6 +6,7 @@ up, and is made again with that branch left to Python.
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NoReturn
@@ -25,7 +26,7 @@ _JOIN = stand_ins.traced_operator(
     "join(SymBool condition, Tensor first, Tensor second) -> Tensor",
     lambda condition, first, second: first.new_empty(first.shape),
 )
-_MAX_COMPARISONS = 12  # in one test
+_MAX_COMPARISONS = 8  # in one test
 _IMMUTABLE = (torch.Tensor, *stand_ins.SYMBOLS, int, float, str, tuple, type(None))
 _decide = torch.SymBool.__bool__
 
@@ -46,8 +47,10 @@ class Forks:
     def __init__(self) -> None:
         # The sites that are left to Python.
         self.unjoinable: set[str] = set()
-        self._is_tracing = False
-        self._answers: list[bool] | None = None
+        # Those that left a formula in a variable, where the model may need a plain bool.
+        self.postponed: set[str] = set()
+        self._tracing_thread: int | None = None
+        self._answers: dict[sympy.Basic, bool] | None = None
 
     @contextlib.contextmanager
     def tracing(self, seems_true: Callable[[sympy.Basic], bool]) -> Iterator[None]:
@@ -62,7 +65,7 @@ class Forks:
             stack.enter_context(mock.patch.object(torch.SymBool, "__bool__", lambda truth: self._asked(truth)))
             for kind, name in ((torch.SymInt, "__int__"), (torch.SymInt, "__index__"), (torch.SymFloat, "__float__")):
                 stack.enter_context(mock.patch.object(kind, name, self._noting(getattr(kind, name))))
-            stack.enter_context(mock.patch.object(self, "_is_tracing", True))
+            stack.enter_context(mock.patch.object(self, "_tracing_thread", threading.get_ident()))
             yield
 
     def finish(self) -> None:
@@ -77,20 +80,25 @@ class Forks:
 
     def fork(self, site: str, test: Callable[[], Any], assigned: Sequence[str], needed: Sequence[str]) -> "Fork":
         """Of the variables that the sides assign, the `needed` may be read afterwards."""
-        condition = self.truth(site, test, as_condition=True)
-        return Fork(self, site, condition, assigned, needed)
+        return Fork(self, site, self._formula(site, lambda: self._truth_of(test())), assigned, needed)
 
-    def truth(self, site: str, test: Callable[[], Any], as_condition: bool = False) -> Any:
-        """The result of a test, as one formula if it compares sizes."""
-        result = (lambda: self._truth_of(test())) if as_condition else test
-        if site in self.unjoinable or not self._is_tracing:
-            return result()
+    def truth(self, site: str, test: Callable[[], Any]) -> Any:
+        """The value of an `and` or an `or` that is kept in a variable."""
+        value = self._formula(site, lambda: self._answer(x) if isinstance(x := test(), torch.SymBool) else x)
+        if isinstance(value, torch.SymBool):
+            self.postponed.add(site)
+        return value
+
+    def _formula(self, site: str, test: Callable[[], Any]) -> Any:
+        """The result of a test. If it compares sizes, it is run with each answer, and gives one formula."""
+        if site in self.unjoinable or self._tracing_thread != threading.get_ident():
+            return test()
         start = len(_nodes())
 
-        def outcome(answers: list[bool]) -> Any:
+        def outcome(answers: dict[sympy.Basic, bool]) -> Any:
             try:
-                with mock.patch.object(self, "_answers", answers[::-1]), effects() as found:
-                    value = result()
+                with mock.patch.object(self, "_answers", answers), effects() as found:
+                    value = test()
             except _UndecidedError as undecided:
                 value = undecided
             except Exception:
@@ -102,10 +110,11 @@ class Forks:
             if found or len(answers) > _MAX_COMPARISONS or is_written_later(_nodes(), start):
                 self.give_up(site)
             if isinstance(value, _UndecidedError):
-                return _either(value.args[0], outcome([*answers, True]), outcome([*answers, False]))
-            return value if isinstance(value, bool | torch.SymBool) else self.give_up(site)
+                truth, expr = value.args
+                return _either(truth, *(outcome(answers | {expr: answer}) for answer in (True, False)))
+            return value if isinstance(value, bool) else self.give_up(site)
 
-        return outcome([])
+        return outcome({})
 
     def joined(self, site: str, condition: torch.SymBool, first: Any, second: Any) -> Any:
         if first is second:
@@ -144,9 +153,9 @@ class Forks:
     def _answer(self, truth: torch.SymBool) -> bool:
         expr = truth.node.expr
         if self._answers is not None and not any(map(statically_known_true, (truth, torch.sym_not(truth)))):
-            if not self._answers:
-                raise _UndecidedError(truth)
-            return self._answers.pop()
+            if expr not in self._answers:
+                raise _UndecidedError(truth, expr)
+            return self._answers[expr]
         answer = _decide(truth)
         if expr.free_symbols:
             self.decisions.append(expr if answer else sympy.Not(expr))

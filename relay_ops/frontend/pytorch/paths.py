@@ -112,11 +112,18 @@ class _Tracer:
             if needed.keys() <= self._rewritten.keys():
                 return path
             before, self._rewritten = self._rewritten, self._rewritten | needed
-            again = next((trace for trace in map(self.trace, choices) if trace.program), None)
+            again = self._first_working(choices)
             if not again:
                 self._rewritten = before
                 return path
             path = again
+
+    def _first_working(self, choices: Sequence[Sizes]) -> Path | None:
+        found = next((trace for trace in map(self.trace, choices) if trace.program), None)
+        if found or self._forks.postponed <= self._forks.unjoinable:
+            return found
+        self._forks.unjoinable |= self._forks.postponed
+        return self._first_working(choices)
 
     def trace(self, sizes: Sizes) -> Path:
         while True:

@@ -124,7 +124,7 @@ class _Rewriter(ast.NodeTransformer):
                 sides = ([_at(statement, ast.Assign(targets, value))] for value in (choice.body, choice.orelse))
                 return self._statement(_at(choice, ast.If(choice.test, *sides)))
             case ast.Assign(value=ast.BoolOp(values=parts) as test) if _is_movable(test):
-                if all(isinstance(part, ast.Compare) for part in parts):
+                if any(isinstance(part, ast.Compare) for part in parts):
                     statement.value = _at(test, _ask("truth", *self._question(test)))
             case ast.If() if _only_assigns([statement]):
                 return self._fork(statement)

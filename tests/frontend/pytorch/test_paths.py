@@ -132,6 +132,11 @@ def fails_on_the_other_side(x):
     return x
 
 
+def needs_a_plain_bool(x, mask=None):
+    is_causal = x.shape[0] > 1 and mask is None
+    return F.scaled_dot_product_attention(*[x[None]] * 3, is_causal=is_causal)
+
+
 def fixes_the_size(x):
     return x * len(range(x.shape[0])) if x.shape[0] == 5 else x
 
@@ -140,7 +145,7 @@ def fixes_the_size(x):
     "function",
     [
         *(sets_a_flag, pops, calls_what_stores, extends_a_list, writes_in_a_side, writes_afterwards),
-        *(changes_the_length, fails_on_the_other_side, fixes_the_size),
+        *(changes_the_length, fails_on_the_other_side, needs_a_plain_bool, fixes_the_size),
     ],
 )
 def test_other_branches_become_paths(function):

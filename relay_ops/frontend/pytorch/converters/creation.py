@@ -12,7 +12,7 @@ from relay_ops.ir.expr import Expr
 @converts("to", "_to_copy", "type_as", "clone", "contiguous", "alias", "detach", "lift_fresh_copy", "lift_fresh")
 @converts("dropout", "native_dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 @converts("resolve_conj", "resolve_neg")
-def _converted(node: Node, data: Expr, *placement: object) -> Expr:
+def _converted(node: Node, data: Expr, *placement: object, copy: bool = False) -> Expr:
     """The same elements, in the result's dtype. Dropout that drops was refused before the walk."""
     return build.wrapping_cast(node, data, node.dtype)
 
