@@ -14,10 +14,12 @@ import sympy
 import torch
 from torch import _meta_registrations as shape_rules
 from torch.fx.experimental import _config, sym_node, symbolic_shapes
+from torch.utils._sympy.functions import FloorDiv, Mod, PythonMod
 
 _TORCH = Path(torch.__file__).parent
 _evaluate = symbolic_shapes.ShapeEnv.evaluate_expr
 _guard = sym_node.SymNode.guard_bool
+_remainder = sym_node.SymNode.mod
 _pooled_length = shape_rules.pooling_output_shape_pad_lr
 
 
@@ -31,6 +33,7 @@ def assuming_little() -> Iterator[None]:
         mock.patch.object(symbolic_shapes, "uninteresting_files", lambda: skipped),
         mock.patch.object(symbolic_shapes.ShapeEnv, "evaluate_expr", _evaluate_forgetting_storage),
         mock.patch.object(sym_node.SymNode, "guard_bool", _guard_forgetting_storage),
+        mock.patch.object(sym_node.SymNode, "mod", _remainder_showing_padding),
         mock.patch.object(shape_rules, "pooling_output_shape_pad_lr", _pooled_length_without_a_branch),
     ):
         yield
@@ -84,3 +87,19 @@ def _pooled_length_without_a_branch(size: int, taps: int, before: int, after: in
     stride, dilation, ceil_mode = others
     after = min(after + stride - 1, dilation * (taps - 1)) if ceil_mode else after
     return _pooled_length(size, taps, before, after, stride, dilation, False)
+
+
+def _remainder_showing_padding(dividend: sym_node.SymNode, divisor: sym_node.SymNode) -> sym_node.SymNode:
+    """`-n % k` and `(k - n % k) % k` become `k * ceil(n / k) - n`, so that the padded size is plainly a multiple of k.
+
+    Otherwise each later view guards on remainders of remainders, which takes SymPy minutes.
+    """
+    result, step = _remainder(dividend, divisor), divisor.expr
+    if not (isinstance(result.expr, Mod | PythonMod) and step.is_Integer and step > 0 and result.pytype is int):
+        return result
+    length = -dividend.expr
+    if isinstance(inner := length + step, Mod | PythonMod) and inner.args[1] == step:
+        length = inner.args[0]
+    elif not length.is_nonnegative:
+        return result
+    return sym_node.SymNode(step * FloorDiv(length + step - 1, step) - length, result.shape_env, int, result.hint)
