@@ -10,6 +10,7 @@ from torch.fx.node import Target
 
 from relay_ops.errors import ProgramError
 from relay_ops.frontend.pytorch.node import name_of
+from relay_ops.frontend.pytorch.tracing import showing_padding
 from relay_ops.frontend.pytorch.walk import arguments_of, is_supported, label_of, nodes_of
 from relay_ops.frontend.pytorch.writes import undeclared_views, with_plain_writes
 
@@ -32,7 +33,7 @@ def prepared(program: ExportedProgram) -> ExportedProgram:
     rules = _decompositions(views) if views or not all(is_supported(call.target) for call in calls) else {}
     if writing or any(call.target in rules for call in calls):
         try:
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            with warnings.catch_warnings(action="ignore", category=FutureWarning), showing_padding():
                 program = (writing or program).run_decompositions(rules)
         except Exception as error:  # PyTorch has no one class for these.
             # Otherwise the walk lists the operators that needed it.

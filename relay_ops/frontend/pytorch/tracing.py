@@ -33,10 +33,15 @@ def assuming_little() -> Iterator[None]:
         mock.patch.object(symbolic_shapes, "uninteresting_files", lambda: skipped),
         mock.patch.object(symbolic_shapes.ShapeEnv, "evaluate_expr", _evaluate_forgetting_storage),
         mock.patch.object(sym_node.SymNode, "guard_bool", _guard_forgetting_storage),
-        mock.patch.object(sym_node.SymNode, "mod", _remainder_showing_padding),
+        showing_padding(),
         mock.patch.object(shape_rules, "pooling_output_shape_pad_lr", _pooled_length_without_a_branch),
     ):
         yield
+
+
+def showing_padding() -> contextlib.AbstractContextManager[object]:
+    """A program that is traced again needs its sizes in the same form."""
+    return mock.patch.object(sym_node.SymNode, "mod", _remainder_showing_padding)
 
 
 def is_in_pytorch(file: str) -> bool:
