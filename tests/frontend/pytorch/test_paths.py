@@ -30,7 +30,7 @@ def test_a_network_takes_every_size_and_its_branches_cost_one_more_trace(network
     model = network().eval()
     run = compiled(*from_pytorch(model, [(f"frame{n}", (1, 3, None, None)) for n in range(frames)]))
     assert len(traces) == 2
-    for size in ((48, 48), (31, 23), (32, 20), (24, 37), (18, 16) if network is UNet else (3, 2)):
+    for size in ((48, 48), (31, 23), (32, 20), (24, 37), (18, 16)):
         assert_same(run, model, *(image(1, 3, *size) + n for n in range(frames)))
 
 
