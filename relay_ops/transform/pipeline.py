@@ -18,6 +18,7 @@ from relay_ops.transform.rules.attention import fuse_attention
 from relay_ops.transform.rules.fan_in import concatenate_in_groups
 from relay_ops.transform.rules.folding import fold_constant
 from relay_ops.transform.rules.norms import as_standardize, by_channel_statistics
+from relay_ops.transform.rules.one_row import before_squeeze
 from relay_ops.transform.rules.pointwise import MOVE_POINTWISE
 from relay_ops.transform.rules.rows import unflatten_layer
 from relay_ops.transform.rules.scale_axis import FOLD_SCALES, regroup_scales
@@ -103,7 +104,9 @@ def _rewrite(flow: Flow, skipped: Collection[str]) -> None:
     flow.rewrite(*stage("SimplifyExpr", *fuse_attention(), by_channel_statistics, unflatten_layer))
     if "AlterOpLayout" not in skipped:
         _choose_layouts(flow)
-    flow.rewrite(*fold, *stage("SimplifyExpr", *SIMPLIFY, join_chains(), before_reshape, as_standardize))
+    flow.rewrite(
+        *fold, *stage("SimplifyExpr", *SIMPLIFY, join_chains(), before_squeeze(), before_reshape, as_standardize)
+    )
     flow.rewrite(concatenate_in_groups)
 
 

@@ -165,6 +165,28 @@ def test_tiles_that_run_across_rows_and_images(check, target, name, weight, attr
         check(expr, target, [*images(channels)[:3], {"x": (3, 9, 11, channels)}])
 
 
+@pytest.mark.parametrize(
+    ("target", "name", "weight", "attrs"),
+    [
+        (AVX512, "nn.conv2d", (3, 3, 4, 32), {"groups": 8, **SAME}),
+        (AVX2, "nn.conv2d", (1, 1, 3, 24), {"groups": 6}),
+        (PORTABLE, "nn.conv2d", (3, 2, 1, 12), {"groups": 6, "strides": (2, 2), **SAME}),
+        (AVX512, "nn.conv2d_transpose", (3, 4, 32, 1), {"groups": 32, "strides": (2, 2), **SAME}),
+        (AVX2, "nn.conv2d_transpose", (3, 3, 8, 4), {"groups": 4, "strides": (1, 2), **SAME}),
+        (AVX2, "nn.conv2d_transpose", (3, 4, 64, 20), {"strides": (2, 3), **SAME}),
+    ],
+)
+def test_narrow_groups_that_share_a_vector_and_transposes_across_rows(check, target, name, weight, attrs):
+    channels = weight[2] * (1 if "transpose" in name else attrs["groups"])
+
+    def with_an_infinity(inputs):
+        inputs["x"].flat[5 % inputs["x"].size] = np.inf
+
+    with bounds.checked(optimise=False):
+        expr = convolution(name, (ANY, ANY, ANY, channels), weight, **attrs)
+        check(expr, target, images(channels)[:4], prepare=with_an_infinity)
+
+
 def test_images_and_volumes_one_pixel_wide(check):
     expr = convolution("nn.conv2d", (ANY, ANY, 1, 6), (5, 1, 6, 20), padding=(2, 0))
     check(with_bias(expr, 20), AVX512, [{"x": (batch, height, 1, 6)} for batch, height in ((1, 1), (3, 50))])
@@ -331,6 +353,7 @@ def test_transposed(check, target, name, weight, attrs):
         (AVX512, "qnn.dense", (2, 9, 24), (20, 24), {}),
         (AVX2, "nn.matmul", (2, 1, 10, 7), (3, 10, 19), {"transpose_a": True}),
         (AVX2, "nn.matmul", (1, 33), (33, 75), {}),
+        (AVX2, "nn.dense", (40, 19), (21, 19), {}),
         (AVX512, "nn.matmul", (2, 7, 9), (2, 9, 50), {}),
         (AVX2, "nn.matmul", (3, 21, 16), (16,), {}),
         (PORTABLE, "nn.matmul", (9,), (2, 9, 5), {}),

@@ -6,13 +6,11 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.conv.operands import Convolution, within_groups
+from relay_ops.schedules.cpu.conv.operands import Convolution, spread_of, within_groups
 from relay_ops.schedules.cpu.conv.planar import PlanarConvolution, planar_knobs
 from relay_ops.schedules.cpu.conv.winograd import driver as winograd
 from relay_ops.schedules.cpu.gemm.driver import Gemm, Place
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
-from relay_ops.schedules.cpu.gemm.gathering import MOST_GATHERED
-from relay_ops.schedules.cpu.gemm.microkernel import Tile
 from relay_ops.schedules.cpu.gemm.packing import Weights, axes_of
 from relay_ops.schedules.cpu.gemm.windows import Origin, Windows
 from relay_ops.schedules.loops.builder import Builder, unravel
@@ -21,18 +19,6 @@ from relay_ops.topi.arithmetic import Expr, index, product, static
 
 # A method that is estimated to be this much slower than the best is not offered.
 _WORST = 1.7
-# In steps of a tile.
-_LONG_RUN = 64
-
-
-def _wraps(work: Work, windows: Windows, filters: int) -> bool:
-    """Whether tiles run on from one row to the next: where rows are short, or runs long enough to pay for pointers."""
-    operands, least = Convolution(work), Tile(work.isa, work.inputs[0].dtype, 1, 1, 1)
-    chunk, width = int(windows.chunk), static(operands.output_size[-1])
-    if not operands.channels_last or operands.one_channel or least.dtype != least.factor_dtype or chunk % least.pair:
-        return False
-    is_narrow = width is not None and width < MOST_GATHERED
-    return is_narrow or (chunk >= _LONG_RUN * least.pair and filters > 2 * least.lanes)
 
 
 def gemm_of(work: Work, *, may_wrap: bool = True) -> Gemm:
@@ -47,8 +33,11 @@ def gemm_of(work: Work, *, may_wrap: bool = True) -> Gemm:
     pairs = zip(sizes[::-1], (image.width, image.height, image.blocks), strict=False)
     same_size = all(a.same_as(b) or static(a - b) == 0 for a, b in pairs)
     plain = {*kernel, *strides} == {1} and set(map(static, before)) == {0}
-    flat = plain and same_size and operands.channels_last and not operands.one_channel
-    wraps = [batch, *sizes] if may_wrap and not flat and _wraps(work, windows, filters) else []
+    channels = int(axes["I"].size)
+    bundle = operands.bundle(channels, filters)
+    spread, sets, filters = spread_of(bundle, channels, filters), groups // bundle, filters * bundle
+    flat = plain and same_size and operands.channels_last and not operands.one_channel and not spread
+    wraps = [batch, *sizes] if may_wrap and not flat and operands.wraps(channels, filters) else []
     if flat:
         pixels = batch * image.blocks * image.height * image.width  # With one tap, they can all be one row.
         windows = replace(windows, image=replace(image, blocks=index(1), height=index(1), width=pixels), slices=None)
@@ -89,7 +78,7 @@ def gemm_of(work: Work, *, may_wrap: bool = True) -> Gemm:
 
     weights = Weights(
         work.inputs[1].pointer,
-        index(groups),
+        index(sets),
         row,
         lambda group, number: axes["O"](group * filters + number),
         within_groups(axes["O"].together, filters),
@@ -97,8 +86,20 @@ def gemm_of(work: Work, *, may_wrap: bool = True) -> Gemm:
         options.get("zero_points", (0, 0))[1],
         axes["I"].outer if even else None,
     )
-    counts = index(groups), index(filters)
-    return Gemm(work, windows, weights, *counts, rows, width, origin, write, group=lambda n: n, wraps=wraps)
+    counts = index(sets), index(filters)
+    return Gemm(
+        work,
+        windows,
+        weights,
+        *counts,
+        rows,
+        width,
+        origin,
+        write,
+        group=lambda n: n * bundle,
+        wraps=wraps,
+        spread=spread,
+    )
 
 
 def _methods(work: Work) -> dict[int, Gemm | winograd.Winograd]:

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.gemm.microkernel import can_multiply
+from relay_ops.schedules.cpu.gemm.gathering import MOST_GATHERED
+from relay_ops.schedules.cpu.gemm.microkernel import Tile, can_multiply
 from relay_ops.schedules.cpu.gemm.windows import Image
 from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.template import Work
 from relay_ops.topi.arithmetic import Expr, convert, index, product, static
+
+# The steps of a tile that pay for a pointer to each pixel.
+_LONG_RUN = 64
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,25 @@ class Convolution:
         shape = self.work.output.shape
         return static(shape[-1] if self.channels_last else product([shape[1], *shape[4:]])) == 1
 
+    def bundle(self, channels: int, filters: int) -> int:
+        """How many groups share a vector, if each has these channels and filters."""
+        work, lanes = self.work, self.work.isa.lanes("float32")
+        count = max(lanes // filters, 1)
+        fits = lanes % filters == 0 and work.parameters["groups"] % count == 0 and channels <= filters
+        # A larger group fills a vector with several of its own channels, which is faster.
+        fits &= channels * filters <= 2 * lanes
+        return count if fits and self.channels_last and work.inputs[0].dtype == "float32" else 1
+
+    def wraps(self, channels: int, filters: int) -> bool:
+        """Whether tiles should run on from one row to the next, for groups of these channels and filters."""
+        work, width = self.work, static(self.output_size[-1])
+        least = Tile(work.isa, work.inputs[0].dtype, 1, 1, 1)
+        if not self.channels_last or self.one_channel or least.dtype != least.factor_dtype or channels % least.pair:
+            return False
+        # A border's patch would hold the channels of all groups.
+        is_grouped, is_narrow = work.parameters["groups"] > 1, width is not None and width < MOST_GATHERED
+        return is_grouped or is_narrow or (channels >= _LONG_RUN * least.pair and filters > 2 * least.lanes)
+
     def image(self, channels: int) -> Image:
         """`channels` come from the weights, as the data's may be known only at run time."""
         data, zero_point = self.work.inputs[0], self.work.parameters.get("zero_points", (0, 0))[0]
@@ -72,6 +95,11 @@ class Convolution:
         outer = list(at) if self.channels_last else [at[0], index(0), at[1]]
         with epilogue.part(buffer, outer, start, stop) as part, builder.loop(start, stop) as x:
             part[x - start] = convert(value(x), output.dtype)
+
+
+def spread_of(bundle: int, channels: int, filters: int) -> list[int]:
+    """As `Gemm.spread`."""
+    return [lane // filters * channels for lane in range(bundle * filters)] if bundle > 1 else []
 
 
 def within_groups(together: int, filters: int) -> int:

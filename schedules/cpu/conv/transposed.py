@@ -5,11 +5,11 @@ taps `p + j * stride`. So all the phases of a cell read one window, and no produ
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu.conv.operands import Convolution, within_groups
+from relay_ops.schedules.cpu.conv.operands import Convolution, spread_of, within_groups
 from relay_ops.schedules.cpu.gemm.driver import Gemm, Place
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
 from relay_ops.schedules.cpu.gemm.microkernel import Tile
@@ -18,7 +18,7 @@ from relay_ops.schedules.cpu.gemm.windows import Origin, Windows
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.template import Knobs, Template, Work
-from relay_ops.topi.arithmetic import Expr, convert, index
+from relay_ops.topi.arithmetic import Expr, convert, index, product
 
 # Every phase costs a pass, even where the output is cropped to less than one cell.
 _LARGEST_STRIDE = 64
@@ -78,10 +78,18 @@ def _gemm(work: Work) -> Gemm:
     # Zeros in place of the taps that a phase lacks would spread an infinity.
     even = down.kernel % down.stride == across.kernel % across.stride == 0
     merged = few and even and (operands.one_channel or operands.channels_last)
+    bundle, cells = operands.bundle(channels, filters), [work.output.shape[0], down.cells, across.cells]
+    wraps = cells if not merged and operands.wraps(channels, filters) else []
+    each = phases * filters if merged else bundle * filters
 
     def split(number: Expr) -> list[Expr]:
-        """A set's group and its two phases."""
-        return [index(0)] * 3 if merged else unravel(number, [groups, down.stride, across.stride])
+        """A set's first group and its two phases."""
+        first, *rest = [index(0)] * 3 if merged else unravel(number, [groups // bundle, down.stride, across.stride])
+        return [first * bundle, *rest]
+
+    def cell_of(at: Sequence[Expr], cell: Expr) -> list[Expr]:
+        """Its image, row and column."""
+        return unravel(cell, wraps) if wraps else [*at, cell]
 
     def row(number: Expr, line: Sequence[Expr], place: Expr) -> Expr:
         group, phase_y, phase_x = split(number)
@@ -89,29 +97,35 @@ def _gemm(work: Work) -> Gemm:
         return channel + axes["H"](down.tap(phase_y, line[1])) + axes["W"](across.tap(phase_x, line[2]))
 
     def column(_: Expr, number: Expr) -> Expr:
+        if bundle > 1:
+            group, own = unravel(number, [bundle, filters])
+            return axes["I"](group * channels) + axes["O"](own)
         phase_y, phase_x, own = unravel(number, [down.stride, across.stride, filters])
         return axes["H"](phase_y) + axes["W"](phase_x) + axes["O"](own) if merged else axes["O"](number)
 
     def origin(_: Expr, at: Sequence[Expr], cell: Expr) -> Origin:
-        return Origin(at[0], down.start(at[1]), across.start(cell))
+        image, y, x = cell_of(at, cell)
+        return Origin(image, down.start(y), across.start(x))
 
     def skipped(number: Expr) -> tuple[Expr, Expr]:
         return down.skipped(split(number)[1]), across.skipped(split(number)[2])
 
     def write(builder: Builder, place: Place, sums: Sums) -> None:
         group, phase_y, phase_x = map(builder.let, split(place.number))
-        y, first = builder.let(down.output(place.row[1], phase_y)), builder.let(group * filters + place.first)
-        left = builder.let(across.output(place.left, phase_x))
+        first = builder.let(group * filters + place.first)
+
+        def position(pixel: Expr) -> list[Expr]:
+            image, y, x = cell_of(place.row, place.left + pixel)
+            return [image, down.output(y, phase_y), across.output(x, phase_x)]
 
         def exists(pixel: Expr) -> Expr:
-            x = left + pixel * across.stride
-            return tirx.all(x >= 0, x < across.size)
+            _, y, x = position(pixel)
+            return tirx.all(pixel < place.count, y >= 0, y < down.size, x >= 0, x < across.size)
 
         def indices(pixel: Expr, at: Expr) -> list[Expr]:
-            return operands.indices(place.row[0], y, left + pixel * across.stride, first + at)
+            return operands.indices(*position(pixel), first + at)
 
-        with builder.when(tirx.all(y >= 0, y < down.size)):
-            sums.store(work, place.filters, within_groups(operands.output_block, filters), exists, indices)
+        sums.store(work, place.filters, within_groups(operands.output_block, filters), exists, indices)
 
     def write_merged(builder: Builder, place: Place, sums: Sums) -> None:
         memory, tile = sums.in_memory(), sums.tile
@@ -136,12 +150,13 @@ def _gemm(work: Work) -> Gemm:
                             work.store([place.row[0], y, x, index(at)], value)
 
     zero_point = options.get("zero_points", (0, 0))[1]
-    together = 1 if merged else axes["O"].together
-    sets, each = map(index, (1, phases * filters) if merged else (groups * phases, filters))
+    together = 1 if merged or bundle > 1 else axes["O"].together
+    sets = index(1 if merged else groups // bundle * phases)
     weights = Weights(work.inputs[1].pointer, sets, row, column, together, zero_point=zero_point)
-    cells = [work.output.shape[0], down.cells], across.cells
-    writer = write_merged if merged else write
-    return Gemm(work, windows, weights, sets, each, *cells, origin, writer, skipped, merged, lambda n: split(n)[0])
+    rows, width = ([index(1)], product(cells)) if wraps else (cells[:2], cells[2])
+    whole = Gemm(work, windows, weights, sets, index(each), rows, width, origin, write_merged if merged else write)
+    spread = spread_of(bundle, channels, filters)
+    return replace(whole, skipped=skipped, undivided=merged, group=lambda n: split(n)[0], wraps=wraps, spread=spread)
 
 
 def _knobs(work: Work) -> Knobs | None:

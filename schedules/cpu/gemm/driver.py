@@ -13,7 +13,7 @@ from tvm import tirx
 
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.gemm.epilogue import Sums, lead
-from relay_ops.schedules.cpu.gemm.gathering import MOST_GATHERED, Gathered, Gatherer
+from relay_ops.schedules.cpu.gemm.gathering import MOST_GATHERED, Gatherer
 from relay_ops.schedules.cpu.gemm.integers import IntegerTile
 from relay_ops.schedules.cpu.gemm.lookahead import Lookahead, Share
 from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, tiles_for, typical
@@ -81,6 +81,8 @@ class Gemm:
     group: Callable[[Expr], Expr] | None = None
     # The box of outputs that the one row runs through, if its windows do not lie evenly apart for that.
     wraps: Sequence[Expr] = ()
+    # If a set is a vector of several narrow groups: for each lane, how far its channels lie from the first lane's.
+    spread: Sequence[int] = ()
 
     @property
     def dtype(self) -> str:
@@ -121,12 +123,12 @@ class Gemm:
             return tile.lower_heights
         return [height for height in tile.lower_heights if 0 < width % tile.pixels <= height][:1]
 
-    def packs(self, tile: Tile) -> bool:
+    def packs(self, tile: Tile) -> Expr:
         """Not weights that serve only a tile or two, if their rows already hold whole vectors of filters."""
-        weights, tiles = self.weights, static(product(self.rows) * ceil_divide(self.width, tile.pixels))
+        weights, tiles = self.weights, product(self.rows) * ceil_divide(self.width, tile.pixels)
         usable = weights.channel_stride is not None and weights.filters_together == 0 and tile.depth == 1
         whole = self.dtype == tile.sum_dtype and (static(self.filters) or 0) >= tile.filters
-        return not (usable and whole and tiles is not None and tiles <= 2)
+        return not (usable and whole) or tiles > 2
 
     def cycles(self, tile: Tile) -> float:
         """An estimate for one set."""
@@ -155,12 +157,14 @@ class Gemm:
         """For the weights of one step to reach the cache, packed."""
         if self.has_constant_weights:
             return tile.vectors * tile.isa.vector_bytes / STREAMING_RATE
-        return packing_cycles(self.weights, tile) if self.packs(tile) else 0
+        return packing_cycles(self.weights, tile) if static(self.packs(tile)) != 0 else 0
 
     def possible_tiles(self, run: Expr) -> list[Tile]:
         """Those that suit the weights and the windows, at any size."""
         windows = self.windows
         tiles = list(tiles_for(self.work.isa, self.dtype, run, self.filters))
+        if self.spread:
+            tiles = [tile for tile in tiles if tile.depth == 1]
         if self.wraps:
             tiles = [tile for tile in tiles if tile.pixels <= MOST_GATHERED]
         elif windows.stride > 4 * windows.joined:  # A patch holds the pixels between its windows too.
@@ -253,10 +257,11 @@ class _Multiplier:
         self._held, self._prepacked = held, prepacked
         self._size = builder.let(panel_size(whole.windows, tile))
         self._per_set = builder.let(ceil_divide(whole.filters, tile.filters))
-        packs = not prepacked and whole.packs(tile)
+        self._is_packed = builder.let(prepacked is not None or whole.packs(tile))
+        packs = not prepacked and static(self._is_packed) != 0
         self._scratch = builder.scratch(tile.factor_dtype, held * self._size) if packs else None
         self._source = (
-            Gatherer(builder, whole.windows)
+            Gatherer(builder, whole.windows, tile.pixels)
             if whole.gathers(tile)
             else Fetcher(builder, whole.windows, tile.pixels, tile.factor_dtype, tile.isa.vector_bytes)
         )
@@ -267,7 +272,7 @@ class _Multiplier:
         self._low = low
         self._high = builder.let(tirx.min(low + self._held, whole.sets * self._per_set))
         for number, *blocks in self._sets() if self._scratch else ():
-            with builder.loop(*blocks) as block:
+            with builder.when(self._is_packed), builder.loop(*blocks) as block:
                 panel = self._panel(number, block)
                 assert panel
                 whole.pack_block(builder, self.tile, panel, builder.let(whole.weights.set_for(number)), block)
@@ -277,10 +282,11 @@ class _Multiplier:
         builder, whole, tile = self.builder, self.whole, self.tile
         source, heights = self._source, [(count <= height, height) for height in whole.heights(tile)]
 
-        def window_of(number: Expr) -> Window | Gathered:
+        def window_of(number: Expr) -> Window | Gatherer:
             if isinstance(source, Fetcher):
                 return source.fetch(whole.origin(number, row, left))
-            return source.gather([whole.origin(number, row, left + tirx.min(n, count - 1)) for n in range(tile.pixels)])
+            source.gather([whole.origin(number, row, left + tirx.min(n, count - 1)) for n in range(tile.pixels)])
+            return source
 
         shared = window_of(index(0)) if whole.group else None
         for number, *blocks in self._sets():
@@ -305,7 +311,7 @@ class _Multiplier:
 
     def _runs_of(
         self,
-        window: Window | Gathered,
+        window: Window | Gatherer,
         number: Expr,
         filters: Expr,
         heights: Sequence[tuple[Expr, int]],
@@ -320,23 +326,25 @@ class _Multiplier:
         # The block that takes this one's place in the next pass. The last pass asks for its own again.
         has_later = number * self._per_set + filters + self._held < whole.sets * self._per_set
         later = share and panel and panel + tirx.Select(has_later, self._held * self._size, index(0))
-        first_window = window.windows[0] if isinstance(window, Gathered) else window
+        first_window = window.in_place[0] if isinstance(window, Gatherer) else window
         for block, row, tap in each_line(builder, windows.lines, skipped):
             line, streams = windows.line(first_window, group, block, row, tap), []
-            pixels = window.lines(group, block, row, tap) if isinstance(window, Gathered) else ()
+            pixels = window.lines(group, block, row, tap) if isinstance(window, Gatherer) else ()
             if line.dtype == self.whole.dtype and windows.groups == 1:
                 # The same line of a later window. The hardware's prefetcher is lost among the pixels of a tile.
                 advance = math.ceil(tile.pixels * windows.stride * tile.channels / windows.joined)
                 streams.append((line + lead(tile.pixels * windows.pixel_stride, line.dtype), advance))
-            if panel:
-                done = builder.let(((block * rows + row) * taps + tap) * steps)
-                ahead = share.of(later, done, product(windows.lines) * steps) if share and later else None
-                yield Run(line, panel + done * tile.step_size, steps, streams, None, pixels, heights, ahead)
-            else:
-                weights, first = whole.weights, whole.first_of(tile, filters)
-                own = weights.set_for(number)
-                offset = weights.row(own, (block, row, tap), index(0)) + weights.column(own, first)
-                yield Run(line, weights.pointer + offset, steps, streams, weights.channel_stride, pixels, heights)
+            run = partial(Run, line, steps=steps, streams=streams, pixels=pixels, heights=heights, spread=whole.spread)
+            for is_packed in builder.choose((self._is_packed, True), (True, False)):
+                if is_packed and panel:
+                    done = builder.let(((block * rows + row) * taps + tap) * steps)
+                    ahead = share.of(later, done, product(windows.lines) * steps) if share and later else None
+                    yield run(weights=panel + done * tile.step_size, later_weights=ahead)
+                else:
+                    weights, first = whole.weights, whole.first_of(tile, filters)
+                    own = weights.set_for(number)
+                    offset = weights.row(own, (block, row, tap), index(0)) + weights.column(own, first)
+                    yield run(weights=weights.pointer + offset, weight_stride=weights.channel_stride)
 
 
 def _typical_size(box: Sequence[Expr]) -> int:

@@ -151,6 +151,8 @@ class Run(NamedTuple):
     heights: Sequence[tuple[Expr, int]] = ()
     # As one of `streams`, for weights. It advances by no more than `Tile.most_prefetched`.
     later_weights: tuple[Pointer, Expr] | None = None
+    # For each lane, how far its channel lies from the first lane's, if they do not all take the same one.
+    spread: Sequence[int] = ()
 
 
 def each_step(builder: Builder, tile: Tile, run: Run, pixel_stride: Expr) -> Iterator[tuple[Pointer, list[Expr]]]:
@@ -171,7 +173,16 @@ def each_step(builder: Builder, tile: Tile, run: Run, pixel_stride: Expr) -> Ite
                 for at in range(0, tile.most_prefetched, line):
                     stream.prefetch(step * advance + at, level=2)
             starts = [(own, 0) for own in run.pixels] or [(run.data, n * pixel_stride) for n in range(height)]
-            yield row, [own.load(at + step * tile.channels, tile.channels) for own, at in starts[:height]]
+            yield row, [_channels(own, at + step * tile.channels, tile, run.spread) for own, at in starts[:height]]
+
+
+def _channels(data: Pointer, at: Expr, tile: Tile, spread: Sequence[int]) -> Expr:
+    if not spread:
+        return data.load(at, tile.channels)
+    count = spread[-1] + 1
+    lanes = 2 ** (count - 1).bit_length()
+    loaded = data.builder.bind(data.load(at, lanes, None if count == lanes else count))
+    return tirx.Shuffle([loaded] * (tile.lanes // lanes), list(spread))
 
 
 def multiply(builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Expr) -> list[Expr]:

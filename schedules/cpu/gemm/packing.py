@@ -9,6 +9,7 @@ from tvm import tirx
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.gemm.microkernel import PREFETCHED_STEPS, Tile
 from relay_ops.schedules.cpu.gemm.windows import Windows, each_line
+from relay_ops.schedules.cpu.shuffles import exchanged
 from relay_ops.schedules.cpu.vectors import pieces, rolled
 from relay_ops.schedules.loops.builder import Array, Builder, Pointer
 from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index, product, static
@@ -93,6 +94,8 @@ def panel_size(windows: Windows, tile: Tile) -> Expr:
 
 def packing_cycles(weights: Weights, tile: Tile) -> float:
     """An estimate for one step."""
+    if _in_squares(weights, tile):
+        return 6 * tile.vectors
     if _along_channels(weights, tile):
         return 1.5 * tile.filters
     if weights.filters_together == 1 or tile.channels > _MOST_INTERLEAVED:
@@ -102,6 +105,24 @@ def packing_cycles(weights: Weights, tile: Tile) -> float:
 
 def _along_channels(weights: Weights, tile: Tile) -> bool:
     return weights.filters_together == 1 and weights.channels_together % tile.channels == 0
+
+
+def _in_squares(weights: Weights, tile: Tile) -> bool:
+    """Whether the panel is a plain transpose of rows of weights."""
+    is_plain = weights.pointer.dtype == tile.sum_dtype and tile.channels == 1
+    return is_plain and (weights.filters_together, weights.channels_together) == (1, 0)
+
+
+def _transpose(builder: Builder, tile: Tile, row: Callable[[Expr], Pointer], length: Expr, target: Pointer) -> None:
+    """Write `target[step][filter]` from the `row` of each filter, a square of vectors at a time."""
+    with rolled(builder, 0, tile.vectors) as vector:
+        rows = [row(vector * tile.lanes + lane) for lane in range(tile.lanes)]
+        for at, lanes, _ in pieces(builder, length, tile.lanes):
+            square = [builder.bind(own.load(at, lanes)) for own in rows]
+            for bit in range(lanes.bit_length() - 1):
+                square = list(map(builder.bind, exchanged(square, 1 << bit)))
+            for step, filters in enumerate(square):
+                target.store((at + step) * tile.step_size + vector * lanes, filters)
 
 
 def pack(
@@ -128,8 +149,17 @@ def pack(
         return convert(source.load(at, lanes, count), panel.dtype) - broadcast(zero_point, lanes)
 
     for line in each_line(builder, windows.lines):
+        start = panel + ((line[0] * rows + line[1]) * taps + line[2]) * steps * tile.step_size
+        if _in_squares(weights, tile) and (static(windows.run) or 0) >= tile.lanes:
+
+            def row_of(at: Expr, line: Sequence[Expr] = line) -> Pointer:
+                column = weights.column(number, first + tirx.min(at, count - 1))
+                return weights.pointer + (weights.row(number, line, index(0)) + column)
+
+            _transpose(builder, tile, row_of, windows.run, start)
+            continue
         with rolled(builder, 0, steps) as step:
-            target = panel + (((line[0] * rows + line[1]) * taps + line[2]) * steps + step) * tile.step_size
+            target = start + step * tile.step_size
 
             def source_of(channel: Expr, line: Sequence[Expr] = line, step: Expr = step) -> tuple[Pointer, Expr]:
                 place = builder.let(step * tile.channels + channel)
