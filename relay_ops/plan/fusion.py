@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from relay_ops.dtypes import BYTES
 from relay_ops.graph.nodes import RESHAPE, Tensor, flatten
 from relay_ops.ir import scalar
 from relay_ops.ir.operator import Pattern
@@ -90,7 +91,11 @@ def _read_once(tensor: Tensor, readers: Sequence[Tensor]) -> bool:
 
 def _ends_an_epilogue(tensor: Tensor, readers: dict[Tensor, list[Tensor]]) -> bool:
     """Whether a group that ended with `tensor` would take in a template, which applies the rest in registers."""
-    members = [tensor] if _pattern(tensor) <= Pattern.BROADCAST else []
+    # Bytes that are dequantised are better stored as they are.
+    is_widened = bool(tensor.node and tensor.node.op and tensor.node.op.name == "qnn.dequantize") and any(
+        source.type.dtype in BYTES for source in _sources(tensor)
+    )
+    members = [tensor] if _pattern(tensor) <= Pattern.BROADCAST and not is_widened else []
     for member in members:
         for source in _sources(member):
             if source in members or not 0 < len(readers[source]) <= _MAX_OPERATORS or not _same_shape(source, tensor):

@@ -17,6 +17,7 @@ from relay_ops.transform.rule import Rule
 from relay_ops.transform.rules.attention import fuse_attention
 from relay_ops.transform.rules.fan_in import concatenate_in_groups
 from relay_ops.transform.rules.folding import fold_constant
+from relay_ops.transform.rules.integers import KEEP_INTEGERS
 from relay_ops.transform.rules.norms import as_standardize, by_channel_statistics
 from relay_ops.transform.rules.one_row import before_squeeze
 from relay_ops.transform.rules.pointwise import MOVE_POINTWISE
@@ -26,6 +27,7 @@ from relay_ops.transform.rules.simplify import SIMPLIFY, before_reshape
 from relay_ops.transform.rules.static import to_static
 from relay_ops.transform.rules.statistics import as_variance
 from relay_ops.transform.rules.strides import join_chains
+from relay_ops.transform.rules.tables import tabulate
 from relay_ops.transform.rules.windows import dense_as_matmul, dilate, fold_padding, regular_weights, split_transposed
 
 _STATIC_2D = ("nn.conv2d", "qnn.conv2d", "nn.conv2d_transpose", "qnn.conv2d_transpose")
@@ -95,10 +97,12 @@ def _rewrite(flow: Flow, skipped: Collection[str]) -> None:
         *fold,
         *stage("DynamicToStatic", _to_static),
         *stage("SimplifyExpr", *SIMPLIFY, join_chains()),
+        *stage("SimplifyExpr", *KEEP_INTEGERS),
         regular_weights,
         *stage("FoldExplicitPadding", fold_padding),
         *stage("FlattenAtrousConv", dilate),
     )
+    flow.rewrite(*fold, *stage("SimplifyExpr", tabulate))
     flow.rewrite(*stage("FoldScaleAxis", *FOLD_SCALES, regroup_scales()))
     flow.rewrite(*stage("SimplifyExpr", *MOVE_POINTWISE), split_transposed, dense_as_matmul, as_variance)
     flow.rewrite(*stage("SimplifyExpr", *fuse_attention(), by_channel_statistics, unflatten_layer))

@@ -161,4 +161,7 @@ class Epilogue:
         if lanes_of(value) == 1:
             return Evaluator(*context).define(self._tensor, at)
         varying = [] if static(shape[-1]) == 1 else at[-1:]
-        return VectorEvaluator(*context, varying=varying, lanes=lanes_of(value), count=count).vector(self._tensor, at)
+        evaluator = VectorEvaluator(
+            *context, isa=self._machine.isa, varying=varying, lanes=lanes_of(value), count=count
+        )
+        return evaluator.vector(self._tensor, at)

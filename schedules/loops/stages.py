@@ -42,12 +42,14 @@ class Stage:
         self, builder: Builder, machine: Machine, tensor: te.Tensor, destination: Array, arrays: Mapping[Any, Array]
     ) -> None:
         self._builder, self._tensor, self._destination, self._arrays = builder, tensor, destination, arrays
-        shape = destination.shape
+        self._isa, shape = machine.isa, destination.shape
         self._first_merged = next((axis for axis in range(len(shape) - 1) if self._merges(axis)), len(shape) - 1)
         # Trailing axes of length 1 leave the innermost loop to the axis before them.
         if moving := [axis for axis, dim in enumerate(shape) if static(dim) != 1]:
             self._first_merged = min(self._first_merged, moving[-1])
-        self._lanes = machine.isa.lanes(destination.dtype) if machine.isa.vectorises_loops else 1
+        # With one element, LLVM may vectorise the reduction that gives it.
+        in_vectors = machine.isa.vectorises_loops and static(destination.size) != 1
+        self._lanes = machine.isa.lanes(destination.dtype) if in_vectors else 1
         self._masks = all(machine.isa.has_masks(array.dtype) for array in (destination, *arrays.values()))
         self._in_place = any(array.pointer.buffer.same_as(destination.pointer.buffer) for array in arrays.values())
         self._cuts = self._find_cuts() if shape else []
@@ -80,7 +82,7 @@ class Stage:
         if lanes == 1:
             value = Evaluator(*context).define(self._tensor, indices)
         else:
-            evaluator = VectorEvaluator(*context, varying=[v for v, _ in run], lanes=lanes, count=count)
+            evaluator = VectorEvaluator(*context, isa=self._isa, varying=[v for v, _ in run], lanes=lanes, count=count)
             value = evaluator.vector(self._tensor, indices)
         offset = Evaluator(*context).offset(destination, indices)
         destination.pointer.store(offset, convert(value, destination.pointer.dtype), count)

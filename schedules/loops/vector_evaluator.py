@@ -5,9 +5,11 @@ from typing import Any
 
 from tvm import ir, te, tirx
 
-from relay_ops.dtypes import FLOATS
+from relay_ops.dtypes import BYTES, FLOATS
+from relay_ops.schedules.cpu.isa import Isa
+from relay_ops.schedules.cpu.tables import look_up
 from relay_ops.schedules.loops.builder import Array, Cell, Pointer, any_lane, first_lanes
-from relay_ops.schedules.loops.evaluator import Evaluator, call_name
+from relay_ops.schedules.loops.evaluator import Evaluator, call_name, identity
 from relay_ops.schedules.loops.partition import Values
 from relay_ops.topi.arithmetic import (
     FENCE,
@@ -21,6 +23,7 @@ from relay_ops.topi.arithmetic import (
     static,
     vector_dtype,
 )
+from relay_ops.topi.qnn.spec import TABLE_ENTRIES
 
 _LANEWISE_CALLS = {
     f"tirx.{name}" for name in ("ceil", "fabs", "floor", "fma", "isnan", "nearbyint", "reinterpret", "sqrt", "trunc")
@@ -42,9 +45,9 @@ class VectorEvaluator(Evaluator):
     on them stays a scalar.
     """
 
-    def __init__(self, *arguments: Any, varying: Sequence[Expr], lanes: int, count: Expr = None) -> None:
+    def __init__(self, *arguments: Any, isa: Isa, varying: Sequence[Expr], lanes: int, count: Expr = None) -> None:
         super().__init__(*arguments)
-        self._lanes, self._merged = lanes, len(varying) > 1
+        self._isa, self._lanes, self._merged = isa, lanes, len(varying) > 1
         # How much each index grows from one lane to the next.
         self._varying = dict.fromkeys(varying, 1)
         self._mask = None if count is None else first_lanes(count, lanes)
@@ -95,6 +98,16 @@ class VectorEvaluator(Evaluator):
         numbers = [(place - low) // lanes for place in places]
         picks = [number * lanes + place - starts[number] for number, place in zip(numbers, places, strict=True)]
         return tirx.Shuffle([self._builder.bind(pointer.load(start, lanes)) for start in starts], picks)
+
+    def _special_call(self, node: ir.Call, values: Values) -> Expr:
+        """Also the entries of a table of bytes that bytes index."""
+        table = self._arrays.get(identity(node.args[0])) if call_name(node) == "te.tensor_load" else None
+        if table and table.dtype in BYTES and list(map(static, table.shape)) == [TABLE_ENTRIES]:
+            at = node.args[1]
+            if isinstance(at, tirx.Cast) and element_dtype(at.value) == "uint8":
+                places = broadcast(self._rewrite(at.value, values), self._lanes)
+                return look_up(self._isa, table.pointer, places)
+        return super()._special_call(node, values)
 
     def _index(self, expr: Expr, values: Values) -> Expr:
         """One that is the lanes' own but for an offset and a known step, as in a slice, is varying too."""

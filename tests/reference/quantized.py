@@ -137,6 +137,7 @@ OPERATORS = {
     **{f"qnn.{name}": _of_reals(function) for name, function in _FUNCTIONS.items()},
     "qnn.simulated_quantize": _simulated_quantize,
     "qnn.simulated_dequantize": _simulated_dequantize,
+    "qnn.look_up": lambda attrs, data, table: table[data.astype("int64") % 256],
     "qnn.quantize": _quantize,
     "qnn.dequantize": _dequantize,
     "qnn.requantize": _requantize,

@@ -30,7 +30,7 @@ WIDE = "wide"
 WIDE_MACHINE = Machine(
     replace(
         AVX2,
-        widths=(replace(AVX512.vectors, multiply_pairs=""), AVX2.vectors),
+        widths=(replace(AVX512.vectors, multiply_pairs="", add_quads=""), AVX2.vectors),
         registers=AVX512.registers,
         block_kilobytes=AVX512.block_kilobytes,
     )

@@ -233,3 +233,8 @@ def quantized(
 
 def _along(vector: te.Tensor, axis: int) -> te.Tensor:
     return te.compute([vector.shape[0], *[index(1)] * (-axis - 1)], lambda *at: vector(at[0]), name="channel")
+
+
+def look_up(data: te.Tensor, table: te.Tensor) -> te.Tensor:
+    """The entries that the bits of `data` number."""
+    return te.compute(data.shape, lambda *at: table(index(convert(data(*at), "uint8"))), name="look_up")

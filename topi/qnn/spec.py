@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+# Of a table that a byte indexes.
+TABLE_ENTRIES = 256
+
 
 @dataclass(frozen=True)
 class PerChannel:

@@ -50,7 +50,7 @@ def _is_per_tensor(steps: DFPattern) -> DFPattern:
 
 
 _SOURCE = _is_per_tensor(_is_bytes()).named("source")
-_WEIGHT = is_op("qnn.dequantize")(_is_bytes(), is_constant(), is_constant().has_rank(0)).named("weight")
+_WEIGHT = is_op("qnn.dequantize")(_is_bytes(), is_constant(), is_constant()).named("weight")
 _PLANAR = {"data_layout": "NCHW", "kernel_layout": "OIHW"}
 _LAYER = is_op("nn.conv2d")(_SOURCE, _WEIGHT).has_attr(_PLANAR) | is_op("nn.matmul")(_SOURCE, _WEIGHT)
 

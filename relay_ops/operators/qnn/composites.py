@@ -19,6 +19,7 @@ from relay_ops.operators.nn.pooling import sliding_attributes
 from relay_ops.operators.nn.windows import Sizes, window_call, window_layout_rule
 from relay_ops.operators.qnn import quantization
 from relay_ops.operators.qnn.quantization import QUANTIZED, RESCALING
+from relay_ops.operators.qnn.tables import levels
 from relay_ops.topi.qnn.spec import fixed_point
 
 _UNARY = ("x", "scale", "zero_point", "output_scale", "output_zero_point")
@@ -36,14 +37,9 @@ def _constants(call: CallSite) -> tuple[str, float, int, float, int]:
     return dtype, float(values[0]), values[1], float(values[2]), values[3]
 
 
-def _levels(dtype: str) -> np.ndarray:
-    """Every value of an 8-bit dtype, in the order of its bits."""
-    return np.arange(256, dtype="uint8").view(dtype).astype("int64")
-
-
 def _looked_up(x: Expr, table: np.ndarray, dtype: str) -> Expr:
     entries = np.clip(np.nan_to_num(table), DTYPES[dtype].min, DTYPES[dtype].max).astype(dtype)
-    return Call("take", [const(entries), x.astype("uint8").astype("int32")], {"axis": 0})
+    return Call("qnn.look_up", [x, const(entries)])
 
 
 def _nearest(values: np.ndarray) -> np.ndarray:
@@ -60,7 +56,7 @@ def _tabulated(call: CallSite, x: Expr, *_: Expr, function: Callable[[np.ndarray
     """Every step is in float32, as in Relay."""
     dtype, scale, zero, out_scale, out_zero = _constants(call)
     with np.errstate(all="ignore"):
-        steps = function((_levels(dtype) - zero).astype("float32") * scale) / out_scale
+        steps = function((levels(dtype).astype("int64") - zero).astype("float32") * scale) / out_scale
         return _looked_up(x, _nearest(steps) + out_zero, dtype)
 
 
@@ -101,7 +97,7 @@ def _leaky_relu(call: CallSite, x: Expr, *_: Expr) -> Expr:
         same = requantized(level)
         return float(times(same, alpha) + times(out_zero, 1 - alpha) if level < zero else same)
 
-    return _looked_up(x, np.array(list(map(entry, _levels(dtype).tolist()))), dtype)
+    return _looked_up(x, np.array(list(map(entry, levels(dtype).tolist()))), dtype)
 
 
 def _shifted_shares(below_peak: Expr, one: int, along: dict[str, object]) -> Expr:

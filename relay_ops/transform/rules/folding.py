@@ -63,7 +63,7 @@ def _take(data: np.ndarray, indices: np.ndarray, axis: int | None, mode: str, ba
     return np.take(data, picks, axis, mode="clip")
 
 
-_IN_NUMPY: dict[str, Callable[..., Any]] = {
+IN_NUMPY: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
@@ -125,10 +125,10 @@ def _computed(flow: Flow, call: Call, result: Tensor) -> np.ndarray | None:
         starts, steps = (result.node.parameters[name] for name in ("starts", "steps"))
         runs = zip(starts, steps, result.type.shape, strict=True)
         return arguments[0][np.ix_(*(start + step * np.arange(count) for start, step, count in runs))]
-    if name_of(call) not in _IN_NUMPY:
+    if name_of(call) not in IN_NUMPY:
         return None
     with np.errstate(all="ignore"):
-        return _IN_NUMPY[name_of(call)](*arguments, **call.attrs)
+        return IN_NUMPY[name_of(call)](*arguments, **call.attrs)
 
 
 def _is_foldable(flow: Flow, call: Call) -> bool:

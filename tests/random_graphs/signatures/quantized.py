@@ -64,6 +64,11 @@ def _unary(draft, x, name):
     return [x, *(item for _ in range(2) for item in _pair(draft, draft.dtype(x), constant=True))], {}
 
 
+@signature("qnn.look_up", dtypes=BYTES, weight=0.3)
+def _look_up(draft, x, name):
+    return [x, relay.const(np.uint8(draft.sample(range(256), 256)).view(draft.choice(BYTES)))], {}
+
+
 @signature("qnn.simulated_quantize", "qnn.simulated_dequantize", dtypes=["float32"], weight=0.3)
 def _simulated(draft, x, name):
     pair, axis = _by_channel(draft, x, "int8")

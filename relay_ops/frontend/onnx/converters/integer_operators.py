@@ -55,8 +55,17 @@ def _dequantize_linear(node: Node, data: Expr, scale: Expr, zero_point: Expr | N
 @converts("DynamicQuantizeLinear")
 def _dynamic_quantize_linear(node: Node, data: Expr) -> list[Expr]:
     apply = partial(build.apply, node)
-    # A reduction that keeps its axes can read the data in any layout.
-    least, greatest = (build.reshape(node, node.call(op, data, keepdims=True), []) for op in ("min", "max"))
+    if node.dtype_of(data) != "float32":
+        raise ProgramError(f"the data is {node.type_of(data)}; it must be float32")
+
+    def peak(dtype: str) -> Expr:
+        # A reduction that keeps its axes can read the data in any layout.
+        bits = node.call("max", node.call("reinterpret", data, dtype=dtype), keepdims=True)
+        return build.reshape(node, node.call("reinterpret", bits, dtype="float32"), [])
+
+    # Integers are compared in any order, and so in vectors. As unsigned ones, the bits of the most negative float are
+    # the greatest, and as signed ones those of the most positive. NaN beats both, on the side of its sign.
+    least, greatest = peak("uint32"), peak("int32")
     low, high = apply("minimum", least, 0), apply("maximum", greatest, 0)
     scale = apply("where", apply("equal", low, high), 1, apply("divide", apply("subtract", high, low), 255))
     zero_point = rounded(node, apply("negative", apply("divide", low, scale)), None, "uint8")
