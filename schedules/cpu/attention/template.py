@@ -3,22 +3,25 @@
 from tvm import tirx
 
 from relay_ops.schedules.cpu.attention.rows import Rows
-from relay_ops.schedules.cpu.attention.tiles import ROWS, Tiles
+from relay_ops.schedules.cpu.attention.tiles import Tiles
 from relay_ops.schedules.loops.attention import Attention
 from relay_ops.schedules.loops.builder import GRAINS, Builder
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import ceil_divide, index, static
 
+# The keys that a step of a product takes, and the vectors of queries. The first that fits the registers is the default.
+_TILES = ((4, 4), (8, 3), (4, 3), (4, 2))
+
 
 def _knobs(work: Work) -> Knobs:
-    most = min((work.isa.registers - 1) // (ROWS + 1), 4)
-    # The vectors of queries in a tile, the keys in a block, and the tiles that share each copy of a block.
-    return {"vectors": (most, most - 1), "keys": (64, 32, 128), "tiles": (8, 2, 16), "grain": GRAINS}
+    fitting = [(rows, vectors) for rows, vectors in _TILES if (rows + 1) * vectors < work.isa.registers]
+    # Then the keys in a block, and the tiles that share each copy of a block.
+    return {"tile": fitting, "keys": (64, 32, 128), "tiles": (16, 2, 6), "grain": GRAINS}
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:
     call, lanes, let = Attention(builder, work), work.isa.lanes("float32"), builder.let
-    tile = config["vectors"] * lanes
+    tile = config["tile"][1] * lanes
     # A vector costs as much as a quarter of its queries do alone.
     in_vectors = let(
         tirx.min(tirx.truncdiv(call.queries + (lanes - 1 - lanes // 4), index(lanes)) * lanes, call.queries)

@@ -23,8 +23,8 @@ from relay_ops.topi.arithmetic import Expr, add_up, broadcast, ceil_divide, cons
 from relay_ops.topi.nn.attention import capped, masked
 from relay_ops.topi.transcendental import exp, raised_exp
 
-# The keys, or elements of a value, that a whole tile takes at once, and that a single vector does.
-ROWS, _LONE_ROWS = 4, 8
+# The keys, or elements of a value, that a single vector takes at once. A whole tile's number divides it.
+_LONE_ROWS = 8
 # The keys that the softmax takes at once, whose chains of instructions then overlap.
 _CHAINS = 4
 
@@ -37,7 +37,8 @@ class Tiles:
 
     def __init__(self, builder: Builder, call: Attention, lanes: int, config: Config, group: Expr) -> None:
         self._builder, self._call, self._lanes = builder, call, lanes
-        self._vectors, self._block, self._tile = config["vectors"], config["keys"], config["vectors"] * lanes
+        (self._rows, self._vectors), self._block = config["tile"], config["keys"]
+        self._tile = self._vectors * lanes
         unit = max(lanes, _LONE_ROWS)
         self._depth, self._width = (builder.let(ceil_divide(size, unit) * unit) for size in (call.depth, call.width))
         self._queries, self._sums = (builder.scratch("float32", group * size) for size in (self._depth, self._width))
@@ -161,7 +162,7 @@ class Tiles:
         """
         builder, lanes, (height, terms, columns) = self._builder, self._lanes, sizes
         is_whole = columns > self._tile - lanes
-        for rows, vectors in builder.choose((is_whole, (ROWS, self._vectors)), (True, (_LONE_ROWS, 1))):
+        for rows, vectors in builder.choose((is_whole, (self._rows, self._vectors)), (True, (_LONE_ROWS, 1))):
             with rolled(builder, 0, 1 if vectors == self._vectors else ceil_divide(columns, lanes)) as part:
                 with rolled(builder, 0, ceil_divide(height, rows)) as band:
                     top, start = builder.let(band * rows), builder.let(part * lanes)
