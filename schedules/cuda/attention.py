@@ -69,7 +69,7 @@ class _Block:
             row, column = gpu.divide(item, shape[1])
             at, place = (gpu.let(corner[0] + row), gpu.let(corner[1] + column)), gpu.let(row * self._pitch + column)
             for exists in gpu.builder.choose((tirx.all(at[0] < limits[0], at[1] < limits[1]), True), (True, False)):
-                value = matrix.element(*at) if exists else constant(0, "float32")
+                value = convert(matrix.element(*at) if exists else 0, "float32")
                 to[place] = value * scale if exists and scale is not None else value
 
     def _each_tile(self) -> Iterator[tuple[Expr, Pointer]]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from relay_ops.schedules.loops.builder import Array, Builder, Pointer, unravel
 from relay_ops.schedules.template import Work
 from relay_ops.topi import views
-from relay_ops.topi.arithmetic import Expr, convert, index, product
-from relay_ops.topi.nn.attention import capped, masked
+from relay_ops.topi.arithmetic import Expr, index, product
+from relay_ops.topi.nn.attention import capped, mask_value, masked
 from relay_ops.topi.view_spec import View
 
 
@@ -23,7 +23,7 @@ class Matrix:
         return self.pointer + number * self.row_stride
 
     def element(self, row: Expr, column: Expr) -> Expr:
-        return convert(self.pointer[row * self.row_stride + column * self.column_stride], "float32")
+        return self.pointer[row * self.row_stride + column * self.column_stride]
 
 
 @dataclass(frozen=True)
@@ -70,5 +70,5 @@ class Attention:
         let = self._builder.let
         score = let(capped(let(dot_product * head.scale), self.cap))
         for mask, fill in head.masks:
-            score = let(masked(score, mask.element(query, key), mask.dtype, fill))
+            score = let(masked(score, mask_value(mask.element(query, key), key), mask.dtype, fill))
         return score

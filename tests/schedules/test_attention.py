@@ -19,8 +19,9 @@ def layer(dtype, depth, width, **attrs):
     shapes = {"query": (ANY, ANY, depth), "key": (ANY, ANY, depth), "value": (ANY, ANY, width)}
     matrices = [relay.var(name, shape=shape, dtype=dtype) for name, shape in shapes.items()]
     masks = relay.var("seen", shape=(ANY, ANY), dtype="bool"), relay.var("bias", shape=(ANY, ANY, ANY), dtype=dtype)
-    arguments = [*matrices, relay.Tuple(masks), relay.const(0.5), relay.const(0.7)]
-    return relay.IRModule.from_expr(relay.Call("nn.attention", arguments, {"fills": [-np.inf, 0], **attrs}))
+    last = relay.var("last", shape=(ANY, 1), dtype="int64")
+    arguments = [*matrices, relay.Tuple([*masks, last]), relay.const(0.5), relay.const(0.7)]
+    return relay.IRModule.from_expr(relay.Call("nn.attention", arguments, {"fills": [-np.inf, 0, -np.inf], **attrs}))
 
 
 def inputs_of(heads, queries, keys, depth, width, dtype="float32"):
@@ -28,8 +29,9 @@ def inputs_of(heads, queries, keys, depth, width, dtype="float32"):
     bias = [(heads, 1, keys), (1, queries, keys), (1, queries, 1)][queries % 3]
     shapes = {"query": (heads, queries, depth), "key": (heads, keys, depth), "value": (heads, keys, width)}
     inputs = {name: random.standard_normal(shape).astype(dtype) for name, shape in (shapes | {"bias": bias}).items()}
-    # The first queries see no key, and the next few none of the first block.
-    return inputs | {"seen": np.tri(queries, keys, keys - queries - 2, dtype=bool)[:, ::-1].copy()}
+    seen = random.random((queries, keys)) < 0.8
+    seen[-2:, :64] = False  # Their first block is hidden, as all are from the first queries of a long sequence.
+    return inputs | {"seen": seen, "last": np.arange(keys - queries, keys)[:, None]}
 
 
 def spoiled(inputs):

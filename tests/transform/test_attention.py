@@ -96,6 +96,18 @@ def test_each_spelling_is_one_kernel_that_reads_the_input(function, through):
             assert_matches(result, network(*map(torch.from_numpy, inputs.values())).numpy(), 1e-5)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_causal_mask_takes_no_square_of_memory():
+    plan = make_plan(optimized(imported(causal, "pytorch")[1]))
+    assert all(step.output.type.dtype != "bool" for step in plan.steps if step.kernel)
+
+
+def test_channels_that_attend_to_channels_keep_their_products():
+    x = relay.var("x", shape=(2, 48, ANY))
+    weights = call("nn.softmax", call("nn.matmul", x, x, transpose_b=True))
+    assert names(optimized(module_of(call("nn.matmul", weights, x))))["nn.matmul"] == 2
+
+
 def test_what_is_not_attention_stays():
     query, key, value = (relay.var(name, shape=(2, ANY, 5)) for name in "qkv")
     scores = call("nn.matmul", query, key, transpose_b=True)

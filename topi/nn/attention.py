@@ -6,7 +6,8 @@ from typing import Any
 
 from tvm import te, tirx
 
-from relay_ops.topi.arithmetic import Expr, broadcast, constant, convert, equal, index, lanes_of
+from relay_ops.dtypes import FLOATS
+from relay_ops.topi.arithmetic import Expr, broadcast, constant, convert, element_dtype, equal, index, lanes_of
 from relay_ops.topi.transcendental import exp, tanh
 from relay_ops.topi.view_spec import View
 from relay_ops.topi.views import read
@@ -20,10 +21,15 @@ def capped(score: Expr, cap: float | None) -> Expr:
     return score if cap is None else tanh(score) * _filled(cap, score)
 
 
+def mask_value(element: Expr, key: Expr) -> Expr:
+    """A float32 to add, or else one that is above 0 if the key is seen."""
+    return convert(index(key) <= element if element_dtype(element) == "int64" else element, "float32")
+
+
 def masked(score: Expr, mask: Expr, dtype: str, fill: float) -> Expr:
-    """`mask` is an element of a mask of `dtype`, in float32."""
+    """`mask` is a `mask_value` of a mask of `dtype`."""
     mask = broadcast(mask, lanes_of(score))
-    return tirx.Select(mask > _filled(0, score), score, _filled(fill, score)) if dtype == "bool" else score + mask
+    return score + mask if dtype in FLOATS else tirx.Select(mask > _filled(0, score), score, _filled(fill, score))
 
 
 def shift_for(peak: Expr) -> Expr:
@@ -76,7 +82,7 @@ def attention(
     def score(*at: Expr) -> Expr:
         found = capped(products(*at) * scale(), cap)
         for place, (mask, fill) in enumerate(zip(masks, fills, strict=True), 3):
-            found = masked(found, wide(mask, place, *at), str(mask.dtype), fill)
+            found = masked(found, mask_value(read(mask, views[place], at), at[-1]), str(mask.dtype), fill)
         return found
 
     def power(row: Sequence[Expr], k: Expr) -> Expr:

@@ -96,8 +96,10 @@ def window(node: Node, queries: Dim, keys: Dim, offset: Dim, *, before: int = -1
     """
     apply, columns = partial(build.apply, node), build.positions(node, keys)
     places = apply("add", node.call("expand_dims", build.positions(node, queries), axis=1), offset)
-    sides = ((apply("subtract", places, columns), before), (apply("subtract", columns, places), after))
-    return all_of(node, (apply("less_equal", distance, limit) for distance, limit in sides if limit >= 0))
+    before, after = min(before, 2**62), min(after, 2**62)  # so that no sum overflows
+    earliest = apply("greater_equal", columns, apply("subtract", places, before)) if before >= 0 else None
+    latest = apply("less_equal", columns, apply("add", places, after)) if after >= 0 else None
+    return all_of(node, (earliest, latest))
 
 
 def split_heads(node: Node, data: Expr, heads: Dim) -> Expr:

@@ -21,7 +21,8 @@ def _relation(call: CallSite) -> TensorType:
     """`softmax(scores) @ value`, with its axes in the order `axes`. All but the last two broadcast.
 
     The scores are `(query * query_scale) @ transpose(key) * scale`, or with a `cap`, that times their tanh. Then each
-    of `masks` in turn is added, or if it holds bools puts its item of `fills` where it is false.
+    of `masks` in turn is added, or if it holds bools puts its item of `fills` where it is false. A causal mask may be
+    a column of int64s instead, each the number of the last key that its query sees.
 
     A query whose scores are all minus infinity gives NaN. `zeros` says what is 0 instead: its `result`, its `weights`,
     or every weight that is `nan` for any reason.
@@ -37,12 +38,16 @@ def _relation(call: CallSite) -> TensorType:
         call.refuse(
             f"it has {len(masks)} masks and {len(attrs.fills)} fills; it takes as many, and {MAX_MASKS} at most"
         )
-    if any(mask.dtype not in ("bool", *SHORT_FLOATS) for mask in masks):
-        call.refuse(f"masks have dtypes {[mask.dtype for mask in masks]}; each must be bool, float16 or float32")
+    for mask in masks:
+        is_column = all(scalar.same(dim, 1) for dim in mask.shape[-1:])
+        if mask.dtype not in ("bool", *SHORT_FLOATS) and not (mask.dtype == "int64" and is_column):
+            call.refuse(f"a mask is {mask}; it must be of bool, float16 or float32, or one column of int64")
     call.require(scalar.equal(query[-1], key[-1]), "a query has {} elements, but a key has {}", query[-1], key[-1])
     shapes = [(*query[:-1], 1), (*key[:-2], 1, key[-2]), *(mask.shape for mask in masks), (*value[:-2], 1, 1)]
     *leading, keys = reduce(partial(broadcast_shape, call), shapes, list(shapes[0]))
-    call.require(scalar.equal(keys, value[-2]), "there are {} keys, but {} values", keys, value[-2])
+    # A causal mask numbers the keys, so they may not broadcast.
+    for count in (keys, key[-2]) if any(mask.dtype == "int64" for mask in masks) else (keys,):
+        call.require(scalar.equal(count, value[-2]), "there are {} keys, but {} values", count, value[-2])
     natural = (*leading, value[-1])
     axes = attrs.axes or tuple(range(len(natural)))
     if sorted(axes) != list(range(len(natural))) or axes[-1] != max(axes):

@@ -11,11 +11,14 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import cast
 
+import numpy as np
+
 from relay_ops.dtypes import SHORT_FLOATS
 from relay_ops.graph.plain_dims import PlainDims
 from relay_ops.ir import scalar
 from relay_ops.ir.dataflow_pattern import DFPattern, is_op, wildcard
 from relay_ops.ir.expr import Call, Constant, Expr, Tuple, const
+from relay_ops.ir.scalar import Value
 from relay_ops.operators.nn.attention import MAX_MASKS
 from relay_ops.operators.tensor.reduction import reduced_axes
 from relay_ops.operators.tensor.reshape import shape_of
@@ -26,6 +29,8 @@ from relay_ops.transform.rules.strides import RESHAPED, permutation
 
 # Between the product and the softmax.
 _MAX_STEPS = 10
+# Of a query or a value. A tile of longer ones would not stay in cache.
+_MAX_ELEMENTS = 1024
 
 
 def _is_along_keys(flow: Flow, call: Call) -> bool:
@@ -156,6 +161,43 @@ def _maskings(flow: Flow, call: Call) -> list[tuple[Expr, Expr, float]]:
     return [(data, mask, fill) for data, mask, fill in fits if fill is not None]
 
 
+def _counts_keys(flow: Flow, expr: Expr, keys: Value) -> bool:
+    """Whether it is the row 0, 1, 2 and so on, with a number for each key."""
+    *leading, length = flow.shape(expr) or (None,)
+    if length is None or not PlainDims().same([*leading, length], [*[1] * len(leading), keys]):
+        return False
+    if isinstance(expr, Constant):
+        return bool((expr.data == np.arange(length)).all())
+    while RESHAPED.match(expr, flow):
+        expr = expr.children[0]
+    given = flow.tensor(expr).node.parameters if name_of(expr) == "arange" and flow.tensor(expr).node else None
+    return given is not None and scalar.same(given["start"], 0) and scalar.same(given["step"], 1)
+
+
+def _without_squares(flow: Flow, mask: Expr, keys: Value) -> list[Expr]:
+    """Masks that together hide what `mask` does, of which a causal one is a column: the last key of each query."""
+    if name_of(mask) == "logical_and":
+        parts = [part for each in mask.children for part in _without_squares(flow, each, keys)]
+        return parts if any(flow.dtype(part) == "int64" for part in parts) else [mask]
+    if name_of(mask) in ("less_equal", "greater_equal"):
+        numbers, last = mask.children[:: 1 if name_of(mask) == "less_equal" else -1]
+        is_column = flow.dtype(last) == "int64" and all(scalar.same(dim, 1) for dim in flow.shape(last)[-1:])
+        if (
+            is_column
+            and len(flow.shape(numbers)) <= max(len(flow.shape(last)), 2)
+            and _counts_keys(flow, numbers, keys)
+        ):
+            return [last]
+    return [mask]
+
+
+def _suits_one_kernel(flow: Flow, scores: Expr, product: Call, result: Call) -> bool:
+    """Not where channels attend to channels, with all of an image's pixels as their elements."""
+    sizes = flow.shape(product.args[0])[-2 if product.attrs.transpose_a else -1], flow.shape(result)[-1]
+    has_fixed_scores = scalar.known(*flow.shape(scores)[-2:])
+    return all(size <= _MAX_ELEMENTS if scalar.known(size) else not has_fixed_scores for size in sizes)
+
+
 def _swapped(flow: Flow, origin: Call, matrices: Expr, swaps: bool) -> Expr:
     *leading, rows, columns = range(len(flow.shape(matrices)))
     return like(origin, "transpose", matrices, axes=(*leading, columns, rows)) if swaps else matrices
@@ -197,6 +239,11 @@ def fuse_attention() -> tuple[Rule, ...]:
         found = _scores(flow, scores)
         if found is None or flow.dtype(found.product) != flow.dtype(call):
             return None
+        if not _suits_one_kernel(flow, scores, found.product, call):
+            return None
+        keys = flow.shape(found.product)[-1]
+        slim = tuple((part, fill) for mask, fill in found.masks for part in _without_squares(flow, mask, keys))
+        found = replace(found, masks=slim) if len(slim) <= MAX_MASKS else found
         query, key, query_scale = _operands(flow, found.product)
         masks, value = Tuple(mask for mask, _ in found.masks), _swapped(flow, call, value, call.attrs.transpose_b)
         scores_of[masks], scale = scores, _product_of(call, [*found.factors])

@@ -15,8 +15,11 @@ _TILES = ((4, 4), (8, 3), (4, 3), (4, 2))
 
 def _knobs(work: Work) -> Knobs:
     fitting = [(rows, vectors) for rows, vectors in _TILES if (rows + 1) * vectors < work.isa.registers]
+    known = static(index(work.parameters["depth"]) + index(work.parameters["shape"][-1]))
+    # Their queries and sums should stay in the second cache.
+    tiles = (16, 2, 6) if known is not None and known <= 128 else (6, 2, 16)
     # Then the keys in a block, and the tiles that share each copy of a block.
-    return {"tile": fitting, "keys": (64, 32, 128), "tiles": (16, 2, 6), "grain": GRAINS}
+    return {"tile": fitting, "keys": (64, 32, 128), "tiles": tiles, "grain": GRAINS}
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:

@@ -12,21 +12,42 @@ from collections.abc import Callable, Iterator
 
 from tvm import tirx
 
-from relay_ops.dtypes import DTYPES
+from relay_ops.dtypes import DTYPES, FLOATS
 from relay_ops.schedules.cpu.lines import cleared_scratch
 from relay_ops.schedules.cpu.shuffles import exchanged
-from relay_ops.schedules.cpu.vectors import rolled
+from relay_ops.schedules.cpu.vectors import fold, rolled
 from relay_ops.schedules.loops.attention import Attention, Head, Matrix
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config
-from relay_ops.topi.arithmetic import Expr, add_up, broadcast, ceil_divide, constant, convert, equal, index, static
-from relay_ops.topi.nn.attention import capped, masked
+from relay_ops.topi.arithmetic import (
+    Expr,
+    add_up,
+    broadcast,
+    ceil_divide,
+    clamp,
+    constant,
+    convert,
+    equal,
+    index,
+    static,
+)
+from relay_ops.topi.nn.attention import capped, mask_value, masked
 from relay_ops.topi.transcendental import exp, raised_exp
 
 # The keys, or elements of a value, that a single vector takes at once. A whole tile's number divides it.
 _LONE_ROWS = 8
 # The keys that the softmax takes at once, whose chains of instructions then overlap.
 _CHAINS = 4
+
+
+def _causal_mask(head: Head) -> Matrix | None:
+    """One whose hidden keys end with a score of minus infinity, so that whole blocks of them can be skipped."""
+    for mask, fill in reversed(head.masks):
+        if fill != -math.inf or mask.dtype in FLOATS:
+            break
+        if mask.dtype == "int64":
+            return mask
+    return None
 
 
 class Tiles:
@@ -58,7 +79,7 @@ class Tiles:
 
     def attend(self, head: Head, first: Expr, count: Expr) -> None:
         """Write the results of `count` queries."""
-        builder, call, let = self._builder, self._call, self._builder.let
+        builder, call, let, causal = self._builder, self._call, self._builder.let, _causal_mask(head)
         for start, rows in self._each_vector(count):
             self._begin(head, first + start, rows, start)
         with rolled(builder, 0, ceil_divide(call.keys, self._block)) as block:
@@ -68,9 +89,17 @@ class Tiles:
                 source = let(first_key + tirx.min(key, keys - 1))
                 self._copy(self._keys + key * self._depth, head.key.row(source), call.depth)
                 self._copy(self._values + key * self._width, head.value.row(source), call.width)
+            spoilage = None if causal is None else self._spoilage(keys)
             with rolled(builder, 0, ceil_divide(count, self._tile)) as tile:
                 start = let(tile * self._tile)
-                self._update(head, start, let(first + start), let(tirx.min(count - start, self._tile)), first_key, keys)
+                rows = let(tirx.min(count - start, self._tile))
+                is_hidden = causal is not None and self._last_seen(causal, first + start, rows) < first_key
+                for skips in builder.choose((is_hidden, True), (True, False)):
+                    if not skips:
+                        self._update(head, start, let(first + start), rows, first_key, keys)
+                        continue
+                    for at, _ in self._each_vector(rows):
+                        self._totals.store(start + at, self._totals.load(start + at, self._lanes) + spoilage)
         for start, rows in self._each_vector(count):
             self._end(head, first + start, rows, start)
 
@@ -80,6 +109,20 @@ class Tiles:
 
     def _filled(self, value: float) -> Expr:
         return constant(value, "float32", self._lanes)
+
+    def _last_seen(self, causal: Matrix, first: Expr, rows: Expr) -> Expr:
+        last = self._builder.cell(index(-1))
+        with rolled(self._builder, 0, rows) as row:
+            last.set(tirx.max(last.get(), causal.element(first + row, index(0))))
+        return last.get()
+
+    def _spoilage(self, keys: Expr) -> Expr:
+        """What the block's values come to with weights of 0: NaN unless they are all finite."""
+        total = self._builder.cell(self._filled(0))
+        for at, _ in self._builder.strips(keys * self._width, self._lanes, spills=True):
+            values = self._builder.bind(self._values.load(at, self._lanes))
+            total.set(total.get() + tirx.Sub(values, values))
+        return fold(self._builder, total.get(), tirx.Add)
 
     def _each_vector(self, count: Expr) -> Iterator[tuple[Expr, Expr]]:
         """For a Python `for`: where each vector of `count` queries starts, and how many it holds."""
@@ -201,10 +244,18 @@ class Tiles:
     def _mask_columns(
         self, mask: Matrix, first: Expr, rows: Expr, first_key: Expr, keys: Expr
     ) -> Iterator[tuple[Expr, Expr]]:
+        if mask.dtype == "int64":
+            seen = self._builder.stack("float32", self._lanes)
+            with self._builder.loop(self._lanes) as lane:
+                last = mask.element(first + tirx.min(lane, rows - 1), index(0))
+                seen[lane] = clamp(last, first_key - 1, first_key + keys) - first_key + 1
+            with rolled(self._builder, 0, keys) as key:
+                yield key, seen.load(0, self._lanes) - broadcast(convert(key, "float32"), self._lanes)
+            return
         for is_shared in self._builder.choose((equal(mask.row_stride, 0), True), (True, False)):
             if is_shared:
                 with rolled(self._builder, 0, keys) as key:
-                    yield key, mask.element(index(0), first_key + key)
+                    yield key, mask_value(mask.element(index(0), first_key + key), first_key + key)
             else:
                 yield from self._columns(mask, first, rows, first_key, keys)
 

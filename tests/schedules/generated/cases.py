@@ -91,9 +91,12 @@ def attention():
     def layer(queries, masks, **attrs):
         matrices = var(None, 2, queries, 24), var(None, 2, None, 24), var(None, 2, None, 20)
         arguments = [*matrices, relay.Tuple(masks), relay.const(1.0), relay.const(0.2)]
-        return relay.Call("nn.attention", arguments, {"fills": [-1e4] * len(masks), **attrs})
+        return relay.Call("nn.attention", arguments, {"fills": [-np.inf] * len(masks), **attrs})
 
-    return [layer(None, [var(None, None, dtype="bool")], axes=(0, 2, 1, 3)), layer(1, [], cap=5.0, zeros="nan")]
+    return [
+        layer(None, [var(None, None, dtype="bool"), var(None, 1, dtype="int64")], axes=(0, 2, 1, 3)),
+        layer(1, [], cap=5.0, zeros="nan"),
+    ]
 
 
 def recurrence():
