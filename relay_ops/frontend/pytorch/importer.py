@@ -190,7 +190,9 @@ def _refuse_fixed_dims(programs: Sequence[ExportedProgram], inputs: Sequence[Var
 
 def _refuse_other_dims(item: Var, traced: Sequence[TensorType]) -> None:
     """`traced` has the input's type on each path."""
-    for axis, (dim, *sizes) in enumerate(zip(*(found.shape for found in (item.type_annotation, *traced)), strict=True)):
+    wanted = item.type_annotation
+    assert isinstance(wanted, TensorType)
+    for axis, (dim, *sizes) in enumerate(zip(*(found.shape for found in (wanted, *traced)), strict=True)):
         if all(isinstance(size, int) and dim != size for size in sizes):
             raise ProgramError(
                 f"axis {axis} of input {item.name_hint!r} cannot be {'freed' if isinstance(dim, AnyDim) else dim}: it "

@@ -156,7 +156,7 @@ class _Tracer:
             found = []
             for expr in dict.fromkeys(exprs):
                 with contextlib.suppress(*UNREADABLE):
-                    found.append(formula_value(text_of(expr), symbols.__getitem__, {}.__getitem__))
+                    found.append(formula_value(text_of(expr), symbols.__getitem__, dict[str, Tensor]().__getitem__))
             return found
 
         def seems_true(expr: sympy.Basic) -> bool:

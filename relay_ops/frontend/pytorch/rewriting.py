@@ -221,8 +221,8 @@ def _with_one_return(body: list[ast.stmt]) -> list[ast.stmt]:
             if not _only_assigns([statement]):
                 if not isinstance(statement, ast.If) or not _is_movable(statement.test):
                     return None
-                sides = assigning(statement.body), assigning([*statement.orelse, *statements[place + 1 :]])
-                return [*before, _at(statement, ast.If(statement.test, *sides))] if all(sides) else None
+                first, second = assigning(statement.body), assigning([*statement.orelse, *statements[place + 1 :]])
+                return [*before, _at(statement, ast.If(statement.test, first, second))] if first and second else None
         return None
 
     for start in range(len(body)):

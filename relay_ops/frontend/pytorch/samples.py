@@ -40,7 +40,8 @@ class Samples:
             stride = random.choice(_STRIDES, _COUNT)
             wide = np.exp(random.uniform(0, np.log(_LONGEST), _COUNT)).astype("int64")
             close = random.integers(1, 3 * size, _COUNT)
-            kinds = [size, random.choice(near, _COUNT), *(-(-length // stride) * stride for length in (wide, close))]
+            strided = (-(-length // stride) * stride for length in (wide, close))
+            kinds = [np.full(_COUNT, size), random.choice(near, _COUNT), *strided]
             return np.choose(random.integers(0, len(kinds), _COUNT), kinds)
 
         # Dims that are usually equal, as the heights of two frames are, mostly stay so. Some images are square.
@@ -67,6 +68,6 @@ class Samples:
         if not allowed.any():
             return None
         unmet = sum((~self.of(wish) for wish in wishes), self.of(0))
-        distance = sum(abs(np.log(self._values[dim] / size)) for dim, size in self._usual.items())
+        distance = sum((abs(np.log(self._values[dim] / size)) for dim, size in self._usual.items()), self.of(0))
         place = np.lexsort((distance, unmet, ~allowed))[0]
         return {dim: int(self._values[dim][place]) for dim in self._usual}
