@@ -3,14 +3,17 @@
 import contextlib
 import doctest
 import importlib
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import wave
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 from PIL import Image
 
@@ -49,6 +52,27 @@ def test_upsample_enlarges_a_photo(tmp_path, shared):
     exact = reference.compute("dyn.nn.upsampling", arguments, {"layout": "NHWC", "method": "bicubic"})[0]
     # The result is truncated, so it lies less than a step below the exact one.
     assert np.abs(np.asarray(Image.open(tmp_path / "out/enlarged_1.5.png")) - exact.clip(0, 255)).max() < 1.001
+
+
+def test_speak_writes_a_wav_file(tmp_path):
+    """With a voice that has Piper's inputs, and hums each id for 100 samples."""
+    voice = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 19]>
+        hum (int64[1, N] input, int64[1] input_lengths, float[3] scales) => (y) <int64[2] times = {100, 1}> {
+            ids = Cast <to = 1> (input)  held = Tile(ids, times)  long = Transpose(held)
+            noise = RandomUniformLike <high = 1e-6> (long)  sum = Add(long, noise)  y = Softsign(sum) }""")
+    onnx.save(voice, tmp_path / "voice.onnx")
+    config = {
+        "phoneme_id_map": {"_": [0], "^": [1], "$": [2], "a": [3]},
+        "inference": {"noise_scale": 0.6, "length_scale": 1, "noise_w": 0.8},
+        "audio": {"sample_rate": 8000},
+        "espeak": {"voice": "en"},
+        "num_speakers": 1,
+    }
+    (tmp_path / "voice.json").write_text(json.dumps(config))
+    run_script(tmp_path, ROOT / "examples/speak.py", "voice.onnx", "voice.json", "--phonemes", "a")
+    with wave.open(str(tmp_path / "out/speech.wav")) as file:
+        assert (file.getframerate(), file.getnframes()) == (8000, 500)
+        assert np.frombuffer(file.readframes(500), "<i2")[::100].tolist() == [16383, 0, 24575, 0, 21844]
 
 
 def test_custom_operator(tmp_path):
