@@ -16,6 +16,7 @@ from relay_ops.ir.types import TensorType, is_dynamic
 from relay_ops.plan.interface import interface_of
 from relay_ops.plan.steps import make_plan
 from relay_ops.runtime.arrays import Input
+from relay_ops.runtime.random_state import without_state
 from relay_ops.runtime.runner import Interface
 from relay_ops.transform.pipeline import optimized
 
@@ -58,7 +59,7 @@ def _examples(words: Sequence[str], interface: Interface) -> list[Example]:
     given: dict[str, str] = {}
     for word in words:
         name, equals, text = word.rpartition("=")
-        name = name if equals or len(interface.inputs) != 1 else next(iter(interface.inputs))
+        name = name if equals or len(without_state(interface.inputs)) != 1 else next(iter(interface.inputs))
         if name not in interface.inputs:
             raise InputError(f"{word!r} names no input; the model takes {', '.join(interface.inputs) or 'none'}")
         if name in given:

@@ -18,6 +18,7 @@ from relay_ops.ir.expr import Constant, Expr
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TupleType, Type
 from relay_ops.runtime.cpu import lacking
+from relay_ops.runtime.random_state import RANDOM_STATE
 from relay_ops.runtime.runner import Runner
 from relay_ops.runtime.threads import this_caller
 from relay_ops.schedules.machine import MACHINES
@@ -113,7 +114,8 @@ class Built(Compiled):
     """The `main` of a module. Code that this machine cannot run is compiled only as it is exported."""
 
     def __init__(self, module: IRModule, weights: Mapping[str, str], target: Target) -> None:
-        inputs, positions = module["main"].params, itertools.count()
+        inputs = [param for param in module["main"].params if param.name_hint != RANDOM_STATE]
+        positions = itertools.count()
         places = [_place(param.type_annotation, positions) for param in inputs]
         super().__init__([param.name_hint for param in inputs], places, weights)
         module, self._target = with_params("a build", module, None), target

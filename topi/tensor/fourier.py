@@ -29,17 +29,16 @@ def root(power: Expr, period: Expr) -> Complex:
 def fft(data: te.Tensor, *, shape: Sequence[Expr], inverse: bool) -> te.Tensor:
     """The last axis holds a number's parts, and the one before it is transformed."""
     length, lengths = index(data.shape[-2]), list(map(index, shape))
-    step = te.reduce_axis((index(0), length))
+    step, period = te.reduce_axis((index(0), length)), tirx.max(length, index(1))
 
     def summed(*at: Expr) -> Expr:
         *row, frequency, part = at
         real = convert(data(*row, step.var, index(0)), "float64")
         is_real = static(data.shape[-1]) == 1
         imaginary = convert(0 if is_real else data(*row, step.var, index(1)), "float64")
-        period = tirx.max(length, index(1))
         power = tirx.truncmod(frequency * step.var, period)
         term = times((real, imaginary), root(period - power if inverse else power, period))
         return te.sum(tirx.Select(equal(part, 0), *term), axis=step)
 
-    total, divisor = te.compute(lengths, summed, name="total"), convert(length if inverse else 1, "float64")
+    total, divisor = te.compute(lengths, summed, name="total"), convert(period if inverse else 1, "float64")
     return te.compute(lengths, lambda *at: convert(total(*at) / divisor, str(data.dtype)), name="fft")

@@ -1,10 +1,7 @@
 """The onnx package's own cases for the operators that we list."""
 
 import functools
-import importlib
-import re
 import warnings
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -22,19 +19,17 @@ _JUDGED_BY_PRECISION = ("DFT", "STFT")
 
 
 @functools.cache
-def cases():
+def all_cases():
     """Without the `_expanded` twins, which restate a case through other operators and are slow to make."""
-    listed = set(supported_operators())
     with mock.patch.object(backend, "function_testcase_helper", return_value=([], 0)), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for path in sorted(Path(backend.__file__).parent.glob("[a-z]*.py")):
-            source = path.read_text()
-            if {name.lower() for name in listed} & {
-                path.stem.replace("_", ""),
-                *re.findall(r"class (\w+)", source.lower()),
-            }:
-                importlib.import_module(f"{backend.__name__}.{path.stem}")
-    return [case for case in backend._NodeTestCases if op_type(case) in listed]
+        return backend.collect_testcases(None)
+
+
+@functools.cache
+def cases():
+    listed = set(supported_operators())
+    return [case for case in all_cases() if op_type(case) in listed]
 
 
 def op_type(case):
@@ -52,8 +47,15 @@ def dtypes(case):
     return {onnx.helper.tensor_dtype_to_np_dtype(found.tensor_type.elem_type).name for found in held}
 
 
+def _array(value):
+    """A sequence stays a list."""
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return value if value is None or isinstance(value, list) else np.asarray(value)
+
+
 def _arrays(values):
-    return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in values]
+    return list(map(_array, values))
 
 
 def inputs(case):

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
 import relay_ops as relay
@@ -39,6 +40,30 @@ def test_cases_that_are_refused_on_purpose():
     for case in refused:
         with pytest.raises(relay.Error, match=refusal(case)):
             imported(case.model)
+
+
+def passes_in_onnx_runtime(case):
+    inputs, outputs = backend.inputs(case), backend.outputs(case)
+    try:
+        run = onnx_runtime(case.model, every_output=True)
+        results = run({item.name: value for item, value in zip(case.model.graph.input, inputs, strict=True)})
+        np.testing.assert_equal(len(results), len(outputs))
+        for ours, theirs in zip(results, outputs, strict=True):
+            for pair in zip(ours, theirs, strict=True) if isinstance(ours, list) else [(ours, theirs)]:
+                np.testing.assert_allclose(*pair, rtol=case.rtol, atol=case.atol)
+    except Exception:
+        return False
+    return True
+
+
+def test_we_run_97_percent_of_the_cases_that_onnx_runtime_passes():
+    """The other tests here hold each of those that we run to its result."""
+    ordinary = [case for case in backend.all_cases() if backend.dtypes(case) <= {*DTYPES}]
+    theirs = list(filter(passes_in_onnx_runtime, ordinary))
+    ours = {case.name for cases in by_operator().values() for case in cases}
+    missing = [case.name for case in theirs if case.name not in ours]
+    assert len(theirs) > 1100
+    assert len(missing) <= 0.03 * len(theirs), f"{len(missing)} of {len(theirs)}: {missing}"
 
 
 def faults(cases, models):

@@ -6,7 +6,7 @@ import pytest
 
 import relay_ops as relay
 from relay_ops.cli import main
-from tests.frontend.onnx.models import compiled
+from tests.frontend.onnx.models import compiled, imported
 
 COUNT = 40_000
 MODEL = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 19]>
@@ -69,3 +69,9 @@ def test_the_command_needs_no_state(tmp_path):
     onnx.save(MODEL, tmp_path / "model.onnx")
     main(["run", str(tmp_path / "model.onnx"), "--input", "p=[0,1]", "--output", str(tmp_path / "out.npz")])
     assert list(np.load(tmp_path / "out.npz").values())[4].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("kind", ["graph", "vm"])
+def test_executors_need_no_state(kind):
+    results = relay.create_executor(kind, imported(MODEL)).evaluate()(np.float32([0, 1]))
+    assert results[4].numpy().tolist() == [0, 1]
