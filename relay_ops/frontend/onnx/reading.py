@@ -19,8 +19,8 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 NEWEST_OPSETS = {**dict.fromkeys(STANDARD_DOMAINS, 29), "com.microsoft": 1}
 _DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}
 # The weights that are held in a wider type, which has each of their values.
-FOUR_BIT = {onnx.TensorProto.INT4: "int8", onnx.TensorProto.UINT4: "uint8"}
-_WIDENED = {onnx.TensorProto.BFLOAT16: "float32", **FOUR_BIT}
+FOUR_BIT: dict[int, str] = {onnx.TensorProto.INT4: "int8", onnx.TensorProto.UINT4: "uint8"}
+_WIDENED: dict[int, str] = {onnx.TensorProto.BFLOAT16: "float32", **FOUR_BIT}
 _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
 
 

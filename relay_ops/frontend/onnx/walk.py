@@ -189,7 +189,8 @@ class Walk:
         finally:
             self._refusals, self._assumed = around, assumed
         if isinstance(found, ProgramError):
-            around.update(min(failures, key=len))
+            fewest = min(failures, key=len)
+            around.update(fewest)
             return [_REFUSED] * len(outputs)
         return found
 
@@ -239,7 +240,7 @@ class Walk:
         elif _kind(node) in DEFINED:
             if _REFUSED in (inputs := self._inputs(node, scope)):
                 return [_REFUSED] * wanted
-            function = definition(node, given, [item and self._typer.type_of(item) for item in inputs], scope.opset)
+            function = definition(node, given, [self._typer.type_of(x) if x else None for x in inputs], scope.opset)
             results = self._call(function, inputs, given, inner, wanted)
         elif _kind(node) == "If":
             results = self._if(Node(label, self._typer, Attrs()), self._inputs(node, scope), given, scope, path)

@@ -110,10 +110,10 @@ def _attention(
 
 def rotated(node: Node, data: Expr, cos: Expr, sin: Expr, places: Expr | None, *, interleaved: bool) -> Expr:
     """Each head turns as many pairs as the tables have columns. With no `places` they have a row for each token."""
-    tables = [node.of_rank(table, "a cache of cos or sin", 2 if places else 3) for table in (cos, sin)]
+    cos, sin = (node.of_rank(table, "a cache of cos or sin", 2 if places else 3) for table in (cos, sin))
     if places:
-        tables = [node.call("take", table, places, axis=0, mode="fast") for table in tables]
-    return attention.rotated(node, data, *tables, build.dims(node, cos)[-1], interleaved=interleaved)
+        cos, sin = (node.call("take", table, places, axis=0, mode="fast") for table in (cos, sin))
+    return attention.rotated(node, data, cos, sin, build.dims(node, cos)[-1], interleaved=interleaved)
 
 
 def with_pairs(node: Node, table: Expr, data: Expr) -> Expr:

@@ -91,7 +91,8 @@ def _gather_block_quantized(
     picks = apply("where", apply("less", picks, 0), apply("add", picks, length), picks)
     is_inside = apply("logical_and", apply("less_equal", 0, picks), apply("less", picks, length))
     of_blocks = apply("floor_divide", picks, attrs.block_size) if axis == blocked else picks
-    codes, scales = node.call("take", data, picks, axis=axis), node.call("take", scales, of_blocks, axis=axis)
+    codes: Expr = node.call("take", data, picks, axis=axis)
+    scales = node.call("take", scales, of_blocks, axis=axis)
     zero_points = zero_points and node.call("take", zero_points, of_blocks, axis=axis)
     if is_packed:
         codes = _unpacked(node, codes)

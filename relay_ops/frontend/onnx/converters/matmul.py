@@ -54,8 +54,8 @@ def _det(node: Node, data: Expr) -> Expr:
 
     def eliminate(step: Expr, matrix: Expr, is_free: Expr, product: Expr) -> list[Expr]:
         column, places = node.call("take", matrix, step, axis=-1), build.positions(node, size)
-        best = node.call("argmax", apply("where", is_free, apply("abs", column), -1), axis=[-1], keepdims=True)
-        best = build.cast(node, best, "int64")
+        sizes = apply("where", is_free, apply("abs", column), -1)
+        best = build.cast(node, node.call("argmax", sizes, axis=[-1], keepdims=True), "int64")
         row = node.call("take", matrix, best, axis=rows, batch_dims=rows)
         pivot = node.call("take", row, step, axis=-1)
         passed = build.cast(node, apply("logical_and", is_free, apply("less", places, best)), "int64")

@@ -75,7 +75,10 @@ def _multinomial(node: Node, logits: Expr) -> Expr:
 def _dropout(node: Node, data: Expr, ratio: Expr | None = None, training_mode: Expr | None = None) -> list[Expr]:
     if training_mode is None or node.scalar(training_mode) is False:
         return [data, build.broadcast_to(node, Constant(np.array(True)), build.dims(node, data))]
-    apply, ratio = partial(build.apply, node), build.reshape(node, ratio, []) if ratio else Constant(np.float32(0.5))
+    apply, ratio = (
+        partial(build.apply, node),
+        build.reshape(node, ratio, []) if ratio else Constant(np.array(0.5, "float32")),
+    )
     fits = apply("logical_and", apply("less_equal", 0, ratio), apply("less", ratio, 1))
     ratio = checks.provided(node, ratio, fits, "ratio is {}; it must be at least 0 and less than 1", ratio)
     share = apply("where", build.reshape(node, training_mode, []), apply("subtract", 1, ratio), 1)

@@ -53,7 +53,8 @@ def _transformed(node: Node, data: Expr, length: Expr | None, axis: int) -> Expr
     if axis == rank - 1:
         raise ProgramError("axis is the last, which holds the parts of a number; it must be an earlier one")
     order = [*(other for other in range(rank - 1) if other != axis), axis, rank - 1]
-    rows, (*_, samples, parts) = node.call("transpose", data, axes=order), [build.dims(node, data)[n] for n in order]
+    rows: Expr = node.call("transpose", data, axes=order)
+    *_, samples, parts = build.dims(node, rows)
     count = length and _count(node, length, "dft_length")
     if attrs.inverse and attrs.onesided:
         if parts != 2:
