@@ -208,7 +208,10 @@ class Fork:
         if kind or self._effects or is_mutable or is_written_later(_nodes(), self._position):
             self._forks.give_up(self._site)
         # What a side assumed binds every size, also those that take the other. They may need a path of their own.
-        self._forks.decisions += [guard.expr for guard in self._guards[self._guard_count :]]
+        assumed = [guard.expr for guard in self._guards[self._guard_count :]]
+        if any(isinstance(expr, sympy.Eq) and expr.rhs.is_number and expr.rhs > 1 for expr in assumed):
+            self._forks.give_up(self._site)  # It fixed a size.
+        self._forks.decisions += assumed
         after = self._variables(sys._getframe(1))
         if self._first is None:
             self._first, self.values = after, self._before
