@@ -4,10 +4,10 @@ TVM's code generator prints it. Its passes are skipped, and so is its header, wh
 `prelude.cuh` defines what the source names.
 """
 
-import functools
 import hashlib
 import os
 import struct
+import threading
 
 import tvm
 import tvm_ffi
@@ -19,6 +19,8 @@ from relay_ops.topi.arithmetic import FENCE, Expr, constant, convert, element_dt
 
 _DEVICE_KERNEL_LAUNCH = 2
 _PLACEHOLDER = "device_function"
+_ONLY_PRINT = "TVM_COMPILE_FORCE_FALLBACK"
+_printing = threading.Lock()
 _LIBM = (
     "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp10 exp2 fabs floor fma fmod hypot log "
     "log10 log1p log2 nearbyint nextafter pow round sin sinh sqrt tan tanh trunc"
@@ -38,18 +40,25 @@ def device_source(function: tirx.PrimFunc, threads: int, *, roomy: bool = False)
     ]
     attributes = {"global_symbol": _PLACEHOLDER, "calling_conv": _DEVICE_KERNEL_LAUNCH, "tirx.noalias": True}
     module = tvm.IRModule({_PLACEHOLDER: tvm_ffi.structural_map(function, rules).with_attrs(attributes)})
-    printed = tvm.get_global_func("target.build.cuda")(module, _target()).inspect_source()
+    printed = _printed(module)
     bounds = f"{threads}, 1" if roomy else threads
     definition = f'extern "C" __global__ void __launch_bounds__({bounds}) {printed[printed.rindex(_PLACEHOLDER) :]}'
     name = f"k{hashlib.sha256(definition.encode()).hexdigest()[:24]}"
     return name, definition.replace(_PLACEHOLDER, name)
 
 
-@functools.cache
-def _target() -> tvm.target.Target:
-    # Where there is a driver, TVM would compile the source at once, with fast math.
-    os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
-    return tvm.target.Target({"kind": "cuda", "arch": "sm_80"})
+def _printed(module: tvm.IRModule) -> str:
+    """Where there is a driver, TVM would compile the source at once, with fast math. Only a variable stops that."""
+    build, target = tvm.get_global_func("target.build.cuda"), tvm.target.Target({"kind": "cuda", "arch": "sm_80"})
+    with _printing:
+        os.putenv(_ONLY_PRINT, "1")  # `os.environ`, which other threads may be reading, keeps the user's value.
+        try:
+            return build(module, target).inspect_source()
+        finally:
+            if _ONLY_PRINT in os.environ:
+                os.putenv(_ONLY_PRINT, os.environ[_ONLY_PRINT])
+            else:
+                os.unsetenv(_ONLY_PRINT)
 
 
 def _named(dtype: str, name: str, *arguments: Expr) -> Expr:

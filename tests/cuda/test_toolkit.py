@@ -1,8 +1,10 @@
 """The real nvcc compiles every template, and ptxas keeps the defaults in registers."""
 
 import functools
+import os
 import re
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -124,6 +126,21 @@ def test_a_model_takes_one_run_of_nvcc_and_a_second_build_none(gpu, monkeypatch,
     entry.path.unlink()
     assert relay.compile(module, "cuda").stats.builds == 1
     assert len(runs) == 1
+
+
+@pytest.mark.parametrize("setting", [None, "0"])
+def test_a_compile_leaves_the_environment_as_it_was(gpu, monkeypatch, tmp_path, setting):
+    def environment():
+        """Python's, and the one that a child inherits."""
+        return dict(os.environ), sorted(subprocess.check_output(["env", "-0"]).split(b"\0"))
+
+    monkeypatch.setenv("RELAY_OPS_CACHE", str(tmp_path))
+    monkeypatch.setenv("TVM_COMPILE_FORCE_FALLBACK", setting or "")
+    if setting is None:
+        monkeypatch.delenv("TVM_COMPILE_FORCE_FALLBACK")
+    before = environment()
+    assert relay.compile(relay.abs(free_like(np.zeros(1, "float32"))), "cuda").stats.builds == 1
+    assert environment() == before
 
 
 def test_the_toolkit_is_found_through_cuda_home_on_the_path_or_in_its_usual_place(monkeypatch, tmp_path):
