@@ -141,6 +141,23 @@ def test_memory_is_given_back_even_after_a_failure_and_results_outlive_their_mod
     assert gpu.allocated == allocated
 
 
+def test_a_gpu_with_no_memory_pools_allocates_plainly(gpu):
+    gpu.gpus = 4
+    data = np.sign(random_data((2, 5000)))
+    x = free_like(data)
+    model = relay.compile(x - relay.sum(x, 1, keepdims=True), "cuda", specialize=False, device=3)  # with scratch
+    gc.collect()
+    allocated = gpu.allocated
+    for given in (data, Foreign(model, data)):
+        assert_matches(np.asarray(model(given)), data - data.sum(1, keepdims=True))
+    del given
+    assert gpu.allocated == allocated
+    gpu.memory = allocated + data.nbytes + 100
+    with pytest.raises(relay.Error, match="the GPU has too little free memory"):
+        model(data)
+    assert gpu.allocated == allocated
+
+
 def test_threads_share_a_model(model):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda size: check(model, size, 3, 2), range(1, 40)))

@@ -15,7 +15,8 @@
 extern "C" {
 // Tests read and set these.
 struct {
-  long gpus = 2, arch = 90, memory = 16L << 30, max_blocks = 0x7fffffff;
+  long gpus = 2, gpus_with_pools = 2;  // The rest have only plain allocation.
+  long arch = 90, memory = 16L << 30, max_blocks = 0x7fffffff;
   long edge_blocks = 0;  // if not 0, a launch runs only this many blocks at each end of its grid
   long version = CUDA_VERSION, start_error = 0;
   long launches, uploads, downloads, waits, allocated, last_stream;
@@ -32,7 +33,7 @@ const int kTinyGrid = 3;  // all that the second GPU says it takes, so that smal
 
 struct Allocation {
   long bytes;
-  bool freed;
+  bool pooled, freed;
 };
 struct Queue {
   std::deque<std::function<void()>> waiting;
@@ -115,6 +116,13 @@ void run_grid(const Kernel* kernel, std::vector<long> slots, long blocks, int th
   }
 }
 
+void unmap(CUdeviceptr address) {
+  Allocation& allocation = allocations[address];
+  if (allocation.freed) report("memory is freed twice");
+  allocation.freed = true;
+  mmap((void*)(address ^ kDeviceBit), allocation.bytes + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+}
+
 }  // namespace
 
 CUresult cuInit(unsigned) { return state.gpus ? CUresult(state.start_error) : CUDA_ERROR_NO_DEVICE; }
@@ -134,7 +142,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return *value = state.arch / 10, CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return *value = state.arch % 10, CUDA_SUCCESS;
-
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return *value = device < state.gpus_with_pools, CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: return *value = device ? kTinyGrid : state.max_blocks, CUDA_SUCCESS;
     default: return CUDA_ERROR_INVALID_VALUE;
   }
@@ -155,37 +163,48 @@ CUresult cuStreamSynchronize(CUstream stream) {
   return wait_for(end_of(stream));
 }
 
-CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) {
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  if (properties->location.id >= state.gpus_with_pools) return CUDA_ERROR_NOT_SUPPORTED;
   return *pool = (CUmemoryPool)&state, CUDA_SUCCESS;
 }
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) { return CUDA_SUCCESS; }
 
 // Addresses are never reused, so that a late use finds them freed.
-CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool, CUstream) {
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   IN_CONTEXT;
-  if (!pool || !bytes) return CUDA_ERROR_INVALID_VALUE;
+  if (!bytes) return CUDA_ERROR_INVALID_VALUE;
   if (bytes > size_t(state.memory - state.allocated)) return CUDA_ERROR_OUT_OF_MEMORY;
   void* memory = mmap(0, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
   if (bytes <= kMostPoisoned) memset(memory, kPoison, bytes);
   *address = (CUdeviceptr)memory | kDeviceBit;
-  allocations[*address] = {(long)bytes, false};
+  allocations[*address] = {(long)bytes, false, false};
   state.allocated += bytes;
   return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool, CUstream) {
+  IN_CONTEXT;
+  CUresult status = pool ? cuMemAlloc(address, bytes) : CUDA_ERROR_INVALID_VALUE;
+  if (status == CUDA_SUCCESS) allocations[*address].pooled = true;
+  return status;
+}
+
+// It waits for no stream.
+CUresult cuMemFree(CUdeviceptr address) {
+  IN_CONTEXT;
+  if (!allocations.count(address)) return CUDA_ERROR_INVALID_VALUE;
+  state.allocated -= allocations[address].bytes;
+  return unmap(address), CUDA_SUCCESS;
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   IN_CONTEXT;
   if (!allocations.count(address)) return CUDA_ERROR_INVALID_VALUE;
+  if (!allocations[address].pooled) return CUDA_ERROR_NOT_SUPPORTED;
   state.allocated -= allocations[address].bytes;
-  return enqueue(stream, [address] {
-    Allocation& allocation = allocations[address];
-    if (allocation.freed) report("memory is freed twice");
-    allocation.freed = true;
-    void* memory = (void*)(address ^ kDeviceBit);
-    mmap(memory, allocation.bytes + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-  });
+  return enqueue(stream, [address] { unmap(address); });
 }
 
 CUresult cuPointerGetAttribute(void*, CUpointer_attribute, CUdeviceptr) { return CUDA_ERROR_INVALID_VALUE; }

@@ -17,7 +17,8 @@
   X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemcpyHtoDAsync)    \
   X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuPointerGetAttribute) X(cuStreamSynchronize) X(cuStreamWaitEvent)   \
   X(cuEventCreate) X(cuEventRecord) X(cuEventSynchronize) X(cuEventDestroy) X(cuLibraryLoadData)                   \
-  X(cuLibraryGetKernel) X(cuLibraryUnload) X(cuLaunchKernel) X(cuDriverGetVersion) X(cuDeviceGetName)
+  X(cuLibraryGetKernel) X(cuLibraryUnload) X(cuLaunchKernel) X(cuDriverGetVersion) X(cuDeviceGetName)                \
+  X(cuMemAlloc) X(cuMemFree)
 // cuda.h renames some functions to their latest versions, and the names that are looked up must follow.
 #define SPELLED(name) #name
 #define DECLARE(name) __typeof__(name)* name;
@@ -37,7 +38,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 typedef struct {
   CUcontext context;
-  CUmemoryPool pool;
+  CUmemoryPool pool;  // NULL where the driver has none, as for some virtual GPUs
   int number, max_blocks, arch;
   size_t memory;
 } Gpu;
@@ -103,9 +104,22 @@ static int load_driver(void) {
   return 0;
 }
 
+static int create_pool(Gpu* gpu) {
+  CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED};
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = gpu->number;
+  // By default the pool would return all its idle memory at each synchronisation, and map it again in the next call.
+  cuuint64_t kept = gpu->memory / IDLE_SHARE;
+  CHECK(DRIVER(cuCtxPushCurrent, gpu->context));
+  int status = DRIVER(cuMemPoolCreate, &gpu->pool, &properties) ||
+               DRIVER(cuMemPoolSetAttribute, gpu->pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
+  driver.cuCtxPopCurrent(&(CUcontext){NULL});
+  return status;
+}
+
 static int open_gpu(int64_t number) {
   if (!driver_process) CHECK(load_driver());
-  if (number >= 0 && number < MAX_GPUS && gpus[number].pool) return 0;
+  if (number >= 0 && number < MAX_GPUS && gpus[number].context) return 0;
   int present;
   CHECK(DRIVER(cuDeviceGetCount, &present));
   if (number < 0 || number >= present || number >= MAX_GPUS) {
@@ -113,7 +127,7 @@ static int open_gpu(int64_t number) {
   }
   Gpu opened = {.number = (int)number};
   CUdevice device;
-  int major, minor;
+  int major, minor, has_pools;
   CHECK(DRIVER(cuDeviceGet, &device, opened.number));
   CHECK(DRIVER(cuDeviceTotalMem, &opened.memory, device));
   CHECK(DRIVER(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
@@ -121,16 +135,8 @@ static int open_gpu(int64_t number) {
   opened.arch = 10 * major + minor;
   CHECK(DRIVER(cuDeviceGetAttribute, &opened.max_blocks, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, device));
   CHECK(DRIVER(cuDevicePrimaryCtxRetain, &opened.context, device));  // the one that PyTorch and CuPy use
-  CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED};
-  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  properties.location.id = opened.number;
-  // By default the pool would return all its idle memory at each synchronisation, and map it again in the next call.
-  cuuint64_t kept = opened.memory / IDLE_SHARE;
-  CHECK(DRIVER(cuCtxPushCurrent, opened.context));
-  int status = DRIVER(cuMemPoolCreate, &opened.pool, &properties) ||
-               DRIVER(cuMemPoolSetAttribute, opened.pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
-  driver.cuCtxPopCurrent(&(CUcontext){NULL});
-  CHECK(status);
+  CHECK(DRIVER(cuDeviceGetAttribute, &has_pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, device));
+  CHECK(has_pools && create_pool(&opened));
   gpus[number] = opened;
   return 0;
 }

@@ -2,7 +2,7 @@
 // outlive their modules.
 //
 // It stands in for TVM's CUDA runtime, which needs libcudart, and whose pool hands memory that one stream still uses
-// to another. Here memory is taken and given back in stream order, from a pool of the driver's.
+// to another. Here memory is taken and given back in stream order, from a pool of the driver's if the GPU has pools.
 //
 // A thread calls cuda_enter, then modules and the other functions, then cuda_leave. Exported folders hold this
 // library, so a change to what an exported function takes or means needs a new format in `runtime.manifest`.
@@ -41,7 +41,7 @@ int relay_ops_launch(RelayOpsImage* image, const char* name, void** kernel, int6
 void relay_ops_unload(RelayOpsImage* image) {
   if (!image->loaded || is_forked()) return;
   for (Gpu* gpu = gpus; gpu < gpus + MAX_GPUS; ++gpu) {
-    if (gpu->pool) wait_for_gpu(gpu);
+    if (gpu->context) wait_for_gpu(gpu);
   }
   driver.cuLibraryUnload(image->loaded);
 }
@@ -60,7 +60,7 @@ void relay_ops_drop_scratch(void* address) {
   while ((void*)(*link)->address != address) link = &(*link)->earlier;
   Scratch* scratch = *link;
   *link = scratch->earlier;
-  driver.cuMemFreeAsync(scratch->address, call->stream);
+  release(call->gpu, scratch->address, call->stream);
   free(scratch);
 }
 

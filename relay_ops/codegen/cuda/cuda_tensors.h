@@ -59,6 +59,22 @@ static int check_usable(const DLTensor* tensor) {
   return is_contiguous(tensor) ? 0 : fail(INPUT_ERROR, "a tensor is not contiguous");
 }
 
+static int allocate(CUdeviceptr* address, size_t bytes) {
+  if (!bytes) bytes = 1;
+  if (!call->gpu->pool) return DRIVER(cuMemAlloc, address, bytes);
+  return DRIVER(cuMemAllocFromPoolAsync, address, bytes, call->gpu->pool, call->stream);
+}
+
+// After the work that `stream` has been given, with the GPU's context current.
+static void release(const Gpu* gpu, CUdeviceptr address, CUstream stream) {
+  if (gpu->pool) {
+    driver.cuMemFreeAsync(address, stream);
+  } else {
+    driver.cuCtxSynchronize();  // cuMemFree may wait, but does not promise to.
+    driver.cuMemFree(address);
+  }
+}
+
 static void free_on_host(DLManagedTensorVersioned* managed) {
   free(managed->dl_tensor.data);
   free(managed);
@@ -68,7 +84,7 @@ static void free_on_host(DLManagedTensorVersioned* managed) {
 static void free_on_gpu(DLManagedTensorVersioned* managed) {
   Block* block = (Block*)managed;
   if (managed->dl_tensor.data && !is_forked() && !driver.cuCtxPushCurrent(block->gpu->context)) {
-    driver.cuMemFreeAsync((CUdeviceptr)managed->dl_tensor.data, block->stream);
+    release(block->gpu, (CUdeviceptr)managed->dl_tensor.data, block->stream);
     driver.cuCtxPopCurrent(&(CUcontext){NULL});
   }
   if (block->held) TVMFFIObjectDecRef(block->held);
@@ -130,10 +146,6 @@ static int copy(const DLTensor* to, const DLTensor* from) {
   unsigned kind;
   int is_pinned = driver.cuPointerGetAttribute(&kind, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, source) == CUDA_SUCCESS;
   return is_pinned ? DRIVER(cuStreamSynchronize, call->stream) : 0;
-}
-
-static int allocate(CUdeviceptr* address, size_t bytes) {
-  return DRIVER(cuMemAllocFromPoolAsync, address, bytes ? bytes : 1, call->gpu->pool, call->stream);
 }
 
 static int new_on_gpu(const DLTensor* like, int is_copy, TVMFFIAny* result) {
