@@ -75,11 +75,15 @@ def _broadcast_dim(x: Value, y: Value) -> Value:
         if scalar.known(is_one):
             return second if is_one else first
     older, newer = sorted((x, y), key=lambda dim: dim.serial)
-    return newer if _met(older) <= _met(newer) else scalar.select(scalar.equal(older, 1), newer, older)
+    return (
+        newer
+        if broadcast_sources(older) <= broadcast_sources(newer)
+        else scalar.select(scalar.equal(older, 1), newer, older)
+    )
 
 
-def _met(dim: Value) -> set[Value]:
-    """The dims that were broadcast to make `dim`, which is 1 only if they all are."""
+def broadcast_sources(dim: Value) -> set[Value]:
+    """The dims that were broadcast to make `dim`, which is 1 only if they all are, and 0 if any is."""
     found, seen, pending = set(), set(), [dim]
     while pending:
         if (each := pending.pop()) not in seen:

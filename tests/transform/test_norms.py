@@ -74,9 +74,9 @@ def test_a_group_norm_through_reshapes_stays_channels_last():
     assert_kept(before, after, (2, 3, 5, 6))
 
 
-@pytest.mark.parametrize("height", [ANY, 5])
-def test_pixels_become_tokens_and_pixels_again_with_no_transpose(height):
-    image = conv(relay.var("x", shape=(2, 3, height, 6)), 3, 24)
+@pytest.mark.parametrize("size", [(ANY, ANY), (5, 6)])
+def test_pixels_become_tokens_and_pixels_again_with_no_transpose(size):
+    image = conv(relay.var("x", shape=(2, 3, *size)), 3, 24)
     tokens = relay.nn.layer_norm(relay.transpose(relay.reshape(image, [0, 0, -1]), (0, 2, 1)), GAMMA, BETA)
     before = module_of(conv(relay.reshape(relay.transpose(tokens, (0, 2, 1)), relay.shape_of(image, "int64")), 24, 3))
     after = optimized(before)
@@ -89,3 +89,10 @@ def test_a_layer_on_flattened_rows_takes_in_what_follows():
     before = module_of(relay.reshape(rows, relay.shape_of(X, "int64")) + X)
     assert kernels(after := optimized(before)) == ["nn.matmul + nn.bias_add + add"]
     assert_kept(before, after, (2, 5, 24))
+
+
+def test_a_residual_joins_its_layer_after_a_mask_has_broadcast():
+    masked = relay.reshape(X * relay.var("mask", shape=(ANY, ANY, 1)), relay.shape_of(X, "int64"))
+    before = module_of(call("nn.matmul", masked, weights(24, 24)) + X)
+    assert kernels(after := optimized(before)) == ["multiply", "nn.matmul + add"]
+    assert_kept(before, after, (2, 5, 24), (1, 5, 1))

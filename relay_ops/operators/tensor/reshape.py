@@ -17,7 +17,7 @@ from relay_ops.ir.operator import Pattern, register, register_composite
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import MAX_RANK, TensorType
 from relay_ops.operators.builders import as_list, call_of
-from relay_ops.operators.common import checked_axis, only_value
+from relay_ops.operators.common import broadcast_sources, checked_axis, only_value
 from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin, takes
 
 
@@ -95,7 +95,8 @@ def _dynamic_shape(call: CallSite) -> list[Value]:
     for code in asked:
         merges = call.attrs.merges and scalar.all_of(axis + 1 < len(old), _is_merge(code))
         copies = not call.attrs.allowzero and scalar.all_of(axis < len(old), scalar.equal(code, 0))
-        dim = scalar.select(copies, old_dim(axis), code)
+        # A 0 would copy a 0. The dim then stays the symbol that it was before a broadcast.
+        dim = code if code in broadcast_sources(old_dim(axis)) else scalar.select(copies, old_dim(axis), code)
         dims.append(dim if merges is False else scalar.select(merges, old_dim(axis) * old_dim(axis + 1), dim))
         axis += scalar.select(merges, 2, 1)
     return _completed(call, asked, dims)

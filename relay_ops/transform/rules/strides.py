@@ -169,7 +169,7 @@ def _reshaped(view: _View, shape: Sequence[Value]) -> _View | None:
             if (rest := exact_quotient(dim, part.size)) is not None:
                 taken.insert(0, part)
                 dim = rest
-            elif scalar.known(dim) and not (scalar.known(part.size) and part.size % dim):
+            elif exact_quotient(part.size, dim) is not None or (scalar.known(dim) and not scalar.known(part.size)):
                 # A symbol is divisible too, if the rest fits: else the reshape has the wrong number of elements.
                 parts.append(_Part(part.axis, part.size // dim, part.step * dim))
                 taken.insert(0, _Part(part.axis, dim, part.step))
