@@ -219,14 +219,25 @@ def test_nearest_keeps_every_bit():
         {"mode": "bicubic"},
         {"mode": "bilinear", "antialias": True},
         {"mode": "bicubic", "antialias": True},
-        {"mode": "area"},
+        {"mode": "lanczos", "antialias": True},
+        {"mode": "bilinear", "align_corners": True},
     ],
     ids=str,
 )
-def test_uint8_is_the_float_result_rounded_and_clamped(options):
-    for shape, size in [((1, 3, 30, 41), (67, 100)), ((2, 4, 90, 120), (17, 33)), ((1, 3, 1, 5), (4, 9))]:
+def test_uint8_has_pytorchs_own_pixels(options):
+    sizes = [(67, 100), (17, 33), (30, 90), (9, 41), (15, 2**15)]  # The last has weights that tie.
+    targets = [*({"size": size} for size in sizes), {"scale_factor": 1.7}, {"scale_factor": (1.01, 0.3)}]
+    for shape in [(1, 3, 30, 41), (2, 4, 90, 120), (1, 5, 4, 6)]:
         data = channels_last(noise(shape, "uint8"))
         data[:, 0] = np.where(data[:, 0] < 128, 0, 255)  # edges, at which a cubic overshoots
+        for target in targets:
+            assert_matches(relay.interpolate(data, **target, **options), pytorch(data, **target, **options))
+
+
+def test_the_area_of_uint8_is_the_float_result_rounded():
+    options = {"mode": "area"}
+    for shape, size in [((1, 3, 30, 41), (67, 100)), ((2, 4, 90, 120), (17, 33)), ((1, 3, 1, 5), (4, 9))]:
+        data = channels_last(noise(shape, "uint8"))
         actual, exact = relay.interpolate(data, size, **options), pytorch(data.astype("float32"), size=size, **options)
         assert actual.dtype == "uint8"
         # Half a step, and the float32 error of PyTorch's own result.

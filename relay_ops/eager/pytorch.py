@@ -30,7 +30,7 @@ def interpolate(
 
     Args:
         input: A NumPy array or DLPack tensor with axes N, C and one to three spatial ones, of dtype float16,
-            float32, float64 or uint8. uint8 results are rounded and clamped. Contiguous and channels-last arrays
+            float32, float64 or uint8. uint8 is resized in fixed point, as there. Contiguous and channels-last arrays
             are read in place; others are copied first.
         size: The spatial size of the result: one integer, or one for each axis. Give this or `scale_factor`.
         scale_factor: One number, or one for each axis. The size is the product, truncated.

@@ -24,7 +24,7 @@ def quad_additions(builder: Builder, isa: Isa) -> Iterator[Sequence[Addition]]:
 
 def pair_additions(builder: Builder, isa: Isa) -> Iterator[Sequence[Addition]]:
     """The same for int16s."""
-    return _branches(builder, isa, isa.vectors.add_pairs, [partial(_add_pairs, isa)])
+    return _branches(builder, isa, isa.vectors.add_pairs, [partial(add_pairs, isa)])
 
 
 def _branches(builder: Builder, isa: Isa, native: str, others: Sequence[Addition]) -> Iterator[Sequence[Addition]]:
@@ -49,7 +49,7 @@ def _add_odd(isa: Isa, total: Expr, values: Expr, weights: Expr) -> Expr:
     return total + _multiply_pairs(isa, high, _shorts(weights) >> constant(8, "int16", lanes))
 
 
-def _add_pairs(isa: Isa, total: Expr, values: Expr, weights: Expr) -> Expr:
+def add_pairs(isa: Isa, total: Expr, values: Expr, weights: Expr) -> Expr:
     return total + _multiply_pairs(isa, _shorts(values), _shorts(weights))
 
 

@@ -21,6 +21,10 @@ class Vectors:
     # In a vector of two 16-byte halves: each byte, or each 32-bit lane, from a place in its own half.
     pick_bytes: str = ""
     pick_words: str = ""
+    # Each byte from a place in its own 16 bytes, at any width.
+    pick_in_blocks: str = ""
+    # In each int16 lane, the product of two over 2^15, rounded half up.
+    multiply_fractions: str = ""
     # From float32 to int32, where NaN gives the least. Then, saturating, from two vectors of int32 to one of int16, and
     # from two of those to one of uint8.
     truncate: str = ""
@@ -81,6 +85,8 @@ _YMM = Vectors(
     permute="llvm.x86.avx2.permps",
     pick_bytes="llvm.x86.avx2.pshuf.b",
     pick_words="llvm.x86.avx.vpermilvar.ps.256",
+    pick_in_blocks="llvm.x86.avx2.pshuf.b",
+    multiply_fractions="llvm.x86.avx2.pmul.hr.sw",
     truncate="llvm.x86.avx.cvtt.ps2dq.256",
     pack_words="llvm.x86.avx2.packssdw",
     pack_shorts="llvm.x86.avx2.packuswb",
@@ -93,6 +99,8 @@ _ZMM = Vectors(
     multiply_pairs="llvm.x86.avx512.pmaddw.d.512",
     permute="llvm.x86.avx512.permvar.sf.512",
     permute_two="llvm.x86.avx512.vpermi2var.ps.512",
+    pick_in_blocks="llvm.x86.avx512.pshuf.b.512",
+    multiply_fractions="llvm.x86.avx512.pmul.hr.sw.512",
     truncate="llvm.x86.avx512.mask.cvttps2dq.512",
     pack_words="llvm.x86.avx512.packssdw.512",
     pack_shorts="llvm.x86.avx512.packuswb.512",

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from relay_ops.dtypes import item_bytes
+from relay_ops.dtypes import DTYPES, item_bytes
 from relay_ops.schedules.cpu.isa import Isa
-from relay_ops.schedules.loops.builder import Pointer
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.topi.arithmetic import Expr, broadcast, constant, convert, element_dtype, equal, lanes_of, vector_dtype
 
 HALF_BYTES = 16  # of the vectors that can pick within their halves
@@ -112,6 +112,53 @@ def exchanged(rows: Sequence[Expr], distance: int) -> list[Expr]:
     return [row(i) for i in lanes]
 
 
+def numbers(values: Sequence[int], dtype: str) -> Expr:
+    return joined(*(constant(value, dtype) for value in values))
+
+
+def pick_in_blocks(isa: Isa, vector: Expr, places: Expr) -> Expr:
+    """Each byte from a place in its own *block* of 16, or zero if the place's top bit is set."""
+    dtype = f"uint8x{isa.vector_bytes}"
+    operands = (tirx.reinterpret(dtype, operand) for operand in (vector, places))
+    return tirx.call_llvm_pure_intrin(dtype, isa.vectors.pick_in_blocks, *operands)
+
+
+def ordered_in_blocks(isa: Isa, vector: Expr, order: Sequence[int]) -> Expr:
+    """The bytes of each block in this order."""
+    if not isa.vectors.pick_in_blocks:
+        return tirx.Shuffle([vector], [at + place for at in range(0, isa.vector_bytes, HALF_BYTES) for place in order])
+    return pick_in_blocks(isa, vector, numbers([*order] * (isa.vector_bytes // HALF_BYTES), "uint8"))
+
+
+def interleaved(a: Expr, b: Expr) -> list[Expr]:
+    """The elements of two vectors in turns: those from the first half of each block, and those from the second."""
+    lanes, block = lanes_of(a), HALF_BYTES // item_bytes(element_dtype(a))
+    picks = [lane - lane % block + lane % block // 2 + lane % 2 * lanes for lane in range(lanes)]
+    return [tirx.Shuffle([a, b], [pick + half for pick in picks]) for half in (0, block // 2)]
+
+
+def transposed_in_blocks(builder: Builder, vectors: Sequence[Expr]) -> list[Expr]:
+    """Of four vectors of bytes: word `i` of a block of vector `j` becomes word `j` of that block of vector `i`."""
+    size = lanes_of(vectors[0])
+    words = [builder.let(tirx.reinterpret(f"int32x{size // 4}", vector)) for vector in vectors]
+    for _ in range(2):
+        words = [builder.let(own) for first in range(2) for own in interleaved(words[first], words[first + 2])]
+    return [builder.let(tirx.reinterpret(f"uint8x{size}", own)) for own in words]
+
+
+def packed(isa: Isa, a: Expr, b: Expr) -> Expr:
+    """From int32 to int16, or from that to uint8, saturating. Each block holds that of `a`, then that of `b`.
+
+    A machine with no instruction for it has vectors of one block.
+    """
+    lanes, vectors = 2 * lanes_of(a), isa.vectors
+    dtype, name = ("int16", vectors.pack_words) if element_dtype(a) == "int32" else ("uint8", vectors.pack_shorts)
+    if name:
+        return tirx.call_llvm_pure_intrin(vector_dtype(dtype, lanes), name, a, b)
+    least, most = (constant(end, element_dtype(a), lanes) for end in (DTYPES[dtype].min, DTYPES[dtype].max))
+    return convert(tirx.min(tirx.max(joined(a, b), least), most), dtype)
+
+
 def saturated_bytes(isa: Isa, vector: Expr) -> Expr:
     """Four vectors of floats below 2^31, truncated and clamped to uint8. NaN gives 0.
 
@@ -123,8 +170,7 @@ def saturated_bytes(isa: Isa, vector: Expr) -> Expr:
         options = [constant(0, "int32", lanes), constant(-1, f"int{lanes}"), constant(4, "int32")]
     call = tirx.call_llvm_pure_intrin
     quarters = [call(f"int32x{lanes}", instructions.truncate, floats, *options) for floats in split(vector, lanes)]
-    halves = [call(f"int16x{2 * lanes}", instructions.pack_words, *pair) for pair in (quarters[:2], quarters[2:])]
-    words = tirx.reinterpret(f"int32x{lanes}", call(f"uint8x{4 * lanes}", instructions.pack_shorts, *halves))
+    words = tirx.reinterpret(f"int32x{lanes}", packed(isa, packed(isa, *quarters[:2]), packed(isa, *quarters[2:])))
     # Packing works within each 16 bytes, which so hold one word of every quarter.
     order = [4 * group + quarter for quarter in range(4) for group in range(lanes // 4)]
     return tirx.reinterpret(f"uint8x{4 * lanes}", tirx.Shuffle([words], order))

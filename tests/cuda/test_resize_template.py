@@ -70,6 +70,7 @@ def test_fixed_sizes(seed):
         interpolate(photo(4), sizes(7, 50), "bicubic"),
         relay.cast(interpolate(photo(3), sizes(20, 21)), "float32"),
         interpolate(var(1, 50, 1200, 4, dtype="uint8"), sizes(9, 70), antialias=True),
+        onnx(var(1, 50, 1200, 4, dtype="uint8"), sizes(1, 9, 70, 4), mode="linear", antialias=True),
         interpolate(photo(2, "float64"), sizes(5, 50)),
         onnx(photo(3), sizes(2, 20, 45, 3), mode="linear"),
     ]
@@ -95,7 +96,7 @@ def test_any_axes_and_a_region_that_runs_backwards_and_outside(antialias):
 
 def test_forms_that_take_an_element_a_thread():
     exact = relay.image.resize3d(var(1, 2, 3, 4, 5, dtype="int16"), (5, 7, 4))
-    too_wide_for_a_tile = interpolate(var(1, 3, 4000, 1, dtype="uint8"), sizes(2, 3), antialias=True)
+    too_wide_for_a_tile = interpolate(var(1, 3, 4000, 1, dtype="uint8"), sizes(2, 3), "area")
     x, size = var(None, None, dtype="int32"), var(2, dtype="int64")
     calls = [{x: (5, 7), size: np.int64(new)} for new in ([5, 7], [9, 4])]
     check([exact, too_wide_for_a_tile, onnx(x, size, mode="linear")], calls)

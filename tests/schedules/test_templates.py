@@ -23,6 +23,7 @@ from relay_ops.schedules.cpu.codegen import generate
 from relay_ops.schedules.cpu.isa import AVX2, AVX512
 from relay_ops.schedules.machine import MACHINES, Machine
 from relay_ops.topi.arithmetic import lanes_of
+from tests import bounds
 from tests.support import assert_matches, random_data
 
 # AVX-512's loops, in the instructions of AVX2. It stands in where they cannot run.
@@ -30,7 +31,10 @@ WIDE = "wide"
 WIDE_MACHINE = Machine(
     replace(
         AVX2,
-        widths=(replace(AVX512.vectors, multiply_pairs="", add_quads=""), AVX2.vectors),
+        widths=(
+            replace(AVX512.vectors, multiply_pairs="", add_quads="", pick_in_blocks="", multiply_fractions=""),
+            AVX2.vectors,
+        ),
         registers=AVX512.registers,
         block_kilobytes=AVX512.block_kilobytes,
     )
@@ -60,7 +64,7 @@ def compile_with(expr, target, choose):
 
 
 def halve_wide_instructions(patch):
-    permute, saturated_bytes = shuffles.permute, shuffles.saturated_bytes
+    permute, saturated_bytes, packed = shuffles.permute, shuffles.saturated_bytes, shuffles.packed
 
     def permute_halves(isa, windows, places):
         if lanes_of(places) == 8:
@@ -71,6 +75,11 @@ def halve_wide_instructions(patch):
     def saturate_halves(isa, vector):
         return shuffles.joined(*(saturated_bytes(AVX2, half) for half in shuffles.split(vector, 32)))
 
+    def pack_halves(isa, a, b):
+        halves = (shuffles.split(vector, lanes_of(a) * AVX2.vector_bytes // isa.vector_bytes) for vector in (a, b))
+        return shuffles.joined(*(packed(AVX2, *pair) for pair in zip(*halves, strict=True)))
+
+    patch.setattr(shuffles, "packed", pack_halves)
     patch.setattr(shuffles, "permute", permute_halves)
     patch.setattr(shuffles, "saturated_bytes", saturate_halves)
     patch.setattr(model, "machine_for", lambda *_: WIDE_MACHINE)
@@ -121,6 +130,13 @@ def interpolate(dtype, **attrs):
     return relay.Call("image.interpolate", [free(4, dtype), sizes(2)], {"layout": "NHWC", **attrs})
 
 
+def onnx_antialiased(dtype, mode):
+    options = {"mode": mode, "antialias": True, "axes": (1, 2)}
+    return relay.Call(
+        "image.onnx_resize", [free(4, dtype), *[relay.const(np.zeros(0, "float32"))] * 2, sizes(2)], options
+    )
+
+
 def tflite_bilinear(dtype):
     return relay.Call("image.tflite_resize", [free(4, dtype), sizes(2)], {"half_pixel_centers": True})
 
@@ -135,6 +151,8 @@ RESIZES = {
     "rounded": ("uint8", lambda dtype: interpolate(dtype, mode="bilinear")),
     "antialias": ("uint8", lambda dtype: interpolate(dtype, mode="bicubic", antialias=True)),
     "thumbnail": ("uint8", lambda dtype: interpolate(dtype, mode="bilinear", antialias=True)),
+    "truncated": ("uint8", lambda dtype: relay_resize(dtype, "linear")),
+    "antialias in floats": ("uint8", lambda dtype: onnx_antialiased(dtype, "cubic")),
     "area": ("float32", lambda dtype: interpolate(dtype, mode="area")),
     "four terms": ("uint8", tflite_bilinear),
     "fixed point": ("int8", tflite_bilinear),
@@ -153,7 +171,7 @@ def test_resize_with_sampled_knobs(name):
     check(build(dtype), TARGETS[1 + list(RESIZES).index(name) % 2], images(dtype))
 
 
-@pytest.mark.parametrize("name", ["cubic", "nearest words", "rounded", "thumbnail", "four terms"])
+@pytest.mark.parametrize("name", ["cubic", "nearest words", "rounded", "thumbnail", "truncated", "four terms"])
 def test_resize_in_wide_vectors(name):
     dtype, build = RESIZES[name]
     check(build(dtype), WIDEST, images(dtype), defaults=True)
@@ -165,6 +183,23 @@ def test_resize_compiles_for_avx512(name):
     (kernel,) = make_plan(relay.IRModule.from_expr(build(dtype))).kernels
     machine = MACHINES["x86-avx512"]
     assert "zmm" in generate(lower(kernel, machine, "kernel", {}).functions, machine).inspect_source("asm")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("fused", [lambda y: relay.cast(y, "float32"), relay.bitwise_not], ids=["cast", "in place"])
+def test_byte_passes_in_tiles_with_fused_operators_and_checked_bounds(target, fused):
+    x = relay.var("x", shape=(relay.Any(), relay.Any(), relay.Any(), 3), dtype="uint8")
+    expr = fused(relay.Call("image.interpolate", [x, sizes(2)], {"layout": "NHWC", "mode": "bilinear"}))
+    long_rows = [(random_data((1, 20, 3000, 3), "uint8"), size) for size in ([37, 4100], [9, 1500], [20, 1])]
+    with bounds.checked():
+        check(expr, target, [*images("uint8", [3]), *long_rows], exact=True, tile=512)
+
+
+@pytest.mark.parametrize("target", [WIDEST, "x86-avx2"])
+def test_byte_passes_under_extreme_filters(target):
+    calls = [(random_data(shape, "uint8"), [2, 3]) for shape in ((1, 3, 70_000, 3), (1, 70_000, 5, 2), (1, 1, 1, 70))]
+    with bounds.checked():
+        check(interpolate("uint8", mode="lanczos", antialias=True), target, [*calls, *images("uint8")], defaults=True)
 
 
 @pytest.mark.parametrize(("channels", "dtype"), [(1, "uint8"), (3, "uint8"), (3, "float32")])

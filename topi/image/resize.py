@@ -12,6 +12,7 @@ from relay_ops.dtypes import UNSIGNED
 from relay_ops.topi.arithmetic import (
     Expr,
     cast,
+    clamp,
     constant,
     convert,
     element_dtype,
@@ -21,7 +22,15 @@ from relay_ops.topi.arithmetic import (
     saturate,
 )
 from relay_ops.topi.image import resize_taps
-from relay_ops.topi.image.resize_spec import FIXED_POINT_BITS, Axis, Method, Resize, Summation, is_wide_integer
+from relay_ops.topi.image.resize_spec import (
+    BYTE_PASS_BITS,
+    FIXED_POINT_BITS,
+    Axis,
+    Method,
+    Resize,
+    Summation,
+    is_wide_integer,
+)
 
 
 def resize(data: te.Tensor, spec: Resize) -> te.Tensor:
@@ -84,10 +93,19 @@ def sum_of_terms(spec: Resize, pixel: Callable[[Sequence[int]], Expr], weights: 
     return reduce(operator.add, terms)
 
 
+def between_passes(spec: Resize, total: Expr) -> Expr:
+    """The sum of one axis, as the next takes it."""
+    if not spec.in_byte_passes:
+        return total
+    return clamp((total + (1 << (BYTE_PASS_BITS - 1))) >> BYTE_PASS_BITS, 0, 255)
+
+
 def to_output(spec: Resize, total: Expr) -> Expr:
     """A weighted sum as an element of the result."""
     if not spec.is_exact:
         return convert(total, spec.out_dtype)
+    if spec.in_byte_passes:
+        return convert(between_passes(spec, total), spec.out_dtype)
     if spec.convention.summation is Summation.FIXED_POINT:
         bits = FIXED_POINT_BITS * len(spec.axes)
         # Adding the sign bit makes the shift, which rounds down, break ties away from zero.
@@ -124,7 +142,17 @@ def _replaced(items: Sequence[Expr], new: dict[int, Expr]) -> list[Expr]:
 
 def _tables(data: te.Tensor, spec: Resize, axis: Axis) -> tuple[te.Tensor, te.Tensor]:
     """The source index and the weight of each tap of each output, as stages of their own."""
-    length, dtype = index(data.shape[axis.index]), spec.working_dtype(str(data.dtype))
+    if not spec.in_byte_passes:
+        return _tables_in(spec.working_dtype(str(data.dtype)), data, spec, axis)
+    sources, real = _tables_in("float64", data, spec, axis)
+    entry = [te.reduce_axis((index(0), extent)) for extent in real.shape]
+    largest = te.compute((1,), lambda _: te.max(real(*entry), axis=entry), name="largest")
+    bits = te.compute((1,), lambda i: resize_taps.weight_bits(largest(i)), name="bits", tag="stage")
+    return sources, te.compute(real.shape, lambda i, k: resize_taps.full_weight(real(i, k), bits[0]), tag="stage")
+
+
+def _tables_in(dtype: str, data: te.Tensor, spec: Resize, axis: Axis) -> tuple[te.Tensor, te.Tensor]:
+    length = index(data.shape[axis.index])
     shape = (index(axis.size), resize_taps.tap_count(spec.convention, axis, length))
 
     def taps(i: Expr) -> resize_taps.Taps:
@@ -158,7 +186,8 @@ def _separable(data: te.Tensor, spec: Resize) -> Pixel:
 
         def element(*at: Expr) -> Expr:
             source = image(*_replaced(at, {axis.index: sources[at[axis.index], tap]}))
-            return te.sum(weighted(spec, convert(source, dtype), weights[at[axis.index], tap]), axis=tap)
+            source = convert(source, dtype) if image is data else between_passes(spec, source)
+            return te.sum(weighted(spec, source, weights[at[axis.index], tap]), axis=tap)
 
         return te.compute(resized_shape(image.shape, [axis]), element, name="along")
 

@@ -43,9 +43,13 @@ class Summation(enum.StrEnum):
     PIXEL_TIMES_WEIGHTS = "pixel_times_weights"  # one sum, first axis fastest: TFLite's uint8
     WEIGHTS_TIMES_PIXEL = "weights_times_pixel"  # one sum, last axis fastest: ONNX Runtime
     FIXED_POINT = "fixed_point"  # positions and weights in 1/1024, ties away from zero: TFLite's int8
+    # The last axis first, with weights that are rounded to int16s, and each pass rounded to bytes: PyTorch's uint8
+    BYTE_PASSES = "byte_passes"
 
 
 FIXED_POINT_BITS = 10
+# The most binary places in the weights of `BYTE_PASSES`. An int32 holds any sum of bytes with these.
+BYTE_PASS_BITS = 22
 
 
 def is_wide_integer(dtype: str) -> bool:
@@ -118,9 +122,13 @@ class Resize:
         one_sum = (Summation.PIXEL_TIMES_WEIGHTS, Summation.WEIGHTS_TIMES_PIXEL)
         return not self.is_exact or self.convention.summation not in one_sum or len(self.axes) < 2
 
+    @property
+    def in_byte_passes(self) -> bool:
+        return self.convention.summation is Summation.BYTE_PASSES
+
     def working_dtype(self, dtype: str) -> str:
         """The dtype in which pixels of `dtype` are weighted and summed."""
-        if self.convention.summation is Summation.FIXED_POINT:
+        if self.convention.summation in (Summation.FIXED_POINT, Summation.BYTE_PASSES):
             return "int32"
         as_onnx_runtime = self.convention.summation is Summation.WEIGHTS_TIMES_PIXEL
         wide = "float64" in (dtype, self.out_dtype) or (is_wide_integer(dtype) and not as_onnx_runtime)

@@ -8,8 +8,20 @@ from typing import Any
 
 from tvm import tirx
 
-from relay_ops.topi.arithmetic import Bind, Expr, clamp, constant, convert, element_dtype, equal, index, rounded_product
+from relay_ops.topi.arithmetic import (
+    Bind,
+    Expr,
+    add_up,
+    clamp,
+    constant,
+    convert,
+    element_dtype,
+    equal,
+    index,
+    rounded_product,
+)
 from relay_ops.topi.image.resize_spec import (
+    BYTE_PASS_BITS,
     FIXED_POINT_BITS,
     Axis,
     Convention,
@@ -96,6 +108,8 @@ def taps(resize: Resize, axis: Axis, length: Expr, i: Expr, dtype: str, bind: Bi
             found = _linear(convention.neighbours, x, length, precision, bind)
         else:
             found = _filtered(convention, axis, convert(x, precision), length, bind)
+        if resize.in_byte_passes and not is_wide(convention, axis):
+            found = _merged(found, int(tap_count(convention, axis, length)), length, bind)
 
     def source(k: Expr) -> Expr:
         return _unless(axis.copied, i, clamp(found.source(k), 0, length - 1))
@@ -160,6 +174,17 @@ def _linear(neighbours: Neighbours, x: Expr, length: Expr, precision: str, bind:
         fraction = tirx.Select(x < last, fraction, constant(0.5, dtype))
     fraction = bind(convert(fraction, precision))
     return Taps(lambda k: _by_tap(k, low, high), lambda k: _by_tap(k, one - fraction, fraction))
+
+
+def _merged(found: Taps, count: int, length: Expr, bind: Bind) -> Taps:
+    """The first of the taps that read one pixel takes all their weights, which are then rounded as one."""
+    sources = [bind(clamp(found.source(index(k)), 0, length - 1)) for k in range(count)]
+    weights = [bind(found.weight(index(k))) for k in range(count)]
+    zero, merged = constant(0, element_dtype(weights[0])), []
+    for k, source in enumerate(sources):
+        whole = add_up(tirx.Select(equal(sources[later], source), weights[later], zero) for later in range(k, count))
+        merged.append(tirx.Select(equal(sources[k - 1], source), zero, whole) if k else whole)
+    return Taps(found.source, lambda k: _by_tap(k, *merged))
 
 
 def _fixed_point(p: Expr, length: Expr, bind: Bind) -> Taps:
@@ -228,3 +253,20 @@ def _area(length: Expr, size: Expr, i: Expr, bind: Bind) -> Taps:
 def normalised(weight: Expr, total: Expr) -> Expr:
     """The total is zero only far outside the image, where the result is extrapolated."""
     return weight / tirx.Select(equal(total, 0), constant(1, element_dtype(total)), total)
+
+
+def weight_bits(largest: Expr) -> Expr:
+    """For passes in bytes: the most binary places with which the largest weight of an axis fits an int16."""
+    limits = (constant((2**15 - 0.5) / 2**bits, "float64") for bits in range(1, BYTE_PASS_BITS + 1))
+    return add_up(convert(largest < limit, "int32") for limit in limits)
+
+
+def fixed_weight(weight: Expr, bits: Expr) -> Expr:
+    """With this many binary places, and ties away from zero."""
+    half = tirx.Select(weight < constant(0, "float64"), constant(-0.5, "float64"), constant(0.5, "float64"))
+    return convert(weight * convert(constant(1, "int32") << bits, "float64") + half, "int32")
+
+
+def full_weight(weight: Expr, bits: Expr) -> Expr:
+    """`fixed_weight` with zeros after it, so that those of every axis have `BYTE_PASS_BITS` places."""
+    return fixed_weight(weight, bits) * (constant(1, "int32") << (BYTE_PASS_BITS - bits))

@@ -3,6 +3,8 @@
 `target` has one entry for each spatial axis, in the order D, H, W: integers are sizes and float64s are scales.
 """
 
+from dataclasses import replace
+
 from relay_ops.dtypes import FLOATS, INTEGERS
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
@@ -96,15 +98,18 @@ def _relation(call: CallSite) -> TensorType:
 
     # PyTorch's two kernels for 2-D nearest differ on float64 data. We follow the float32 one, as ExecuTorch does.
     is_wide = is_pytorch and data.dtype == "float64" and not (method is Method.NEAREST and len(names) == 2)
-    dtype, axes = "float64" if is_wide else "float32", []
+    is_fixed = is_pytorch and MODES[attrs.mode][1] == (2,) and {data.dtype, attrs.out_dtype or data.dtype} == {"uint8"}
+    dtype, axes = "float64" if is_wide or is_fixed else "float32", []
     for name, index, target in zip(names, layout.positions(names), targets, strict=True):
         length = data.shape[index]
         scale = resizing.checked_scale(call, f"the scale of axis {name}", target) if by_scale else None
         size = resizing.checked_size(call, name, length, wanted_size(length, target), scale=scale)
-        axes.append(_axis(attrs, method, index, length, size, _step(attrs, length, size, scale, dtype)))
+        axis = _axis(attrs, method, index, length, size, _step(attrs, length, size, scale, dtype))
+        axes.append(replace(axis, copied=scalar.equal(length, size)) if is_fixed else axis)
 
     # Wide filters take rows first: they shrink, and the costly pass along a row is then left with fewer of them.
     rows_first = attrs.antialias or method is Method.AREA
+    summation = Summation.FIRST_AXIS_FIRST if rows_first else Summation.LAST_AXIS_FIRST
     convention = Convention(
         method,
         # PyTorch picks with floorf, which narrows a float64 position first.
@@ -112,7 +117,7 @@ def _relation(call: CallSite) -> TensorType:
         neighbours=Neighbours.CLAMP_POSITION,
         cubic_alpha=-0.5 if attrs.antialias else -0.75,
         exclude_outside=attrs.antialias,
-        summation=Summation.FIRST_AXIS_FIRST if rows_first else Summation.LAST_AXIS_FIRST,
+        summation=Summation.BYTE_PASSES if is_fixed else summation,
         round_integers=is_pytorch,
     )
     return resizing.resized(call, axes, convention, out_dtype=attrs.out_dtype)

@@ -8,7 +8,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
-from relay_ops.topi.image.resize_spec import Axis, Convention, Position, Resize
+from relay_ops.topi.image.resize_spec import Axis, Convention, Position, Resize, Summation
 
 # Kernels index a row, which is a resized axis and all the axes after it, in 32 bits.
 MAX_AXIS_LENGTH = 2**31 - 1
@@ -64,11 +64,12 @@ def resized(
 ) -> TensorType:
     """The type of `data` resized on `axes`. With `dynamic`, users see those dims as `Any`."""
     data = call.type("data")
-    shape, moved = list(data.shape), []
-    for axis in sorted(axes, key=lambda axis: axis.index):
+    shape, axes = list(data.shape), sorted(axes, key=lambda axis: axis.index)
+    for axis in axes:
         shape[axis.index] = call.dynamic(axis.size) if dynamic else axis.size
-        if not (scalar.known(axis.copied) and axis.copied):
-            moved.append(axis)
+    moved = [axis for axis in axes if not (scalar.known(axis.copied) and axis.copied)]
+    if moved and convention.summation is Summation.BYTE_PASSES:  # Its kernels make both passes.
+        moved = axes
     for number, axis in enumerate(moved):
         # Later axes that turn out to be copied, such as ONNX's channels, become part of this one's rows.
         is_last = scalar.all_of(*(later.copied for later in moved[number + 1 :]))

@@ -10,7 +10,7 @@ from relay_ops.schedules.cpu.resize.bands import BandWalk
 from relay_ops.schedules.cpu.resize.tables import Groups, Table
 from relay_ops.schedules.cpu.resize.walk import Planes
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.topi.arithmetic import Expr, broadcast, index
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, index
 from relay_ops.topi.image.resize import sum_of_terms
 from relay_ops.topi.image.resize_spec import Method
 
@@ -24,7 +24,7 @@ class Ring:
     def __init__(
         self, builder: Builder, table: Table, memory: Pointer, *, slots: Expr, pitch: Expr, heights: tuple[Expr, Expr]
     ) -> None:
-        self._builder, self._memory, self._slots, self._taps = builder, memory, slots, int(table.count)
+        self._builder, self._memory, self._slots, self._taps = builder, memory, slots, table.count
         source_height, height = heights
         entries = builder.let(height * self._taps + slots)
         tables = builder.scratch("int64", 2 * entries + height * (self._taps + 1))
@@ -65,6 +65,14 @@ class Ring:
             self._filled.set(stop)
             yield first, builder.let(stop - first)
 
+    def missing_bands(self, y: Expr, bottom: Expr, rows: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """The same, as one loop over bands of just so many `rows` but for the last."""
+        builder = self._builder
+        with builder.loop(ceil_divide(tirx.max(self._listed(y) - self._filled.get(), 0), rows)):
+            first = self._filled.get()
+            self._filled.set(tirx.min(first + rows, self._listed(bottom - 1)))
+            yield first, builder.let(self._filled.get() - first)
+
     def source_row(self, entry: Expr) -> Expr:
         """Entries past the last, up to a ring's worth, count on into the next plane."""
         return self._rows[entry]
@@ -72,8 +80,12 @@ class Ring:
     def slot(self, entry: Expr) -> Pointer:
         return self._memory + self._places[entry]
 
+    def place(self, y: Expr, k: Expr) -> Expr:
+        """In memory, of the row that tap `k` of output `y` reads."""
+        return self._outputs[y * (self._taps + 1) + 1 + k]
+
     def taps(self, y: Expr) -> list[Pointer]:
-        return [self._memory + self._outputs[y * (self._taps + 1) + 1 + k] for k in range(self._taps)]
+        return [self._memory + self.place(y, k) for k in range(int(self._taps))]
 
 
 class HorizontalFirst(BandWalk):

@@ -9,6 +9,7 @@ from tvm import tirx
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.lines import AHEAD_BYTES, LINE_BYTES
 from relay_ops.schedules.cpu.resize import direct
+from relay_ops.schedules.cpu.resize.byte_passes import BytePasses
 from relay_ops.schedules.cpu.resize.horizontal_first import HorizontalFirst
 from relay_ops.schedules.cpu.resize.vertical_first import VerticalFirst
 from relay_ops.schedules.cpu.resize.walk import BEYOND_CACHES, Walk
@@ -24,6 +25,7 @@ _WALKS: dict[str, type[Walk]] = {
     "horizontal_first": HorizontalFirst,
     "vertical_first": VerticalFirst,
     "direct": direct.Direct,
+    "byte_passes": BytePasses,
 }
 
 
@@ -46,12 +48,14 @@ def _likely_forms(work: Work) -> list[tuple[Expr, Resize]]:
 def _orders(work: Work, spec: Resize) -> list[str]:
     """The orders that can follow the convention's arithmetic."""
     convention, row_axis = spec.convention, spec.axes[-1].index
+    if spec.in_byte_passes:
+        return ["byte_passes"]
     vertical = [axis for axis in spec.axes if axis.index == row_axis - 1]
     if not vertical or resize_taps.is_wide(convention, vertical[0]):
         return ["vertical_first"]
     if convention.method is Method.NEAREST or not spec.is_exact or convention.summation is Summation.FIXED_POINT:
         in_one_pass = direct.applies(work, spec) and not resize_taps.is_wide(convention, spec.axes[-1])
-        return list(_WALKS) if in_one_pass else ["horizontal_first", "vertical_first"]
+        return ["horizontal_first", "vertical_first", *["direct"] * in_one_pass]
     return ["vertical_first" if convention.summation is Summation.FIRST_AXIS_FIRST else "horizontal_first"]
 
 
@@ -86,7 +90,7 @@ def _knobs(work: Work) -> Knobs | None:
     # Not asking ahead gains 5 to 10% well within the caches, and loses 20 to 60% near their size and beyond. So a
     # record that says so must not reach larger sizes.
     never = (0,) if _known_to_fit(BEYOND_CACHES // 2, work.inputs[0], work.output) else ()
-    return {
+    knobs: Knobs = {
         "order": ("by_size", *orders) if len(orders) > 1 else ("by_size",),
         "form": ("permute", "gather"),  # of the horizontal pass, for few channels
         "tile": (1024, 512, 2048, 8192, 32768),  # elements of a row, in each of a band's
@@ -96,6 +100,8 @@ def _knobs(work: Work) -> Knobs | None:
         "prefetch": (AHEAD_BYTES, *never, AHEAD_BYTES // 2, 2 * AHEAD_BYTES),  # bytes ahead of the output
         "grain": GRAINS,  # the least work for a thread, in bytes moved
     }
+    idle = ("form", "band", "unroll") if orders == ["byte_passes"] else ()
+    return {name: values[:1] if name in idle else values for name, values in knobs.items()}
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:

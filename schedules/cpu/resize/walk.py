@@ -63,7 +63,7 @@ class Walk:
         rows = builder.let(product(output.shape[: self.row_axis]))
         cost = (output.size + self.data.size) * item_bytes(self.dtype)
         with builder.parallel(self.tiles * rows, cost=cost, grain=self.config["grain"]) as (start, stop):
-            self.tables = {a.index: self._table(a.index, index(0), output.shape[a.index]) for a in axes[:-1]}
+            self.tables = {a.index: self.table(a.index, index(0), output.shape[a.index]) for a in axes[:-1]}
             self.vertical = self.tables.get(self.row_axis - 1)
             self.prepare_thread()
             # Threads share out whole rows as far as they can: side by side, they would take each other's cache lines.
@@ -75,13 +75,13 @@ class Walk:
     def _walk_tile(self, left: Expr, first_row: Expr, last_row: Expr) -> None:
         builder, self.left = self.builder, left
         self.pixels = self.width if static(self.tiles) == 1 else builder.let(tirx.min(self.tile, self.width - left))
-        self.across = self._table(self.row_axis, left, self.pixels)
+        self.across = self.table(self.row_axis, left, self.pixels)
         self.prepare_tile()
         with builder.runs(first_row, last_row, self.height) as (plane, top, bottom):
             self.outer = [builder.let(i) for i in unravel(plane, self.plane_shape)]
             self.walk_plane(self._source_planes(plane), top, bottom)
 
-    def _table(self, number: int, first: Expr, outputs: Expr) -> Table:
+    def table(self, number: int, first: Expr, outputs: Expr) -> Table:
         axis = next(axis for axis in self.spec.axes if axis.index == number)
         return fill_table(self.builder, self.spec, axis, self.data.shape[number], first, outputs, self.dtype)
 

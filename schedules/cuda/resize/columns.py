@@ -1,13 +1,14 @@
 """Resize with a few taps: each thread walks down a vector of columns.
 
 It works out the taps of its columns once, and keeps in registers the source rows under the filter, already resized
-across. So a source row is read once for each band of rows, and one launch does all.
+across. So a source row is read once for each band of rows, and one launch does all. Only fixed-point weights, which
+depend on all those of their axis, come from tables.
 """
 
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from tvm import tirx
@@ -15,13 +16,13 @@ from tvm import tirx
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cuda.epilogue import ENOUGH_THREADS, RowVectors, dividing_lanes, full_lanes, preferring
 from relay_ops.schedules.cuda.launch import Thread, launch
-from relay_ops.schedules.cuda.resize.sums import Sums, narrow_count, narrow_taps
+from relay_ops.schedules.cuda.resize.sums import Sums, Table, fill_tables, narrow_count, narrow_taps
 from relay_ops.schedules.cuda.resize.view import View
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs
 from relay_ops.topi.arithmetic import Expr, cast, ceil_divide, clamp, constant, convert, equal, index, static
-from relay_ops.topi.image.resize import sum_of_terms
-from relay_ops.topi.image.resize_spec import Method, Summation
+from relay_ops.topi.image.resize import between_passes, sum_of_terms
+from relay_ops.topi.image.resize_spec import Axis, Method, Summation
 
 _MAX_PLANES = 4
 _LEAST_BAND = 4
@@ -58,6 +59,7 @@ def knobs(view: View) -> Knobs:
 
 def emit(builder: Builder, view: View, config: Config) -> None:
     lanes, threads = config["lanes"], config["threads"]
+    tables = fill_tables(builder, view.spec, view.data.shape, "int32") if view.spec.in_byte_passes else {}
     for group in dividing_lanes(builder, builder.let(view.pixel), lanes, narrow=True):
         vectors = RowVectors(builder, view.planes, view.width * view.pixel, lanes, even=group == lanes)
         # A small image gets short bands, to fill the GPU.
@@ -65,13 +67,16 @@ def emit(builder: Builder, view: View, config: Config) -> None:
         bands = builder.let(ceil_divide(view.height, band))
         band = builder.let(ceil_divide(view.height, bands))
         with launch(builder, [vectors.blocks(threads), bands], [threads], narrow=True) as gpu:
-            _Walk(gpu, view, vectors, lanes, group).walk(gpu.index(band), config["rows"])
+            _Walk(gpu, view, tables, vectors, lanes, group).walk(gpu.index(band), config["rows"])
 
 
 class _Walk:
     """Each `group` of the thread's `lanes` lies within one pixel, and so shares its taps and its loads."""
 
-    def __init__(self, gpu: Thread, view: View, vectors: RowVectors, lanes: int, group: int) -> None:
+    def __init__(
+        self, gpu: Thread, view: View, tables: Mapping[int, Table], vectors: RowVectors, lanes: int, group: int
+    ) -> None:
+        self.tables = tables
         self.gpu, self.view, self.vectors, self.lanes, self.group = gpu, view, vectors, lanes, group
         self.spec = spec = view.spec
         self.sums, self.is_nearest = Sums(spec, view.data.dtype), spec.convention.method is Method.NEAREST
@@ -114,13 +119,19 @@ class _Walk:
         """Lanes past the end of the row repeat its last."""
         return tirx.min(self.column + part * self.group, self.length - self.group)
 
+    def _taps(self, axis: Axis | None, length: Expr, i: Expr) -> tuple[list[Expr], list[Expr]]:
+        if axis is None or axis.index not in self.tables:
+            return narrow_taps(self.gpu, self.spec, axis, length, i, self.sums.dtype)
+        taps = [self.tables[axis.index].tap(self.gpu, i, index(k)) for k in range(narrow_count(self.spec, axis))]
+        return [source for source, _ in taps], [weight for _, weight in taps]
+
     def _row_taps(self, top: Expr, count: Expr, most: int) -> tuple[Pointer, Pointer, Pointer]:
         """For each row of the band: where its sources start, their weights, and how many the row above lacks."""
         gpu, view, down, i = self.gpu, self.view, self.down, self.gpu.number
         starts, weights = gpu.shared("int32", most * down), gpu.shared(self.sums.dtype, most * down)
         advances, pitch = gpu.shared("int32", most), gpu.index(gpu.on_host(view.source_width * view.pixel))
         with gpu.builder.when(i < count):
-            taps = narrow_taps(gpu, self.spec, view.down, view.source_height, top + i, self.sums.dtype)
+            taps = self._taps(view.down, view.source_height, top + i)
             for k, (source, weight) in enumerate(zip(*taps, strict=True)):
                 starts[i * down + k], weights[i * down + k] = source * pitch, self.sums.weight(1 - self.turn, weight)
         gpu.barrier()
@@ -139,7 +150,7 @@ class _Walk:
         pixel = gpu.on_host(view.pixel)
         with gpu.unrolled(parts) as part:
             x, channel = gpu.divide(self._column(part), pixel)
-            taps = narrow_taps(gpu, self.spec, view.across, view.source_width, x, self.sums.dtype)
+            taps = self._taps(view.across, view.source_width, x)
             for k, (source, weight) in enumerate(zip(*taps, strict=True)):
                 offsets[part * self.across + k] = source * gpu.index(pixel) + channel
                 weights[part * self.across + k] = self.sums.weight(self.turn, weight)
@@ -176,7 +187,11 @@ class _Walk:
                 if self.spec.is_separable:
                     own = [weights[part * across + k] for k in range(across)]
                     totals = [sums.total([vector[j] for vector in vectors], own) for vectors in loaded]
-                    row[lane] = sums.total(totals, [w for _, w in planes]) if self.view.between_planes else totals[0]
+                    row[lane] = (
+                        sums.total(totals, [w for _, w in planes])
+                        if self.view.between_planes
+                        else between_passes(self.spec, totals[0])
+                    )
                 else:
                     for k in range(across):
                         row[k * self.lanes + lane] = loaded[0][k][j]

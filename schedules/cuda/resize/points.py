@@ -11,7 +11,7 @@ from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.template import Work
 from relay_ops.topi.arithmetic import Expr, cast, constant, convert, index, static
 from relay_ops.topi.image import resize_taps
-from relay_ops.topi.image.resize import copied_whole, extrapolate, sum_of_terms, to_output, weighted
+from relay_ops.topi.image.resize import between_passes, copied_whole, extrapolate, sum_of_terms, to_output, weighted
 from relay_ops.topi.image.resize_spec import Axis, Method, Resize, Summation
 
 
@@ -68,6 +68,7 @@ class _Points:
         with gpu.loop(table.count, rolled=rolled) as k:
             source, weight = table.tap(gpu, at[axis.index], k)
             term = self._along(at, axes[1:], {**picks, axis.index: source})
+            term = between_passes(self.spec, term) if axes[1:] else term
             total.set(total.get() + weighted(self.spec, term, weight))
         return total.get()
 

@@ -1,7 +1,7 @@
 """The taps of a resize on a GPU, in registers or in tables, and the arithmetic of its sums."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from tvm import tirx
@@ -14,6 +14,7 @@ from relay_ops.topi.image.resize import before_truncation, to_output, weighted
 from relay_ops.topi.image.resize_spec import Axis, Method, Resize, Summation
 
 _TABLE_WARPS = 4
+_FIXING_WARPS = WARP  # so that a warp can gather what they all found
 # Their product is 2^149, and neither takes a weight that matters out of the range of normal floats.
 _SCALES = (2.0**90, 2.0**59)
 
@@ -98,7 +99,34 @@ def table_entries(spec: Resize, shape: Sequence[Expr]) -> list[Expr]:
 
 
 def fill_tables(builder: Builder, spec: Resize, shape: Sequence[Expr], dtype: str) -> dict[int, Table]:
-    """The table of each axis, by its index. One launch fills them all, with a warp for each output."""
+    """The table of each axis, by its index."""
+    if spec.in_byte_passes:
+        return _in_fixed_point(builder, _tables_in("float64", builder, spec, shape))
+    return _tables_in(dtype, builder, spec, shape)
+
+
+def _in_fixed_point(builder: Builder, real: Mapping[int, Table]) -> dict[int, Table]:
+    """A block takes each axis, as the binary places of its weights depend on the largest."""
+    fixed = {axis: replace(t, weights=builder.scratch("int32", t.size * t.count)) for axis, t in real.items()}
+    with launch(builder, [len(real)], [_FIXING_WARPS, WARP], narrow=False) as gpu:
+        (warp, lane), of_warps = gpu.thread, gpu.shared("int32", _FIXING_WARPS)
+        for axis in builder.choose(*((equal(gpu.block[0], number), axis) for number, axis in enumerate(real))):
+            weights, entries = real[axis].weights, real[axis].size * real[axis].count
+            largest = builder.cell(constant(0, "float64"))
+            with gpu.together(entries) as entry:
+                largest.set(tirx.max(largest.get(), weights[entry]))
+            fewest = gpu.across_warp(resize_taps.weight_bits(largest.get()), tirx.min)
+            with builder.when(equal(lane, 0)):
+                of_warps[warp] = fewest
+            gpu.barrier()
+            bits = gpu.across_warp(of_warps[lane], tirx.min)
+            with gpu.together(entries) as entry:
+                fixed[axis].weights[entry] = resize_taps.full_weight(weights[entry], bits)
+    return fixed
+
+
+def _tables_in(dtype: str, builder: Builder, spec: Resize, shape: Sequence[Expr]) -> dict[int, Table]:
+    """One launch fills them all, with a warp for each output."""
     tables = {}
     for axis in spec.axes:
         size = builder.let(index(axis.size))

@@ -42,7 +42,8 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
         if work.epilogue.reduces:
             cases.append((when, view.spec))
         elif "lanes" in config and columns.applies(view):
-            cases.append((tirx.all(when, usual), view))
+            small_tables = not spec.in_byte_passes or all_narrow(work, *table_entries(view.spec, data.shape))
+            cases.append((tirx.all(when, usual, small_tables), view))
         elif "tile_rows" in config and tiles.applies(view):
             tiled = tiles.Tiles(builder, view, config)
             small_tables = all_narrow(work, *table_entries(view.spec, data.shape))

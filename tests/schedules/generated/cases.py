@@ -122,11 +122,14 @@ def reduce():
 def resize():
     size = relay.var("size", shape=(2,), dtype="int64")
     antialiased = {"layout": "NHWC", "mode": "bilinear", "antialias": True}
+    area = {"layout": "NHWC", "mode": "area"}
     return [
         relay.image.resize2d(var(1, 3, None, None), size, method="linear"),
         relay.image.resize2d(var(1, 3, 20, 40), (40, 80), method="nearest_neighbor"),
         relay.image.resize2d(var(1, 10, 10, 32), (20, 20), layout="NHWC", method="linear"),
         relay.Call("image.interpolate", [var(1, 90, 300, 3, dtype="uint8"), relay.const([20, 70])], antialiased),
+        relay.Call("image.interpolate", [var(1, 90, 300, 3, dtype="uint8"), relay.const([20, 70])], area),
+        relay.Call("image.interpolate", [var(1, 1, None, None, dtype="uint8"), size], {"mode": "bilinear"}),
         relay.Call("image.tflite_resize", [var(1, None, None, 3, dtype="uint8"), size], {}),
         relay.image.resize2d(var(1, 3, 40, 90), (30, 70), method="cubic"),
         relay.nn.relu(relay.image.resize3d(var(1, 2, 4, 6, 40), (7, 9, 77))),
