@@ -24,6 +24,7 @@ class Entry:
 CPU = {
     "argsort": Entry("b0b3aed4338c", "relay_ops.schedules.cpu.sort.argsort:ARGSORT"),
     "attention": Entry("1", "relay_ops.schedules.cpu.attention.template:ATTENTION"),
+    "block_dense": Entry("1", "relay_ops.schedules.cpu.gemm.block_dense:BLOCK_DENSE"),
     "conv2d": Entry("4", "relay_ops.schedules.cpu.conv.conv2d:CONV2D"),
     "conv2d_transpose": Entry("4", "relay_ops.schedules.cpu.conv.transposed:TRANSPOSE"),
     "conv3d": Entry("4", "relay_ops.schedules.cpu.conv.conv2d:CONV3D"),
@@ -48,6 +49,7 @@ CPU = {
 CUDA = {
     "argsort": Entry("7e55b7f79e76", "relay_ops.schedules.cuda.sort.argsort:ARGSORT"),
     "attention": Entry("1", "relay_ops.schedules.cuda.attention:ATTENTION"),
+    "block_dense": Entry("1", "relay_ops.schedules.cuda.gemm.block_dense:BLOCK_DENSE"),
     "conv2d": Entry("ac81c76cc03a", "relay_ops.schedules.cuda.conv.conv2d:CONV2D"),
     "conv2d_transpose": Entry("ac81c76cc03a", "relay_ops.schedules.cuda.conv.conv2d:TRANSPOSE"),
     "depthwise": Entry("02440c75e9f2", "relay_ops.schedules.cuda.conv.windows:DEPTHWISE"),

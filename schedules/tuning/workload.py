@@ -44,7 +44,7 @@ class Workload:
     @property
     def has_long_sums(self) -> bool:
         """Whether an output sums so many terms that their order, or Winograd's method, shows in its last digits."""
-        return self.template in (*_CONVOLUTIONS, "matmul", "reduce")
+        return self.template in (*_CONVOLUTIONS, "block_dense", "matmul", "reduce")
 
     def distance(self, other: Workload) -> float:
         """Roughly the number of doublings between the two."""

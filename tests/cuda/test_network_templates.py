@@ -80,6 +80,9 @@ def test_matmul():
         layer("qnn.dense", var(5, 23, dtype="uint8"), (20, 23)),
         layer("nn.matmul", var(2, 1, 10, 8), (3, 10, 19), transpose_a=True),
         relay.nn.batch_matmul(a, b, transpose_b=False),
+        relay.Call(
+            "qnn.block_dense", [var(2, 5, 24), var(7, 3, 4, dtype="uint8"), var(7, 3), var(7, 3, dtype="uint8")]
+        ),
     ]
     sizes = [(1, 1, 1, 1, 1), (3, 3, 7, 0, 5), (1, 2, 13, 9, 70)]
     check(results, [{a: (p, m, k), b: (q, k, n)} for p, q, m, k, n in sizes], seed=4)

@@ -125,6 +125,13 @@ def _simulated_dequantize(attrs, data, code, scale, zero):
     return real if 1 <= code <= 3 else data
 
 
+def _block_dense(attrs, data, codes, scale, zero):
+    bits = np.unpackbits(codes, axis=-1, bitorder="little").reshape(*scale.shape, -1, attrs.bits)
+    steps = bits @ 2 ** np.arange(attrs.bits) - zero[..., None]
+    weight = (steps.astype("float32") * scale[..., None]).reshape(len(scale), -1)
+    return (data.astype("float64") @ weight.T).astype("float32")
+
+
 _FUNCTIONS = {
     **{name: _rounded_once(getattr(np, name)) for name in ("abs", "exp", "log", "sqrt", "tanh")},
     "erf": _rounded_once(np.vectorize(math.erf)),
@@ -137,6 +144,7 @@ OPERATORS = {
     **{f"qnn.{name}": _of_reals(function) for name, function in _FUNCTIONS.items()},
     "qnn.simulated_quantize": _simulated_quantize,
     "qnn.simulated_dequantize": _simulated_dequantize,
+    "qnn.block_dense": _block_dense,
     "qnn.look_up": lambda attrs, data, table: table[data.astype("int64") % 256],
     "qnn.quantize": _quantize,
     "qnn.dequantize": _dequantize,

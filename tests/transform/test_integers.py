@@ -125,7 +125,7 @@ def test_tables_in_plain_loops_and_in_an_epilogue(target):
     x, row = relay.var("x", shape=(ANY, 8), dtype="uint8"), relay.var("row", shape=(ANY,), dtype="int8")
     sums = OP.dense(x, relay.const(random_data((43, 8), "int8")), *UNSCALED, 43)
     module = module_of(relay.Tuple([silu(OP.requantize(sums, *pair(0.001, 0), *pair(1, 0))), silu(row, "int8")]))
-    with bounds.checked():
+    with bounds.checked(optimise=False):
         model = relay.compile(module, target, specialize=False)
         for length in (1, 37, 300):
             inputs = {"x": random_data((length, 8), "uint8"), "row": np.arange(length).astype("int8")}

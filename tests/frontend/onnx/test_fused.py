@@ -120,6 +120,9 @@ def quantized_layers(rng, batch, length, _):
     yield case("MatMulNBits", x, packed(6, 3, 8), weight(6, 3), weight(6, 3, high=9), **sizes)
     yield case("MatMulNBits", x, packed(6, 3, 16), weight(6, 3), bits=8, **sizes)
     yield case("MatMulNBits", x, packed(6, 3, 4), weight(6, 3), bits=2, **sizes)
+    whole, sizes = x[..., :32].copy(), sizes | {"K": 32}
+    yield case("MatMulNBits", whole, packed(6, 2, 8), weight(12), packed(6, 1), None, weight(6), **sizes)
+    yield case("MatMulNBits", whole, packed(6, 2, 16), weight(6, 2), bits=8, **sizes)
     ids = rng.integers(-9, 9, (batch, length))
     yield case("GatherBlockQuantized", packed(9, 24), ids, weight(9, 3), packed(9, 2), block_size=16)
     yield case("GatherBlockQuantized", packed(9, 32), ids, weight(9, 2), block_size=16, bits=8)

@@ -116,3 +116,20 @@ signature("qnn.batch_matmul", dtypes=BYTES, ranks=[3], weight=6)(_product)
 signature("nn.conv2d", "nn.conv2d_transpose", dtypes=_SHORT_INTEGERS, ranks=[4])(_of_integers(_convolution))
 signature("nn.conv3d", dtypes=_SHORT_INTEGERS, ranks=[5])(_of_integers(_convolution))
 signature("nn.dense", "nn.batch_matmul", dtypes=_SHORT_INTEGERS, ranks=[3])(_of_integers(_product))
+
+
+def _block_error(attrs, operands, errors, result):
+    data, _, scale, _ = operands
+    bound = np.repeat(scale * (2**attrs.bits - 1), data.shape[-1] // scale.shape[1], axis=1)
+    return _sum_error(bound, 0, operands, errors, result)
+
+
+@signature("qnn.block_dense", dtypes=["float32"], ranks=range(1, 5), weight=0.5, error=_block_error)
+def _block_dense(draft, x, name):
+    depth, units = draft.steady(x, -1), draft.choice([1, 7, 35])
+    require(depth > 0)
+    bits = draft.choice([bits for bits in (2, 4, 8) if depth * bits % 8 == 0])
+    size = draft.choice([size for size in (1, 4, depth * bits // 8) if depth * bits // 8 % size == 0])
+    random, shape = np.random.default_rng(draft.randrange(2**32)), (units, depth * bits // 8 // size)
+    codes, zeros = random.integers(0, 256, (*shape, size), "uint8"), random.integers(0, 2**bits, shape, "uint8")
+    return [x, *map(relay.const, (codes, np.float32(random.random(shape) / 2**bits), zeros))], {"bits": bits}

@@ -25,6 +25,11 @@ def argsort():
     return [relay.argsort(var(None, None))]
 
 
+def block_dense():
+    stored = weight(40, 2, 16, dtype="uint8"), weight(40, 2), weight(40, 2, dtype="uint8")
+    return [relay.Call("qnn.block_dense", [var(None, 64), *stored])]
+
+
 def fft():
     return [relay.Call("fft", [var(None, None, 2)]), relay.stft(var(2, 100), 12)]
 

@@ -52,13 +52,31 @@ def _matmul_n_bits(
     groups: Expr | None = None,
     bias: Expr | None = None,
 ) -> Expr:
-    attrs, dtype = node.attrs, node.dtype_of(data)
-    blocks, real = -(-attrs.K // attrs.block_size), partial(build.cast, node, dtype=dtype)
-    codes = real(build.reshape(node, _unpacked(node, weight), [attrs.N, blocks, attrs.block_size]))
+    attrs, shape = node.attrs, [node.attrs.N, -(-node.attrs.K // node.attrs.block_size)]
+    if node.dtype_of(weight) != "uint8":
+        raise ProgramError(f"packed data is {node.type_of(weight)}; it must hold uint8")
+    is_stored = all(item is None or isinstance(item, Constant) for item in (weight, zero_points))
+    weight = build.reshape(node, weight, [*shape, attrs.block_size // _per_byte(node)])
+    scales = build.cast(node, build.reshape(node, scales, shape), node.dtype_of(data))
     if zero_points is None:
-        zero_points = build.broadcast_to(node, build.number(node, 2 ** (attrs.bits - 1), like=data), [attrs.N, blocks])
+        zero_points = Constant(np.full(shape, 2 ** (attrs.bits - 1), "uint8"))
     elif node.dtype_of(zero_points) == "uint8":
-        zero_points = build.span(node, _unpacked(node, build.reshape(node, zero_points, [attrs.N, -1])), 1, 0, blocks)
+        zero_points = build.span(node, _unpacked(node, build.reshape(node, zero_points, [attrs.N, -1])), 1, 0, shape[1])
+    is_regular = groups is None and attrs.K % attrs.block_size == 0 and node.dtype_of(zero_points) == "uint8"
+    if is_regular and node.dtype_of(data) == "float32" and is_stored:
+        result = node.call("qnn.block_dense", data, weight, scales, zero_points, bits=attrs.bits)
+    else:
+        result = node.call("nn.matmul", data, _real_weight(node, weight, scales, zero_points, groups), transpose_b=True)
+    return node.call("add", result, bias) if bias else result
+
+
+def _real_weight(node: Node, weight: Expr, scales: Expr, zero_points: Expr, groups: Expr | None) -> Expr:
+    attrs, blocks, real = (
+        node.attrs,
+        build.dims(node, scales)[1],
+        partial(build.cast, node, dtype=node.dtype_of(scales)),
+    )
+    codes = real(build.reshape(node, _unpacked(node, weight), [attrs.N, blocks, attrs.block_size]))
     factors = [real(build.reshape(node, item, [attrs.N, blocks, 1])) for item in (zero_points, scales)]
     if groups:
         codes = build.span(node, build.reshape(node, codes, [attrs.N, -1, 1]), 1, 0, attrs.K)
@@ -66,8 +84,7 @@ def _matmul_n_bits(
     rows = build.reshape(
         node, node.call("multiply", node.call("subtract", codes, factors[0]), factors[1]), [attrs.N, -1]
     )
-    result = node.call("nn.matmul", data, build.span(node, rows, 1, 0, attrs.K), transpose_b=True)
-    return node.call("add", result, bias) if bias else result
+    return build.span(node, rows, 1, 0, attrs.K)
 
 
 @converts(
