@@ -34,7 +34,7 @@ def stride(view: View, axis: int) -> Expr:
 
 
 def read(tensor: te.Tensor, view: View, indices: Sequence[Expr]) -> Expr:
-    flat, at = offset(view, indices), []
+    flat, at = offset(view, indices), list[Expr]()
     for dim in reversed(tensor.shape):
         dim = tirx.max(index(dim), 1)
         flat, at = tirx.truncdiv(flat, dim), [tirx.truncmod(flat, dim), *at]

@@ -15,6 +15,7 @@ from relay_ops.topi.view_spec import Part, View, row_major
 
 _MOVES = ("transpose", "strided_slice", "take", "broadcast_to", "repeat")
 _MAX_CHAIN = 12
+_MAX_STEP = 2**16
 
 
 def read_through_views(tensors: Sequence[Tensor]) -> None:
@@ -89,7 +90,8 @@ def _sliced(
 ) -> View | None:
     axes, start = [], view.start
     for parts, old, first, step, dim in zip(view.axes, source, starts, steps, shape, strict=True):
-        if len(parts) == 1:
+        # A longer step, which picks one element, could overflow a stride.
+        if len(parts) == 1 and scalar.known(step) and abs(step) <= _MAX_STEP:
             start = start + first * parts[0].stride
             parts = () if scalar.same(dim, 1) else (Part(dim, parts[0].stride * step),)
         elif not (scalar.same(old, dim) and scalar.same(step, 1)):

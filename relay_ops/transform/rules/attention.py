@@ -151,9 +151,10 @@ def _masked_in_another_shape(flow: Flow, back: Call, steps: int) -> _Scores | No
 def _maskings(flow: Flow, call: Call) -> list[tuple[Expr, Expr, float]]:
     """The ways to see `call` as scores, a mask and its fill."""
     name, args = name_of(call), call.args
-    if name in ("add", "subtract"):
-        negated = [(args[0], like(call, "negative", args[1]), 0.0)]
-        return [(args[0], args[1], 0.0), (args[1], args[0], 0.0)] if name == "add" else negated
+    if name == "add":
+        return [(args[0], args[1], 0.0), (args[1], args[0], 0.0)]
+    if name == "subtract":
+        return [(args[0], like(call, "negative", args[1]), 0.0)]
     if name != "where" or flow.dtype(args[0]) != "bool":
         return []
     ways = [(args[1], args[0], args[2]), (args[2], like(call, "logical_not", args[0]), args[1])]

@@ -121,7 +121,7 @@ class Chains:
             return None
         places = [[order.index(part.axis) for part in parts] for parts in view.axes]
         # An axis of length 1 stays behind the one before it.
-        firsts = list(itertools.accumulate(places, lambda before, own: own or before))
+        firsts: list[list[int]] = list(itertools.accumulate(places, lambda before, own: own or before))
         axes = sorted(range(len(places)), key=lambda axis: firsts[axis][:1])
         walked = [place for axis in axes for place in places[axis]]
         return axes if walked == sorted(walked) else None
