@@ -246,3 +246,12 @@ class Thread:
     def dot4(self, a: Expr, b: Expr, total: Expr) -> Expr:
         """`total` plus the products of the four bytes of `a` and `b`. An int32 holds int8s, and a uint32 uint8s."""
         return tirx.call_pure_extern("int32", "dot4", self.let(a), self.let(b), total)
+
+    def mma(self, sums: Pointer, pitch: int, a: Sequence[Expr], b: Sequence[Expr]) -> None:
+        """`mma.sync` of four words and two, in PTX's order, onto two rows of two `sums`. Whole warps must call it.
+
+        For float32 sums a word is a uint32 that holds two float16s. For int32 sums it is as in `dot4`.
+        """
+        assert self.count % WARP == 0
+        rows = sums.offset, (sums + pitch).offset
+        self.builder.emit(tirx.call_extern("void", "warp_mma", sums.buffer.data, *rows, *a, *b))

@@ -1,7 +1,7 @@
 """A GPU on the CPU: a driver whose launches run our device code, and an nvcc that compiles that code for it.
 
 Everything else is the real thing, from lowering to the support library. A kernel that reads or writes out of bounds or
-misaligned, races in shared memory or splits at a barrier makes the call raise a `relay.Error` that says so.
+misaligned, races in shared memory or splits at a barrier or an `mma` raises a `relay.Error` that says so.
 """
 
 import contextlib

@@ -1,4 +1,5 @@
 // Runs one block of an emulated kernel. Each thread is a fiber, which runs until it must wait for others.
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "emulator.h"
+#include "mma.h"
 
 // Who last read and wrote a byte of shared memory, and between which barriers.
 struct Use {
@@ -24,7 +26,7 @@ const int kWarp = 32, kMaxThreads = 1024, kSeveral = -1;
 const long kMaxSharedBytes = 48 << 10, kStackBytes = 256 << 10;
 
 struct Fiber {
-  enum { kReady, kAtBarrier, kAtShuffle, kDone } state;
+  enum { kReady, kAtBarrier, kAtShuffle, kAtMma, kDone } state;
   int line, word, lanes;
   jmp_buf resume;
 };
@@ -36,6 +38,7 @@ struct Shared {
 };
 
 Fiber fibers[kMaxThreads];
+Fragments fragments[kMaxThreads];
 char* stacks[kMaxThreads];
 jmp_buf scheduler;
 const Kernel* running;
@@ -103,12 +106,32 @@ bool finish_shuffles(int threads) {
   return any;
 }
 
+// The same for an mma, which must be the very same instruction in all of them.
+bool finish_mmas(int threads) {
+  bool any = false;
+  for (int first = 0; first < threads; first += kWarp) {
+    Fiber* warp = fibers + first;
+    int waiting = 0, line = 0;
+    for (int lane = 0; lane < kWarp && first + lane < threads; ++lane) {
+      if (warp[lane].state != Fiber::kAtMma) continue;
+      if (!waiting) line = warp[lane].line;
+      waiting += warp[lane].line == line;
+    }
+    if (waiting && waiting < kWarp) report("only %d threads of a warp reach the same mma", waiting);
+    if (waiting < kWarp) continue;
+    emulator_mma_of_warp(fragments + first);
+    for (int lane = 0; lane < kWarp; ++lane) warp[lane].state = Fiber::kReady;
+    any = true;
+  }
+  return any;
+}
+
 void run_block(const Kernel* kernel, void* const* arguments, int block, int threads) {
   running = kernel, running_arguments = arguments, emulator_place.block = block;
   shared.clear();
   for (int thread = 0; thread < threads && fault.empty(); ++thread) switch_to(thread, entries[thread]);
   while (fault.empty()) {
-    if (!finish_shuffles(threads)) {
+    if (!finish_shuffles(threads) && !finish_mmas(threads)) {
       for (int thread = 1; thread < threads; ++thread) {
         const Fiber &first = fibers[0], &other = fibers[thread];
         if (other.state != first.state || (first.state == Fiber::kAtBarrier && other.line != first.line)) {
@@ -180,4 +203,11 @@ int emulator_shuffle(int word, int lanes) {
   fiber.word = word, fiber.lanes = lanes;
   pause_thread(Fiber::kAtShuffle);
   return fiber.word;
+}
+
+void emulator_mma(int line, Fragments* own) {
+  fibers[emulator_place.thread].line = line;
+  fragments[emulator_place.thread] = *own;
+  pause_thread(Fiber::kAtMma);
+  *own = fragments[emulator_place.thread];
 }

@@ -58,6 +58,21 @@ void move_bytes(Memory<To> to, long to_index, Memory<From> from, long from_index
 
 #define store_bytes move_bytes
 
+inline Fragments::Type type_in(unsigned word, float sum) { return Fragments::kF16; }
+inline Fragments::Type type_in(int word, int sum) { return Fragments::kS8; }
+inline Fragments::Type type_in(unsigned word, int sum) { return Fragments::kU8; }
+
+template <class Sum, class A, class B>
+void mma_at(int line, Memory<Sum> sums, long upper, long lower, A a0, A a1, A a2, A a3, B b0, B b1) {
+  const long places[] = {upper, upper + 1, lower, lower + 1};
+  Fragments own = {type_in(a0, Sum()), type_in(b0, Sum()), {unsigned(a0), unsigned(a1), unsigned(a2), unsigned(a3)},
+                   {unsigned(b0), unsigned(b1)}};
+  for (int i = 0; i < 4; ++i) own.c[i] = __builtin_bit_cast(unsigned, sums[places[i]]);
+  emulator_mma(line, &own);
+  for (int i = 0; i < 4; ++i) sums.written()[places[i]] = __builtin_bit_cast(Sum, own.c[i]);
+}
+#define warp_mma(...) mma_at(__LINE__, __VA_ARGS__)
+
 inline void raise_to(Memory<long> memory, long at, long value) {
   if (memory[at] < value) memory.written()[at] = value;
 }

@@ -17,6 +17,12 @@ struct Kernel {
   const char* signature;  // a letter for each argument: 'p' for a pointer, which `run` gets as a Region
 };
 
+// One thread's registers in an `mma.sync`.
+struct Fragments {
+  enum Type { kF16, kS8, kU8 } a_type, b_type;
+  unsigned a[4], b[2], c[4];
+};
+
 extern "C" {
 extern struct Place {
   int block, thread;
@@ -26,4 +32,5 @@ void* emulator_access(const Region* region, long offset, long bytes, int writes)
 const Region* emulator_shared(int line, long bytes);
 void emulator_barrier(int line);
 int emulator_shuffle(int word, int lanes);
+void emulator_mma(int line, Fragments* own);
 }

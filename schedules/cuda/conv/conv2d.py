@@ -10,7 +10,8 @@ from functools import partial
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.gemm.driver import Gemm, Operand
+from relay_ops.schedules.cuda.gemm.driver import Gemm
+from relay_ops.schedules.cuda.gemm.operands import Operand
 from relay_ops.schedules.cuda.launch import Thread
 from relay_ops.schedules.loops.builder import Array, Builder
 from relay_ops.schedules.template import Config, Knobs, Template, Work

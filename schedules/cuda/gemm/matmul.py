@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.gemm.driver import Gemm, Operand
+from relay_ops.schedules.cuda.gemm.driver import Gemm
+from relay_ops.schedules.cuda.gemm.operands import Operand
 from relay_ops.schedules.cuda.launch import Thread
 from relay_ops.schedules.loops.builder import Array
 from relay_ops.schedules.template import Knobs, Template, Work
