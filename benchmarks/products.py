@@ -114,7 +114,7 @@ def _gelu(x: relay.Expr) -> relay.Expr:
 
 def _forms(rows: int, depth: int, columns: int) -> dict[str, tuple[relay.Expr, dict[str, Sequence[int]], bool]]:
     """Each with the shapes of its inputs, and whether its weights are constant."""
-    free = relay.Any()
+    free = relay.Dim("rows")
     x, w = relay.var("x", shape=(free, depth)), relay.var("w", shape=(depth, columns))
     biased = relay.nn.matmul(x, w) + relay.var("bias", shape=(columns,))
     shapes: dict[str, Sequence[int]] = {"x": (rows, depth), "w": (depth, columns), "bias": (columns,)}
