@@ -19,6 +19,8 @@ from relay_ops.topi.arithmetic import Expr, index, product, static
 
 # A method that is estimated to be this much slower than the best is not offered.
 _WORST = 1.7
+# With so many for each tap, Winograd's transforms outweigh its products, and gain a fifth from the smallest blocks.
+_FEW_WEIGHTS = 32 * 32
 
 
 def gemm_of(work: Work, *, may_wrap: bool = True) -> Gemm:
@@ -117,12 +119,15 @@ def _knobs(work: Work) -> Knobs | None:
     if len(methods) == 1:
         return gemm_of(work).knobs()
     # Any of the tiles must suit any of the methods.
-    channels = int(axes_of(work.inputs[1], work.parameters["kernel_layout"])["I"].size)
+    axes = axes_of(work.inputs[1], work.parameters["kernel_layout"])
+    channels = int(axes["I"].size)
     tiles = {side: method.tiles(channels) for side, method in methods.items()}
     cycles = {side: method.cycles(tiles[side][0]) for side, method in methods.items()}
     sides = [side for side in sorted(cycles, key=cycles.__getitem__) if cycles[side] <= _WORST * min(cycles.values())]
     offered = list(dict.fromkeys(tile.knob for side in sides for tile in tiles[side]))
-    return {"winograd": sides, "tile": offered, "cache": work.isa.block_kilobytes}
+    is_light = sides[0] and channels * int(axes["O"].size) <= _FEW_WEIGHTS
+    caches = work.isa.block_kilobytes
+    return {"winograd": sides, "tile": offered, "cache": sorted(caches) if is_light else caches}
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:

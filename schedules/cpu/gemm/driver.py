@@ -30,7 +30,7 @@ WEIGHT = 1
 _WORST_OFFERED = 1.25
 _MOST_OFFERED = 10
 # The least tiles for which a thread takes all the weights.
-_BAND = 16
+_BAND = 8
 # A constant of so many elements has the same panels at every size, so that all of a model's modules share one copy.
 _LARGE_WEIGHT = 2**16
 # A width that every tile divides.

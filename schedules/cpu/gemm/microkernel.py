@@ -181,7 +181,7 @@ def _channels(data: Pointer, at: Expr, tile: Tile, spread: Sequence[int]) -> Exp
         return data.load(at, tile.channels)
     count = spread[-1] + 1
     lanes = 2 ** (count - 1).bit_length()
-    loaded = data.builder.bind(data.load(at, lanes, None if count == lanes else count))
+    loaded = data.builder.bind(data.load(at, lanes, None if count == lanes else data.builder.hidden(count)))
     return tirx.Shuffle([loaded] * (tile.lanes // lanes), list(spread))
 
 

@@ -19,7 +19,7 @@ from relay_ops.schedules.cpu.gemm.driver import Gemm
 from relay_ops.schedules.cpu.gemm.packing import Weights
 from relay_ops.schedules.cpu.vectors import pieces, rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, any_lane, unravel
-from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index
+from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index, static
 
 
 class Corner(NamedTuple):
@@ -68,6 +68,13 @@ class Squares:
     @property
     def _lanes(self) -> int:
         return self.direct.work.isa.lanes("float32")
+
+    def _pieces(self, builder: Builder, length: int, lanes: int) -> Iterator[tuple[Expr, int, Expr]]:
+        """Where masks are cheap, the last is partial: one that overlapped would straddle lines of the cache."""
+        if length % lanes and lanes > 8 and length > 8:
+            # LLVM turns a load under a mask that it knows into slower instructions.
+            return pieces(builder, builder.hidden(length), lanes)
+        return pieces(builder, index(length), lanes, masks=self._lanes > 8)
 
     @cached_property
     def grid(self) -> list[Expr]:
@@ -129,17 +136,18 @@ class Squares:
         inside = tirx.all(top >= 0, left >= 0, bottom < image.height, right < image.width)
         for whole in builder.choose((inside, True), (True, False)):
             with rolled(builder, 0, image.blocks) as block:
-                for at, lanes, count in pieces(builder, image.channels, self._lanes, masks=self._lanes > 8):
+                for at, lanes, count in self._pieces(builder, int(image.channels), self._lanes):
                     source = image.pointer + (self._input_offset(batch, top, left, block) + at)
                     points = target.pointer + (block * image.channels + at)
                     load = partial(self._pixel, builder, source, () if whole else (top, left), lanes, count)
                     factors = guard.DataFactors(builder, self.side, lanes)
                     columns = both_ways(builder, transforms.data, size, load, unrolled=whole, watch=factors.add_row)
+                    kept = None if lanes == self._lanes and static(image.blocks) == 1 else count  # Points are padded.
                     for column, values in columns:
                         for row, value in enumerate(values):
-                            points.store((row * size + column) * target.pitch, value, count)
+                            points.store((row * size + column) * target.pitch, value, kept)
                     for point, factor in enumerate(factors.values(partial(self._has_output, corner, whole)), size**2):
-                        points.store(point * target.pitch, factor, count)
+                        points.store(point * target.pitch, factor, kept)
 
     def _has_output(self, corner: Corner, whole: bool, row: int, column: int) -> Expr:
         (height, width), (step_y, step_x) = self.operands.output_size, self.direct.windows.dilation
@@ -167,7 +175,7 @@ class Squares:
         rows = builder.let(tirx.min(ceil_divide(height - corner.y, step_y), self.side))
         together = within_groups(operands.output_block, int(self.direct.filters))
         widest = math.gcd(together, filters if together else 0, self._lanes)
-        for at, lanes, count in pieces(builder, index(filters), widest, masks=self._lanes > 8):
+        for at, lanes, count in self._pieces(builder, filters, widest):
             channel, load = builder.let(first + at), partial(sums.load, size, at, lanes, count)
             direct = builder.stack("float32", self.side**2 * lanes)
             is_direct = builder.cell(constant(0, "int32"))
