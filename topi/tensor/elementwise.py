@@ -9,7 +9,7 @@ from typing import Any
 from tvm import te, tirx
 
 from relay_ops.dtypes import DTYPES, FLOATS, UNSIGNED
-from relay_ops.topi import division, transcendental
+from relay_ops.topi import division, transcendental, trigonometry
 from relay_ops.topi.arithmetic import (
     Expr,
     cast,
@@ -108,7 +108,7 @@ def keeping_nan(pick: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Ex
 
 
 _APPROXIMATED = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid", "tanh", "erf")
-_FROM_LIBRARY = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
+_FROM_LIBRARY = ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "add": partial(wrapping, operator.add),
     "subtract": partial(wrapping, operator.sub),
@@ -156,6 +156,8 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "sqrt": tirx.sqrt,
     "rsqrt": _rsqrt,
     **{name: getattr(transcendental, name) for name in _APPROXIMATED},
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
     **{name: from_library(name) for name in _FROM_LIBRARY},
     "nn.relu": lambda x: tirx.max(_like(x, 0), x),
     "nn.leaky_relu": lambda x, alpha: tirx.Select(x < _like(x, 0), rounded_product(x, _like(x, alpha)), x),
