@@ -108,3 +108,10 @@ def test_espcn_matches_onnx_runtime_in_both_tiers(shared, gpu):
     for each in inputs:
         assert_floats_agree(model.run(each), peer.run(each), TRAINED)
     assert (model.stats.hits, model.stats.misses) == (1, 1)
+
+
+def test_sine_and_cosine_of_small_and_large_angles():
+    x, angles = relay.var("x", shape=(6,)), np.float32([0, 1.5, -700, 9000, 3e30, np.nan])
+    module = relay.IRModule.from_expr(relay.sin(x) + relay.cos(x))
+    [result] = emulator.compile_with(module, "cuda", lambda kernel, knobs: {}).run({"x": angles})
+    assert_matches(result, np.sin(angles) + np.cos(angles), 3e-7)
