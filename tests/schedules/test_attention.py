@@ -55,7 +55,7 @@ def assert_right(run, module, inputs, tolerance):
     [
         ("cpu", "float32", True, {}, {"zeros": "result", "axes": (1, 0, 2)}),
         ("x86-avx2", "float16", False, {"tiles": 2, "keys": 32}, {"zeros": "nan", "cap": 3.0}),
-        ("portable", "float32", False, {"tile": (4, 2)}, {}),
+        ("portable", "float32", False, {}, {}),
     ],
 )
 def test_the_cpu_template(target, dtype, fixed, config, attrs):

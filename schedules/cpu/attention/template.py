@@ -11,10 +11,13 @@ from relay_ops.topi.arithmetic import ceil_divide, index, static
 
 # The keys that a step of a product takes, and the vectors of queries. The first that fits the registers is the default.
 _TILES = ((4, 4), (8, 3), (4, 3), (4, 2))
+# Vectors of 16 bytes take a shuffle for each broadcast, and a register for each product.
+_NARROW_TILES = ((2, 4), (4, 2))
 
 
 def _knobs(work: Work) -> Knobs:
-    fitting = [(rows, vectors) for rows, vectors in _TILES if (rows + 1) * vectors < work.isa.registers]
+    shapes = _TILES if work.isa.vector_bytes > 16 else _NARROW_TILES
+    fitting = [(rows, vectors) for rows, vectors in shapes if (rows + 1) * vectors < work.isa.registers]
     known = static(index(work.parameters["depth"]) + index(work.parameters["shape"][-1]))
     # Their queries and sums should stay in the second cache.
     tiles = (16, 2, 6) if known is not None and known <= 128 else (6, 2, 16)
