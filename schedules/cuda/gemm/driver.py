@@ -77,7 +77,7 @@ class Gemm:
 
     def _multiply(self, gpu: Thread, config: Config) -> None:
         (*_, tall, wide), depth = config["tile"], config["slice"]
-        kind = tensor_cores.WarpSide if config.get("tensor_cores") else cuda_cores.ThreadSide
+        kind: type[Side] = tensor_cores.WarpSide if config.get("tensor_cores") else cuda_cores.ThreadSide
         left = kind(gpu, self.left, self.terms, 0, config["tile"], depth)
         right = kind(gpu, self.right, self.terms, 1, config["tile"], depth)
         sums = gpu.registers("int32" if self.is_bytes else "float32", tall * wide, 0)
