@@ -34,7 +34,8 @@ class HalfFloats:
         steps = post_order(*results, children=lambda x: () if x in inputs or isinstance(x, Let) else x.children)
         own = [step for step in steps if step not in inputs]
         follows = op_type in _PRODUCTS or any(item in self._unrounded for item in halves)
-        may_follow = op_type not in _AS_TYPED and not any(isinstance(item, Tuple) for item in inputs)
+        widens = op_type == "Cast" and node.dtype_of(results[0]) in ("float32", "float64")
+        may_follow = (widens or op_type not in _AS_TYPED) and not any(isinstance(item, Tuple) for item in inputs)
         may_follow &= not any(isinstance(step, Let) for step in own)
         if not (follows and may_follow) and sum(_roundings(node, step) for step in own) <= 1:
             return results

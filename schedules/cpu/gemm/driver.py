@@ -149,8 +149,8 @@ class Gemm:
         else:
             tiles = math.floor(tiles) + heights[0] / tile.pixels if heights else math.ceil(tiles)
         # A panel shares the second cache with the next one.
-        if steps * tile.vectors * tile.isa.vector_bytes > 1024 * tile.isa.block_kilobytes[0]:
-            each *= 1.02
+        crowding = steps * tile.vectors * tile.isa.vector_bytes / (1024 * tile.isa.block_kilobytes[0])
+        each *= 1 + 0.03 * min(max(crowding - 1, 0), 2)
         return rows * tiles * each + blocks * steps * self._weight_cycles(tile)
 
     def _weight_cycles(self, tile: Tile) -> float:
@@ -175,8 +175,8 @@ class Gemm:
             tiles = [tile for tile in tiles if tile.filters >= typical(self.filters)]
         if self.has_constant_weights and int(self.work.inputs[WEIGHT].size) >= _LARGE_WEIGHT:
             endless = replace(self, rows=[index(1)], width=index(_ENDLESS), wraps=())
-            # Of equals, a low and wide tile is the best for a few rows.
-            best = best_tiles(tiles, lambda tile: endless.cycles(tile) * (1 + tile.pixels / 400))[0]
+            # Of equals, a low tile is the best for a few rows, and a shallow one passes over the data the fewest times.
+            best = best_tiles(tiles, lambda tile: endless.cycles(tile) * (1 + tile.pixels / 400) * tile.depth**0.035)[0]
             tiles = [tile for tile in tiles if (tile.vectors, tile.depth) == (best.vectors, best.depth)]
         return tiles
 

@@ -37,7 +37,7 @@ def test_its_result_is_rounded_once():
     np.testing.assert_allclose(compiled(network("float16"))(inputs["x"]), expected, rtol=2**-10, atol=1e-5, strict=True)
 
 
-def test_only_a_cast_rounds_on_the_way():
+def test_only_a_cast_to_float16_rounds_on_the_way():
     def through(*between):
         last = between[-1].output[0] if between else "a"
         nodes = [make_node("MatMul", ["x", "w"], ["a"]), *between, make_node("Sub", [last, "large"], ["y"])]
@@ -47,3 +47,9 @@ def test_only_a_cast_rounds_on_the_way():
     assert through() == 0.5
     there = make_node("Cast", ["a"], ["b"], to=TensorProto.FLOAT)
     assert through(there, make_node("Cast", ["b"], ["c"], to=TensorProto.FLOAT16)) == 0
+
+
+def test_a_cast_to_float32_gets_the_unrounded_value():
+    nodes = [make_node("MatMul", ["x", "w"], ["a"]), make_node("Cast", ["a"], ["y"], to=TensorProto.FLOAT)]
+    model = make_model(nodes, {"x": ("float16", [1, 2])}, {"w": np.ones((2, 1), "float16")})
+    assert compiled(model)(np.float16([[2048, 0.5]])).item() == 2048.5
