@@ -20,17 +20,20 @@ import time
 import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import relay_ops as relay
-from benchmarks.timing import print_table, processor
+from benchmarks.runtimes import onnx_session
+from benchmarks.timing import interleaved, print_table, processor
 from relay_ops.limits import thread_limit
 
 _ESPCN = Path(__file__).resolve().parents[2] / "shared" / "models" / "espcn_x2.onnx"
 _PROCESSES = 8
+_TINY_CALLS = 100  # between two readings of the clock
 _SHAPES = [(30 + 7 * number, 50 + 3 * number) for number in range(8)]
 _WITHOUT_COMPILER = "import sys, relay_ops.cli; sys.exit(relay_ops.cli.main() or 'tvm' in sys.modules)"
 Row = tuple[str, str]
@@ -93,15 +96,38 @@ def cold_start() -> Iterator[Row]:
     yield f"{_PROCESSES} processes build the same {len(_SHAPES)} shapes on an empty cache", outcome
 
 
-def tiny_calls(folder: Path) -> Iterator[Row]:
-    x = np.ones((1, 3, 4, 4), "float32")
-    generic, specialised = (relay.compile(upsampling("bilinear"), specialize=False) for _ in range(2))
-    specialised.specialize([x, 2.0])
-    specialised.export(folder)
-    models = {"generic": generic, "specialised": specialised, "exported": relay.runtime.load(folder)}
+def tiny_model(operator: str) -> bytes:
+    """An addition, or a bilinear resize to twice the size, of an image with free height and width."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    resizes = operator == "Resize"
+    node = helper.make_node(operator, ["x", "", "scales"] if resizes else ["x", "x"], ["y"])
+    node.attribute.extend([helper.make_attribute("mode", "linear")] * resizes)
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 3, "height", "width"])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+    scales = [numpy_helper.from_array(np.array([1, 1, 2, 2], "float32"), "scales")] * resizes
+    graph = helper.make_graph([node], "tiny", [x], [y], scales)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
+
+
+def tiny_calls(scratch: Path, operator: str) -> Iterator[Row]:
+    x, path = np.random.default_rng(0).random((1, 3, 4, 4), "float32"), scratch / f"{operator}.onnx"
+    path.write_bytes(tiny_model(operator))
+    generic, specialised = (relay.compile(relay.load(path), specialize=False) for _ in range(2))
+    specialised.specialize([x])
+    specialised.export(scratch / operator)
+    models = {"generic": generic, "specialised": specialised, "exported": relay.runtime.load(scratch / operator)}
+    session, inputs = onnx_session(str(path), thread_limit()), {"x": x}
+    calls: dict[str, Callable[[], Any]] = {"peer": partial(session.run, None, inputs)}
     for name, model in models.items():
-        seconds = statistics.median(timeit.repeat(lambda model=model: model(x, 2.0), number=500, repeat=40)) / 500
-        yield f"A warm call on 1x3x4x4, {name}", f"{seconds * 1e6:.1f} µs"
+        np.testing.assert_allclose(model(x), calls["peer"]()[0], atol=1e-6)
+        calls |= {name: partial(model, x), f"{name} run": partial(model.run, inputs)}
+    turns = {name: partial(timeit.timeit, call, number=_TINY_CALLS) for name, call in calls.items()}
+    times = {name: milliseconds * 1e3 / _TINY_CALLS for name, milliseconds in interleaved(turns, 11).items()}
+    what = f"A warm `{operator}` on 1x3x4x4"
+    yield f"{what}, in ONNX Runtime", f"{times['peer']:.1f} µs"
+    for name in models:
+        yield f"{what}, {name}", f"{times[name]:.1f} µs, or {times[f'{name} run']:.1f} by `run`"
 
 
 def process_seconds(*arguments: Any) -> float:
@@ -136,8 +162,9 @@ def measure(scratch: Path, calls: int) -> Iterator[Row]:
     os.environ["RELAY_OPS_CACHE"] = str(scratch / "empty")
     yield from cold_start()
     os.environ["RELAY_OPS_CACHE"] = str(scratch / "cache")
-    yield from tiny_calls(scratch / "folder")
-    yield from start_up(scratch, scratch / "folder")
+    for operator in ("Add", "Resize"):
+        yield from tiny_calls(scratch, operator)
+    yield from start_up(scratch, scratch / "Resize")
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ Exported folders hold these functions, so a change to them needs a new format in
 - `main(weights, threads, memory_limit, *inputs)` returns one tensor, or an array of them.
 - `variant`, with the same arguments, returns the number of the specialised function that `main` would
   hand them to, or 0 for the generic one. Only a library with specialised functions has it.
+- `variant0`, `variant1` and so on, with the same arguments, are those functions.
 - `release()` makes the VM let go of its last result.
 
 `main_into`, which is not part of the format, takes the output as a last argument, where the one result

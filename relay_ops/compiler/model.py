@@ -112,7 +112,7 @@ class Model(Runner):
         """All outputs, in a flat list. The first call that overrides some defaults compiles a model that takes them."""
         if self._defaults and (names := self._overridden(inputs)):
             return self._overriding(names).run(inputs)
-        return super().run(inputs)
+        return Runner.run(self, inputs)  # `super` would show in the time of a tiny model.
 
     def _overridden(self, inputs: object) -> frozenset[str]:
         return self._defaults.intersection(inputs if isinstance(inputs, Mapping) else ())
@@ -160,7 +160,9 @@ class Model(Runner):
         signature = self._interface.signature(arrays)
         specialised = self._specialised.get(signature)
         library, weights = (specialised.library, specialised.weights) if specialised else (self._library, self._weights)
-        result = self._call(library, weights, entry, self._tensors([*arrays, *outputs]), signature)
+        result = self._call(
+            library, weights, entry, self._arguments([*arrays, *outputs] if outputs else arrays), signature
+        )
         if specialised:
             self.stats.hits += 1
             specialised.last_used = next(self._clock)

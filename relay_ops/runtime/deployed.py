@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from relay_ops.runtime.cpu import check_runs_here, lacking
 from relay_ops.runtime.gpu import Gpu, Support, best_arch, find_card
 from relay_ops.runtime.library import Library, ffi
 from relay_ops.runtime.manifest import RUNTIME, read_file, read_manifest, read_weights
-from relay_ops.runtime.runner import Interface, Runner, Stats, checked_device
+from relay_ops.runtime.runner import Interface, Runner, Signature, Stats, checked_device
+
+_MAX_KNOWN_SIGNATURES = 1024
 
 
 def load(folder: str | os.PathLike[str], *, target: str | None = None, device: int = 0) -> DeployedModel:
@@ -64,16 +67,31 @@ class DeployedModel(Runner):
         if gpu:
             self._move_to(gpu)
         self._has_variants = bool(manifest["shapes"])
+        self._signature_decides = manifest["format"] > 1  # The first did not say which inputs decide sizes.
+        # The function that serves each signature, and whether it is specialised. Asking the library is a second call.
+        self._variants: dict[Signature, tuple[str, bool]] = {}
         self._layouts: dict[str, list[str]] = {record["name"]: record["layouts"] for record in manifest["inputs"]}
 
     def _execute(self, entry: str, arrays: list[np.ndarray]) -> Any:
-        tensors = self._tensors(arrays)
-        result = self._call(self._library, self._weights, entry, tensors, self._interface.signature(arrays))
-        if self._has_variants and self._call(self._library, self._weights, "variant", tensors, None):
+        tensors, signature = self._arguments(arrays), self._interface.signature(arrays)
+        entry, is_specialised = self._variants.get(signature) or self._find_variant(tensors, signature)
+        result = self._call(self._library, self._weights, entry, tensors, signature)
+        if is_specialised:
             self.stats.hits += 1
         else:
             self.stats.misses += 1
         return result
+
+    def _find_variant(self, tensors: Sequence[Any], signature: Signature) -> tuple[str, bool]:
+        if not self._has_variants:
+            return "main", False
+        number = self._call(self._library, self._weights, "variant", tensors, None)
+        variant = f"variant{number}", number > 0
+        if len(self._variants) >= _MAX_KNOWN_SIGNATURES:
+            self._variants.clear()
+        if self._signature_decides:
+            self._variants[signature] = variant
+        return variant
 
 
 def _choose_target(folder: Path, manifest: dict[str, Any], name: str | None, device: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import os
 import secrets
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -100,6 +100,8 @@ class _Machine(dict[str, Any]):
     def __init__(self, module: Any) -> None:
         self._machine = module["vm_load_executable"]()
         self._machine["vm_initialization"](_CPU, 0, _POOLED_ALLOCATOR)
+        self.release = self._machine["release"]
+        self.release.release_gil = False  # It is quick, and a busy thread may keep the GIL for 5 ms.
 
     def __missing__(self, name: str) -> Any:
         self[name] = self._machine[name]
@@ -126,6 +128,12 @@ class Library:
         """Models with the same code load it once."""
         digest = hashlib.sha256(content).digest()
         return cls._loaded.get(digest) or cls._loaded.setdefault(digest, cls(content))
+
+    def call(self, entry: str, weights: Any, tensors: Sequence[Any], threads: int, memory_limit: int) -> Any:
+        machine = self.machine()
+        result = machine[entry](weights, threads, memory_limit, *tensors)
+        machine.release()
+        return result
 
     def machine(self) -> _Machine:
         """For this thread alone: a VM that two threads share crashes."""

@@ -14,7 +14,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -30,16 +30,14 @@ _LEAST_COUNTED_BYTES = 2**20
 # Compiled code names it in each refusal for want of memory.
 _LIMIT_NAME = "RELAY_OPS_MEMORY_LIMIT"
 
-# A model's identity, and the sizes of a call.
-Kind: TypeAlias = tuple[int, Hashable]
-
 _emptied = time.monotonic()
 # The sizes of the results that callers have let go of, by the power of two that their buffers hold.
 _idle: dict[int, list[int]] = {}
 # Those that callers still hold, with their addresses.
 # `weakref.finalize` would add a twentieth to the time of a small resize.
 _handed_over: dict[int, tuple[weakref.ref[np.ndarray], int, int]] = {}
-_last_large: Kind = 0, None
+# A model's identity, and the sizes of a call.
+_last_large: tuple[int, Hashable] = 0, None
 # If a large call's buffers are kept, the time at which the sweeper drops them.
 _kept_until = 0.0
 _sweeper = threading.Thread()
@@ -54,26 +52,36 @@ def empty() -> None:
         ffi().get_global_func("vm.builtin.memory_manager.clear")()
 
 
-def bounded(call: Callable[[int], Any], kind: Kind, memory_limit: int) -> Any:
-    """The result of `call`, which takes a memory limit.
+def small_limit(memory_limit: int) -> int:
+    """For the first try of a call that is not known to be large.
 
     TVM does not tell what its pool holds. But a call that is large says so, as a rule before any kernel runs, by
-    refusing a small limit.
+    refusing this limit.
     """
-    global _last_large
-    is_repeat = kind == _last_large
-    if time.monotonic() - _emptied > _MAX_SECONDS or (_kept_until and not is_repeat and kind[0] == _last_large[0]):
+    return min(_LARGE_BYTES, memory_limit // 2)
+
+
+def is_for_room(error: Exception) -> bool:
+    return _LIMIT_NAME in str(refusal(error))
+
+
+def is_known_large(model: int, sizes: Hashable) -> bool:
+    """Whether a call repeats the last large one. Each asks as it starts, and what has been kept too long then goes."""
+    is_same_model = model == _last_large[0]
+    is_repeat = is_same_model and sizes == _last_large[1]
+    if time.monotonic() - _emptied > _MAX_SECONDS or (_kept_until and is_same_model and not is_repeat):
         empty()
+    return is_repeat
+
+
+def call_large(call: Callable[[], Any], model: int, sizes: Hashable) -> Any:
+    global _last_large
+    is_repeat = (model, sizes) == _last_large
     if not is_repeat:
-        try:
-            return call(min(_LARGE_BYTES, memory_limit // 2))
-        except Exception as error:
-            if _LIMIT_NAME not in str(refusal(error)):
-                raise
-        _last_large = kind
+        _last_large = model, sizes
         empty()
     try:
-        return call(memory_limit)
+        return call()
     finally:
         (_keep_for_now if is_repeat else empty)()
 

@@ -26,6 +26,7 @@ from relay_ops.runtime.tvm_pool import call_on_tvm_pool
 
 # What picks a specialised module: each input's shape, then the bytes of those that sizes depend on.
 Signature: TypeAlias = tuple
+_shape_of = operator.attrgetter("shape")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Interface:
         return not self.by_value and all(types.Any() not in declared.shape for declared in self.inputs.values())
 
     def signature(self, arrays: Sequence[np.ndarray]) -> Signature:
-        return (*[array.shape for array in arrays], *[arrays[position].tobytes() for position in self.by_value])
+        signature = (arrays[0].shape,) if len(arrays) == 1 else tuple(map(_shape_of, arrays))
+        for position in self.by_value:
+            signature += (arrays[position].tobytes(),)
+        return signature
 
     def to_json(self) -> dict[str, Any]:
         inputs = [{"name": name, **types.type_to_json(declared)} for name, declared in self.inputs.items()]
@@ -91,9 +95,11 @@ class Runner:
         self._interface, self._library, self._gpu = interface, library, gpu
         self._declared = [Input(name, declared) for name, declared in interface.inputs.items()]
         self._preparers = [declared.prepare for declared in self._declared]
+        self._has_one_result = isinstance(interface.result, TensorType)
         self._ffi = ffi()
         self._weights = self._ffi.Array(self._tensors(weights))
         self._memory_limit = memory_limit()
+        self._identity, self._small_limit = id(self), pool.small_limit(self._memory_limit)
         weakref.finalize(self, pool.empty).atexit = False
 
     def __call__(self, *inputs: Any) -> Any:
@@ -101,7 +107,7 @@ class Runner:
         if self._gpu:
             return _nest(self._interface.result, iter(self._run_on_gpu(self._gpu, inputs)))
         result = self._execute("main", self._prepare(inputs))
-        if isinstance(self._interface.result, TensorType):
+        if self._has_one_result:
             return pool.hand_over(result)
         return _nest(self._interface.result, map(pool.hand_over, result))
 
@@ -110,7 +116,7 @@ class Runner:
         if self._gpu:
             return self._run_on_gpu(self._gpu, self._in_order(inputs))
         result = self._execute("main", self._prepare(self._in_order(inputs)))
-        return list(map(pool.hand_over, [result] if isinstance(self._interface.result, TensorType) else result))
+        return [pool.hand_over(result)] if self._has_one_result else list(map(pool.hand_over, result))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a model cannot be pickled or copied; compile or load it in each process that uses it")
@@ -126,14 +132,21 @@ class Runner:
         arrays = self._prepare(inputs, stream)
         with stream or gpu.on():
             result = self._execute("main", arrays)
-            results = [result] if isinstance(self._interface.result, TensorType) else result
+            results = [result] if self._has_one_result else result
             return [GpuTensor(tensor, stream) if stream else gpu.download(tensor) for tensor in results]
 
     def _execute(self, entry: str, arrays: list[np.ndarray]) -> Any:
-        return self._call(self._library, self._weights, entry, self._tensors(arrays), self._interface.signature(arrays))
+        return self._call(
+            self._library, self._weights, entry, self._arguments(arrays), self._interface.signature(arrays)
+        )
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
-        if type(inputs) is not dict and not isinstance(inputs, Mapping):  # The abstract class is slow to ask.
+        if type(inputs) is dict and len(inputs) == len(self.inputs):
+            try:  # The usual case, in half the time of comparing the names.
+                return [inputs[name] for name in self.inputs]
+            except KeyError:
+                pass
+        if not isinstance(inputs, Mapping):
             raise InputError(f"the inputs are a {type(inputs).__name__}; give a mapping from their names")
         if inputs.keys() != self.inputs.keys():
             if inputs.keys() == self._interface.inputs.keys():
@@ -156,7 +169,9 @@ class Runner:
             for position in self._interface.by_value:
                 arrays[position] = self._preparers[position](np.asarray(arrays[position]))
             return arrays
-        return list(map(operator.call, self._preparers, inputs))
+        return (
+            [self._preparers[0](inputs[0])] if len(inputs) == 1 else list(map(operator.call, self._preparers, inputs))
+        )
 
     def _tensors(self, arrays: Sequence[Any]) -> list[Any]:
         # Only the versioned protocol can carry a read-only array.
@@ -165,25 +180,32 @@ class Runner:
             for array in arrays
         ]
 
+    def _arguments(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        """As compiled code takes them. It is quickest to leave the arrays to `tvm_ffi`, if they can be written."""
+        for array in arrays:
+            if type(array) is not np.ndarray or not array.flags.writeable:
+                return self._tensors(arrays)
+        return arrays
+
     def _call(
         self, library: Library, weights: Any, entry: str, tensors: Sequence[Any], signature: Signature | None
     ) -> Any:
-        """An entry that takes no buffers from the pool needs no `signature`."""
+        """An entry that takes no buffers from the pool, and no threads, needs no `signature`."""
         caller = this_caller()
-        threads = 1 if self._gpu else caller.threads()
-
-        def call(memory_limit: int, threads: int = threads) -> Any:
-            machine = library.machine()
-            result = machine[entry](weights, threads, memory_limit, *tensors)
-            machine["release"]()
-            return result
-
         try:
             with caller.no_fork:
                 if self._gpu or signature is None:  # A GPU has a pool of its own.
-                    return call(self._memory_limit)
-                run = partial(call_on_tvm_pool, call, threads) if library.uses_tvm_pool and threads > 1 else call
-                return pool.bounded(run, (id(self), signature), self._memory_limit)
+                    return library.call(entry, weights, tensors, 1, self._memory_limit)
+                threads = caller.threads or caller.read_threads()
+                call = partial(call_on_tvm_pool, library) if library.uses_tvm_pool and threads > 1 else library.call
+                if not pool.is_known_large(self._identity, signature):
+                    try:
+                        return call(entry, weights, tensors, threads, self._small_limit)
+                    except Exception as error:
+                        if not pool.is_for_room(error):
+                            raise
+                whole = partial(call, entry, weights, tensors, threads, self._memory_limit)
+                return pool.call_large(whole, self._identity, signature)
         except Exception as error:
             if not (ours := refusal(error)):
                 raise

@@ -18,12 +18,12 @@ class Caller:
     def __init__(self) -> None:
         # Held around native code. A fork waits for it, or the child could inherit a locked allocator.
         self.no_fork = threading.RLock()
-        self._threads = 0
+        # For calls from this thread, once it is read. Reading it takes longer than a small call.
+        self.threads = 0
 
-    def threads(self) -> int:
-        """For calls from this thread. The limit is read once, as that takes longer than a small call."""
-        self._threads = self._threads or thread_limit()
-        return self._threads
+    def read_threads(self) -> int:
+        self.threads = thread_limit()
+        return self.threads
 
 
 _local = threading.local()

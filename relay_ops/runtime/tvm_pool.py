@@ -9,21 +9,23 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from relay_ops.runtime.library import ffi
+from relay_ops.runtime.library import Library, ffi
 
 _SHARE_ALL_CORES = -3  # TVM's name for leaving the workers unpinned
 
 
-def call_on_tvm_pool(call: Callable[[int, int], Any], threads: int, memory_limit: int) -> Any:
-    """The result of `call`, which takes a memory limit and a number of threads."""
+def call_on_tvm_pool(
+    library: Library, entry: str, weights: Any, tensors: Sequence[Any], threads: int, memory_limit: int
+) -> Any:
+    """As `library.call`."""
     try:
-        outcome = _executor(threads).submit(call, memory_limit, threads)
+        outcome = _executor(threads).submit(library.call, entry, weights, tensors, threads, memory_limit)
     except RuntimeError:  # There is no thread to be had, as at exit.
-        return call(memory_limit, 1)
+        return library.call(entry, weights, tensors, 1, memory_limit)
     try:
         return outcome.result()
     finally:
