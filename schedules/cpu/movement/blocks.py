@@ -121,8 +121,11 @@ class _Walk:
                     stacked = stream(offset, index(0))
                     with builder.loop(first, last) as number:
                         self._copy(row + (number * block + offset - before), stacked + number * step)
-            else:
+            elif self.to_space or self.in_channels:
                 with builder.loop(first, last) as number, builder.loop(block) as offset:
+                    move_pixel(number, offset)
+            else:  # In the order of the writes, which cost more than the reads.
+                with builder.loop(block) as offset, builder.loop(first, last) as number:
                     move_pixel(number, offset)
         if exact:
             return

@@ -19,7 +19,9 @@ from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index
 
 MOST_CHANNELS = 4  # Four pixels must fit a block.
-_RUN_STEPS = 16
+_RUN_STEPS = 8
+# In each row. The core's own prefetcher follows so many rows badly.
+_AHEAD_BYTES = 192
 _STEP_PIXELS = {1: 4, 2: 4, 3: 2, 4: 2}  # by channels: enough sums that no addition waits for the last
 
 
@@ -47,8 +49,10 @@ class Columns:
                 # Of the taps that read one pixel, only the first has a weight.
                 source = builder.let(table.source(x, k) - low)
                 own[source >> 1] |= (table.weight(x, k) & 0xFFFF) << convert((source & 1) * 16, "int32")
-        self._columns = builder.scratch("int32", (longest.get() * inner + 8) * lanes)
-        self._sums = lines.cleared_scratch(builder, "int32", tirx.Select(when, index(_RUN_STEPS * 8 * lanes), index(0)))
+        self._columns = builder.scratch("int32", (longest.get() * inner + 32) * lanes)
+        self._sums = lines.cleared_scratch(
+            builder, "int32", tirx.Select(when, index((_RUN_STEPS * 8 + BLOCK) * lanes), index(0))
+        )
         self._last_pair = builder.let((table.source(pixels - 1, table.count - 1) - low) >> 1)
 
     def resize(self, band: Band, channels: int) -> None:
@@ -66,11 +70,6 @@ class Columns:
             with rolled(builder, 0, ceil_divide(pixels, step_pixels)) as step:
                 xs = [builder.let(left + tirx.min(step * step_pixels + x, pixels - 1)) for x in range(step_pixels)]
                 self._sum(xs, first, channels, self._sums + step * step_pixels * channels * lanes)
-                if band.upcoming:  # Memory would be idle.
-                    with builder.when(step < band.count):
-                        row = band.upcoming(step) + first * 2 * channels
-                        with rolled(builder, 0, ceil_divide(pairs * 2 * channels, lines.LINE_BYTES)) as line:
-                            row.prefetch(line * lines.LINE_BYTES, level=2)
             self._write([target + left * channels for target in targets], pixels * channels)
 
     def _transpose(self, rows: Sequence[Pointer], start: Expr, pairs: Expr, channels: int) -> None:
@@ -79,18 +78,34 @@ class Columns:
         words = [(quad, channel) for quad in range(quads) for channel in range(channels)]
         order = [(4 * quad + pixel) * channels + channel for quad, channel in words for pixel in (0, 2, 1, 3)]
         low_bytes, byte = (constant(number, "uint16", 2 * lanes) for number in (255, 8))
-        with rolled(builder, 0, ceil_divide(pairs, 2 * quads)) as step:
+        pieces = 4 if isa.vectors.permute_two else 1
+        with rolled(builder, 0, ceil_divide(pairs, 2 * quads * pieces)) as step:
             # LLVM would otherwise step a pointer for each row, in memory.
-            at, columns = (
-                builder.let(builder.hidden(start + step * len(order))),
-                self._columns + step * 2 * len(words) * lanes,
-            )
-            loaded = [shuffles.joined(*(row.load(at, BLOCK) for row in rows[number::4])) for number in range(4)]
-            ordered = [shuffles.ordered_in_blocks(isa, own, [*order, *range(len(order), BLOCK)]) for own in loaded]
-            for (quad, channel), vector in zip(words, shuffles.transposed_in_blocks(builder, ordered), strict=False):
-                shorts = builder.let(tirx.reinterpret(f"uint16x{2 * lanes}", vector))
-                for number, pair in enumerate((shorts & low_bytes, shorts >> byte), 2 * quad):
-                    columns.store((number * channels + channel) * lanes, tirx.reinterpret(f"int32x{lanes}", pair))
+            at = builder.let(builder.hidden(start + step * pieces * len(order)))
+            for row in rows if pieces > 1 else ():
+                row.prefetch(at + _AHEAD_BYTES)
+            loaded = [self._pieces(rows[number::4], at, len(words), pieces) for number in range(4)]
+            for piece, vectors in enumerate(zip(*loaded, strict=True)):
+                columns = self._columns + (step * pieces + piece) * 2 * len(words) * lanes
+                ordered = [shuffles.ordered_in_blocks(isa, own, [*order, *range(len(order), BLOCK)]) for own in vectors]
+                for (quad, channel), own in zip(words, shuffles.transposed_in_blocks(builder, ordered), strict=False):
+                    shorts = builder.let(tirx.reinterpret(f"uint16x{2 * lanes}", own))
+                    for number, pair in enumerate((shorts & low_bytes, shorts >> byte), 2 * quad):
+                        columns.store((number * channels + channel) * lanes, tirx.reinterpret(f"int32x{lanes}", pair))
+
+    def _pieces(self, rows: Sequence[Pointer], at: Expr, words: int, pieces: int) -> list[Expr]:
+        """For each piece of so many `words`, a vector with a block from each row. Four take a quarter of the loads."""
+        if pieces == 1:
+            return [shuffles.joined(*(row.load(at, BLOCK) for row in rows))]
+        let, lanes = self._builder.let, self._lanes
+        whole = [let(tirx.reinterpret(f"int32x{lanes}", row.load(at, 4 * lanes))) for row in rows]
+
+        def blocks(sources: Sequence[Expr], starts: Sequence[int]) -> Expr:
+            picks = [source * lanes + start + word for source in range(2) for start in starts for word in range(4)]
+            return let(tirx.Shuffle(list(sources), picks))
+
+        halves = [[blocks(two, (n * words, (n + 1) * words)) for two in (whole[:2], whole[2:])] for n in (0, 2)]
+        return [tirx.reinterpret(f"uint8x{4 * lanes}", blocks(two, (n, n + 8))) for two in halves for n in (0, 4)]
 
     def _sum(self, xs: Sequence[Expr], first: Expr, channels: int, results: Pointer) -> None:
         builder, lanes = self._builder, self._lanes

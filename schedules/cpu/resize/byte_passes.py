@@ -50,7 +50,7 @@ class BytePasses(Walk):
         # The spare line takes what a vector spills. An odd number of them keeps rows in different sets of the cache.
         self._pitch = builder.let(((ceil_divide(self.tile * self.inner, LINE_BYTES) + 1) | 1) * LINE_BYTES)
         self._buffer = self.work.epilogue.buffer(self.tile * self.inner)
-        self._addresses = builder.stack("int64", 2 * _MOST_ROWS)
+        self._addresses = builder.stack("int64", _MOST_ROWS)
         self._blends = {number: Blend(builder, self.isa, table) for number, table in self._whole.items()}
 
     def prepare_tile(self) -> None:
@@ -61,7 +61,7 @@ class BytePasses(Walk):
         self._source = lines.PaddedRows.of(builder, self.data, extent)
         sizes = {"pixels": self.pixels, "inner": inner, "low": self._low}
         self._forms: list[tuple[Expr, Callable[[Band], None]]] = []
-        band = index(1)
+        band = tirx.Select(extent <= LONGEST_SOURCE, index(self.config["band"]), index(1))
         # Under an extreme filter a band's worth of columns would dwarf the data.
         few = builder.let(tirx.all(inner <= MOST_CHANNELS, extent <= 2 * LONGEST_SOURCE))
         self._walks: list[tuple[Expr, Callable[[Expr, Expr, Expr], None]]] = [(True, self._walk_ring)]
@@ -124,35 +124,28 @@ class BytePasses(Walk):
         builder, ring, addresses = self.builder, self._ring, self._addresses
         with rolled(builder, 0, count) as r:
             addresses[r] = self._address(plane, ring.source_row(first + r))
-            later = self.row_offset(plane, ring.source_row(first + r + count))
-            addresses[_MOST_ROWS + r] = lines.address_of(self.data.pointer, later + self._low * self.inner)
-
-        def row(start: int, r: Expr) -> Pointer:
-            return lines.pointer_to(builder, addresses[start + r], "uint8")
-
-        upcoming = partial(row, _MOST_ROWS) if self.config["prefetch"] else None
-        return Band(count, partial(row, 0), lambda r: ring.slot(first + r), upcoming)
+        return Band(count, lambda r: lines.pointer_to(builder, addresses[r], "uint8"), lambda r: ring.slot(first + r))
 
     def _offset(self, x: Expr, k: Expr) -> Expr:
         return (self.across.source(x, k) - self._low) * self.inner
 
     def _by_pixels(self, band: Band) -> None:
-        """A band of one row, whose pixels each spill into the next."""
-        builder, lanes, row, target = self.builder, self.isa.lanes("int32"), band.source(0), band.target(0)
+        """What spills into the next pixel is overwritten by it."""
+        builder, lanes, table = self.builder, self.isa.lanes("int32"), self._whole[self.row_axis]
         lanes = min(lanes, max(1 << ((static(self.inner) or lanes) - 1).bit_length(), 4))
-        with rolled(builder, 0, self.pixels) as x:
-            table = self._whole[self.row_axis]
+        with rolled(builder, 0, self.pixels) as x, rolled(builder, 0, band.count) as r:
+            row = band.source(r)
             value = short_blend(builder, table, self.left + x, lambda k: row.load(self._offset(x, k), lanes), lanes)
-            target.store(x * self.inner, value)
+            band.target(r).store(x * self.inner, value)
 
     def _by_channels(self, band: Band) -> None:
         """The same, for pixels of many channels."""
-        builder, lanes, row, target = self.builder, self.isa.vector_bytes, band.source(0), band.target(0)
+        builder, lanes = self.builder, self.isa.vector_bytes
         with rolled(builder, 0, self.pixels) as x:
             for ready in builder.choose(*self._blends[self.row_axis].forms(self.left + x, partial(self._offset, x))):
                 vector = ready()
-                with rolled(builder, 0, ceil_divide(self.inner, lanes)) as step:
-                    target.store(x * self.inner + step * lanes, vector(row + step * lanes))
+                with rolled(builder, 0, band.count) as r, builder.loop(ceil_divide(self.inner, lanes)) as step:
+                    band.target(r).store(x * self.inner + step * lanes, vector(band.source(r) + step * lanes))
 
     def _write(self, row: Pointer, vector: Callable[[Pointer], Expr]) -> None:
         """The last vector overlaps the one before it."""

@@ -76,7 +76,10 @@ class Direct(Walk):
         self.shuffled = _shuffles(self.work, self.spec)
         if static(self.shuffled) == 0:
             return
-        self.window = window = _window(self.work)
+        # A row that is shorter than a whole line of words is loaded under a mask.
+        self.in_lines = size == 4 and self.isa.vector_bytes == LINE_BYTES and self.isa.has_masks(self.dtype)
+        self.window = window = LINE_BYTES // size if self.in_lines else _window(self.work)
+        last_start = builder.let(tirx.max(self.data.stride(self.row_axis - 1) - window, 0))
         self.step, self.length = LINE_BYTES // size, builder.let(self.pixels * inner)
         tried = builder.let(tirx.all(self.shuffled, self.length >= self.step))
         self.steps = builder.let(tirx.Select(tried, ceil_divide(self.length, self.step), index(0)))
@@ -89,7 +92,7 @@ class Direct(Walk):
                 elements[x * inner + channel] = self.across.source(x, 0) * inner + channel
             with rolled(builder, 0, self.steps) as step, rolled(builder, 0, self.step // window) as number:
                 own = builder.let(elements.load(self._start_of(step) + number * window, window))
-                start = builder.let(tirx.min(extreme(own, "min"), self.data.stride(self.row_axis - 1) - window))
+                start = builder.let(tirx.min(extreme(own, "min"), last_start))
                 reach.set(tirx.max(reach.get(), extreme(own, "max") - start))
                 places = convert(own - broadcast(start, window), bits)
                 self.starts[step * (self.step // window) + number] = start
@@ -145,21 +148,23 @@ class Direct(Walk):
         return self.config["prefetch"] // 2 // item_bytes(self.data.dtype)
 
     def _by_shuffles(self, rows: Sequence[Pointer], write: Write) -> None:
-        """A step is a cache line, in two vectors."""
-        builder, lanes, windows = self.builder, self.step // 2, self.step // self.window
-        isa = self.isa.narrowed(2 * HALF_BYTES)
+        """A step is a cache line, in one vector or two."""
+        builder, windows, parts = self.builder, self.step // self.window, 1 if self.in_lines else 2
+        lanes, isa = self.step // parts, self.isa.narrowed(LINE_BYTES // parts)
+        loaded = tirx.min(self.data.stride(self.row_axis - 1), lanes) if self.in_lines else None
         with builder.loop(self.steps) as step:
             starts, vectors = [builder.let(self.starts[step * windows + number]) for number in range(windows)], []
-            for number in range(2):
+            for number in range(parts):
                 places = self.places.load(step * self.step + number * lanes, lanes)
                 if self.window == lanes:
-                    words = shuffles.to_words(rows[0].load(starts[number], lanes))
+                    words = shuffles.to_words(rows[0].load(starts[number], lanes, loaded))
                     picked = shuffles.permute(isa, [words], tirx.reinterpret(vector_dtype("int32", lanes), places))
                 else:
                     halves = shuffles.load_halves(rows[0], starts[2 * number], starts[2 * number + 1])
                     picked = shuffles.pick_bytes(isa, halves, places)
                 vectors.append(tirx.reinterpret(vector_dtype(self.dtype, lanes), picked))
-            self._ask_for(rows[0], starts[0] + self._source_ahead, self.step)
+            with builder.when(self.beyond_caches):
+                self._ask_for(rows[0], starts[0] + self._source_ahead, self.step)
             write(index(0), self._start_of(step), [builder.let(shuffles.joined(*vectors))])
 
     def _by_pixels(self, rows: Sequence[Pointer], write: Write) -> None:

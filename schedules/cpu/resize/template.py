@@ -100,7 +100,7 @@ def _knobs(work: Work) -> Knobs | None:
         "prefetch": (AHEAD_BYTES, *never, AHEAD_BYTES // 2, 2 * AHEAD_BYTES),  # bytes ahead of the output
         "grain": GRAINS,  # the least work for a thread, in bytes moved
     }
-    idle = ("form", "band", "unroll") if orders == ["byte_passes"] else ()
+    idle = ("form", "unroll") if orders == ["byte_passes"] else ()
     return {name: values[:1] if name in idle else values for name, values in knobs.items()}
 
 
