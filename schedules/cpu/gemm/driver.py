@@ -245,7 +245,7 @@ class Gemm:
                     with builder.loop(*columns) as column:
                         left = builder.let(column * tile.pixels)
                         count = builder.let(tirx.min(self.width - left, tile.pixels))
-                        share = lookahead and lookahead.share(row_number * per_row + column)
+                        share = lookahead.share(row_number * per_row + column) if lookahead else None
                         multiplier.run(row=row, left=left, count=count, share=share)
 
 

@@ -238,7 +238,8 @@ class _Emitter:
             factors = weights + (point * self.weight_stride + panel * self.panel_size)
             streams = [self._share(rows, point, panel, number, tiles, steps) for rows in ahead]
             streams += [] if self.keeps else [(pixels + tile.pixels * data.stride, tile.pixels * tile.depth)]
-            later = lookahead and lookahead.share(number).of(factors + self.panel_size, index(0), index(steps))
+            share = lookahead.share(number) if lookahead else None
+            later = share.of(factors + self.panel_size, index(0), index(steps)) if share else None
             lower = [(count - square <= height, height) for height in heights]
             run = Run(pixels, factors, index(steps), streams, heights=lower, later_weights=later)
             found = Sums(builder, tile, multiply(builder, tile, [run], data.stride))
