@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -121,8 +120,10 @@ class Chains:
             return None
         places = [[order.index(part.axis) for part in parts] for parts in view.axes]
         # An axis of length 1 stays behind the one before it.
-        firsts: list[list[int]] = list(itertools.accumulate(places, lambda before, own: own or before))
-        axes = sorted(range(len(places)), key=lambda axis: firsts[axis][:1])
+        firsts = [-1]
+        for own in places:
+            firsts.append(own[0] if own else firsts[-1])
+        axes = sorted(range(len(places)), key=firsts[1:].__getitem__)
         walked = [place for axis in axes for place in places[axis]]
         return axes if walked == sorted(walked) else None
 
