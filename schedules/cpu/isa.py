@@ -91,7 +91,7 @@ _YMM = Vectors(
     pack_words="llvm.x86.avx2.packssdw",
     pack_shorts="llvm.x86.avx2.packuswb",
     has_vnni="relay_ops_has_vnni_256",
-    # Quads would be a third slower than pairs on the many CPUs that have AVX2 alone.
+    # Without VNNI, quads take more instructions and registers than pairs, and many CPUs have AVX2 alone.
     add_pairs="relay_ops_add_pairs_256",
 )
 _ZMM = Vectors(

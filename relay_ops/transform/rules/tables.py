@@ -128,7 +128,7 @@ def tabulate(flow: Flow, call: Call) -> Expr | None:
         chain = _Chain(flow, source)
         if (table := chain.table(call)) is None:
             continue
-        if flow.dtype(source) == table.dtype and np.array_equal(table, chain.values[source]):
+        if flow.dtype(source) == table.dtype and np.array_equal(table, levels(table.dtype.name)):
             return source
         return like(call, "qnn.look_up", source, Constant(table)) if chain.pays else None
     return None
