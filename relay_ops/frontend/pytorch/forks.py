@@ -5,6 +5,7 @@ up, and is made again with that branch left to Python.
 """
 
 import contextlib
+import operator
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +29,8 @@ _JOIN = stand_ins.traced_operator(
 )
 _MAX_COMPARISONS = 8  # in one test
 _IMMUTABLE = (torch.Tensor, *stand_ins.SYMBOLS, int, float, str, tuple, type(None))
-_decide = torch.SymBool.__bool__
+_DIVISIONS = (operator.floordiv, operator.mod, operator.truediv)
+_decide, _text = torch.SymBool.__bool__, torch.SymInt.__repr__
 
 
 class UnjoinableError(BaseException):
@@ -61,8 +63,11 @@ class Forks:
         self._seems_true = seems_true
         # Each fork's site, with its joined tensors and the number of nodes that had been traced by then.
         self._joins: list[tuple[str, list[torch.Tensor], int]] = []
+        # The formulas that choose between two integers, with their sites.
+        self._choices: list[tuple[str, torch.SymInt]] = []
         with contextlib.ExitStack() as stack:
             stack.enter_context(mock.patch.object(torch.SymBool, "__bool__", lambda truth: self._asked(truth)))
+            stack.enter_context(mock.patch.object(torch.SymInt, "__repr__", lambda size: self._written(size)))
             for kind, name in ((torch.SymInt, "__int__"), (torch.SymInt, "__index__"), (torch.SymFloat, "__float__")):
                 stack.enter_context(mock.patch.object(kind, name, self._noting(getattr(kind, name))))
             stack.enter_context(mock.patch.object(self, "_tracing_thread", threading.get_ident()))
@@ -73,14 +78,31 @@ class Forks:
         for site, tensors, position in self._joins:
             if is_written_later(_nodes(), position, tensors):
                 self.give_up(site)
+        # Where PyTorch needed a joined integer as a number, such as an axis, it has kept to one side.
+        choices = {choice.node._expr: sympy.Dummy() for _, choice in self._choices}
+        for site, choice in self._choices:
+            for expr in (guard.expr for guard in choice.node.shape_env.guards if guard.expr.has(choice.node._expr)):
+                if expr.xreplace(choices).free_symbols <= set(choices.values()) and not self._seems_true(expr):
+                    self.give_up(site)
 
     def give_up(self, site: str) -> NoReturn:
         self.unjoinable.add(site)
         raise UnjoinableError(site)
 
-    def fork(self, site: str, test: Callable[[], Any], assigned: Sequence[str], needed: Sequence[str]) -> "Fork":
-        """Of the variables that the sides assign, the `needed` may be read afterwards."""
-        return Fork(self, site, self._formula(site, lambda: self._truth_of(test())), assigned, needed)
+    def fork(self, site: str, test: Callable[[], Any], *names: Sequence[str]) -> "Fork":
+        return Fork(self, site, self._formula(site, lambda: self._truth_of(test())), *names)
+
+    def same(self, first: Any, second: Any) -> bool:
+        """`first is second`, which neither a joined tensor nor a formula can answer for both sides."""
+        if first is second or self._tracing_thread != threading.get_ident():
+            return first is second
+        if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
+            for site, (*_, result), _ in self._joins:
+                if result is first or result is second:
+                    self.give_up(site)
+        if all(isinstance(item, bool | torch.SymBool) for item in (first, second)):
+            return self._truth_of(first) is self._truth_of(second)
+        return False
 
     def truth(self, site: str, test: Callable[[], Any]) -> Any:
         """The value of an `and` or an `or` that is kept in a variable."""
@@ -132,7 +154,8 @@ class Forks:
                 # The guard makes sure of what the samples suggest.
                 if self._covers(holds, [a], [b]) and ((a == b) is True or _decide(holds | (a == b))):
                     return a
-            return second + (first - second) * torch.sym_ite(condition, 1, 0)
+            self._choices.append((site, choice := torch.sym_ite(condition, 1, 0)))
+            return second + (first - second) * choice
         self.give_up(site)
 
     def _covers(self, condition: torch.SymBool, first: Sequence[Any], second: Sequence[Any]) -> bool:
@@ -140,6 +163,20 @@ class Forks:
         pairs = [[getattr(getattr(n, "node", None), "expr", n) for n in two] for two in zip(first, second, strict=True)]
         equalities = [sympy.Eq(a, b, evaluate=False) for a, b in pairs if a != b]
         return all(self._seems_true(sympy.Or(condition.node.expr, equality, evaluate=False)) for equality in equalities)
+
+    def may_divide_by_zero(self, position: int) -> bool:
+        """Of the nodes from there on. Arithmetic on sizes is worked out for both sides."""
+        divisors = [node.args[1] for node in list(_nodes())[position:] if node.target in _DIVISIONS]
+        sizes = [divisor.meta.get("val") for divisor in divisors if isinstance(divisor, torch.fx.Node)]
+        return not all(self._seems_true(sympy.Ne(n.node.expr, 0)) for n in sizes if isinstance(n, torch.SymInt))
+
+    def _written(self, size: torch.SymInt) -> str:
+        """The model may make a name or a key of a joined integer."""
+        if self._tracing_thread == threading.get_ident() and is_model(sys._getframe(2)):
+            for site, choice in self._choices:
+                if size.node._expr.has(choice.node._expr):
+                    self.give_up(site)
+        return _text(size)
 
     def _truth_of(self, value: Any) -> bool:
         value = value != 0 if isinstance(value, torch.SymInt) else value
@@ -179,12 +216,15 @@ class Forks:
 
 
 class Fork:
-    """One execution of an `if`. After each side, the variables in `values` are to be assigned."""
+    """One execution of an `if`. After each side, the variables in `values` are to be assigned.
 
-    def __init__(self, forks: Forks, site: str, condition: Any, assigned: Sequence[str], needed: Sequence[str]) -> None:
+    Of the variables that the sides assign, the `needed` may be read afterwards, and the `updated` are so as by `+=`.
+    """
+
+    def __init__(self, forks: Forks, site: str, condition: Any, *names: Sequence[str]) -> None:
         self.values: dict[str, Any] = {}
         self._forks, self._site, self._condition = forks, site, condition
-        self._assigned, self._needed = assigned, needed
+        self._assigned, self._needed, self._updated = names
         self._is_settled = isinstance(condition, bool)
         self._first: dict[str, Any] | None = None
 
@@ -193,6 +233,9 @@ class Fork:
 
     def __enter__(self) -> None:
         if not self._is_settled:
+            # Unpacking an iterator uses it up, with no call that shows.
+            if any(isinstance(value, Iterator) for value in sys._getframe(1).f_locals.values()):
+                self._forks.give_up(self._site)
             self._before = self._variables(sys._getframe(1))
             self._position, self._guard_count = len(_nodes()), len(self._guards)
             self._watch = contextlib.ExitStack()
@@ -204,15 +247,18 @@ class Fork:
         self._watch.close()
         if kind and not issubclass(kind, Exception):
             return
-        is_mutable = not all(isinstance(value, _IMMUTABLE) for value in self._before.values())
+        after = self._variables(sys._getframe(1))
+        values = [*self._before.values(), *map(after.get, self._updated)]
+        is_mutable = not all(isinstance(value, _IMMUTABLE) for value in values)
         if kind or self._effects or is_mutable or is_written_later(_nodes(), self._position):
+            self._forks.give_up(self._site)
+        if self._forks.may_divide_by_zero(self._position):
             self._forks.give_up(self._site)
         # What a side assumed binds every size, also those that take the other. They may need a path of their own.
         assumed = [guard.expr for guard in self._guards[self._guard_count :]]
         if any(isinstance(expr, sympy.Eq) and expr.rhs.is_number and expr.rhs > 1 for expr in assumed):
             self._forks.give_up(self._site)  # It fixed a size.
         self._forks.decisions += assumed
-        after = self._variables(sys._getframe(1))
         if self._first is None:
             self._first, self.values = after, self._before
             return

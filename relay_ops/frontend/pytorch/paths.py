@@ -109,6 +109,8 @@ class _Tracer:
             for file in {file for file, _ in self._forks.places} - self._files.keys():
                 self._files[file] = RewrittenFile(file, self._forks)
             needed = {file: self._files[file] for file, line in self._forks.places if line in self._files[file].lines}
+            if needed:  # A caller may ask whether a joined tensor is the one that it gave.
+                needed |= {file: source for file, source in self._files.items() if source.compares_identity}
             if needed.keys() <= self._rewritten.keys():
                 return path
             before, self._rewritten = self._rewritten, self._rewritten | needed

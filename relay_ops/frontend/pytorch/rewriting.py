@@ -2,14 +2,14 @@
 
 An `if` whose sides only assign variables, or return, becomes
 
-    fork = forks.fork(site, lambda: test, assigned, needed)
+    fork = forks.fork(site, lambda: test, assigned, needed, updated)
     if fork.enters(True):
         with fork:
             ...
         if "x" in fork.values:
             x = fork.values["x"]
 
-and the same for the other side. `int(x)` becomes `forks.symbolic(int)(x)`.
+and the same for the other side. `int(x)` becomes `forks.symbolic(int)(x)`, and `x is y` becomes `forks.same(x, y)`.
 """
 
 import ast
@@ -25,7 +25,7 @@ from typing import Any
 # The constant that stands for the `Forks` until the code is compiled.
 _FORKS = "relay_ops.forks"
 _RESULT = "_forked_result"
-_CONVERSIONS = {"int", "float", "isinstance", "sqrt"}
+_CONVERSIONS = {"int", "float", "isinstance", "sqrt", "type"}
 # These act on the function around them.
 _SCOPED = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
@@ -35,6 +35,7 @@ class RewrittenFile:
 
     def __init__(self, file: str, forks: object) -> None:
         self.lines: set[int] = set()
+        self.compares_identity = False
         self._file = file
         self._codes: dict[tuple[str, int], tuple[CodeType, CodeType]] = {}
         with contextlib.suppress(SyntaxError, ValueError, RecursionError):
@@ -43,7 +44,7 @@ class RewrittenFile:
             tree = ast.fix_missing_locations((rewriter := _Rewriter(file)).visit(tree))
             new = _by_place(_bound(compile(tree, file, "exec", dont_inherit=True), forks))
             self._codes = {place: (old[place], new[place]) for place in old.keys() & new.keys()}
-            self.lines = rewriter.lines
+            self.lines, self.compares_identity = rewriter.lines, rewriter.compares_identity
 
     def replacement(self, code: CodeType) -> CodeType | None:
         """None unless the source is what that code was compiled from."""
@@ -95,6 +96,7 @@ def _steps(code: CodeType) -> list[object]:
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, file: str) -> None:
         self.lines: set[int] = set()
+        self.compares_identity = False
         self._file = file
         # How often the function at hand mentions each name.
         self._mentions: Counter[str] = Counter()
@@ -105,6 +107,17 @@ class _Rewriter(ast.NodeTransformer):
             self._note(call)
             call.func = ast.copy_location(_ask("symbolic", call.func), call)
         return call
+
+    def visit_Compare(self, test: ast.Compare) -> ast.expr:
+        self.generic_visit(test)
+        match test:
+            case ast.Compare(comparators=[ast.Constant(value=None)]):
+                pass
+            case ast.Compare(left=left, ops=[ast.Is() | ast.IsNot() as kind], comparators=[right]):
+                self.compares_identity = True
+                same = _at(test, _ask("same", left, right))
+                return same if isinstance(kind, ast.Is) else _at(test, ast.UnaryOp(ast.Not(), same))
+        return test
 
     def visit_FunctionDef(self, function: ast.FunctionDef) -> ast.FunctionDef:
         self.generic_visit(function)
@@ -138,8 +151,9 @@ class _Rewriter(ast.NodeTransformer):
         assigned = sorted({node.id for node in ast.walk(branch) if _is_store(node)})  # type: ignore[attr-defined]
         inside = _mentions([branch])
         needed = [name for name in assigned if self._mentions[name] > inside[name] or _may_read(branch, name)]
+        updated = sorted(_mentions(node.target for node in ast.walk(branch) if isinstance(node, ast.AugAssign)))
         fork = f"_fork_{branch.test.lineno}_{branch.test.col_offset}"
-        names = (ast.Constant(tuple(listed)) for listed in (assigned, needed))  # type: ignore[arg-type]
+        names = (ast.Constant(tuple(listed)) for listed in (assigned, needed, updated))  # type: ignore[arg-type]
         start = ast.Assign([ast.Name(fork, ast.Store())], _ask("fork", *self._question(branch.test), *names))
         statements = [_at(branch.test, start)]
         updates = "".join(f"\n if {name!r} in {fork}.values: {name} = {fork}.values[{name!r}]" for name in assigned)

@@ -45,6 +45,8 @@ def symbolic(function: Callable[..., Any]) -> Callable[..., Any]:
     """One of Python's functions on numbers, in a form that treats a size as it treats the number."""
     if function is isinstance:
         return _is_instance
+    if function is type:
+        return _type
     for plain, keeping in ((int, torch.sym_int), (float, torch.sym_float), (math.sqrt, torch.sym_sqrt)):
         if function is plain:
             return partial(_converted, plain, keeping)
@@ -54,6 +56,10 @@ def symbolic(function: Callable[..., Any]) -> Callable[..., Any]:
 def _converted(plain: Callable[..., Any], keeping: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     is_size = len(arguments) == 1 and isinstance(arguments[0], torch.SymInt | torch.SymFloat)
     return (keeping if is_size else plain)(*arguments, **keywords)
+
+
+def _type(value: Any, *more: Any, **keywords: Any) -> Any:
+    return value.node.pytype if isinstance(value, SYMBOLS) else type(value, *more, **keywords)
 
 
 def _is_instance(value: object, kinds: Any) -> bool:
@@ -71,7 +77,6 @@ def keeping_sizes_free(*others: Replacement) -> Iterator[None]:
         (torch, "max_pool1d", _max_pool1d),
         *others,
     ]
-    torch.overrides.get_overridable_functions()  # PyTorch lists its functions once, and must find its own.
     # PyTorch makes these tables of its functions once, and so must not find ours in their place.
     torch.overrides.get_overridable_functions()
     trace_rules.get_torch_obj_rule_map()

@@ -141,9 +141,61 @@ def fixes_the_size(x):
     return x * len(range(x.shape[0])) if x.shape[0] == 5 else x
 
 
+def asks_what_it_got(x):
+    y, _ = returns_early(x)
+    return y + 1 if y is x else y - 1
+
+
+def asks_if_it_is_true(x):
+    is_middling = x.shape[0] > 2 and x.shape[0] < 6
+    return x if is_middling is not True else -x
+
+
+def extends_an_alias(x):
+    terms = [x]
+    if x.shape[0] % 2:
+        pass
+    else:
+        alias = terms
+        alias += [x * 2]
+    return sum(terms)
+
+
+def unpacks_an_iterator(x):
+    pairs = iter([1, 2])
+    if x.shape[0] % 2:
+        a, b = pairs
+        x = x * (a + b)
+    return x * next(pairs, 7)
+
+
+def makes_a_key(x):
+    level = 1 if x.shape[0] > 4 else 0
+    return x * {"level0": 2, "level1": 3}.get(f"level{level}", 1)
+
+
+def asks_for_the_type(x):
+    gain = 3 if x.shape[0] > 4 else 2
+    return x * gain if type(gain) is int else x
+
+
+def chooses_an_axis(x):
+    axis = 0 if x.shape[0] > 4 else 1
+    return x.softmax(axis)
+
+
+def guards_a_division(x):
+    step = 1
+    if x.shape[0] > 3:
+        step = 100 // (x.shape[0] - 3)
+    return x * step
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        *(asks_what_it_got, asks_if_it_is_true, extends_an_alias, unpacks_an_iterator),
+        *(makes_a_key, asks_for_the_type, chooses_an_axis, guards_a_division),
         *(sets_a_flag, pops, calls_what_stores, extends_a_list, writes_in_a_side, writes_afterwards),
         *(changes_the_length, fails_on_the_other_side, needs_a_plain_bool, fixes_the_size),
     ],
