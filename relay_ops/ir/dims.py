@@ -128,14 +128,19 @@ class Dim(Any):
         return hash(self.formula)
 
     def __reduce__(self) -> tuple[Value, ...]:
-        table = scalar_text.Table([self.formula])
-        return _restored, (table.rows, list(table.sources["dim"]))
+        return restored_dim, dim_record(self)
 
     def __repr__(self) -> str:
         return _text(self.formula)
 
 
-def _restored(rows: Sequence[Sequence[Value]], names: Sequence[str]) -> Value:
+def dim_record(dim: Dim) -> tuple[Sequence[Sequence[Value]], Sequence[str]]:
+    """The arguments of `restored_dim`, which JSON can hold."""
+    table = scalar_text.Table([dim.formula])
+    return table.rows, list(table.sources["dim"])
+
+
+def restored_dim(rows: Sequence[Sequence[Value]], names: Sequence[str]) -> Value:
     return Dim.of(scalar_text.read_rows(rows, lambda op, place, index: Dim(names[place]).formula)[-1])
 
 

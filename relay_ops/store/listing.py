@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.ir import operator
+from relay_ops.ir import dims, operator
 from relay_ops.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var
 from relay_ops.ir.module import IRModule, constants_of, expressions_of
 from relay_ops.ir.operator import Operator
-from relay_ops.ir.types import FuncType, TensorType, TupleType, Type, type_from_json, type_to_json
+from relay_ops.ir.types import FuncType, TensorType, TupleType, Type
 from relay_ops.limits import memory_limit
 from relay_ops.runtime.weights import bytes_of
 from relay_ops.store import weights
@@ -82,16 +82,34 @@ class Listing:
 
 
 def _to_json(declared: object) -> object:
-    if isinstance(declared, FuncType):
-        return {"function": list(map(type_to_json, (*declared.arg_types, declared.ret_type)))}
-    return type_to_json(declared) if isinstance(declared, TensorType | TupleType) else None
+    """Of a type or a dim. Unlike a manifest it keeps the names of dims, which decide checks and sizes."""
+    match declared:
+        case FuncType():
+            return ["function", *map(_to_json, (*declared.arg_types, declared.ret_type))]
+        case TupleType():
+            return ["tuple", *map(_to_json, declared.fields)]
+        case TensorType():
+            return ["tensor", declared.dtype, *map(_to_json, declared.shape)]
+        case dims.Dim():
+            return ["dim", *dims.dim_record(declared)]
+        case dims.Any():
+            return ["any"]
+    return declared if isinstance(declared, int) else None
 
 
 def _from_json(record: object) -> Any:
-    if isinstance(record, dict) and "function" in record:
-        *arguments, result = map(type_from_json, record["function"])
-        return FuncType(arguments, result)
-    return None if record is None else type_from_json(record)
+    match record:
+        case "tensor", dtype, *shape:
+            return TensorType(list(map(_from_json, shape)), dtype)
+        case "tuple", *fields:
+            return TupleType(map(_from_json, fields))
+        case "function", *arguments, result:
+            return FuncType(list(map(_from_json, arguments)), _from_json(result))
+        case "dim", rows, names:
+            return dims.restored_dim(rows, names)
+        case ["any"]:
+            return dims.Any()
+    return record
 
 
 def _fields(expr: Expr, operators: dict[Operator, int]) -> list[object]:

@@ -73,3 +73,23 @@ def test_a_subclass_comes_back_as_the_expression_that_it_is(tmp_path):
     module = relay.IRModule.from_expr(-Named("x", relay.TensorType((2,))))
     write_module(Cache(tmp_path), "0" * 64, module, None, "a module")
     assert str(read_module(Cache(tmp_path), "0" * 64)[0]) == str(module)
+
+
+def test_programs_that_differ_only_in_the_names_of_dims_do_not_share_an_entry():
+    h, w = relay.Dim("h"), relay.Dim("w")
+    image = np.zeros((1, 1, 4, 6), "float32")
+
+    def resized(*dims):
+        return relay.compile(relay.image.resize2d(relay.var("x", shape=(1, 1, *dims)), (h, w)), specialize=False)
+
+    assert resized(h, w)(image).shape == (1, 1, 4, 6)
+    assert resized(w, h)(image).shape == (1, 1, 6, 4)
+
+
+def test_a_cached_import_keeps_the_names_and_formulas_of_dims(tmp_path):
+    n = relay.Dim("n")
+    x, y = relay.var("x", shape=(n, relay.Any())), relay.var("y", shape=(2 * n + 1, 3))
+    (path := tmp_path / "model.relay").write_text(relay.IRModule.from_expr(relay.Tuple([x, y])).astext())
+    first, cached = relay.load(path), relay.load(path)
+    assert cached["main"].params[1].type_annotation.shape == (2 * n + 1, 3)
+    assert cached.astext() == first.astext()
