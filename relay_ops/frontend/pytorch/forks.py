@@ -164,9 +164,18 @@ class Forks:
         equalities = [sympy.Eq(a, b, evaluate=False) for a, b in pairs if a != b]
         return all(self._seems_true(sympy.Or(condition.node.expr, equality, evaluate=False)) for equality in equalities)
 
-    def may_divide_by_zero(self, position: int) -> bool:
-        """Of the nodes from there on. Arithmetic on sizes is worked out for both sides."""
-        divisors = [node.args[1] for node in list(_nodes())[position:] if node.target in _DIVISIONS]
+    def may_fail(self, position: int) -> bool:
+        """Whether a node from there on has an index or a divisor that only its own side's sizes may allow.
+
+        PyTorch makes no guard for these, and the sizes of a side's results are worked out on both sides.
+        """
+        nodes = list(_nodes())[position:]
+        arguments = (
+            item for node in nodes if hasattr(node.target, "_schema") for item in node.target._schema.arguments
+        )
+        if any(item.name in ("index", "indices") and "Tensor" in str(item.type) for item in arguments):
+            return True
+        divisors = [node.args[1] for node in nodes if node.target in _DIVISIONS]
         sizes = [divisor.meta.get("val") for divisor in divisors if isinstance(divisor, torch.fx.Node)]
         return not all(self._seems_true(sympy.Ne(n.node.expr, 0)) for n in sizes if isinstance(n, torch.SymInt))
 
@@ -252,7 +261,7 @@ class Fork:
         is_mutable = not all(isinstance(value, _IMMUTABLE) for value in values)
         if kind or self._effects or is_mutable or is_written_later(_nodes(), self._position):
             self._forks.give_up(self._site)
-        if self._forks.may_divide_by_zero(self._position):
+        if self._forks.may_fail(self._position):
             self._forks.give_up(self._site)
         # What a side assumed binds every size, also those that take the other. They may need a path of their own.
         assumed = [guard.expr for guard in self._guards[self._guard_count :]]

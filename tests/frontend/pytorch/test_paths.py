@@ -184,6 +184,13 @@ def chooses_an_axis(x):
     return x.softmax(axis)
 
 
+def guards_an_index(x):
+    row = x[:1]
+    if x.shape[0] > 5:
+        row = x.index_select(0, torch.tensor([5]))
+    return row
+
+
 def guards_a_division(x):
     step = 1
     if x.shape[0] > 3:
@@ -195,7 +202,7 @@ def guards_a_division(x):
     "function",
     [
         *(asks_what_it_got, asks_if_it_is_true, extends_an_alias, unpacks_an_iterator),
-        *(makes_a_key, asks_for_the_type, chooses_an_axis, guards_a_division),
+        *(makes_a_key, asks_for_the_type, chooses_an_axis, guards_an_index, guards_a_division),
         *(sets_a_flag, pops, calls_what_stores, extends_a_list, writes_in_a_side, writes_afterwards),
         *(changes_the_length, fails_on_the_other_side, needs_a_plain_bool, fixes_the_size),
     ],
