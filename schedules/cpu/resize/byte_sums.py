@@ -25,6 +25,7 @@ _FRACTION_BITS = 15  # of a factor of `Vectors.multiply_fractions`
 class FixedTable(Table):
     """Its weights fit an int16, and have `bits` binary places."""
 
+    weights: Pointer
     bits: Expr
 
     @staticmethod
@@ -42,8 +43,10 @@ class FixedTable(Table):
         return FixedTable(real.count, real.sources, weights, bits)
 
     def from_output(self, first: Expr) -> "FixedTable":
-        assert self.weights
         return replace(self, sources=self.sources + first * self.count, weights=self.weights + first * self.count)
+
+    def weight(self, i: Expr, k: Expr) -> Expr:
+        return self.weights[i * self.count + k]
 
     @property
     def half(self) -> Expr:
@@ -97,7 +100,7 @@ class Blend:
 
         def vector(memory: Pointer) -> Expr:
             taps = [map(builder.let, _widened(builder.let(memory.load(at, isa.vector_bytes)))) for at in offsets]
-            return shuffles.packed(isa, *(between(isa, *pair, fraction) for pair in zip(*taps, strict=True)))
+            return shuffles.packed(isa, *(between(isa, a, b, fraction) for a, b in zip(*taps, strict=True)))
 
         return vector
 
