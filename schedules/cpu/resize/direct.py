@@ -163,8 +163,7 @@ class Direct(Walk):
                     halves = shuffles.load_halves(rows[0], starts[2 * number], starts[2 * number + 1])
                     picked = shuffles.pick_bytes(isa, halves, places)
                 vectors.append(tirx.reinterpret(vector_dtype(self.dtype, lanes), picked))
-            with builder.when(self.beyond_caches):
-                self._ask_for(rows[0], starts[0] + self._source_ahead, self.step)
+            self._ask_for(rows[0], starts[0] + self._source_ahead, self.step)
             write(index(0), self._start_of(step), [builder.let(shuffles.joined(*vectors))])
 
     def _by_pixels(self, rows: Sequence[Pointer], write: Write) -> None:
