@@ -191,6 +191,12 @@ def guards_an_index(x):
     return row
 
 
+def squeezes_one_row(x):
+    if x.shape[0] == 1:
+        return x.squeeze(0).flip(0)[None]
+    return x
+
+
 def guards_a_division(x):
     step = 1
     if x.shape[0] > 3:
@@ -201,7 +207,7 @@ def guards_a_division(x):
 @pytest.mark.parametrize(
     "function",
     [
-        *(asks_what_it_got, asks_if_it_is_true, extends_an_alias, unpacks_an_iterator),
+        *(asks_what_it_got, asks_if_it_is_true, extends_an_alias, unpacks_an_iterator, squeezes_one_row),
         *(makes_a_key, asks_for_the_type, chooses_an_axis, guards_an_index, guards_a_division),
         *(sets_a_flag, pops, calls_what_stores, extends_a_list, writes_in_a_side, writes_afterwards),
         *(changes_the_length, fails_on_the_other_side, needs_a_plain_bool, fixes_the_size),

@@ -66,13 +66,22 @@ def unsqueeze(node: Node, data: Expr, dim: int) -> Expr:
 def _squeeze(node: Node, data: Expr, dims: int | Sequence[int] | None = None) -> Expr:
     """An axis goes if it had length 1 in the trace, so the others may never have."""
     traced, axes = node.examples[0].shape, []
-    for dim in range(len(traced)) if dims is None or not traced else per_axis(dims, 1):
-        if str(traced[dim]) == "1":
+    named = range(len(traced)) if dims is None or not traced else per_axis(dims, 1)
+    # A free dim stays a symbol even after the model has found it to be 1. The result's rank shows whether it went.
+    ones = [dim for dim in named if str(traced[dim]) == "1" or _traced_length(traced[dim]) == 1]
+    if len(ones) != len(traced) - node.example.ndim:
+        ones = [dim for dim in named if str(traced[dim]) == "1"]
+    for dim in named:
+        if dim in ones:
             axes.append(node.axis(data, dim))
         else:
             message = f"axis {dim} has length 1, but the export assumed that squeeze keeps it"
             node.require(node.count("not_equal", node.size(data, dim), 1), message)
     return node.call("squeeze", data, axis=axes) if axes else data
+
+
+def _traced_length(size: int | torch.SymInt) -> int | None:
+    return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
 @converts("permute")
