@@ -112,7 +112,9 @@ class Tile:
         arithmetic = 0.65 * sums + 0.8 if self.pair == 2 else sums / 2
         # Two load ports, the latency of a sum, and the bandwidth of the second cache.
         loads, weights = self.pixels + self.vectors + 1, 0 if near else self.isa.vector_bytes * self.vectors
-        step = max(arithmetic, loads / 1.85, 4, weights / self.isa.l2_bytes_a_cycle)
+        channel_bytes = self.pixels * item_bytes(self.factor_dtype)
+        data = self.channels * channel_bytes if runs * length * channel_bytes > self.isa.l1_bytes else 0
+        step = max(arithmetic, loads / 1.85, 4, (weights + data) / self.isa.l2_bytes_a_cycle)
         # Loads and the loop's own instructions never hide altogether.
         step += (loads + 2) / 16
         # Pixels that lie a multiple of a page apart compete for one set of the cache.
