@@ -97,7 +97,7 @@ def _to_json(declared: object) -> object:
     return declared if isinstance(declared, int) else None
 
 
-def _from_json(record: object) -> Any:
+def _from_json(record: Any) -> Any:
     match record:
         case "tensor", dtype, *shape:
             return TensorType(list(map(_from_json, shape)), dtype)

@@ -1,6 +1,8 @@
 """From an `nn.Module` and example inputs to an exported program."""
 
+import logging
 from collections.abc import Collection, Sequence
+from unittest import mock
 
 import torch
 
@@ -18,7 +20,9 @@ def exported(
     for example, axes in zip(examples, free_axes, strict=True):
         free[example] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     others = *layer_stand_ins.replacements(), *torchvision_stand_ins.replacements()
-    with assuming_little(), keeping_sizes_free(*others):
+    # A trace may try a side at a size that it cannot take. PyTorch would log a traceback, as well as raise it.
+    quietly = mock.patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True)
+    with assuming_little(), keeping_sizes_free(*others), quietly:
         return torch.export.export(
             model, tuple(examples), dynamic_shapes=free if any(free_axes) else None, strict=False
         )

@@ -84,6 +84,10 @@ class Forks:
             for expr in (guard.expr for guard in choice.node.shape_env.guards if guard.expr.has(choice.node._expr)):
                 if expr.xreplace(choices).free_symbols <= set(choices.values()) and not self._seems_true(expr):
                     self.give_up(site)
+        # Nor can it size a slice from a joined integer whose sign it does not know.
+        for node in _nodes() if self._choices else ():
+            for source in node.all_input_nodes if node.meta.get("unbacked_bindings") else ():
+                self._give_up_choices_in(source.meta.get("val"))
 
     def give_up(self, site: str) -> NoReturn:
         self.unjoinable.add(site)
@@ -182,10 +186,13 @@ class Forks:
     def _written(self, size: torch.SymInt) -> str:
         """The model may make a name or a key of a joined integer."""
         if self._tracing_thread == threading.get_ident() and is_model(sys._getframe(2)):
-            for site, choice in self._choices:
-                if size.node._expr.has(choice.node._expr):
-                    self.give_up(site)
+            self._give_up_choices_in(size)
         return _text(size)
+
+    def _give_up_choices_in(self, value: object) -> None:
+        for site, choice in self._choices:
+            if isinstance(value, torch.SymInt) and value.node._expr.has(choice.node._expr):
+                self.give_up(site)
 
     def _truth_of(self, value: Any) -> bool:
         value = value != 0 if isinstance(value, torch.SymInt) else value

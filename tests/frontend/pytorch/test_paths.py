@@ -1,5 +1,6 @@
 """A module gives PyTorch's result on both sides of its branches on sizes, from one import."""
 
+import logging
 import math
 
 import pytest
@@ -197,6 +198,16 @@ def squeezes_one_row(x):
     return x
 
 
+def chooses_a_start(x):
+    start = x.shape[0] - 6 if x.shape[0] > 6 else 0
+    return x[start:] * 2
+
+
+def chooses_a_sign(x):
+    start = -1 if x.shape[0] > 4 else 0
+    return x[start:] * 2
+
+
 def guards_a_division(x):
     step = 1
     if x.shape[0] > 3:
@@ -210,6 +221,7 @@ def guards_a_division(x):
         *(asks_what_it_got, asks_if_it_is_true, extends_an_alias, unpacks_an_iterator, squeezes_one_row),
         *(makes_a_key, asks_for_the_type, chooses_an_axis, guards_an_index, guards_a_division),
         *(sets_a_flag, pops, calls_what_stores, extends_a_list, writes_in_a_side, writes_afterwards),
+        *(chooses_a_start, chooses_a_sign),
         *(changes_the_length, fails_on_the_other_side, needs_a_plain_bool, fixes_the_size),
     ],
 )
@@ -217,6 +229,17 @@ def test_other_branches_become_paths(function):
     run = checked(*from_pytorch(model := Lambda(function), ROWS))
     for rows in range(1, 10):
         assert_same(run, model, image(rows, 3))
+
+
+def keeps_the_largest(x):
+    return x.topk(400, 0).values if x.shape[0] >= 400 else x
+
+
+def test_a_side_that_fails_at_the_traced_size_logs_nothing(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("torch._subclasses.fake_tensor"), "handlers", [caplog.handler])
+    model = Lambda(keeps_the_largest)
+    assert_same(checked(*from_pytorch(model, ROWS)), model, image(400, 3))
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
 def halves(x, layer):
