@@ -23,7 +23,7 @@ from relay_ops.plan.steps import make_plan
 from relay_ops.transform.bind import bound_module
 from relay_ops.tuning.building import SYMBOL, build_kernel
 from relay_ops.tuning.calls import Run
-from relay_ops.tuning.timing import Arguments, make_tensors
+from relay_ops.tuning.timing import Arguments, Site
 
 _SECONDS = 0.03
 _MIN_CALLS = 2
@@ -72,6 +72,7 @@ def profile(path: Path, options: argparse.Namespace) -> None:
     calls = run.calls(run.specialised if options.specialised else generic)
     kernels = {repr(kernel): kernel for kernel, _ in calls}
     rows, by_template = [], collections.Counter[str]()
+    site = Site(tvm.runtime.load_module, tvm.cpu(), threads=1)
     with tempfile.TemporaryDirectory(prefix="relay-ops-") as folder:
         for (key, arguments), count in collections.Counter((repr(k), arguments) for k, arguments in calls).items():
             kernel, template = kernels[key], _template(kernels[key])
@@ -80,9 +81,10 @@ def profile(path: Path, options: argparse.Namespace) -> None:
                 continue
             start = time.thread_time()
             library = build_kernel(kernel, choices.machine, choices.config(kernel), Path(folder))
-            building, function = time.thread_time() - start, tvm.runtime.load_module(library)[SYMBOL]
-            tensors = make_tensors(arguments, tvm.cpu())
-            taken = cpu_milliseconds(functools.partial(function, *tensors, *arguments.scalars, 1, MAX_TENSOR_BYTES))
+            building, loaded = time.thread_time() - start, site.load(library)
+            tensors = site.packed(library, loaded, site.upload(arguments))
+            call = functools.partial(loaded[SYMBOL], *tensors, *arguments.scalars, site.threads, MAX_TENSOR_BYTES)
+            taken = cpu_milliseconds(call)
             work = _multiplications(kernel, arguments)
             rows.append([count * taken, count, work and 2e-6 * work / taken, building, template, kernel.name, shapes])
             by_template[template] += count * taken

@@ -1,6 +1,7 @@
 """The whole-model benchmark finds its own sizes, and times only results that are right."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import relay_ops as relay
@@ -47,6 +48,16 @@ def test_inputs_that_are_saved_beside_a_model_are_its_cases(folder, capsys):
     header, _, *rows, _ = capsys.readouterr().out.splitlines()[-5:]
     assert "Specialised" in header and "new sizes" not in header
     assert [row.split("|")[2].strip() for row in rows] == ["low", "tall"]
+
+
+def test_the_profile_gives_a_kernel_its_packed_weights(tmp_path, capsys):
+    """Five columns are padded to a whole vector, so the plain weights would be read far past their end."""
+    text = """<ir_version: 9, opset_import: ["": 19]> g (float[2, 400000] x) => (float[2, 5] y) { y = MatMul(x, w) }"""
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((400000, 5), "float32"), "w"))
+    onnx.save(model, tmp_path / "product.onnx")
+    models.main([str(tmp_path), "--profile"])
+    assert "2x400000, 400000x5 -> 2x5" in capsys.readouterr().out
 
 
 def test_a_wrong_result_is_caught():
