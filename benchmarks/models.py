@@ -30,7 +30,7 @@ _SETTLE_SECONDS = 0.02
 # The error allowed, as a part of the output's range, and the share of values that must be within it. In a quantised
 # network one rounding that goes the other way spreads, so LiteRT's own kernels agree with each other no better.
 _FLOAT_BAR, _QUANTISED_BAR, _LABEL_BAR = (1e-3, 1.0), (0.03, 0.97), (0.0, 0.97)
-_NOISE_BAR = 1.5  # times the difference between two runs of a network that draws random numbers
+_SPREAD_BAR = 1.5  # times the difference between two runs of the source runtime
 _LEAST_ERROR = 1e-6  # for an output that is flat, such as a probability of 0 everywhere
 
 
@@ -56,17 +56,21 @@ def check(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], quantised: b
 
 
 def _checker(source: Run, inputs: Inputs, quantised: bool) -> Callable[[Run], None]:
-    expected, again = source(inputs), source(inputs)
+    """A network may draw random numbers, or magnify a rounding. Then the source runtime's own spread is the bar."""
+    nudged = {name: np.nextafter(x, np.inf) if x.dtype == "float32" else x for name, x in inputs.items()}
+    expected, again = source(inputs), source(nudged)
 
-    def check_exactly(run: Run) -> None:
-        check(run(inputs), expected, quantised)
-
-    def check_noisily(run: Run) -> None:
+    def check_spread(run: Run) -> None:
         for found, first, second in zip(run(inputs), expected, again, strict=True):
-            if found.shape != first.shape or not np.std(found - first) <= _NOISE_BAR * np.std(second - first):
-                raise Mismatch("an output differs from the source runtime's by more than two of its runs do")
+            if found.shape != first.shape or not np.std(found - first) <= _SPREAD_BAR * np.std(second - first):
+                raise Mismatch("an output differs from the source runtime's by more than two of its own runs do")
 
-    return check_exactly if all(map(np.array_equal, expected, again)) else check_noisily
+    try:
+        check(again, expected, quantised)
+    except Mismatch as error:
+        print(f"The source runtime disagrees with itself on inputs one ulp apart: {error}", file=sys.stderr)
+        return check_spread
+    return lambda run: check(run(inputs), expected, quantised)
 
 
 def _stream_lead(ours: Run, source: Run, feeder: Feeder, length: int, quantised: bool) -> float:

@@ -61,7 +61,7 @@ def test_records_that_never_apply(choose):
     stale = replace(good, workload=replace(good.workload, version="0"))
     for record in (replace(good, best=False), replace(good, device=replace(good.device, target=other_target)), stale):
         assert choose(record).match(kernel_of(SMALL)) is None
-        assert choose(record).digest([kernel_of(GENERIC)]) == ""
+        assert choose(record).digest([workload_of(kernel_of(GENERIC))]) == ""
     assert "earlier version" in describe_plan(make_plan(SMALL), choose(stale))[0]
 
 
@@ -81,12 +81,12 @@ def test_records_survive_fusion_and_serve_other_frameworks():
 
 
 def test_the_digest_follows_only_records_that_could_apply(choose):
-    record, kernels = verdict(SMALL, config(SMALL, 1)), [kernel_of(GENERIC)]
-    digest = choose(record).digest(kernels)
+    record, workloads = verdict(SMALL, config(SMALL, 1)), [workload_of(kernel_of(GENERIC))]
+    digest = choose(record).digest(workloads)
     unrelated = verdict(resize((1, 4, 40, 40), (80, 80), "cubic"), {})
-    assert choose(replace(record, time=5, seconds=0.5), unrelated).digest(kernels) == digest
-    assert choose(replace(record, knobs=config(SMALL, 2))).digest(kernels) != digest
-    assert choose(record, verdict(LARGE, {})).digest(kernels) != digest
+    assert choose(replace(record, time=5, seconds=0.5), unrelated).digest(workloads) == digest
+    assert choose(replace(record, knobs=config(SMALL, 2))).digest(workloads) != digest
+    assert choose(record, verdict(LARGE, {})).digest(workloads) != digest
 
 
 def test_a_cached_tuned_module_loads_without_the_compiler(tmp_path):
