@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -76,16 +77,22 @@ def source_runtime(path: Path, threads: int) -> OnnxRuntime | LiteRT:
     return SOURCE_RUNTIMES[path.suffix.lower()](path, threads)
 
 
+@functools.cache
+def _openvino_core() -> Any:
+    """It is kept, as it owns this thread's signal stack: freed from another thread, it leaves the next signal none."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would report the import to its makers.
+    import openvino
+
+    return openvino.Core()
+
+
 class OpenVino:
     """Held to float32, and fixed at the shapes of `inputs`, which is its fastest form."""
 
     name = "OpenVINO"
 
     def __init__(self, path: Path, threads: int, inputs: Inputs) -> None:
-        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would report the import to its makers.
-        import openvino
-
-        core = openvino.Core()
+        core = _openvino_core()
         model = core.read_model(path)
         model.reshape({name: list(array.shape) for name, array in inputs.items()})
         options = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
