@@ -44,7 +44,7 @@ def test_it_holds_machine_code_and_no_source(built):
     machines = [struct.unpack_from("H", code, found.start() + 18)[0] for found in re.finditer(b"\x7fELF", code)]
     assert _EM_CUDA in machines
     assert b"__global__" not in code
-    assert json.loads((built / "manifest.json").read_text())["format"] == 2
+    assert json.loads((built / "manifest.json").read_text())["format"] == 3
 
 
 @pytest.mark.parametrize(("arch", "target"), [(86, "cuda-sm_80"), (90, "cuda-sm_90"), (120, "cuda-sm_90")])
