@@ -5,6 +5,7 @@ up, and is made again with that branch left to Python.
 """
 
 import contextlib
+import functools
 import operator
 import sys
 import threading
@@ -19,7 +20,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from relay_ops.frontend.pytorch import stand_ins
-from relay_ops.frontend.pytorch.model_code import effects, is_model
+from relay_ops.frontend.pytorch.model_code import effects, is_model, noting_files
 from relay_ops.frontend.pytorch.writes import is_written_later
 
 # The result is `first` if the condition holds, and always has its shape.
@@ -51,6 +52,8 @@ class Forks:
         self.unjoinable: set[str] = set()
         # Those that left a formula in a variable, where the model may need a plain bool.
         self.postponed: set[str] = set()
+        # The files whose code asked, after a branch on a size, whether one value is another.
+        self.comparing: set[str] = set()
         self._tracing_thread: int | None = None
         self._answers: dict[sympy.Basic, bool] | None = None
 
@@ -66,6 +69,8 @@ class Forks:
         # The formulas that choose between two integers, with their sites.
         self._choices: list[tuple[str, torch.SymInt]] = []
         with contextlib.ExitStack() as stack:
+            # Watching slows Python, so it starts only once a value may have been joined.
+            self._watch_files = functools.cache(lambda: stack.enter_context(noting_files(self.comparing)))
             stack.enter_context(mock.patch.object(torch.SymBool, "__bool__", lambda truth: self._asked(truth)))
             stack.enter_context(mock.patch.object(torch.SymInt, "__repr__", lambda size: self._written(size)))
             for kind, name in ((torch.SymInt, "__int__"), (torch.SymInt, "__index__"), (torch.SymFloat, "__float__")):
@@ -136,6 +141,7 @@ class Forks:
             if found or len(answers) > _MAX_COMPARISONS or is_written_later(_nodes(), start):
                 self.give_up(site)
             if isinstance(value, _UndecidedError):
+                self._watch_files()
                 truth, expr = value.args
                 return _either(truth, *(outcome(answers | {expr: answer}) for answer in (True, False)))
             return value if isinstance(value, bool) else self.give_up(site)
@@ -225,6 +231,8 @@ class Forks:
 
     def _note(self, frame: FrameType | None) -> None:
         """Of the model's frames, the innermost asked. One of its callers may hold the `if`."""
+        if self._tracing_thread == threading.get_ident():
+            self._watch_files()
         while frame and frame.f_code is not torch.export.export.__code__:
             if is_model(frame):
                 self.places.add((frame.f_code.co_filename, frame.f_lineno))

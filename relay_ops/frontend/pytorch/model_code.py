@@ -5,6 +5,7 @@ import dis
 import functools
 import gc
 import inspect
+import itertools
 import logging
 import sys
 import sysconfig
@@ -14,11 +15,14 @@ from types import CodeType, FrameType
 from typing import Any
 
 import mpmath
+import numpy as np
 import sympy
 import torch
 import typing_extensions
 
 _TRACER = [Path(file).parent for file in (torch.__file__, sympy.__file__, mpmath.__file__, __file__)]
+# What tries a formula at sample sizes, in the middle of a trace.
+_SAMPLERS = (f"{Path(np.__file__).parent}/", f"{Path(__file__).parents[2]}/")
 _STANDARD = Path(sysconfig.get_path("stdlib"))
 # What runs under a log's call or an import is no concern of the model's.
 _ASIDES = (logging.__file__, "<frozen importlib._bootstrap>")
@@ -78,6 +82,30 @@ def effects() -> Iterator[list[object]]:
         getattr(outer, "found", []).extend(found)
         if collects:
             gc.enable()
+
+
+@contextlib.contextmanager
+def noting_files(files: set[str]) -> Iterator[None]:
+    """Adds the files of the model's functions that run within, and ask whether one value is another."""
+    outer = sys.gettrace()
+
+    def watch(frame: FrameType, event: str, argument: Any) -> Any:
+        file = frame.f_code.co_filename
+        if _is_model_file(file) and not file.startswith(_SAMPLERS) and _compares_identity(frame.f_code):
+            files.add(file)
+        return outer and outer(frame, event, argument)
+
+    sys.settrace(watch)
+    try:
+        yield
+    finally:
+        sys.settrace(outer)
+
+
+@functools.lru_cache(1024)
+def _compares_identity(code: CodeType) -> bool:
+    steps = itertools.pairwise(dis.get_instructions(code))
+    return any(step.opname == "IS_OP" and operand.argrepr != "None" for operand, step in steps)
 
 
 def _may_have_effect(frame: FrameType) -> bool:

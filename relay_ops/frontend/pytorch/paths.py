@@ -106,10 +106,10 @@ class _Tracer:
     def joining(self, path: Path, choices: Sequence[Sizes]) -> Path:
         """The last trace made again, at the first of these sizes that works, with the files rewritten that need it."""
         while True:
-            for file in {file for file, _ in self._forks.places} - self._files.keys():
+            for file in ({file for file, _ in self._forks.places} | self._forks.comparing) - self._files.keys():
                 self._files[file] = RewrittenFile(file, self._forks)
             needed = {file: self._files[file] for file, line in self._forks.places if line in self._files[file].lines}
-            if needed:  # A caller may ask whether a joined tensor is the one that it gave.
+            if needed or self._rewritten:  # Any function may ask whether a joined tensor is one that it has.
                 needed |= {file: source for file, source in self._files.items() if source.compares_identity}
             if needed.keys() <= self._rewritten.keys():
                 return path

@@ -109,3 +109,8 @@ class Flow(nn.Module):
         flow = F.interpolate(self.coarse(small), size=pair.shape[2:], mode="bilinear")
         flow = flow + self.fine(torch.cat([first, warp(second, flow)], 1))
         return warp(second, flow)[..., :h, :w], flow[..., :h, :w]
+
+
+def is_the_same(first, second):
+    """For a model in another file."""
+    return first is second

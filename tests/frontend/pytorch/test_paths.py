@@ -12,7 +12,7 @@ import relay_ops as relay
 from relay_ops.frontend import from_pytorch
 from relay_ops.frontend.pytorch import paths
 from tests.frontend.pytorch.eager import Lambda, assert_same, checked, compiled, image
-from tests.frontend.pytorch.sized_networks import Flow, Restorer, UNet
+from tests.frontend.pytorch.sized_networks import Flow, Restorer, UNet, is_the_same
 
 ROWS = [("x", (None, 3))]
 
@@ -147,6 +147,11 @@ def asks_what_it_got(x):
     return y + 1 if y is x else y - 1
 
 
+def has_another_file_ask(x):
+    y, _ = returns_early(x)
+    return y + 1 if is_the_same(y, x) else y - 1
+
+
 def asks_if_it_is_true(x):
     is_middling = x.shape[0] > 2 and x.shape[0] < 6
     return x if is_middling is not True else -x
@@ -221,7 +226,7 @@ def guards_a_division(x):
         *(asks_what_it_got, asks_if_it_is_true, extends_an_alias, unpacks_an_iterator, squeezes_one_row),
         *(makes_a_key, asks_for_the_type, chooses_an_axis, guards_an_index, guards_a_division),
         *(sets_a_flag, pops, calls_what_stores, extends_a_list, writes_in_a_side, writes_afterwards),
-        *(chooses_a_start, chooses_a_sign),
+        *(chooses_a_start, chooses_a_sign, has_another_file_ask),
         *(changes_the_length, fails_on_the_other_side, needs_a_plain_bool, fixes_the_size),
     ],
 )
