@@ -139,7 +139,7 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
     call = Attention(builder, work)
     tiles = ceil_divide(call.queries, config["rows"] * config["warps"])
     grid = [call.heads, tiles, ceil_divide(call.width, index(_span(call.width)))]
-    with launch(builder, grid, [config["warps"], WARP], narrow=False) as gpu:
+    with launch(builder, grid, [config["warps"], WARP], narrow=False, roomy=True) as gpu:
         block = _Block(gpu, call, config)
         block.sum_values(*block.statistics())
 
