@@ -28,10 +28,14 @@ def refusal(case):
     return None
 
 
+def lacks_an_input(case):
+    return any(value is None for value in backend.inputs(case))
+
+
 def is_comparable(case):
     """NumPy's own draws are not ours, and nor is bfloat16, which is computed in float32."""
     is_drawn = backend.op_type(case) == "Bernoulli" or re.match("test_training_dropout(?!_zero_ratio)", case.name)
-    return not (refusal(case) or is_drawn or "bfloat16" in backend.dtypes(case))
+    return not (refusal(case) or lacks_an_input(case) or is_drawn or "bfloat16" in backend.dtypes(case))
 
 
 def test_cases_that_are_refused_on_purpose():
@@ -40,6 +44,12 @@ def test_cases_that_are_refused_on_purpose():
     for case in refused:
         with pytest.raises(relay.Error, match=refusal(case)):
             imported(case.model)
+
+
+def test_a_case_that_declares_a_tensor_and_gives_none_is_refused_in_the_call():
+    [case] = [case for case in backend.cases() if lacks_an_input(case) and not refusal(case)]
+    with pytest.raises(relay.Error, match="is a NoneType; it must be a NumPy array"):
+        compiled(case.model)(*backend.inputs(case))
 
 
 def passes_in_onnx_runtime(case):
