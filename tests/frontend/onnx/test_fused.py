@@ -98,6 +98,7 @@ def layers(rng, batch, length, _):
     yield case("BiasGelu", x, vectors[0])
     yield case("FastGelu", x, vectors[0])
     yield case("FusedMatMul", x, skip, transB=1, alpha=0.5)
+    yield case("TransposeMatMul", x, skip, transB=1, alpha=0.5)
     yield case("FusedMatMul", x, skip, transA=1, transBatchA=1, transBatchB=1)
     yield case("FusedGemm", x[0], weight(8, 8), vectors[0], activation="LeakyRelu", activation_alpha=0.3)
 

@@ -1,6 +1,8 @@
 """What the backend cases leave out, against live ONNX Runtime: free dims, constant operands and early opsets."""
 
 import io
+import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -22,6 +24,7 @@ from tests.frontend.onnx.models import (
 )
 from tests.support import assert_matches
 
+OTHER_FAMILIES = ("free_sizes", "fused", "importer", "loops", "random", "recurrent")
 i64, f32, u8, i8 = np.int64, np.float32, np.uint8, np.int8
 X = (2, 4, 6, 6)
 ROW = np.linspace(-0.9, 0.9, 6, dtype="float32")
@@ -237,7 +240,12 @@ def test_every_operator_has_a_case():
         for model, _ in cases
         for node in model.graph.node
     }
-    assert here | set(map(backend.op_type, backend.cases())) == set(supported_operators())
+    with_cases, supported = here | set(map(backend.op_type, backend.cases())), set(supported_operators())
+    # The families that need more than one node, or their own bar, have files of their own.
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in OTHER_FAMILIES]
+    named = {word for file in files for word in re.findall(r"\w+", file.read_text())}
+    assert with_cases <= supported
+    assert [name for name in supported - with_cases if name.rpartition(".")[2] not in named] == []
 
 
 def test_what_onnx_runtime_lacks_against_the_definition():
