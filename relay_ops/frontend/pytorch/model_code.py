@@ -89,7 +89,7 @@ def noting_files(files: set[str]) -> Iterator[None]:
     """Adds the files of the model's functions that run within, and ask whether one value is another."""
     outer = sys.gettrace()
 
-    def watch(frame: FrameType, event: str, argument: Any) -> Any:
+    def watch(frame: FrameType, event: Any, argument: Any) -> Any:
         file = frame.f_code.co_filename
         if _is_model_file(file) and not file.startswith(_SAMPLERS) and _compares_identity(frame.f_code):
             files.add(file)
