@@ -121,7 +121,7 @@ def test_a_number_is_not_mistaken_for_a_position():
         return d.call("sort", d.call("reverse_sequence", x, lengths, attrs=axes), attrs=sorting)
 
     outer = relay.parse(of_one_input(body))["main"].body
-    assert (outer.attrs.axis, outer.args[0].attrs) == (1, {"seq_axis": 0, "batch_axis": 1})
+    assert (outer.attrs.axis, outer.args[0].attrs) == (1, {"seq_axis": 0, "batch_axis": 1, "strict": False})
 
 
 def test_ten_thousand_nodes_need_no_recursion():
