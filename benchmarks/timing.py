@@ -59,8 +59,9 @@ def thread_counts(chosen: Sequence[int] | None) -> list[int]:
     if len(counts) == 1:
         os.environ["TVM_NUM_THREADS"] = str(counts[0])
         return counts
-    for count in counts:
-        subprocess.run([*sys.orig_argv, "--threads", str(count)], executable=sys.executable, check=True)
+    runs = [subprocess.run([*sys.orig_argv, "--threads", str(count)], executable=sys.executable) for count in counts]
+    if any(run.returncode for run in runs):
+        raise SystemExit(1)
     return []
 
 
