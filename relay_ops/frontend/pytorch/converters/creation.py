@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+import torch
+
 from relay_ops.dtypes import FLOATS
 from relay_ops.frontend.common import builders as build
 from relay_ops.frontend.pytorch.node import Node, Operand, converts, dtype_of
@@ -53,10 +55,11 @@ def _empty_in_any_order(node: Node, sizes: Sequence[Operand], order: object) -> 
 
 @converts("arange")
 def _arange(node: Node, first: Operand, stop: Operand = None, step: Operand = 1) -> Expr:
-    """Integers go from a truncated start in truncated steps, but only int64 counts its length so."""
+    """Integers go from a truncated start in truncated steps. Only int64 counts its length so, and not in 2.16."""
     bounds = (0, first, step) if stop is None else (first, stop, step)
     dtypes = [node.dtype_of(bound) if isinstance(bound, Expr) else dtype_of(bound) for bound in bounds]
-    is_real = node.dtype != "int64" and any(dtype in FLOATS for dtype in dtypes)
+    truncates_first = node.dtype == "int64" and len(torch.arange(0, 1.5, dtype=torch.int64)) == 1
+    is_real = not truncates_first and any(dtype in FLOATS for dtype in dtypes)
     counting = "float64" if is_real else "int64"
     apply = partial(node.apply, dtype=counting)
     span = apply("multiply", apply("subtract", bounds[1], bounds[0]), apply("sign", step))
