@@ -19,6 +19,7 @@ from relay_ops.codegen.forms import Form
 from relay_ops.codegen.packing import weights_for
 from relay_ops.errors import BuildError
 from relay_ops.export.publish import destination, publish
+from relay_ops.export.sources import ROOT, with_imports
 from relay_ops.graph.elaborate import Example
 from relay_ops.ir.module import IRModule, constants_of
 from relay_ops.plan.interface import input_layouts, interface_of
@@ -29,10 +30,8 @@ from relay_ops.schedules.cpu.isa import ISAS
 from relay_ops.store.cache import Cache
 
 _MAX_SHAPES = 256
-_PACKAGE = Path(__file__).resolve().parents[1]
 # The runtime and all of ours that it imports. The copy has another name, so both can be in one process.
 _LOADER = "relay_ops_loader"
-_LOADER_SOURCES = ("dtypes.py", "errors.py", "limits.py", "ir/dims.py", "ir/scalar*.py", "ir/types.py", "runtime/*.py")
 _LOADER_INIT = f'''"""Runs the folder that this package came in. Needs only NumPy and apache-tvm-ffi."""
 
 from {_LOADER}.errors import Error
@@ -144,8 +143,8 @@ def runtime_files() -> Iterator[tuple[str, bytes]]:
 def _loader_files() -> Iterator[tuple[str, bytes]]:
     yield "include/relay_ops.hpp", Path(__file__).with_name("relay_ops.hpp").read_bytes()
     yield "licenses/relay-ops/LICENSE", Path(__file__).with_name("LICENSE").read_bytes()
-    yield f"python/{_LOADER}/__init__.py", _LOADER_INIT.encode()
-    yield f"python/{_LOADER}/ir/__init__.py", b""
-    for source in (path for pattern in _LOADER_SOURCES for path in sorted(_PACKAGE.glob(pattern))):
-        code = re.sub(rb"(?m)^( *from )relay_ops\b", rb"\1" + _LOADER.encode(), source.read_bytes())
-        yield f"python/{_LOADER}/{source.relative_to(_PACKAGE)}", code
+    runtime = [f"relay_ops.runtime.{path.stem}" for path in (ROOT / "relay_ops/runtime").glob("*.py")]
+    sources = with_imports(runtime) | {Path("relay_ops/__init__.py"): _LOADER_INIT.encode()}
+    for path, source in sources.items():
+        code = re.sub(rb"(?m)^( *from )relay_ops\b", rb"\1" + _LOADER.encode(), source)
+        yield f"python/{_LOADER}/{path.relative_to('relay_ops')}", code

@@ -1,16 +1,15 @@
 """Writing a pack."""
 
-import ast
 import json
 import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 
 from relay_ops.codegen.cuda.toolkit import support_library
 from relay_ops.codegen.target import machine_for
 from relay_ops.errors import BuildError
 from relay_ops.export.contents import runtime_files
 from relay_ops.export.publish import destination, publish
+from relay_ops.export.sources import with_imports
 from relay_ops.packs import host
 from relay_ops.runtime import manifest
 from relay_ops.store.cache import Cache
@@ -18,7 +17,6 @@ from relay_ops.store.cache import Cache
 MAX_BYTES = 60_000_000
 # For the manifest, and for what the file system counts beyond the files' bytes.
 _SPARE_BYTES = 2_000_000
-_ROOT = Path(__file__).resolve().parents[2]
 _SCRIPT = '''"""Runs this pack on the GPU. It needs NVIDIA's driver, Python 3.11 or later, and NumPy. See --help."""
 
 import sys
@@ -56,14 +54,8 @@ class Writer:
         self.carry(host.__name__)
 
     def carry(self, module: str) -> None:
-        """A module, with all of ours that it imports at its top. Packages come empty, or they would bring TVM."""
-        path = Path(*module.split(".")).with_suffix(".py")
-        if path.parts[0] in self.packages and (_ROOT / path).is_file() and f"python/{path}" not in self.files:
-            source = self.files[f"python/{path}"] = (_ROOT / path).read_bytes()
-            for package in path.parents[:-1]:
-                self.files[f"python/{package}/__init__.py"] = b""
-            for imported in _imports(source):
-                self.carry(imported)
+        """A module, with all of ours that it imports at its top."""
+        self.files |= {f"python/{path}": source for path, source in with_imports([module], self.packages).items()}
 
     @property
     def room(self) -> int:
@@ -94,9 +86,3 @@ class Writer:
         files = self.files | {manifest.MANIFEST: text, manifest.MANIFEST_CHECKSUM: manifest.checksum(text).encode()}
         publish(destination(self._folder), files)
         return sum(map(len, files.values()))
-
-
-def _imports(source: bytes) -> Iterator[str]:
-    for statement in ast.parse(source).body:
-        if isinstance(statement, ast.ImportFrom) and statement.module:
-            yield from (statement.module, *(f"{statement.module}.{item.name}" for item in statement.names))
