@@ -74,6 +74,15 @@ def resized_shape(shape: Sequence[Expr], axes: Sequence[Axis]) -> list[Expr]:
     return _replaced(shape, {axis.index: index(axis.size) for axis in axes})
 
 
+def whole_lengths(spec: Resize, shape: Sequence[Expr], number: int) -> tuple[Expr, Expr]:
+    """Of an axis of the whole image, before and after. Every band then takes the form, and the roundings, of that."""
+    for axis in spec.axes:
+        if axis.index == number:
+            whole, length = axis.whole(shape[number])
+            return index(length), index(whole.size)
+    return index(shape[number]), index(shape[number])
+
+
 def weighted(spec: Resize, pixel: Expr, weight: Expr) -> Expr:
     """One term of a sum. Only a float result may have it fused with the addition."""
     return rounded_product(pixel, weight) if spec.is_exact else pixel * weight
@@ -143,16 +152,17 @@ def _replaced(items: Sequence[Expr], new: dict[int, Expr]) -> list[Expr]:
 def _tables(data: te.Tensor, spec: Resize, axis: Axis) -> tuple[te.Tensor, te.Tensor]:
     """The source index and the weight of each tap of each output, as stages of their own."""
     if not spec.in_byte_passes:
-        return _tables_in(spec.working_dtype(str(data.dtype)), data, spec, axis)
-    sources, real = _tables_in("float64", data, spec, axis)
-    entry = [te.reduce_axis((index(0), extent)) for extent in real.shape]
-    largest = te.compute((1,), lambda _: te.max(real(*entry), axis=entry), name="largest")
+        return _tables_in(spec.working_dtype(str(data.dtype)), spec, axis, data.shape[axis.index])
+    sources, real = _tables_in("float64", spec, axis, data.shape[axis.index])
+    whole = _tables_in("float64", spec, *axis.whole(data.shape[axis.index]))[1] if axis.part else real
+    entry = [te.reduce_axis((index(0), extent)) for extent in whole.shape]
+    largest = te.compute((1,), lambda _: te.max(whole(*entry), axis=entry), name="largest")
     bits = te.compute((1,), lambda i: resize_taps.weight_bits(largest(i)), name="bits", tag="stage")
     return sources, te.compute(real.shape, lambda i, k: resize_taps.full_weight(real(i, k), bits[0]), tag="stage")
 
 
-def _tables_in(dtype: str, data: te.Tensor, spec: Resize, axis: Axis) -> tuple[te.Tensor, te.Tensor]:
-    length = index(data.shape[axis.index])
+def _tables_in(dtype: str, spec: Resize, axis: Axis, length: Expr) -> tuple[te.Tensor, te.Tensor]:
+    length = index(length)
     shape = (index(axis.size), resize_taps.tap_count(spec.convention, axis, length))
 
     def taps(i: Expr) -> resize_taps.Taps:

@@ -1,7 +1,7 @@
 """The description of a resize. A framework's convention is a set of these values. Needs no TVM."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
@@ -73,6 +73,16 @@ class Position:
 
 
 @dataclass(frozen=True)
+class Part:
+    """Where a band lies on an axis that goes from `length` pixels to `size`: its first source and its first output."""
+
+    length: Any
+    size: Any
+    first_source: Any
+    first_output: Any
+
+
+@dataclass(frozen=True)
 class Axis:
     """One resized axis of the data."""
 
@@ -85,6 +95,12 @@ class Axis:
     copied: Any = False
     # When this holds, nearest takes the ceiling whatever `Convention.rounding` says.
     rounds_up: Any = False
+    # In a band, `size` and the data are only a part of the axis. Positions and edges are still those of the whole.
+    part: Part | None = None
+
+    def whole(self, length: Any) -> tuple["Axis", Any]:
+        """The axis of the whole image and the length of its source, given that of the data."""
+        return (replace(self, size=self.part.size, part=None), self.part.length) if self.part else (self, length)
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,8 @@ def tap_count(convention: Convention, axis: Axis, length: Expr) -> Expr:
     if convention.method is Method.NEAREST:
         return index(1)
     if convention.method is Method.AREA:
-        size = index(axis.size)
+        axis, length = axis.whole(length)
+        size, length = index(axis.size), index(length)
         return tirx.truncdiv(length + size - 1, size) + tirx.min(tirx.truncmod(length, size), 1)
     width = 2 * _RADIUS[convention.method]
     if axis.stretch is None:
@@ -85,7 +86,13 @@ def position(convention: Convention, axis: Axis, i: Expr) -> Expr:
     return convert(x - constant(rule.after, dtype), convention.position_dtype)
 
 
+def _in_whole(axis: Axis, length: Expr, i: Expr) -> tuple[Axis, Expr, Expr]:
+    whole, length = axis.whole(length)
+    return whole, index(length), i + index(axis.part.first_output) if axis.part else i
+
+
 def is_outside(convention: Convention, axis: Axis, length: Expr, i: Expr) -> Expr:
+    axis, length, i = _in_whole(axis, length, i)
     x = position(convention, axis, i)
     outside = tirx.any(x < constant(0, element_dtype(x)), x > convert(length - 1, element_dtype(x)))
     return tirx.all(outside, tirx.Not(convert(axis.copied, "bool")))
@@ -94,6 +101,9 @@ def is_outside(convention: Convention, axis: Axis, length: Expr, i: Expr) -> Exp
 def taps(resize: Resize, axis: Axis, length: Expr, i: Expr, dtype: str, bind: Bind = lambda value: value) -> Taps:
     """The taps of output `i` on an axis of `length` pixels, with weights in `dtype`."""
     convention = resize.convention
+    if part := axis.part:
+        whole = taps(resize, *_in_whole(axis, length, i), dtype, bind)
+        return Taps(lambda k: clamp(whole.source(k) - index(part.first_source), 0, length - 1), whole.weight)
     if convention.method is Method.AREA:
         found = _area(length, index(axis.size), i, bind)
     elif convention.summation is Summation.FIXED_POINT and convention.method is Method.LINEAR:

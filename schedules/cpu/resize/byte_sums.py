@@ -11,7 +11,7 @@ from tvm import tirx
 from relay_ops.schedules.cpu import shuffles
 from relay_ops.schedules.cpu.dots import add_pairs
 from relay_ops.schedules.cpu.isa import Isa
-from relay_ops.schedules.cpu.resize.tables import Table, fill_table
+from relay_ops.schedules.cpu.resize.tables import Table, fill_table, weight_bits
 from relay_ops.schedules.cpu.vectors import rolled, total
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, equal, index, lanes_of, static
@@ -33,11 +33,7 @@ class FixedTable(Table):
         size = builder.let(index(axis.size))
         real = fill_table(builder, spec, axis, length, index(0), size, "float64")
         assert real.weights
-        # Floats above zero are in the order of their bits, and LLVM takes the largest of integers in vectors.
-        largest, weights = builder.cell(index(0)), builder.scratch("int32", size * real.count)
-        with rolled(builder, 0, size * real.count) as entry:
-            largest.set(tirx.max(largest.get(), tirx.reinterpret("int64", real.weights[entry])))
-        bits = builder.let(resize_taps.weight_bits(builder.let(tirx.reinterpret("float64", largest.get()))))
+        weights, bits = builder.scratch("int32", size * real.count), weight_bits(builder, spec, axis, real)
         with rolled(builder, 0, size * real.count) as entry:
             weights[entry] = resize_taps.fixed_weight(real.weights[entry], bits)
         return FixedTable(real.count, real.sources, weights, bits)

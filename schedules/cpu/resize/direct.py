@@ -18,6 +18,7 @@ from relay_ops.schedules.cpu.vectors import extreme, rolled
 from relay_ops.schedules.loops.builder import Pointer
 from relay_ops.schedules.template import Work
 from relay_ops.topi.arithmetic import Expr, broadcast, cast, ceil_divide, convert, index, lanes_of, static, vector_dtype
+from relay_ops.topi.image.resize import whole_lengths
 from relay_ops.topi.image.resize_spec import Method, Resize
 
 _LONGEST_TILE = 4096  # pixels
@@ -56,9 +57,11 @@ def is_fastest(work: Work, spec: Resize) -> Expr:
     axis, size = spec.axes[-1].index, item_bytes(work.inputs[0].dtype)
     if spec.convention.method is not Method.NEAREST:
         # Where many rows blend the same two, it is cheaper to keep those.
-        few_rows = not work.epilogue.is_empty or work.output.shape[axis - 1] < 3 * work.inputs[0].shape[axis - 1]
+        source_height, height = whole_lengths(spec, work.inputs[0].shape, axis - 1)
+        few_rows = not work.epilogue.is_empty or height < 3 * source_height
         return tirx.all(work.output.stride(axis) * size >= work.isa.vector_bytes, convert(few_rows, "bool"))
-    grows = tirx.all(_shuffles(work, spec), work.output.shape[axis] >= work.inputs[0].shape[axis])
+    source_width, width = whole_lengths(spec, work.inputs[0].shape, axis)
+    grows = tirx.all(_shuffles(work, spec), width >= source_width)
     return tirx.any(work.output.stride(axis) * size > HALF_BYTES, convert(grows, "bool"))
 
 

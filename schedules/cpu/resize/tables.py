@@ -52,6 +52,27 @@ def fill_table(
     return Table(count, sources, weights)
 
 
+def weight_bits(builder: Builder, spec: Resize, axis: Axis, real: Table) -> Expr:
+    """`resize_taps.weight_bits` of the whole axis, given the float64 taps of `axis`, which may be a part of it."""
+    # Floats above zero are in the order of their bits, and LLVM takes the largest of integers in vectors.
+    largest = builder.cell(index(0))
+
+    def include(table: Table, outputs: Expr) -> None:
+        assert table.weights
+        with rolled(builder, 0, outputs * table.count) as entry:
+            largest.set(tirx.max(largest.get(), tirx.reinterpret("int64", table.weights[entry])))
+
+    include(real, index(axis.size))
+    if axis.part:
+        whole, length = axis.whole(None)
+        # No weight reaches 2, so one of 1 settles it. An axis that grows has such a weight in its first output.
+        with rolled(builder, 0, tirx.Select(index(axis.size) < index(whole.size), index(2), index(0))) as turn:
+            is_open = tirx.reinterpret("float64", largest.get()) < constant(1, "float64")
+            outputs = builder.let(tirx.Select(tirx.all(turn > 0, is_open), index(whole.size), index(1)))
+            include(fill_table(builder, spec, whole, index(length), index(0), outputs, "float64"), outputs)
+    return builder.let(resize_taps.weight_bits(builder.let(tirx.reinterpret("float64", largest.get()))))
+
+
 class Groups:
     """The output rows, one at a time or, with `pairs`, two at a time where they read the same source rows."""
 

@@ -17,7 +17,7 @@ from relay_ops.schedules.loops.builder import GRAINS, Array, Builder
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, static
 from relay_ops.topi.image import resize_taps
-from relay_ops.topi.image.resize import copied_whole, likely_forms
+from relay_ops.topi.image.resize import copied_whole, likely_forms, whole_lengths
 from relay_ops.topi.image.resize_spec import Method, Resize, Summation
 
 _MAX_PLANES = 16
@@ -73,10 +73,9 @@ def _order_cases(work: Work, spec: Resize, chosen: str) -> list[tuple[Expr, str]
     if len(orders) > 1 and not spec.is_exact and spec.convention.method is not Method.NEAREST:
         # The horizontal pass costs the more, so it goes where there are fewer rows. Under two taps that gains too
         # little for a generic kernel to hold both orders, and from beyond the caches it loses 20% on Skylake.
-        vertical = spec.axes[-1].index - 1
-        shrinks = work.output.shape[vertical] < work.inputs[0].shape[vertical]
+        source_height, height = whole_lengths(spec, work.inputs[0].shape, spec.axes[-1].index - 1)
         if spec.convention.method is Method.CUBIC or _known_to_fit(BEYOND_CACHES, work.inputs[0], work.output):
-            cases.append((shrinks, "vertical_first"))
+            cases.append((height < source_height, "vertical_first"))
     return [*cases, (True, orders[0])]
 
 

@@ -100,21 +100,25 @@ def table_entries(spec: Resize, shape: Sequence[Expr]) -> list[Expr]:
 
 def fill_tables(builder: Builder, spec: Resize, shape: Sequence[Expr], dtype: str) -> dict[int, Table]:
     """The table of each axis, by its index."""
-    if spec.in_byte_passes:
-        return _in_fixed_point(builder, _tables_in("float64", builder, spec, shape))
-    return _tables_in(dtype, builder, spec, shape)
+    axes = [(axis, shape[axis.index]) for axis in spec.axes]
+    if not spec.in_byte_passes:
+        return _tables_in(dtype, builder, spec, axes)
+    real = whole = _tables_in("float64", builder, spec, axes)
+    if any(axis.part for axis in spec.axes):
+        whole = _tables_in("float64", builder, spec, [axis.whole(length) for axis, length in axes])
+    return _in_fixed_point(builder, real, whole)
 
 
-def _in_fixed_point(builder: Builder, real: Mapping[int, Table]) -> dict[int, Table]:
-    """A block takes each axis, as the binary places of its weights depend on the largest."""
+def _in_fixed_point(builder: Builder, real: Mapping[int, Table], whole: Mapping[int, Table]) -> dict[int, Table]:
+    """A block takes each axis, as the binary places of its weights depend on the largest in the `whole` image."""
     fixed = {axis: replace(t, weights=builder.scratch("int32", t.size * t.count)) for axis, t in real.items()}
     with launch(builder, [len(real)], [_FIXING_WARPS, WARP], narrow=False) as gpu:
         (warp, lane), of_warps = gpu.thread, gpu.shared("int32", _FIXING_WARPS)
         for axis in builder.choose(*((equal(gpu.block[0], number), axis) for number, axis in enumerate(real))):
             weights, entries = real[axis].weights, real[axis].size * real[axis].count
             largest = builder.cell(constant(0, "float64"))
-            with gpu.together(entries) as entry:
-                largest.set(tirx.max(largest.get(), weights[entry]))
+            with gpu.together(whole[axis].size * whole[axis].count) as entry:
+                largest.set(tirx.max(largest.get(), whole[axis].weights[entry]))
             fewest = gpu.across_warp(resize_taps.weight_bits(largest.get()), tirx.min)
             with builder.when(equal(lane, 0)):
                 of_warps[warp] = fewest
@@ -125,18 +129,18 @@ def _in_fixed_point(builder: Builder, real: Mapping[int, Table]) -> dict[int, Ta
     return fixed
 
 
-def _tables_in(dtype: str, builder: Builder, spec: Resize, shape: Sequence[Expr]) -> dict[int, Table]:
-    """One launch fills them all, with a warp for each output."""
+def _tables_in(dtype: str, builder: Builder, spec: Resize, axes: Sequence[tuple[Axis, Expr]]) -> dict[int, Table]:
+    """One launch fills them all, with a warp for each output. Each axis comes with the length of its source."""
     tables = {}
-    for axis in spec.axes:
+    for axis, length in axes:
         size = builder.let(index(axis.size))
-        count = builder.let(resize_taps.tap_count(spec.convention, axis, shape[axis.index]))
+        count = builder.let(resize_taps.tap_count(spec.convention, axis, index(length)))
         tables[axis.index] = Table(size, count, *(builder.scratch(kind, size * count) for kind in ("int32", dtype)))
     longest = reduce(tirx.max, (table.size for table in tables.values()))
     with launch(builder, [ceil_divide(longest, _TABLE_WARPS), len(tables)], [_TABLE_WARPS, WARP], narrow=False) as gpu:
         terms = gpu.shared(dtype, gpu.count) + gpu.thread[0] * WARP
-        for axis in builder.choose(*((equal(gpu.block[1], n), axis) for n, axis in enumerate(spec.axes))):
-            _fill(gpu, spec, axis, shape[axis.index], tables[axis.index], terms)
+        for axis, length in builder.choose(*((equal(gpu.block[1], n), own) for n, own in enumerate(axes))):
+            _fill(gpu, spec, axis, index(length), tables[axis.index], terms)
     return tables
 
 

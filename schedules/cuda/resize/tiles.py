@@ -16,7 +16,7 @@ from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Knobs
 from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, equal, index
 from relay_ops.topi.image import resize_taps
-from relay_ops.topi.image.resize import weighted
+from relay_ops.topi.image.resize import weighted, whole_lengths
 from relay_ops.topi.image.resize_spec import Method, Summation
 
 KNOBS: Knobs = {"threads": (256, 128), "tile_rows": (4, 2, 8), "shared_bytes": (32 << 10, 16 << 10, 48 << 10)}
@@ -52,14 +52,15 @@ class Tiles:
         def size(value: Expr) -> Expr:
             return tirx.abs(convert(value, "float64"))
 
+        source_width, width = whole_lengths(view.spec, view.data.shape, axis.index)
         if view.spec.convention.method is Method.AREA:
-            step = size(view.source_width) / size(view.width)
+            step = size(source_width) / size(width)
         else:
             step = size(1) / size(1 if rule.divisor is None else rule.divisor)
             for factor in rule.factors:
                 step = step * size(factor)
         step = tirx.max(size(2**-20 if axis.copied is False else 1), step)
-        rounding = (step * size(view.width + 1) + size(0 if rule.shift is None else rule.shift)) * size(2**-20)
+        rounding = (step * size(width + 1) + size(0 if rule.shift is None else rule.shift)) * size(2**-20)
         taps = resize_taps.tap_count(view.spec.convention, axis, view.source_width)
         pixels = size(self.capacity - 2 * self.lanes) / size(self.pixel)
         return (pixels - size(taps) - size(2) - rounding) / step
