@@ -11,72 +11,39 @@ import argparse
 import itertools
 import math
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tvm
-from tvm import ir, tirx
 
 import relay_ops as relay
 from benchmarks import timing
 from benchmarks.model_kernels import cpu_milliseconds
-from relay_ops.codegen import dltensor
 from relay_ops.codegen.target import machine_for
 from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.plan.steps import make_plan
-from relay_ops.schedules.loops.builder import Builder
 from relay_ops.schedules.machine import Machine
-from relay_ops.topi.arithmetic import add_up
-from relay_ops.tuning.building import SYMBOL, build_functions, build_kernel
+from relay_ops.tuning.building import SYMBOL, build_kernel
 from relay_ops.tuning.calls import Run
+from relay_ops.tuning.rates import WORKING_SETS, rates_of
 from relay_ops.tuning.timing import Site, make_tensors
 
 _LAYERS = ((384, 384), (384, 1536), (1536, 384), (768, 3072), (3072, 768), (768, 32))
 _ROWS = (1, 11, 16, 64, 128, 1500)
-# More than any cache holds of a core's data.
-_COLD_BYTES = 128 * 2**20
-# Enough independent sums to hide the latency of each, and streams to keep the memory busy.
-_SUMS, _STREAMS = 12, 4
-_STEPS = 100_000
+_COLD_BYTES = WORKING_SETS[-1]
 # Copies of the weights that one timing goes through.
 _TURN_BYTES = 2**22
 
 
-def _loop(machine: Machine, folder: Path, *, reads: bool) -> Callable[..., None]:
-    """A function of an array and a number of steps, each of which reads some vectors or else multiplies and adds."""
-    builder, lanes = Builder(), machine.isa.lanes("float32")
-    handle, steps = tirx.Var("array", "handle"), tirx.Var("steps", "int64")
-    with builder.block() as body:
-        array = dltensor.data_of(builder, handle, "float32")
-        factor = builder.let(array.load(0, lanes))
-        sums = [builder.cell(array.load(n * lanes, lanes)) for n in range(_STREAMS if reads else _SUMS)]
-        with builder.loop(steps) as step:
-            for n, cell in enumerate(sums):
-                cell.set(factor * (array.load((n * steps + step) * lanes, lanes) if reads else cell.get()) + cell.get())
-        array.store(0, add_up(cell.get() for cell in sums))
-    function = tirx.PrimFunc([handle, steps], body[0]).with_attr("global_symbol", SYMBOL)
-    return tvm.runtime.load_module(build_functions({ir.GlobalVar(SYMBOL): function}, machine, folder))[SYMBOL]
-
-
 class Bench:
     def __init__(self, machine: Machine, folder: Path) -> None:
-        self._machine, self._folder, self._lanes = machine, folder, machine.isa.lanes("float32")
+        self._machine, self._folder = machine, folder
         self._memory = np.zeros(_COLD_BYTES // 4 + 16, "float32")
         self._memory = self._memory[-self._memory.ctypes.data % 64 // 4 :][: _COLD_BYTES // 4]
         self._memory.fill(0)  # Untouched pages would all be one.
-        self._multiply, self._read = (_loop(machine, folder, reads=reads) for reads in (False, True))
-
-    def gigaflops(self) -> float:
-        taken = cpu_milliseconds(partial(self._multiply, np.zeros(_SUMS * self._lanes, "float32"), _STEPS))
-        return 2e-6 * _STEPS * _SUMS * self._lanes / taken
-
-    def gigabytes_a_second(self) -> float:
-        steps = self._memory.size // (_STREAMS * self._lanes)
-        return 1e-6 * _COLD_BYTES / cpu_milliseconds(partial(self._read, self._memory, steps))
 
     def milliseconds(
         self, expr: relay.Expr, shapes: Mapping[str, Sequence[int]], config: Mapping[str, Any], *, constant: bool = True
@@ -138,7 +105,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory(prefix="relay-ops-") as folder:
         bench = Bench(machine_for(options.target), Path(folder))
-        arithmetic, memory = bench.gigaflops(), bench.gigabytes_a_second()
+        rates = rates_of(machine_for(options.target))
+        arithmetic, memory = 2e-9 * rates.float_products, 1e-9 * rates.read(_COLD_BYTES)
         print(f"{timing.processor()}: {arithmetic:.0f} GFLOP/s, {memory:.0f} GB/s. The limit over each form's time:\n")
 
         def row(rows: int, depth: int, columns: int) -> list[object]:
