@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import hashlib
 import json
@@ -87,6 +88,13 @@ class Choices:
         self._own.sort(key=lambda entry: -entry[0].time)
         self._device = this_device(machine, gpu)
 
+    def amended(self, verdicts: Sequence[Record]) -> Choices:
+        """As they would be with these verdicts at the end of the user's log."""
+        replaced, amended = {(record.workload, record.device) for record in verdicts}, copy.copy(self)
+        kept = [entry for entry in self._own if (entry[0].workload, entry[0].device) not in replaced]
+        amended._own = [*((record, "proposed") for record in sorted(verdicts, key=lambda r: -r.time)), *kept]
+        return amended
+
     def _entries(self) -> list[tuple[Record, str]]:
         """The user's come first, and of those the latest."""
         return [*self._own, *((record, "shipped") for record in shipped_records(self.machine.name))]
@@ -100,7 +108,7 @@ class Choices:
             found = entry[0].workload
             return found != workload, workload.distance(found) + self._remoteness(entry[0])
 
-        alike = (entry for entry in self._entries() if entry[0].workload.kind == workload.kind)
+        alike = (entry for entry in self._entries() if entry[0].serves(workload))
         return sorted((entry for entry in alike if rank(entry)[1] < math.inf), key=rank)
 
     def match(self, kernel: Kernel) -> Match | None:
@@ -143,5 +151,5 @@ class Choices:
         ]
         # A remoteness that all share changes no choice, so the key survives a change of threads or of CPU.
         least = min(map(self._remoteness, records), default=0)
-        relevant = [(repr(record.workload), record.knobs, self._remoteness(record) - least) for record in records]
+        relevant = [(repr(r.workload), r.knobs, r.exact_only, self._remoteness(r) - least) for r in records]
         return hashlib.sha256(json.dumps(relevant).encode()).hexdigest() if relevant else ""

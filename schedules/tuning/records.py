@@ -3,8 +3,8 @@
 import dataclasses
 import json
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from relay_ops.schedules.template import Config
@@ -12,6 +12,7 @@ from relay_ops.schedules.tuning.workload import Workload
 
 FORMAT = 1
 _MAX_DIM = 2**63
+_OPTIONAL = {"exact_only": False, "changes": {}}
 
 
 class LaterFormat(ValueError):
@@ -45,6 +46,13 @@ class Record:
     default_seconds: float | None
     error: str | None
     time: float  # since 1970
+    # The rest are left out of a line where they are empty. Whether a verdict is kept from nearby shapes:
+    exact_only: bool = False
+    # For the cost model, of each knob that a trial changes: its default, and the value's place among those offered.
+    changes: Mapping[str, Any] = field(default_factory=dict)
+
+    def serves(self, workload: Workload) -> bool:
+        return self.workload == workload if self.exact_only else self.workload.kind == workload.kind
 
     @property
     def cost(self) -> float:
@@ -53,7 +61,7 @@ class Record:
 
 
 def to_line(record: Record) -> str:
-    fields = dataclasses.asdict(record)
+    fields = {name: value for name, value in dataclasses.asdict(record).items() if value or name not in _OPTIONAL}
     return json.dumps({"format": FORMAT, **fields.pop("workload"), **fields.pop("device"), **fields}) + "\n"
 
 
@@ -69,7 +77,7 @@ def from_line(line: str | bytes) -> Record:
         raise AutoTVMRecord
 
     def read(name: str, *kinds: type, valid: Any = lambda value: True) -> Any:
-        value = fields.get(name, ...)
+        value = fields.get(name, _OPTIONAL.get(name, ...))
         if type(value) not in kinds or (value is not None and not valid(value)):
             raise ValueError(f"its {name} is missing or wrong")
         return value
@@ -91,7 +99,13 @@ def from_line(line: str | bytes) -> Record:
         default_seconds,
         read("error", str, type(None)),
         read("time", float, int, valid=lambda value: 0 <= value < 1e15),
+        read("exact_only", bool),
+        read("changes", dict, valid=_are_changes),
     )
+
+
+def _are_changes(changes: dict[str, Any]) -> bool:
+    return all(type(c) is list and len(c) == 2 and type(c[1]) is int and 0 <= c[1] < _MAX_DIM for c in changes.values())
 
 
 def _are_shapes(shapes: list[Any]) -> bool:
