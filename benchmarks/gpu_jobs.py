@@ -17,9 +17,10 @@ from relay_ops.errors import BuildError, InputError
 from relay_ops.packs.host import Job, Pack
 from relay_ops.runtime import no_torch  # noqa: F401  In a pack, its package does not import it.
 from relay_ops.runtime.gpu import Gpu, Support
+from relay_ops.runtime.interface import Interface
 from relay_ops.runtime.library import Library, ffi
 from relay_ops.runtime.manifest import RUNTIME, checksum, read_file
-from relay_ops.runtime.runner import Interface, Runner, Stats
+from relay_ops.runtime.runner import Runner, Stats
 from relay_ops.workers import Failure, Worker
 
 FORMAT = 1

@@ -48,7 +48,8 @@ _SECTIONS = {
 _NOTES = {
     "Compiling and running": """\
 `compile` returns a `Model`, and `runtime.load` a `DeployedModel`. Call either with its inputs in order. Each has
-`inputs`, the types of its inputs by name, and `stats`. A `DeployedModel` also has the name of its `target`.""",
+`inputs` and `outputs`, their types by name, its file's `metadata`, and `stats`.
+A `DeployedModel` also has the name of its `target`.""",
     "Building and running as in Relay": """\
 Their results go to `GraphModule`, `VirtualMachine` and the other classes of `relay_ops.classic`, which have TVM 0.19's
 methods. [From Relay and AutoTVM](from-relay.md) says where those differ.""",

@@ -16,8 +16,8 @@ from relay_ops.ir.types import TensorType, is_dynamic
 from relay_ops.plan.interface import interface_of
 from relay_ops.plan.steps import make_plan
 from relay_ops.runtime.arrays import Input
+from relay_ops.runtime.interface import Interface
 from relay_ops.runtime.random_state import without_state
-from relay_ops.runtime.runner import Interface
 from relay_ops.transform.pipeline import optimized
 
 

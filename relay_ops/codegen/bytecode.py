@@ -7,9 +7,9 @@ Exported folders hold these functions, so a change to them needs a new format in
   hand them to, or 0 for the generic one. Only a library with specialised functions has it.
 - `variant0`, `variant1` and so on, with the same arguments, are those functions.
 - `release()` makes the VM let go of its last result.
-
-`main_into`, which is not part of the format, takes the output as a last argument, where the one result
-comes straight from a kernel.
+- `main_out`, `variant0_out` and so on go on to take an array for each result, and then for each a 1 if that array is
+  lacking, or else a 0. They write to the arrays, which they do not check.
+- `shapes`, with the arguments of `main`, returns the shapes of the results, with -1 for a dim that kernels decide.
 
 A program for a GPU runs on the host too, and calls `cuda_support.c` for its memory. Its weights and results are on
 the GPU, and each input may be on either side.
@@ -27,6 +27,7 @@ from relay_ops.codegen.shape_function import variant_function
 from relay_ops.codegen.sizes import Sizes
 from relay_ops.codegen.vm_function import FIRST_INPUT, FROM_HEAP, Function, GpuFunction, Linkage
 from relay_ops.graph.elaborate import Example
+from relay_ops.graph.nodes import flatten
 from relay_ops.plan.steps import Plan
 
 
@@ -44,28 +45,35 @@ def assemble(
     program, functions, function = relax.ExecBuilder(), {}, GpuFunction if gpu else Function
     functions[ir.GlobalVar(interrupts.SYMBOL)] = interrupts.poll_function()
     names = [f"variant{number}" for number in range(len(variants) + 1)] if variants else ["main"]
+    count, results = FIRST_INPUT + len(plan.inputs), len(flatten(plan.result))
     for name, each in zip(names, [plan, *(variant.plan for variant in variants)], strict=True):
         sizes = Sizes(each, name, gpu)
         functions.update(sizes.functions)
-        function(program, each, sizes, linkage, functions).emit_main(name, into=False)
+        function(program, each, sizes, linkage, functions).emit_main(f"{name}_out")
+        _emit_without_out(program, name, count, results)
+        if each is plan:
+            function(program, plan, sizes, linkage, functions).emit_shapes("shapes")
     if variants:
         examples = [variant.examples for variant in variants]
         functions[ir.GlobalVar("find_variant")] = variant_function("find_variant", plan.inputs, examples, gpu=gpu)
         fetched = [FIRST_INPUT + n for n, tensor in enumerate(plan.inputs) if gpu and tensor in plan.read_by_value]
-        _emit_dispatch(program, names, FIRST_INPUT + len(plan.inputs), fetched)
-    elif any(step.kernel and step.output is plan.result for step in plan.steps):
-        function(program, plan, sizes, linkage, functions).emit_main("main_into", into=True)
+        _emit_variant(program, count, fetched)
+        _emit_dispatch(program, [f"{name}_out" for name in names], count, results)
+        _emit_without_out(program, "main", count, results)
     with program.function("release", num_inputs=0):
         program.emit_call("vm.builtin.null_value", [], 0)
         program.emit_ret(0)
     return program, functions
 
 
-def _emit_dispatch(program: Any, names: Sequence[str], count: int, fetched: Sequence[int]) -> None:
-    """`variant`, and a `main` that hands its `count` arguments to one of the functions in `names`.
+def _emit_without_out(program: Any, name: str, count: int, results: int) -> None:
+    with program.function(name, num_inputs=count):
+        program.emit_call(f"{name}_out", [*range(count), *[program.imm(1)] * (2 * results)], count)
+        program.emit_ret(count)
 
-    The arguments in `fetched` are read by value, and may have to come from the GPU first.
-    """
+
+def _emit_variant(program: Any, count: int, fetched: Sequence[int]) -> None:
+    """Of its `count` arguments, those in `fetched` are read by value, and may have to come from the GPU first."""
     arguments, first, second = range(count), count, count + 1
     with program.function("variant", num_inputs=count):
         for register in fetched:
@@ -74,8 +82,14 @@ def _emit_dispatch(program: Any, names: Sequence[str], count: int, fetched: Sequ
         program.emit_call("find_variant", [first, *arguments[FIRST_INPUT:]])
         program.emit_call("vm.builtin.make_prim_value", [first, program.imm(FROM_HEAP), program.imm(0)], second)
         program.emit_ret(second)
-    with program.function("main", num_inputs=count):
-        program.emit_call("variant", list(arguments), first)
+
+
+def _emit_dispatch(program: Any, names: Sequence[str], count: int, results: int) -> None:
+    """A `main_out` that hands its arguments to one of the functions in `names`."""
+    arguments = range(count + 2 * results)
+    first, second = len(arguments), len(arguments) + 1
+    with program.function("main_out", num_inputs=len(arguments)):
+        program.emit_call("variant", list(arguments[:count]), first)
         program.emit_call("vm.builtin.make_tuple", list(map(program.f, names)), second)
         program.emit_call("vm.builtin.tuple_getitem", [second, first], second)
         program.emit_call("vm.builtin.invoke_closure", [program.vm_state(), second, *arguments], first)

@@ -25,6 +25,7 @@ from relay_ops.codegen.sizes import Growth, Sizes
 from relay_ops.graph.nodes import Routine, Tensor, flatten
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
+from relay_ops.plan.fusion import is_view
 from relay_ops.plan.loops import Jump
 from relay_ops.plan.memory import alternating, bytes_of
 from relay_ops.plan.steps import Plan, Step
@@ -59,24 +60,48 @@ class Function:
         self._code = Instructions(program)
         self._given = [self._code.fresh() for _ in range(FIRST_INPUT)][_MEMORY_LIMIT:]
         self._registers: dict[Tensor, int] = {}
+        # For the tensor that holds each result of `main`: the caller's array, and whether there is none.
+        self._destinations: dict[Tensor, tuple[int, int]] = {}
         self._scalars: dict[Value, int] = {}
         self._arena: int | None = None
         self._alternating = alternating(plan)
         # The functions of this routine and of those around it, innermost first.
         self._enclosing: list[tuple[Routine | None, str, int]] = []
 
-    def emit_main(self, name: str, *, into: bool) -> None:
+    def emit_main(self, name: str) -> None:
+        """After its inputs it takes an array for each result, and then for each whether that array is lacking."""
         plan, code = self._plan, self._code
-        arguments = [*plan.inputs, *[plan.result] * into]
-        self._name, self._registers = name, {tensor: code.fresh() for tensor in arguments}
-        self._clock = [self._allocate_heap(), self._program.imm(len(self._sizes.slots) + len(self._sizes.capacities))]
-        self._closure = self._program.imm(0)
-        for symbol, tensors in self._sizes.type_checks.items():
-            code.run(symbol, self._heap, _MEMORY_LIMIT, *map(self._for_sizes, tensors))
+        self._start_main(name)
+        outputs = flatten(plan.result)
+        arrays, lacks = ([code.fresh() for _ in outputs] for _ in range(2))
+        views = {step.output: step.inputs[0] for step in plan.steps if is_view(step.output)}
+        for tensor, array, is_lacking in zip(outputs, arrays, lacks, strict=True):
+            while tensor in views:
+                tensor = views[tensor]
+            self._destinations[tensor] = array, is_lacking
+        self._check_types()
         self._steps()
         results = [self._registers[tensor] for tensor in flatten(plan.result)]
         result = results[0] if isinstance(plan.result, Tensor) else code.builtin("make_tuple", *results)
-        code.finish(name, FIRST_INPUT + len(arguments), result)
+        code.finish(name, FIRST_INPUT + len(plan.inputs) + 2 * len(outputs), result)
+
+    def emit_shapes(self, name: str) -> None:
+        """It returns the shape of each result, with -1 for a dim that kernels decide."""
+        plan, code = self._plan, self._code
+        self._start_main(name)
+        self._check_types()
+        self._run_stage(0)
+        shapes = [[-1 if plan.stage(dim) else dim for dim in tensor.type.shape] for tensor in flatten(plan.result)]
+        code.finish(name, FIRST_INPUT + len(plan.inputs), code.builtin("make_tuple", *map(self._shape, shapes)))
+
+    def _start_main(self, name: str) -> None:
+        self._name, self._registers = name, {tensor: self._code.fresh() for tensor in self._plan.inputs}
+        self._closure = self._program.imm(0)
+
+    def _check_types(self) -> None:
+        self._clock = [self._allocate_heap(), self._program.imm(len(self._sizes.slots) + len(self._sizes.capacities))]
+        for symbol, tensors in self._sizes.type_checks.items():
+            self._code.run(symbol, self._heap, _MEMORY_LIMIT, *map(self._for_sizes, tensors))
 
     def _emit_routine(self, name: str, enclosing: list[tuple[Routine | None, str, int]]) -> None:
         plan, code = self._plan, self._code
@@ -205,6 +230,16 @@ class Function:
         view = self._program.imm(0), self._shape(dims), tvm.DataType(dtype)
         return self._code.builtin("alloc_tensor", self._storage(size, into), *view, into=into)
 
+    def _allocate_result(self, tensor: Tensor, into: int) -> None:
+        """The caller's array, if there is one. It has the shape of the result, which may be a view of `tensor`."""
+        array, is_lacking = self._destinations[tensor]
+        with self._code.when(is_lacking):
+            self._allocate(tensor.type.shape, tensor.type.dtype, bytes_of(tensor), array)
+        if tensor in flatten(self._plan.result):
+            self._code.builtin("copy", array, into=into)
+        else:
+            self._code.builtin("reshape", array, self._shape(tensor.type.shape), into=into)
+
     def _place(self, start: Any, tensor: Tensor, into: int) -> int:
         """A tensor in the arena."""
         view = start, self._shape(tensor.type.shape), tvm.DataType(tensor.type.dtype)
@@ -222,11 +257,9 @@ class Function:
 
     def _step(self, step: Step) -> None:
         code, output = self._code, step.output
-        is_given = output in self._registers
-        register = self._registers[output] if is_given else code.fresh()
-        self._registers[output] = register
+        register = self._registers[output] = code.fresh()
         # Operands are fetched first, and the work itself is written under the step's conditions.
-        work = self._kernel(step, is_given) if step.kernel else self._control(step)
+        work = self._kernel(step) if step.kernel else self._control(step)
         guard, is_due = self._condition(step.guard), None
         if step.once:
             with code.prologue():
@@ -239,7 +272,7 @@ class Function:
             if step.once:
                 code.builtin("copy", self._program.imm(0), into=is_due)
 
-    def _kernel(self, step: Step, is_given: bool) -> Callable[[], object]:
+    def _kernel(self, step: Step) -> Callable[[], object]:
         output, register = step.output, self._registers[step.output]
         symbol, packers = self._linkage.kernels[repr(step.kernel)]
         inputs = [
@@ -257,10 +290,12 @@ class Function:
             size = bytes_of(output)
             if self._plan.routine and not (scalar.known(size) and size <= _QUICK_BYTES):
                 self._poll()
-            if output not in self._sizes.arena.offsets and not is_given:
+            if output in self._destinations:
+                self._allocate_result(output, register)
+            elif output not in self._sizes.arena.offsets:
                 with self._code.when(self._lacks[0] if output in self._alternating else None):
                     self._allocate(output.type.shape, output.type.dtype, size, register)
-            elif not is_fixed and not is_given:
+            elif not is_fixed:
                 self._place(start, output, register)
             self._code.run(symbol, *inputs, register, *scalars, _THREADS, room)
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Protocol
 from relay_ops.codegen.forms import Build
 from relay_ops.compiler.job import Job
 from relay_ops.errors import BuildError
-from relay_ops.runtime.runner import Signature
+from relay_ops.runtime.interface import Signature
 from relay_ops.runtime.threads import this_caller
 
 if TYPE_CHECKING:

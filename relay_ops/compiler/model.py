@@ -28,8 +28,9 @@ from relay_ops.ir.types import TensorType
 from relay_ops.plan.interface import examples_of
 from relay_ops.runtime.cpu import check_runs_here
 from relay_ops.runtime.gpu import Gpu, best_arch
+from relay_ops.runtime.interface import Interface, Signature
 from relay_ops.runtime.library import Library
-from relay_ops.runtime.runner import Interface, Runner, Signature, Stats, checked_device
+from relay_ops.runtime.runner import Runner, Stats, checked_device
 from relay_ops.runtime.threads import this_caller
 from relay_ops.store.cache import Cache
 from relay_ops.transform.bind import with_params
@@ -108,11 +109,19 @@ class Model(Runner):
             overriding = functools.partial(_overriding, defaults, choices, specialize, device)
             self._overriding = functools.lru_cache(_MAX_OVERRIDDEN)(overriding)
 
-    def run(self, inputs: Mapping[str, object]) -> list[Any]:
-        """All outputs, in a flat list. The first call that overrides some defaults compiles a model that takes them."""
+    def run(self, inputs: Mapping[str, object], out: Sequence[Any] | None = None) -> list[Any]:
+        """All outputs, in a flat list. `out` has for each an array to fill, such as a `numpy.memmap`, or None.
+
+        The first call that overrides some defaults compiles a model that takes them.
+        """
         if self._defaults and (names := self._overridden(inputs)):
-            return self._overriding(names).run(inputs)
-        return Runner.run(self, inputs)  # `super` would show in the time of a tiny model.
+            return self._overriding(names).run(inputs, out)
+        return Runner.run(self, inputs, out)  # `super` would show in the time of a tiny model.
+
+    def outputs_for(self, inputs: Mapping[str, Any]) -> dict[str, TensorType]:
+        if names := self._overridden(inputs):
+            return self._overriding(names).outputs_for(inputs)
+        return super().outputs_for(inputs)
 
     def _overridden(self, inputs: object) -> frozenset[str]:
         return self._defaults.intersection(inputs if isinstance(inputs, Mapping) else ())
@@ -143,26 +152,16 @@ class Model(Runner):
         with this_caller().no_fork:
             export(folder, self._job.program.module, [self._job.choices], shapes)
 
-    def _result_types(self, *inputs: object) -> list[TensorType]:
-        """The types of the outputs for these inputs, which are checked but not run."""
-        return self._result_types_for(self._interface.signature(self._prepare(inputs)))
-
-    def _run_into(self, out: np.ndarray, *inputs: object) -> None:
-        """The caller vouches that `out` is contiguous, of the result's type, and apart from the inputs."""
-        self._execute("main_into", self._prepare(inputs), out)
-
     def _run_on_gpu(self, gpu: Gpu, inputs: Sequence[object]) -> list[Any]:
         if self._cannot_run:
             raise BuildError(self._cannot_run)
         return super()._run_on_gpu(gpu, inputs)
 
-    def _execute(self, entry: str, arrays: list[np.ndarray], *outputs: np.ndarray) -> Any:
+    def _execute(self, arrays: list[np.ndarray], out: Sequence[np.ndarray | None] = ()) -> Any:
         signature = self._interface.signature(arrays)
         specialised = self._specialised.get(signature)
         library, weights = (specialised.library, specialised.weights) if specialised else (self._library, self._weights)
-        result = self._call(
-            library, weights, entry, self._arguments([*arrays, *outputs] if outputs else arrays), signature
-        )
+        result = self._enter(library, weights, "main", arrays, signature, out)
         if specialised:
             self.stats.hits += 1
             specialised.last_used = next(self._clock)

@@ -14,7 +14,7 @@ from relay_ops.ir.module import IRModule, constants_of, digest, expressions_of
 from relay_ops.ir.operator import Operator
 from relay_ops.plan.interface import interface_of
 from relay_ops.plan.steps import Plan, make_plan
-from relay_ops.runtime.runner import Interface
+from relay_ops.runtime.interface import Interface
 from relay_ops.schedules.machine import Machine
 from relay_ops.schedules.tuning.versions import code_version
 from relay_ops.schedules.tuning.workload import Workload
@@ -42,7 +42,8 @@ class Program:
         """For a module that has been through the passes."""
         plan = make_plan(module)
         workloads = dict.fromkeys(workload_of(kernel, machine) for kernel in plan.kernels)
-        return Program(module, interface_of(plan), list(filter(None, workloads)), _digest(module, plan, machine), plan)
+        interface = interface_of(plan, module["main"])
+        return Program(module, interface, list(filter(None, workloads)), _digest(module, plan, machine), plan)
 
 
 def prepare(source: IRModule, machine: Machine, cache: Cache) -> Program:

@@ -140,12 +140,12 @@ def resize(
 
     shape = _wanted_shape(data.shape, *target.tolist())
     if out.shape != shape:
-        model._result_types(source, target)  # If the call itself is at fault, this says why.
+        model.outputs_for({"input": source, "target": target})  # If the call itself is at fault, this says why.
         needed = tuple(map(int, shape))
         raise InputError(f"{caller}: out has shape {out.shape}; it must have the result's shape, {needed}")
     destination = out.transpose(_TO_LAST[rank]) if channels_last else out
     if destination.flags.carray and not np.may_share_memory(data, out):
-        model._run_into(destination, source, target)
+        model._execute(model._prepare([source, target]), [destination])
     else:
         destination[...] = model(source, target)
     return out

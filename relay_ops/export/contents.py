@@ -52,7 +52,7 @@ def export(
     from relay_ops.codegen.build import build
     from relay_ops.codegen.bytecode import Variant
 
-    interface, variants = interface_of(plan).to_json(), list(map(Variant, shapes, plans))
+    interface, variants = interface_of(plan, module["main"]).to_json(), list(map(Variant, shapes, plans))
     for declared, layouts in zip(interface["inputs"], input_layouts(module["main"]).values(), strict=True):
         declared["layouts"] = layouts
     files: dict[str, bytes] = {}

@@ -470,7 +470,7 @@ class Function(Expr):
 
     def _labelled(self, attrs: Mapping[str, typing.Any]) -> Function:
         function = Function(self.params, self.body, self.ret_type, attrs=attrs, span=self.span)
-        function._set(_type=self._type)
+        function._set(_type=self._type, _is_typed=self._is_typed)
         return function
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 
 from relay_ops.errors import Error
 from relay_ops.ir.expr import Call, Constant, Expr, Function, GlobalVar, Tuple, TupleGetItem, TupleWrapper, Var, binders
+from relay_ops.ir.labels import LABELS
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Operator
 
@@ -99,7 +100,8 @@ def _described(item: Any) -> tuple[tuple[object, ...], list[Any]]:
             return ("field", item.index), [item.tuple_value]
         case Function():
             result = item._type.ret_type if item._type else item.ret_type
-            return ("a function of", len(item.params), "giving", result), [item.attrs, *item.children]
+            attrs = {name: value for name, value in item.attrs.items() if name not in LABELS}
+            return ("a function of", len(item.params), "giving", result), [attrs, *item.children]
         case Call():
             return ("a call of a function on", len(item.args)), list(item.children)
         case Tuple():

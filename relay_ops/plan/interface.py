@@ -8,15 +8,18 @@ import numpy as np
 
 from relay_ops.graph.elaborate import Example, public_type
 from relay_ops.ir.expr import Call, Expr, Function, post_order
+from relay_ops.ir.labels import metadata_of, output_names_of
 from relay_ops.ir.operator import Operator, Pattern
 from relay_ops.plan.steps import Plan
-from relay_ops.runtime.runner import Interface, Signature
+from relay_ops.runtime.interface import Interface, Signature
 
 
-def interface_of(plan: Plan) -> Interface:
+def interface_of(plan: Plan, main: Function | None = None) -> Interface:
+    """With `main`, from which the plan was made, it has that one's labels."""
     inputs = {str(tensor.name): public_type(tensor) for tensor in plan.inputs}
     by_value = tuple(position for position, tensor in enumerate(plan.inputs) if tensor in plan.read_by_value)
-    return Interface(inputs, public_type(plan.result), by_value)  # type: ignore[arg-type]
+    labels = (output_names_of(main), metadata_of(main)) if main else ()
+    return Interface(inputs, public_type(plan.result), by_value, *labels)  # type: ignore[arg-type]
 
 
 def examples_of(interface: Interface, signature: Signature) -> tuple[Example, ...]:

@@ -13,9 +13,10 @@ import numpy as np
 from relay_ops.errors import BuildError
 from relay_ops.runtime.cpu import check_runs_here, lacking
 from relay_ops.runtime.gpu import Gpu, Support, best_arch, find_card
+from relay_ops.runtime.interface import Interface, Signature
 from relay_ops.runtime.library import Library, ffi
 from relay_ops.runtime.manifest import RUNTIME, read_file, read_manifest, read_weights
-from relay_ops.runtime.runner import Interface, Runner, Signature, Stats, checked_device
+from relay_ops.runtime.runner import Runner, Stats, checked_device
 
 _MAX_KNOWN_SIGNATURES = 1024
 
@@ -66,26 +67,27 @@ class DeployedModel(Runner):
         super().__init__(Interface.from_json(manifest), weights, library, Stats(loads=1), gpu)
         if gpu:
             self._move_to(gpu)
+        self._takes_out = "output_names" in manifest
         self._has_variants = bool(manifest["shapes"])
         self._signature_decides = manifest["format"] > 1  # The first did not say which inputs decide sizes.
         # The function that serves each signature, and whether it is specialised. Asking the library is a second call.
         self._variants: dict[Signature, tuple[str, bool]] = {}
         self._layouts: dict[str, list[str]] = {record["name"]: record["layouts"] for record in manifest["inputs"]}
 
-    def _execute(self, entry: str, arrays: list[np.ndarray]) -> Any:
-        tensors, signature = self._arguments(arrays), self._interface.signature(arrays)
-        entry, is_specialised = self._variants.get(signature) or self._find_variant(tensors, signature)
-        result = self._call(self._library, self._weights, entry, tensors, signature)
+    def _execute(self, arrays: list[np.ndarray], out: Sequence[np.ndarray | None] = ()) -> Any:
+        signature = self._interface.signature(arrays)
+        entry, is_specialised = self._variants.get(signature) or self._find_variant(arrays, signature)
+        result = self._enter(self._library, self._weights, entry, arrays, signature, out)
         if is_specialised:
             self.stats.hits += 1
         else:
             self.stats.misses += 1
         return result
 
-    def _find_variant(self, tensors: Sequence[Any], signature: Signature) -> tuple[str, bool]:
+    def _find_variant(self, arrays: Sequence[Any], signature: Signature) -> tuple[str, bool]:
         if not self._has_variants:
             return "main", False
-        number = self._call(self._library, self._weights, "variant", tensors, None)
+        number = self._call(self._library, self._weights, "variant", self._arguments(arrays), None)
         variant = f"variant{number}", number > 0
         if len(self._variants) >= _MAX_KNOWN_SIGNATURES:
             self._variants.clear()

@@ -28,7 +28,7 @@ _MAX_IDLE_BYTES = 256 * 2**20
 _LARGE_BYTES = _MAX_IDLE_BYTES // 2
 _LEAST_COUNTED_BYTES = 2**20
 # Compiled code names it in each refusal for want of memory.
-_LIMIT_NAME = "RELAY_OPS_MEMORY_LIMIT"
+LIMIT_NAME = "RELAY_OPS_MEMORY_LIMIT"
 
 _emptied = time.monotonic()
 # The sizes of the results that callers have let go of, by the power of two that their buffers hold.
@@ -62,7 +62,7 @@ def small_limit(memory_limit: int) -> int:
 
 
 def is_for_room(error: Exception) -> bool:
-    return _LIMIT_NAME in str(refusal(error))
+    return LIMIT_NAME in str(refusal(error))
 
 
 def is_known_large(model: int, sizes: Hashable) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,44 +18,17 @@ from relay_ops.ir.types import TensorType, TupleType, Type
 from relay_ops.limits import memory_limit
 from relay_ops.runtime import pool
 from relay_ops.runtime.arrays import Input
+from relay_ops.runtime.destinations import Destinations
 from relay_ops.runtime.gpu import Gpu, Stream
 from relay_ops.runtime.gpu_arrays import GpuTensor, callers_stream
+from relay_ops.runtime.interface import Interface, Signature
 from relay_ops.runtime.library import Library, ffi, refusal
-from relay_ops.runtime.random_state import RANDOM_STATE, RandomStates, without_state
+from relay_ops.runtime.random_state import RANDOM_STATE, STATE_TYPE, RandomStates, without_state
 from relay_ops.runtime.threads import this_caller
 from relay_ops.runtime.tvm_pool import call_on_tvm_pool
 
-# What picks a specialised module: each input's shape, then the bytes of those that sizes depend on.
-Signature: TypeAlias = tuple
-_shape_of = operator.attrgetter("shape")
-
-
-@dataclass(frozen=True)
-class Interface:
-    inputs: Mapping[str, TensorType]
-    result: Type
-    # The positions of the inputs whose values, such as scales, decide sizes.
-    by_value: tuple[int, ...]
-
-    @property
-    def is_static(self) -> bool:
-        """Whether the generic module is already as specialised as can be."""
-        return not self.by_value and all(types.Any() not in declared.shape for declared in self.inputs.values())
-
-    def signature(self, arrays: Sequence[np.ndarray]) -> Signature:
-        signature = (arrays[0].shape,) if len(arrays) == 1 else tuple(map(_shape_of, arrays))
-        for position in self.by_value:
-            signature += (arrays[position].tobytes(),)
-        return signature
-
-    def to_json(self) -> dict[str, Any]:
-        inputs = [{"name": name, **types.type_to_json(declared)} for name, declared in self.inputs.items()]
-        return {"inputs": inputs, "outputs": types.type_to_json(self.result), "by_value": self.by_value}
-
-    @staticmethod
-    def from_json(record: Mapping[str, Any]) -> Interface:
-        inputs = {item["name"]: types.type_from_json(item) for item in record["inputs"]}
-        return Interface(inputs, types.type_from_json(record["outputs"]), tuple(record["by_value"]))
+# Sizes are worked out whatever they come to, as the results may go to a disk.
+_NO_MEMORY_LIMIT = 2**56
 
 
 @dataclass
@@ -81,6 +55,9 @@ def checked_device(device: Any, *, on_cpu: bool = False) -> int:
 class Runner:
     """A compiled model. Call it with its inputs in order, or `run` it with them by name."""
 
+    # Whether its code can tell the shapes of results, and write to given arrays. That of older folders cannot.
+    _takes_out = True
+
     def __init__(
         self,
         interface: Interface,
@@ -90,6 +67,7 @@ class Runner:
         gpu: Gpu | None = None,
     ) -> None:
         self.inputs = without_state(interface.inputs)
+        self.outputs, self.metadata = interface.outputs, dict(interface.metadata)
         self._random_states = RandomStates() if RANDOM_STATE in interface.inputs else None
         self.stats = stats
         self._interface, self._library, self._gpu = interface, library, gpu
@@ -106,17 +84,30 @@ class Runner:
         """One output, or a tuple of them."""
         if self._gpu:
             return _nest(self._interface.result, iter(self._run_on_gpu(self._gpu, inputs)))
-        result = self._execute("main", self._prepare(inputs))
+        result = self._execute(self._prepare(inputs))
         if self._has_one_result:
             return pool.hand_over(result)
         return _nest(self._interface.result, map(pool.hand_over, result))
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        """All outputs, in a flat list."""
+    def run(self, inputs: Mapping[str, Any], out: Sequence[Any] | None = None) -> list[Any]:
+        """All outputs, in a flat list. `out` has for each an array to fill, such as a `numpy.memmap`, or None."""
+        if out is not None:
+            return self._run_into(self._in_order(inputs), out)
         if self._gpu:
             return self._run_on_gpu(self._gpu, self._in_order(inputs))
-        result = self._execute("main", self._prepare(self._in_order(inputs)))
+        result = self._execute(self._prepare(self._in_order(inputs)))
         return [pool.hand_over(result)] if self._has_one_result else list(map(pool.hand_over, result))
+
+    def outputs_for(self, inputs: Mapping[str, Any]) -> dict[str, TensorType]:
+        """`outputs` with the dims that they have for these inputs, which are checked but not run.
+
+        A dim that only a run can tell, such as a count of boxes, stays free.
+        """
+        values = self._in_order(inputs)
+        if self._random_states and len(values) == len(self.inputs):  # The next call's draws stay as they are.
+            values.append(np.zeros(STATE_TYPE.concrete_shape, STATE_TYPE.dtype))
+        stream = self._gpu and callers_stream(values, self._gpu)
+        return self._outputs_for(self._prepare(values, stream), stream)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a model cannot be pickled or copied; compile or load it in each process that uses it")
@@ -131,14 +122,56 @@ class Runner:
         stream = callers_stream(inputs, gpu)
         arrays = self._prepare(inputs, stream)
         with stream or gpu.on():
-            result = self._execute("main", arrays)
+            result = self._execute(arrays)
             results = [result] if self._has_one_result else result
             return [GpuTensor(tensor, stream) if stream else gpu.download(tensor) for tensor in results]
 
-    def _execute(self, entry: str, arrays: list[np.ndarray]) -> Any:
-        return self._call(
-            self._library, self._weights, entry, self._arguments(arrays), self._interface.signature(arrays)
-        )
+    def _outputs_for(self, arrays: list[np.ndarray], stream: Stream | None = None) -> dict[str, TensorType]:
+        if not self._takes_out:
+            return dict(self.outputs)
+        with (stream or self._gpu.on()) if self._gpu else contextlib.nullcontext():
+            shapes = self._call(self._library, self._weights, "shapes", self._arguments(arrays), None, _NO_MEMORY_LIMIT)
+        return {
+            name: TensorType([types.Any() if dim < 0 else dim for dim in shape], declared.dtype)
+            for (name, declared), shape in zip(self.outputs.items(), shapes, strict=True)
+        }
+
+    def _run_into(self, inputs: Sequence[Any], out: Sequence[Any]) -> list[Any]:
+        if self._gpu or not self._takes_out:
+            named = dict(zip(self._interface.inputs, inputs, strict=False))
+            return Destinations(out, self.outputs_for(named), named).filled(self.run(named))
+        arrays = self._prepare(inputs)
+        for position in self._interface.by_value:  # Were one to change meanwhile, a result would overrun its array.
+            arrays[position] = arrays[position].copy()
+        named = dict(zip(self._interface.inputs, arrays, strict=True))
+        destinations = Destinations(out, self._outputs_for(arrays), named)
+        result = self._execute(arrays, destinations.direct)
+        results = zip([result] if self._has_one_result else result, destinations.direct, strict=True)
+        return destinations.filled([pool.hand_over(tensor) if direct is None else None for tensor, direct in results])
+
+    def _execute(self, arrays: list[np.ndarray], out: Sequence[np.ndarray | None] = ()) -> Any:
+        """The caller vouches that each of `out` is contiguous, of its result's type, and apart from all else."""
+        return self._enter(self._library, self._weights, "main", arrays, self._interface.signature(arrays), out)
+
+    def _enter(
+        self,
+        library: Library,
+        weights: Any,
+        entry: str,
+        arrays: list[np.ndarray],
+        signature: Signature,
+        out: Sequence[np.ndarray | None],
+    ) -> Any:
+        if not out:
+            return self._call(library, weights, entry, self._arguments(arrays), signature)
+        arguments = [*self._arguments(arrays), *out, *(int(array is None) for array in out)]
+        given = sum(array.nbytes for array in out if array is not None)
+        try:
+            return self._call(library, weights, f"{entry}_out", arguments, signature, given)
+        except InputError as error:
+            if given and pool.LIMIT_NAME in str(error):
+                error.args = (f"{error}; both figures count the {given} bytes of out",)
+            raise
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
         if type(inputs) is dict and len(inputs) == len(self.inputs):
@@ -188,23 +221,32 @@ class Runner:
         return arrays
 
     def _call(
-        self, library: Library, weights: Any, entry: str, tensors: Sequence[Any], signature: Signature | None
+        self,
+        library: Library,
+        weights: Any,
+        entry: str,
+        tensors: Sequence[Any],
+        signature: Signature | None,
+        exempt: int = 0,
     ) -> Any:
-        """An entry that takes no buffers from the pool, and no threads, needs no `signature`."""
+        """An entry that takes no buffers from the pool, and no threads, needs no `signature`.
+
+        Compiled code counts all results against the memory limit, so `exempt` bytes are added to that.
+        """
         caller = this_caller()
         try:
             with caller.no_fork:
                 if self._gpu or signature is None:  # A GPU has a pool of its own.
-                    return library.call(entry, weights, tensors, 1, self._memory_limit)
+                    return library.call(entry, weights, tensors, 1, self._memory_limit + exempt)
                 threads = caller.threads or caller.read_threads()
                 call = partial(call_on_tvm_pool, library) if library.uses_tvm_pool and threads > 1 else library.call
                 if not pool.is_known_large(self._identity, signature):
                     try:
-                        return call(entry, weights, tensors, threads, self._small_limit)
+                        return call(entry, weights, tensors, threads, self._small_limit + exempt)
                     except Exception as error:
                         if not pool.is_for_room(error):
                             raise
-                whole = partial(call, entry, weights, tensors, threads, self._memory_limit)
+                whole = partial(call, entry, weights, tensors, threads, self._memory_limit + exempt)
                 return pool.call_large(whole, self._identity, signature)
         except Exception as error:
             if not (ours := refusal(error)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from relay_ops.errors import ProgramError
+from relay_ops.ir.labels import labelled_like
 from relay_ops.ir.module import IRModule
 from relay_ops.transform.context import PassContext, PassInfo
 
@@ -40,8 +41,8 @@ class Pass:
         for instrument in context.instruments:
             instrument.run_before_pass(mod, info)
         result = self._run(mod)
-        if mod.attrs and not self._info:
-            result = result.with_attrs(mod.attrs)
+        if not self._info:
+            result = labelled_like(mod, result.with_attrs(mod.attrs) if mod.attrs else result)
         for instrument in context.instruments:
             instrument.run_after_pass(result, info)
         return result

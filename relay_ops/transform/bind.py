@@ -11,6 +11,7 @@ from relay_ops.errors import ProgramError
 from relay_ops.graph.untyped import with_inferred_inputs
 from relay_ops.ir import attributes
 from relay_ops.ir.expr import Constant, Expr, Function, const, substitute
+from relay_ops.ir.labels import labelled_like
 from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import TensorType
 from relay_ops.runtime.arrays import as_numpy
@@ -65,7 +66,8 @@ def as_printed(values: Mapping[str, Any], inputs: Collection[str]) -> dict[str, 
 
 def with_params(caller: str, given: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:
     """The module to compile: `with_weights`, and each input a tensor with a name of its own."""
-    return with_flat_inputs(legalized(canonicalized(with_weights(caller, given, params))))
+    module = with_weights(caller, given, params)
+    return labelled_like(module, with_flat_inputs(legalized(canonicalized(module))))
 
 
 def with_weights(caller: str, given: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:

@@ -87,7 +87,7 @@ class Run:
         built = build(partial, Choices(machine_for("cpu")), Cache())
         weights = weights_for(built, constants_of(self._module), Cache())
         runner = Runner(interface_of(partial), weights, Library(built.code), Stats())
-        results = runner._execute("main", self._arrays)
+        results = runner._execute(self._arrays)
         return {t: np.from_dlpack(result) for t, result in zip(ordered, results, strict=True) if result is not None}
 
 

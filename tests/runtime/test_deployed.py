@@ -51,7 +51,7 @@ def test_compiled_code_checks_types_without_help_from_python(exported):
     scale = np.array(2, "float32")
     for wrong in (image(2, 3)[0], image(2, 3).astype("int32"), image(2, 6)[..., ::2]):
         with pytest.raises(relay.Error, match="'image' must be a contiguous, aligned"):
-            model._execute("main", [wrong, scale])
+            model._execute([wrong, scale])
 
 
 def test_weights_are_stored_once_and_results_keep_their_nesting(tmp_path):

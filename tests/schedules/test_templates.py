@@ -100,7 +100,7 @@ def check(expr, target, calls, *, exact=False, defaults=False, **fixed):
     for data, *rest in calls:
         expected = definition(data, *rest)
         result = guarded(np.full_like(expected, 77))
-        template._run_into(result, guarded(data), *rest)
+        template._execute(template._prepare([guarded(data), *rest]), [result])
         assert_matches(result, expected, 0 if exact else TOLERANCE.get(expected.dtype.name, 0))
 
 

@@ -17,6 +17,7 @@ from relay_ops.frontend.onnx import reading
 from relay_ops.frontend.onnx.walk import Walk
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Function, Var, post_order, substitute
+from relay_ops.ir.labels import labelled
 from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import TensorType
 from relay_ops.runtime.random_state import RANDOM_STATE
@@ -73,7 +74,7 @@ def from_onnx(
     weights = {name: constant for name, constant in constants.items() if constant in used}
     variables = {constant: Var(name, constant.checked_type) for name, constant in weights.items()}
     params = sorted([*main.params, *variables.values()], key=lambda param: param.name_hint == RANDOM_STATE)
-    main = Function(params, substitute(main.body, dict(variables.items())))
+    main = Function(params, substitute(main.body, dict(variables.items())), attrs=main.attrs)
     return IRModule.from_expr(main), {name: constant.data.copy() for name, constant in weights.items()}
 
 
@@ -113,7 +114,8 @@ class _Source:
             raise ProgramError("the model has no outputs: it is damaged or truncated, or is not an ONNX model")
         inputs = [*_inputs(model.graph, self.shapes, self.dtype), *_overridden_inputs(model.graph, overridden)]
         walk = Walk(model, self.file, _opset(model, self.opset), MAX_NODES)
-        return walk.function(inputs, self.weights), walk.weights
+        names = [reading.read_text(item.name) for item in model.graph.output]
+        return labelled(walk.function(inputs, self.weights), names, reading.read_metadata(model)), walk.weights
 
     def defaults(self, model: onnx.ModelProto, weights: Mapping[str, Constant]) -> Defaults | None:
         """The initializers that are also inputs. The model is kept to be read again, without a copy of `weights`."""

@@ -141,3 +141,12 @@ def read_attribute(attribute: onnx.AttributeProto, file: Path | None) -> Any:
     if attribute.type == onnx.AttributeProto.STRINGS:
         return [item.decode(errors="replace") for item in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def read_text(text: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return text.decode(errors="replace") if isinstance(text, bytes) else text
+
+
+def read_metadata(model: onnx.ModelProto) -> dict[str, str]:
+    return {read_text(entry.key): read_text(entry.value) for entry in model.metadata_props}

@@ -20,6 +20,7 @@ from relay_ops.frontend.pytorch.assumptions import Assumptions
 from relay_ops.frontend.pytorch.exporting import RECIPE
 from relay_ops.frontend.pytorch.formulas import formula_expr
 from relay_ops.frontend.pytorch.node import Node, Operand, dtype_of
+from relay_ops.frontend.pytorch.output_names import output_names
 from relay_ops.frontend.pytorch.paths import traced_paths
 from relay_ops.frontend.pytorch.preparing import prepared
 from relay_ops.frontend.pytorch.walk import Walk
@@ -27,6 +28,7 @@ from relay_ops.graph.nodes import Check
 from relay_ops.graph.typer import Typer
 from relay_ops.ir import scalar
 from relay_ops.ir.expr import Call, Constant, Expr, Function, If, Let, Var, post_order
+from relay_ops.ir.labels import labelled
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.scalar_text import Table
@@ -45,7 +47,7 @@ def imported(
     infos = None if input_infos is None else _infos(input_infos)
     if isinstance(model, ExportedProgram):
         importer = _Importer(_inputs(_inputs_of(model), infos))
-        return importer.module(importer.outputs(model, is_ours=False)[0])
+        return importer.module(importer.outputs(model, is_ours=False)[0], output_names(model))
     importer = _Importer([Var(name, found) for name, found in _input_types(model, infos).items()])
     paths = traced_paths(model, [importer.typer.evaluate(item) for item in importer.inputs], examples)
     _refuse_fixed_dims([path.program for path in paths], importer.inputs)
@@ -58,7 +60,7 @@ def imported(
             other, other_kinds = importer.outputs(path.program, is_ours=True)
             if other_kinds == kinds:
                 body = If(importer.expr_of(scalar.all_of(scalar.negate(first.taken), path.taken)), other, body)
-    return importer.module(body)
+    return importer.module(body, output_names(first.program))
 
 
 class _Importer:
@@ -99,11 +101,11 @@ class _Importer:
         sources = {self.typer.evaluate(item): item for item in self.inputs}
         return formula_expr(Node("the choice of a path", self.typer, []), value, sources.__getitem__)
 
-    def module(self, body: Expr) -> tuple[IRModule, dict[str, np.ndarray]]:
+    def module(self, body: Expr, names: Sequence[str]) -> tuple[IRModule, dict[str, np.ndarray]]:
         used = set(post_order(body))
         weights = {item: data for item, data in self._weights.items() if item in used}
         main = Function([*self.inputs, *weights, *(item for item in self._draws.inputs if item in used)], body)
-        return IRModule.from_expr(main), {item.name_hint: data for item, data in weights.items()}
+        return IRModule.from_expr(labelled(main, names, {})), {item.name_hint: data for item, data in weights.items()}
 
     def _weight(self, node: torch.fx.Node, spec: InputSpec, data: np.ndarray) -> Expr:
         namesakes = self._by_name[spec.target]

@@ -17,6 +17,7 @@ from relay_ops.frontend.tflite.records import Model, Signature, Subgraph, Tensor
 from relay_ops.frontend.tflite.walk import Walk
 from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS
 from relay_ops.ir.expr import Constant, Function, Var, post_order, substitute
+from relay_ops.ir.labels import labelled
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
@@ -67,7 +68,7 @@ def from_tflite(
     variables = [Var(next(names), weight.checked_type) for weight in weights]
     body = substitute(main.body, dict(zip(weights, variables, strict=True)))
     params = {variable.name_hint: weight.data for variable, weight in zip(variables, weights, strict=True)}
-    return IRModule.from_expr(Function([*main.params, *variables], body)), params
+    return IRModule.from_expr(Function([*main.params, *variables], body, attrs=main.attrs)), params
 
 
 def load_tflite(path: Path, shapes: Shapes | None = None, signature: str | None = None) -> IRModule:
@@ -87,7 +88,8 @@ def _declared(entry: Signature) -> dict[str, tuple[int | AnyDim, ...]]:
 
 def _entry(model: Model, key: object) -> Signature:
     if key is None:
-        return Signature(model.subgraphs[0], _named_inputs(model.subgraphs[0]), model.subgraphs[0].outputs)
+        graph = model.subgraphs[0]
+        return Signature(graph, _named_inputs(graph), graph.outputs, tuple(tensor.name for tensor in graph.outputs))
     if not isinstance(key, str) or key not in model.signatures:
         raise ProgramError(f"signature is {key!r}; the model has {', '.join(map(repr, model.signatures)) or 'none'}")
     found = model.signatures[key]
@@ -154,4 +156,5 @@ def _import(
     ]
     if problems := walk.convert(entry.graph, context):
         raise ProgramError("\n  ".join([f"{source} cannot be imported:", *problems]))
-    return context.typer.function(params, joined([context.values[tensor] for tensor in entry.outputs]))
+    main = context.typer.function(params, joined([context.values[tensor] for tensor in entry.outputs]))
+    return labelled(main, entry.output_names, model.metadata)

@@ -114,12 +114,12 @@ class _Reader:
         self._operator_names = self._each(model, "OperatorCodes", self._operator_name)
         # What we do not use is read too, since it may be where the file was cut.
         self._text(model.Description())
-        self._each(model, "Metadata", lambda entry: self._text(entry.Name()))
+        metadata = {key: text for key, text in self._each(model, "Metadata", self._metadata) if text is not None}
         graphs = self._each(model, "Subgraphs", self._subgraph)
         if not _pick(graphs, 0, "subgraph")[0].outputs:
             raise Damage("it has no outputs")
         signatures = self._each(model, "SignatureDefs", lambda table: self._signature(table, graphs))
-        return Model(tuple(graph for graph, _ in graphs), dict(signatures))
+        return Model(tuple(graph for graph, _ in graphs), dict(signatures), metadata)
 
     def _spend(self, count: int) -> None:
         self._allowance -= count
@@ -146,7 +146,20 @@ class _Reader:
             return self._text(entry.Name()), _pick(tensors, entry.TensorIndex(), "tensor")
 
         inputs, outputs = (self._each(table, field, named) for field in ("Inputs", "Outputs"))
-        return key, Signature(graph, dict(inputs), tuple(tensor for _, tensor in outputs))
+        return key, Signature(
+            graph, dict(inputs), tuple(tensor for _, tensor in outputs), tuple(name for name, _ in outputs)
+        )
+
+    def _metadata(self, entry: Any) -> tuple[str, str | None]:
+        """Text is padded with zeros. Most other entries are FlatBuffers, which have zeros within."""
+        key, is_held = self._text(entry.Name()), entry.Buffer() < len(self._buffers)
+        content = self._buffers[entry.Buffer()] if is_held else _array(0)
+        self._spend(content.size)
+        try:
+            text = content.tobytes().rstrip(b"\0").decode()
+        except UnicodeDecodeError:
+            return key, None
+        return key, text if is_held and "\0" not in text else None
 
     def _buffer(self, buffer: Any) -> np.ndarray:
         if buffer.Offset() > 1:  # Large models keep their weights after the tables.

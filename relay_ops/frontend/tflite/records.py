@@ -62,9 +62,12 @@ class Signature:
     graph: Subgraph
     inputs: Mapping[str, Tensor]
     outputs: tuple[Tensor, ...]
+    output_names: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Model:
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, Signature]
+    # The entries that are text.
+    metadata: Mapping[str, str]
