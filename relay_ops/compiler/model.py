@@ -119,6 +119,7 @@ class Model(Runner):
         return Runner.run(self, inputs, out)  # `super` would show in the time of a tiny model.
 
     def outputs_for(self, inputs: Mapping[str, Any]) -> dict[str, TensorType]:
+        """`outputs` with the dims that they have for these inputs. One that only a run can tell stays free."""
         if names := self._overridden(inputs):
             return self._overriding(names).outputs_for(inputs)
         return super().outputs_for(inputs)
