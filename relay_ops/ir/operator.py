@@ -96,6 +96,8 @@ class Operator:
     template: Any
     axis_rule: Callable[..., Any] | None = None
     argument_rule: Callable[..., Any] | None = None
+    window_rule: Callable[..., Any] | None = None
+    statistic_rule: Callable[..., Any] | None = None
     expansion: Callable[..., Any] | None = None
     built_in: bool = False
 
@@ -197,6 +199,8 @@ def register(
     template: Any = None,
     axis_rule: Callable[..., Any] | None = None,
     argument_rule: Callable[..., Any] | None = None,
+    window_rule: Callable[..., Any] | None = None,
+    statistic_rule: Callable[..., Any] | None = None,
     replace: bool = False,
 ) -> Operator:
     """Add an operator, which can then be parsed, typed and compiled like any other.
@@ -218,6 +222,11 @@ def register(
             values, so that shape arithmetic needs no kernel.
         argument_rule: Takes a `CallSite` in which only the first argument need have a type, and returns the types
             that it and the attributes imply for others, by name. Inputs with no type get these.
+        window_rule: Lets it run on bands of a large image. Takes a `Cut`, a span of the result along one axis, and
+            tells that what the span reads. Returns the keywords that must change for the compute to make just that span
+            from just those parts (`shape` is changed for it), or None if it cannot be cut along that axis.
+        statistic_rule: For a reduction that can be merged from those of bands. Takes the compute's keywords and the
+            types of its tensors, and returns a `Statistic` or None.
         template: A schedule that is faster than plain loops over `compute`, from `relay.op.template`.
         replace: Whether it may take a name that is taken. Relay text, `relay.Call` and `relay.op.get` then mean
             it by that name. Builders, importers and passes keep a built-in operator.
@@ -254,6 +263,8 @@ def register(
         template=template,
         axis_rule=axis_rule,
         argument_rule=argument_rule,
+        window_rule=window_rule,
+        statistic_rule=statistic_rule,
         built_in=not _has_all_built_ins,
     )
     return _operators[name]

@@ -12,7 +12,8 @@ from relay_ops.operators.builders import as_expr
 
 # Relay prints most attributes that have become arguments as an empty list.
 EMPTY = kinds.empty(())
-_SHARED = ("relation", "compute", "pattern", "support_level", "layout_rule", "value_rule", "argument_rule", "template")
+_RULES = ("layout_rule", "value_rule", "argument_rule", "window_rule", "statistic_rule")
+_SHARED = ("relation", "compute", "pattern", "support_level", "template", *_RULES)
 
 
 def register_twin(name: str, arguments: Sequence[str], **changes: kinds.Attribute | None) -> None:

@@ -1,12 +1,15 @@
 """Convolution and transposed convolution, of plain and of quantised data."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from relay_ops.dtypes import INTEGERS
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -20,9 +23,12 @@ from relay_ops.operators.nn import windows
 from relay_ops.operators.nn.contraction import PLAIN_RESULT, QUANTIZED_OPERANDS, QUANTIZED_RESULT, checked_operands
 from relay_ops.operators.nn.windows import Sizes, spatial_axes, window_builder, window_call
 from relay_ops.operators.twins import register_twin, takes
+from relay_ops.operators.window_rules import replaced, slid
 
 _PLAIN = ("data", "weight")
 _SAMPLED = 32  # filters, and channels of each
+_AXIS_NAMES = re.compile("[A-Za-z]")
+_WINOGRAD_SIDE = 4
 
 
 @dataclass(frozen=True)
@@ -165,6 +171,23 @@ def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool) -
     return TensorType(shape, operands.out_dtype)
 
 
+def _window_rule(cut: Cut) -> Mapping[str, Any] | None:
+    given = cut.parameters
+    data, kernel = (_AXIS_NAMES.findall(given[name]) for name in ("data_layout", "kernel_layout"))
+    name, spatial = _AXIS_NAMES.findall(given.get("out_layout", given["data_layout"]))[cut.axis], "DHW"
+    if name == "N" and "n" not in given["data_layout"] + given.get("out_layout", ""):
+        cut.follow(0, data.index(name))
+        return {}
+    if name not in spatial:
+        return None
+    place = spatial_axes(len(given["strides"])).index(name)
+    taps, stride, gap = cut.inputs[1].shape[kernel.index(name)], given["strides"][place], given["dilation"][place]
+    if (taps, stride, given["groups"], cut.inputs[0].dtype) == (3, 1, 1, "float32"):
+        cut.prefer(_WINOGRAD_SIDE * gap)
+    before = slid(cut, data.index(name), stride=stride, reach=(taps - 1) * gap + 1, before=given["before"][place])
+    return {"before": replaced(given["before"], place, before)}
+
+
 def _output_padding(rank: int) -> kinds.Kind:
     """Along one axis Relay also takes a pair, and never reads its second number. Here the two must agree."""
     kind, pair = (kinds.list_of(windows.NOT_NEGATIVE, length) for length in (rank, 2))
@@ -208,6 +231,7 @@ def _register(name: str, rank: int, arguments: tuple[str, ...]) -> None:
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         support_level=2,
         layout_rule=windows.window_layout_rule(rank, "data_layout"),
+        window_rule=None if transposed else _window_rule,
     )
 
 

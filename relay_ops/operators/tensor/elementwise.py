@@ -17,6 +17,7 @@ from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.builders import documented
 from relay_ops.operators.common import NUMBERS, broadcast_shape, checked_axis, vectors_along_axis
+from relay_ops.operators.window_rules import broadcasting
 
 # Values are 64-bit and do not wrap, so arithmetic on narrow or unsigned integers is left to kernels.
 _SYMBOLIC_DTYPES = (*FLOATS, "int32", "int64", "bool")
@@ -85,6 +86,7 @@ def _register(
         support_level=1,
         layout_rule=(lambda attrs, layout: attrs) if len(arguments) == 1 else None,
         value_rule=partial(_values, arguments=arguments, rule=rule) if rule else value_rule,
+        window_rule=broadcasting,
     )
 
 

@@ -1,0 +1,116 @@
+"""What a window rule sees of one call: a part of its result, for which the rule names the parts of the inputs."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from relay_ops.ir import scalar
+from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import TensorType
+
+# Whether the kernel is called on whole tensors, as it is for a small image.
+IS_WHOLE = scalar.leaf("is_whole", "bool", None, 0)
+
+
+class Span(NamedTuple):
+    """The places from `start` up to `stop` along one axis."""
+
+    start: Value
+    stop: Value
+
+    @property
+    def length(self) -> Value:
+        return self.stop - self.start
+
+
+class Read(NamedTuple):
+    """The part of an input that a compute is given. With a `ratio`, it is the result's span times that fraction."""
+
+    axis: int
+    span: Span
+    ratio: tuple[int, int] | None
+
+
+class Cut:
+    """A `span` of a call's result along one `axis`. It is symbolic, never empty, and within the result.
+
+    `parameters` are the compute's keywords, and `inputs` the types of its tensors, with tuples flattened. These types
+    and `result` are the whole tensors'. An input that the rule neither reads nor follows is given whole.
+    """
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Any],
+        inputs: Sequence[TensorType],
+        result: TensorType,
+        axis: int,
+        span: Span,
+        multiple_of: Callable[[int, int], int] = lambda number, axis: 1,
+    ) -> None:
+        self.parameters, self.inputs, self.result, self.axis, self.span = parameters, inputs, result, axis, span
+        # For an input and its axis: the multiple at which an operator that is fused in must be cut.
+        self._multiple_of = multiple_of
+        self._reads: dict[int, Read] = {}
+        self._multiple = self._preferred = 1
+        self._slides = False
+
+    def read(self, number: int, axis: int, start: Value, stop: Value) -> Span:
+        """Say that the span needs input `number` from `start` up to `stop` along its `axis`.
+
+        These may lie outside the input, and may not decrease as the span moves on. Returns the span that the compute is
+        given. It lies within the input, holds all that was asked for of it and maybe more, and has at least one place
+        unless the input has none.
+        """
+        length, self._slides = self.inputs[number].shape[axis], True
+        if all(map(scalar.same, (start, stop, length), (*self.span, self.result.shape[self.axis]))):
+            return self.follow(number, axis)
+        multiple = self._multiple_of(number, axis)
+        start = scalar.maximum(scalar.minimum(start, length - 1), 0)
+        stop = scalar.minimum((scalar.maximum(stop, start + 1) + multiple - 1) // multiple * multiple, length)
+        span = Span(scalar.select(IS_WHOLE, 0, start // multiple * multiple), scalar.select(IS_WHOLE, length, stop))
+        self._reads[number] = Read(axis, span, None)
+        return span
+
+    def follow(self, number: int, axis: int, *, times: int = 1, per: int = 1) -> Span:
+        """Say that the compute needs exactly `times` places of input `number` for every `per` of the span.
+
+        The result is then cut only at multiples of `per`. An input that turns out to have one place is broadcast.
+        """
+        length, inner = self.inputs[number].shape[axis], self._multiple_of(number, axis)
+        self._multiple = math.lcm(self._multiple, per * inner // math.gcd(inner, times))
+        span = Span(*(end // per * times for end in self.span))
+        if times == per == 1 and not scalar.same(length, self.result.shape[self.axis]):
+            is_one = scalar.equal(length, 1)
+            span = Span(scalar.select(is_one, 0, span.start), scalar.select(is_one, 1, span.stop))
+        self._reads[number] = Read(axis, span, (times, per))
+        return span
+
+    def prefer(self, multiple: int) -> None:
+        """Say that the kernel wastes work on a span whose length is not a multiple of this."""
+        self._preferred = math.lcm(self._preferred, multiple)
+
+
+class Merge(enum.IntEnum):
+    """How the results for the parts of an image give that for all of it."""
+
+    SUM = 1
+    MEAN = 2
+    MAX = 3
+    MIN = 4
+    # The mean of the squared differences from the second input.
+    VARIANCE = 5
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A reduction of the first input over `axes`, whose compute, with the same keywords, suits any part of those.
+
+    The other axes keep their order in the result. Any other input is the same all along `axes`.
+    """
+
+    axes: tuple[int, ...]
+    merge: Merge

@@ -1,0 +1,1 @@
+"""Running chains of kernels on a few rows of an image at a time."""

@@ -1,0 +1,45 @@
+"""How chains are cut, where that is not left to the call."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Banding:
+    """The settings of a chain. They change its speed and its memory, and of its results only the rounding."""
+
+    # Whether there are bands at all.
+    enabled: bool = True
+    # The rows that a kernel makes at a time, and the columns of a strip. With 0, each call chooses.
+    rows: int = 0
+    columns: int = 0
+    # Whether the input of a global operator is held where it fits. If not, it is always computed again.
+    holds: bool = True
+    # Whether threads share each kernel, or take parts of the image. With None, each call chooses.
+    shares: bool | None = None
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether even a small image is cut."""
+        return self.enabled and self != Banding()
+
+
+_current = contextvars.ContextVar("banding", default=Banding())  # noqa: B039 (it is frozen)
+
+
+def current_banding() -> Banding:
+    return _current.get()
+
+
+@contextlib.contextmanager
+def banding(settings: Banding) -> Iterator[None]:
+    """Every chain of a model that is compiled within has these settings, also in its later builds."""
+    token = _current.set(settings)
+    try:
+        yield
+    finally:
+        _current.reset(token)
