@@ -11,13 +11,23 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
-from relay_ops.compiler import background
-from relay_ops.compiler import model as models
+from relay_ops.compiler import background, tiers
 from relay_ops.compiler.job import Job
+from relay_ops.compiler.payback import Standing
 from relay_ops.errors import BuildError
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.runner import Stats
-from tests.runtime.serving import check, image, is_running, run, start, upscale, wait_for
+from tests.runtime.serving import (
+    SLOW_CALLS,
+    check,
+    image,
+    is_running,
+    make_calls_seem_slow,
+    run,
+    start,
+    upscale,
+    wait_for,
+)
 
 
 @pytest.fixture
@@ -37,6 +47,7 @@ def stalled(monkeypatch):
             raise Stalled.error
         return original(job.specialised(None))
 
+    make_calls_seem_slow(monkeypatch)
     original = Job.cached
     builder = background._Builder()
     monkeypatch.setattr(background, "_builder", builder)
@@ -51,17 +62,43 @@ def repeat(model, height, times=3):
         check(model, height, 5, 2)
 
 
-def test_a_shape_that_comes_back_is_built_elsewhere_and_a_second_process_finds_it(tmp_path):
+def test_a_shape_that_repays_it_is_built_elsewhere_and_a_second_process_finds_it(tmp_path):
     code = """
         model = relay.compile(module)
         for _ in range(3):
             check(model, 20, 37, 3)
         background.wait_until_idle()
         check(model, 20, 37, 3)
-        print(model.stats, "tvm" in sys.modules, background._builder.worker is not None)
+        print(model.stats, "tvm" in sys.modules, background._builder.worker is not None, 0 < payback.budget.built < 300)
     """
-    assert run(code, RELAY_OPS_CACHE=tmp_path) == f"{Stats(hits=1, misses=3, builds=2)} True True"
-    assert run(code, RELAY_OPS_CACHE=tmp_path, PATH="") == f"{Stats(hits=1, misses=3, loads=2)} False False"
+    slow, quick = f"\n        {SLOW_CALLS}{code}", f"\n        tiers.thread_time = float{code}"
+    assert run(quick, RELAY_OPS_CACHE=tmp_path) == f"{Stats(misses=4, builds=1)} True False False"
+    assert run(slow, RELAY_OPS_CACHE=tmp_path) == f"{Stats(hits=1, misses=3, builds=1, loads=1)} False True True"
+    assert run(quick, RELAY_OPS_CACHE=tmp_path, PATH="") == f"{Stats(hits=1, misses=3, loads=2)} False False False"
+
+
+@pytest.mark.parametrize("is_faster", [True, False])
+def test_a_built_module_stays_only_if_it_proves_faster_and_later_models_know(stalled, monkeypatch, tmp_path, is_faster):
+    monkeypatch.setenv("RELAY_OPS_CACHE", str(tmp_path))
+    model, later, named = (relay.compile(upscale()) for _ in range(3))
+    model._tiers._specialised_job(model._interface.signature(model._prepare([image(4, 5), 2]))).record(Standing.UNTRIED)
+    now, enter = [0], model._on
+
+    def on(*arguments):
+        now[0] += 10 if arguments[-1] is model._tiers._generic else 9 if is_faster else 11
+        return enter(*arguments)
+
+    monkeypatch.setattr(model, "_on", on)
+    monkeypatch.setattr(tiers, "perf_counter", lambda: now[0])
+    stalled.go.set()
+    for each, times in ((model, 3), (model, 36), (model, 10), (later, 3), (later, 10)):
+        repeat(each, 4, times)
+        background.wait_until_idle()
+    assert (model.stats.hits, later.stats.hits) == ((28, 10) if is_faster else (18, 0))
+    assert stalled.shapes == [4] * (1 + is_faster)
+    named.specialize([image(4, 5), 2])
+    repeat(named, 4, 10)
+    assert named.stats.hits == 10
 
 
 def test_no_call_waits_for_a_build_and_the_queue_keeps_the_latest_requests(stalled):
@@ -85,22 +122,22 @@ def test_sizes_that_never_repeat_ask_for_nothing_and_leave_a_bounded_trace(stall
     for height in range(1, 1200):
         model(image(height, 1), 1)
     repeat(fixed, 5, times=10)
-    assert (len(model._misses), background._builder._serving) == (1024, False)
+    assert (len(model._tiers.ledger.accounts), background._builder._serving) == (1024, False)
 
 
 def test_the_least_recently_used_module_is_unloaded_and_can_come_back(stalled, monkeypatch):
-    monkeypatch.setattr(models, "_MAX_SPECIALISED", 2)
+    monkeypatch.setattr(tiers, "_MAX_SPECIALISED", 2)
     stalled.go.set()
     model = relay.compile(upscale())
     for height in (1, 2, 1, 3, 1, 2):
         repeat(model, height)
         background.wait_until_idle()
     assert stalled.shapes == [1, 2, 3, 2]
-    assert {signature[0][2] for signature in model._specialised} == {1, 2}
+    assert {signature[0][2] for signature in model._tiers.specialised} == {1, 2}
 
 
 def test_modules_can_be_unloaded_under_running_threads(monkeypatch):
-    monkeypatch.setattr(models, "_MAX_SPECIALISED", 1)
+    monkeypatch.setattr(tiers, "_MAX_SPECIALISED", 1)
     model, done = relay.compile(upscale(), specialize=False), threading.Event()
     for height in (200, 201):
         model.specialize([image(height, 300), 2])
@@ -165,8 +202,9 @@ def test_a_failed_build_warns_once_and_the_generic_module_serves_on(stalled):
 
 
 def test_a_killed_worker_or_a_missing_linker_costs_a_warning_and_later_builds_work(tmp_path):
-    code = """
+    code = f"""
         import time, warnings
+        {SLOW_CALLS}
         models = [relay.compile(module) for _ in range(3)]
         warnings.showwarning = lambda message, *_: print(message)
         path = os.environ["PATH"]
@@ -194,8 +232,9 @@ def test_a_build_that_never_ends_neither_delays_exit_nor_outlives_the_program(tm
     linker.write_text(f"#!/bin/sh\necho $$ $PPID > {tmp_path}/draft; /bin/mv {tmp_path}/draft {tmp_path}/pids\n")
     linker.write_text(linker.read_text() + "exec /bin/sleep 1000\n")
     linker.chmod(0o755)
-    code = """
+    code = f"""
         import time
+        {SLOW_CALLS}
         model = relay.compile(module)
         for _ in range(3):
             check(model, 11, 13, 7)
@@ -226,11 +265,12 @@ def test_a_graph_thousands_of_nodes_deep_reaches_the_worker(monkeypatch):
     for _ in range(3000):
         y = relay.negative(y)
     job = relay.compile(upscale())._job
+    monkeypatch.setattr(Job, "record", lambda job, standing: None)
     monkeypatch.setattr(Job, "build", lambda job: job.program.module)
     deep = relay.IRModule.from_expr(y)
     builder = background._Builder()
     builder.worker = Worker()
-    assert builder._build(replace(job, program=replace(job.program, module=deep))) == deep
+    assert builder._build(replace(job, program=replace(job.program, module=deep))).build == deep
 
 
 def test_what_cannot_work_is_refused_with_the_reason():

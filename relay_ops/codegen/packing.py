@@ -12,7 +12,7 @@ from relay_ops.codegen.forms import Build, Packer
 from relay_ops.dtypes import DTYPES
 from relay_ops.ir.expr import Constant
 from relay_ops.limits import MAX_TENSOR_BYTES
-from relay_ops.runtime.library import ffi, load_module
+from relay_ops.runtime.library import as_tensor, load_module
 from relay_ops.runtime.weights import aligned_zeros, bytes_of
 from relay_ops.store import weights
 from relay_ops.store.cache import Cache, make_key
@@ -32,8 +32,7 @@ def weights_for(build: Build, constants: Sequence[Constant], cache: Cache) -> li
         if is_large and (stored := cache.map(key)) is not None:
             return stored.view(packer.dtype)
         array = aligned_zeros(_size(packer)).view(packer.dtype)
-        tensors = [ffi().from_dlpack(each.__dlpack__(max_version=(1, 0))) for each in (constant.data, array)]
-        packers()[packer.symbol](*tensors, 1, MAX_TENSOR_BYTES)
+        packers()[packer.symbol](as_tensor(constant.data), as_tensor(array), 1, MAX_TENSOR_BYTES)
         if is_large and cache.has_room_for_weights(total, array.nbytes):
             cache.write(key, bytes_of(array), f"packed weight {constant.checked_type}")
             if (stored := cache.map(key)) is not None:

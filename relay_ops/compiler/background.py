@@ -1,7 +1,7 @@
 """Building off the caller's path.
 
 The compiler runs in another process, at the lowest priority, as a thread would take the GIL from the
-caller. One process serves all models. It starts with the first job that the cache lacks, and it and
+caller. One process serves all models. It starts with the first job that is to be built, and it and
 the thread that waits for it end after a while with no work.
 """
 
@@ -13,10 +13,12 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from relay_ops.codegen.forms import Build
 from relay_ops.compiler.job import Job
+from relay_ops.compiler.payback import Standing
 from relay_ops.errors import BuildError
 from relay_ops.runtime.interface import Signature
 from relay_ops.runtime.threads import this_caller
@@ -29,13 +31,28 @@ _IDLE_SECONDS = 60
 _LOWEST_PRIORITY = 19
 _BUILD_SECONDS = 1800  # A build that hangs would hold up those of every model.
 
+Answer = TypeVar("Answer")
+# In the worker.
+_reported_seconds = 0.0
+
+
+class Outcome(NamedTuple):
+    # None for a module that is no faster.
+    build: Build | None
+    standing: Standing
+    # The CPU time that it took, unless it was in the cache.
+    seconds: float | None = None
+
 
 class Client(Protocol):
-    def _job_for(self, signature: Signature) -> Job | None:
+    def job_for(self, signature: Signature) -> Job | None:
         """None if the module is no longer wanted."""
 
-    def _deliver(self, signature: Signature, result: Build | Exception, built: bool) -> None:
-        """Receives what the job gave, or the exception that it raised, and whether it had to be built."""
+    def wants_built(self, signature: Signature) -> bool:
+        """Asked if the cache lacks the module."""
+
+    def deliver(self, signature: Signature, result: Outcome | Exception) -> None:
+        """Receives what the job gave, or the exception that it raised."""
 
 
 class _Builder:
@@ -78,22 +95,25 @@ class _Builder:
             worker.close()
 
     def _handle(self, reference: weakref.ref[Client], signature: Signature) -> None:
-        client = reference()
-        job = client._job_for(signature) if client else None
-        del client
-        if job is None:
-            return
-        result: Build | Exception
+        result: Outcome | Exception
         try:
-            cached = job.cached()
-            result = self._build(job) if cached is None else cached
+            if (job := _ask(reference, lambda client: client.job_for(signature))) is None:
+                return
+            standing = job.standing()
+            cached = None if standing is Standing.NO_FASTER else job.cached()
+            if cached or standing is Standing.NO_FASTER:
+                result = Outcome(cached, standing)
+            elif _ask(reference, lambda client: client.wants_built(signature)):
+                result = self._build(job)
+            else:
+                return
         except Exception as error:
-            cached, result = None, error
+            result = error
         with this_caller().no_fork, self._closing:
-            if not self._closed and (client := reference()):
-                client._deliver(signature, result, cached is None)
+            if not self._closed:
+                _ask(reference, lambda client: client.deliver(signature, result))
 
-    def _build(self, job: Job) -> Build:
+    def _build(self, job: Job) -> Outcome:
         with this_caller().no_fork, self._closing:  # A child forked during an import could never repeat it.
             from relay_ops.workers import Worker
 
@@ -113,10 +133,19 @@ class _Builder:
             self._changed.wait_for(lambda: not self._serving or not (self._waiting or self._busy))
 
 
-def _build_in_worker(job: Job, key: str) -> Build:
+def _ask(reference: weakref.ref[Client], question: Callable[[Client], Answer]) -> Answer | None:
+    """The client is held for no longer, so that its model can go during a build."""
+    return question(client) if (client := reference()) else None
+
+
+def _build_in_worker(job: Job, key: str) -> Outcome:
+    global _reported_seconds
     if job.key != key:
         raise BuildError("relay-ops or TVM was changed on disk after this program started")
-    return job.build()
+    job.record(Standing.UNTRIED)
+    built, before = job.build(), _reported_seconds
+    _reported_seconds = sum(os.times()[:4])  # with its linkers, and the first time with its own start
+    return Outcome(built, Standing.UNTRIED, _reported_seconds - before)
 
 
 _builder = _Builder()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.cuda.toolkit import code_key
 from relay_ops.codegen.forms import Build
 from relay_ops.codegen.packing import weights_for
+from relay_ops.compiler.payback import Standing
 from relay_ops.compiler.program import Program
 from relay_ops.errors import BuildError
 from relay_ops.graph.elaborate import Example
@@ -32,7 +34,7 @@ class Job:
     def specialised(self, examples: tuple[Example, ...]) -> Job:
         return replace(self, examples=examples)
 
-    @property
+    @cached_property
     def key(self) -> str:
         return make_key(
             program=self.program.digest,
@@ -45,15 +47,25 @@ class Job:
         content = self.cache.read(self.key)
         return None if content is None else Build.from_bytes(content)
 
+    def standing(self) -> Standing:
+        """A module that `specialize` built has no entry for it."""
+        return Standing(self.cache.read(make_key(standing=self.key)) or Standing.TRUSTED)
+
+    def record(self, standing: Standing) -> None:
+        self.cache.write(make_key(standing=self.key), standing.value, f"{self._label}: {standing.value.decode()}")
+
+    @property
+    def _label(self) -> str:
+        inputs = ", ".join(str(e.shape if e.data is None else e.data.tolist()) for e in self.examples or ())
+        return f"{self.choices.machine.name} module {self.program.digest[:8]} for {inputs or 'all inputs'}"
+
     def build(self) -> Build:
         from relay_ops.codegen.build import build
 
         is_planned = self.examples is None and self.program.plan
         plan = is_planned or make_plan(self.program.module, self.examples)
         built = build(plan, self.choices, self.cache)
-        inputs = ", ".join(str(e.shape if e.data is None else e.data.tolist()) for e in self.examples or ())
-        label = f"{self.choices.machine.name} module {self.program.digest[:8]} for {inputs or 'all inputs'}"
-        self.cache.write(self.key, built.to_bytes(), label)
+        self.cache.write(self.key, built.to_bytes(), self._label)
         return built
 
     def weights(self, built: Build) -> list[np.ndarray]:

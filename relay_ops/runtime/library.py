@@ -84,6 +84,11 @@ def load_module(content: bytes) -> Any:
         raise BuildError(f"a compiled module cannot be loaded: {error}") from None
 
 
+def as_tensor(array: Any) -> Any:
+    """It shares the array's memory. Only the versioned protocol can carry a read-only array."""
+    return ffi().from_dlpack(array.__dlpack__(max_version=(1, 0)))
+
+
 def refusal(error: BaseException) -> Error | None:
     """Our own form of an error from compiled code, if the inputs or the machine caused it."""
     native = getattr(error, "__tvm_ffi_error__", None)

@@ -22,7 +22,7 @@ from relay_ops.runtime.destinations import Destinations
 from relay_ops.runtime.gpu import Gpu, Stream
 from relay_ops.runtime.gpu_arrays import GpuTensor, callers_stream
 from relay_ops.runtime.interface import Interface, Signature
-from relay_ops.runtime.library import Library, ffi, refusal
+from relay_ops.runtime.library import Library, as_tensor, ffi, refusal
 from relay_ops.runtime.random_state import RANDOM_STATE, STATE_TYPE, RandomStates, without_state
 from relay_ops.runtime.threads import this_caller
 from relay_ops.runtime.tvm_pool import call_on_tvm_pool
@@ -207,11 +207,7 @@ class Runner:
         )
 
     def _tensors(self, arrays: Sequence[Any]) -> list[Any]:
-        # Only the versioned protocol can carry a read-only array.
-        return [
-            array._tensor if type(array) is GpuTensor else self._ffi.from_dlpack(array.__dlpack__(max_version=(1, 0)))
-            for array in arrays
-        ]
+        return [array._tensor if type(array) is GpuTensor else as_tensor(array) for array in arrays]
 
     def _arguments(self, arrays: Sequence[Any]) -> Sequence[Any]:
         """As compiled code takes them. It is quickest to leave the arrays to `tvm_ffi`, if they can be written."""

@@ -11,7 +11,7 @@ import tvm_ffi
 import relay_ops as relay
 from relay_ops.compiler import background
 from tests.cuda.libraries import Foreign, cupy_on, torch_on
-from tests.runtime.serving import check, image, upscale
+from tests.runtime.serving import check, image, make_calls_seem_slow, upscale
 from tests.support import assert_matches, free_like, random_data
 
 DATA, WEIGHT = random_data((3, 5, 7)), random_data((7,))
@@ -119,7 +119,8 @@ def test_sizes_and_branches_that_depend_on_what_the_gpu_computes(gpu):
         assert_matches(on_gpu(data), on_cpu(data))
 
 
-def test_a_repeated_shape_is_specialised_in_the_background(gpu):
+def test_a_repeated_shape_is_specialised_in_the_background(gpu, monkeypatch):
+    make_calls_seem_slow(monkeypatch)
     model = relay.compile(upscale(), "cuda")
     for _ in range(3):
         check(model, 3, 4, 2)

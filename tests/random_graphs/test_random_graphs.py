@@ -91,7 +91,7 @@ def test_a_kernel_that_is_wrong_in_one_element_of_one_tier_is_caught(shuffle, mo
     class Faulty(relay.compile(shuffle.module, specialize=False).__class__):
         def run(self, inputs):
             [result] = super().run(inputs)
-            result.flat[-1] ^= bool(self._specialised)
+            result.flat[-1] ^= bool(self._tiers.specialised)
             return [result]
 
     monkeypatch.setattr("relay_ops.compiler.model.Model", Faulty)

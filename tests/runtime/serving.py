@@ -1,5 +1,6 @@
 """What the tests of serving and deploying share: one small model, and fresh processes to run it in."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import relay_ops as relay
+from relay_ops.compiler import payback, tiers
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -26,7 +28,7 @@ def check(model, height, width, scale):
 """
 _PRELUDE = f"""{CHECK}
 import relay_ops as relay
-from relay_ops.compiler import background
+from relay_ops.compiler import background, payback, tiers
 module = relay.load({str(ROOT / "examples/cpp/upscale.relay")!r})
 """
 
@@ -43,6 +45,17 @@ def check(model, height, width, scale):
     result = model(image(height, width), scale)
     np.testing.assert_array_equal(result, image(height, width).repeat(scale, 2).repeat(scale, 3))
     return result
+
+
+# For a process: each timed call of a generic module seems to take an hour, which repays any build.
+SLOW_CALLS = "import itertools; tiers.thread_time = itertools.count(step=3600).__next__"
+
+
+def make_calls_seem_slow(monkeypatch):
+    """The same for this process."""
+    monkeypatch.setattr(tiers, "thread_time", itertools.count(step=3600).__next__)
+    for name in ("served", "built"):
+        monkeypatch.setattr(payback.budget, name, 0)
 
 
 def start(code, **environment):

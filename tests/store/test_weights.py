@@ -17,7 +17,7 @@ from relay_ops.compiler import background
 from relay_ops.schedules.machine import MACHINES
 from relay_ops.store.cache import Cache
 from tests.runtime.faults import flip
-from tests.runtime.serving import run, wait_for
+from tests.runtime.serving import make_calls_seem_slow, run, wait_for
 from tests.support import both_tiers, plan_of
 
 SIDE = 320
@@ -68,7 +68,7 @@ def test_every_module_of_a_model_reads_one_mapped_copy(cache, weight):
     for rows in (1, 7, 197):
         model.specialize([whole(rows, SIDE)])
         check(model, weight, rows)
-    arrays = [model._weights, *(each.weights for each in model._specialised.values())]
+    arrays = [model._weights, *(each.weights for each in model._tiers.specialised.values())]
     (address,) = {tensor.data_ptr() for tensors in arrays for tensor in tensors}
     (entry,) = [entry for entry in cache.entries() if entry.label.startswith("packed weight")]
     assert (file_at(address), address % 64, model.stats.hits) == (entry.path, 0, 3)
@@ -146,7 +146,8 @@ def test_a_damaged_entry_is_made_again(cache, tmp_path, weight, label):
     assert all(cache.read(entry.path.name) for entry in damaged)
 
 
-def test_a_background_build_is_not_sent_the_weights(cache, weight):
+def test_a_background_build_is_not_sent_the_weights(cache, weight, monkeypatch):
+    make_calls_seem_slow(monkeypatch)
     model = relay.compile(dense(weight))
     cache.clear()
     assert len(cloudpickle.dumps(model._job)) < weight.nbytes / 10
@@ -241,17 +242,18 @@ def test_a_background_build_with_no_memory_to_pack_leaves_the_builder_serving(we
     def exhausted(*_):
         raise MemoryError("no room to pack")
 
+    make_calls_seem_slow(monkeypatch)
     failing, other = relay.compile(dense(weight)), relay.compile(dense(-weight))
-    monkeypatch.setattr(failing, "_ready", exhausted)
+    monkeypatch.setattr(failing._tiers, "_ready", exhausted)
     with pytest.warns(UserWarning, match="the generic module serves on: no room to pack"):
         for _ in range(3):
             check(failing, weight)
-        wait_for(lambda: not failing._builds_in_background)
+        wait_for(lambda: not failing._tiers.in_background)
         background.wait_until_idle()
     for _ in range(3):
         check(other, -weight)
     background.wait_until_idle()
-    assert other._specialised
+    assert other._tiers.specialised
 
 
 def test_entries_are_read_only_so_that_a_copy_over_the_cache_cannot_change_mapped_weights(cache, weight):
