@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 from tvm import ir, relax
 
-from relay_ops.codegen import interrupts
+from relay_ops.codegen import interrupts, stretches
 from relay_ops.codegen.shape_function import variant_function
 from relay_ops.codegen.sizes import Sizes
 from relay_ops.codegen.vm_function import FIRST_INPUT, FROM_HEAP, Function, GpuFunction, Linkage
@@ -60,6 +60,10 @@ def assemble(
         _emit_variant(program, count, fetched)
         _emit_dispatch(program, [f"{name}_out" for name in names], count, results)
         _emit_without_out(program, "main", count, results)
+    if linkage.numbers:
+        functions[ir.GlobalVar(stretches.SYMBOL)] = stretches.stretch_function(
+            list(linkage.numbers), linkage.most_arguments
+        )
     with program.function("release", num_inputs=0):
         program.emit_call("vm.builtin.null_value", [], 0)
         program.emit_ret(0)

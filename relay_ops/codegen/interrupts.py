@@ -8,8 +8,8 @@ from typing import Any
 from tvm import tirx
 
 from relay_ops.codegen import dltensor
-from relay_ops.schedules.loops.builder import Builder
-from relay_ops.topi.arithmetic import constant, equal, index
+from relay_ops.schedules.loops.builder import Builder, Pointer
+from relay_ops.topi.arithmetic import Expr, constant, equal, index
 
 SYMBOL = "poll_signals"
 # Asking Python takes the GIL, for which a busy thread may make us wait 5 ms. So quick calls never ask.
@@ -26,18 +26,20 @@ def poll_function() -> Any:
     builder, heap = Builder(), tirx.Var("heap", "handle")
     slot, starts = tirx.Var("slot", "int64"), tirx.Var("starts", "int64")
     with builder.block() as body:
-        due, clock = dltensor.data_of(builder, heap, "int64") + slot, builder.stack("int64", 2)
-        builder.emit(
-            tirx.call_extern("int32", "clock_gettime", constant(_CLOCK_MONOTONIC_COARSE, "int32"), clock.address())
-        )
-        now = builder.let(clock[0] * index(10**9) + clock[1])
-        for asks in builder.choose((starts > 0, False), (now >= due[0], True)):
-            due[0] = now + index(_NANOSECONDS_BETWEEN)
-            if asks:
-                _run_handlers(builder)
-            else:
-                due[1] = index(0)  # Where the stack ends is not yet known.
+        poll(builder, dltensor.data_of(builder, heap, "int64") + slot, starts > 0)
     return tirx.PrimFunc([heap, slot, starts], body[0]).with_attr("global_symbol", SYMBOL)
+
+
+def poll(builder: Builder, due: Pointer, starts: Expr = False) -> None:
+    clock, which = builder.stack("int64", 2), constant(_CLOCK_MONOTONIC_COARSE, "int32")
+    builder.emit(tirx.call_extern("int32", "clock_gettime", which, clock.address()))
+    now = builder.let(clock[0] * index(10**9) + clock[1])
+    for asks in builder.choose((starts, False), (now >= due[0], True)):
+        due[0] = now + index(_NANOSECONDS_BETWEEN)
+        if asks:
+            _run_handlers(builder)
+        else:
+            due[1] = index(0)  # Where the stack ends is not yet known.
 
 
 def _run_handlers(builder: Builder) -> None:

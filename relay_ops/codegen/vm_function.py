@@ -8,6 +8,7 @@ tensors that the routine captures, and last the closure of the routine around it
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -16,12 +17,13 @@ import tvm
 from tvm import ir
 from tvm.relax.exec_builder import VMFuncKind
 
-from relay_ops.codegen import interrupts, loop_support
+from relay_ops.codegen import interrupts, loop_support, stretches
 from relay_ops.codegen.cuda.strided import Gather
 from relay_ops.codegen.forms import Form, Packer
 from relay_ops.codegen.instructions import Instructions
 from relay_ops.codegen.shape_function import MIN_CAPACITY
 from relay_ops.codegen.sizes import Growth, Sizes
+from relay_ops.codegen.stretches import Stretch
 from relay_ops.graph.nodes import Routine, Tensor, flatten
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
@@ -44,6 +46,13 @@ class Linkage:
         self.kernels: dict[str, tuple[str, Mapping[int, Packer]]] = {}
         # The position of each in the program's argument `weights`.
         self.forms: dict[Form, int] = {}
+        # The kernels that stretches call, by their symbols, and the most arguments that one takes.
+        self.numbers: dict[str, int] = {}
+        self.most_arguments = 0
+
+    def number(self, symbol: str, arguments: int) -> int:
+        self.most_arguments = max(self.most_arguments, arguments)
+        return self.numbers.setdefault(symbol, len(self.numbers))
 
     def position(self, form: Form) -> int:
         return self.forms.setdefault(form, len(self.forms))
@@ -64,6 +73,12 @@ class Function:
         self._destinations: dict[Tensor, tuple[int, int]] = {}
         self._scalars: dict[Value, int] = {}
         self._arena: int | None = None
+        self._stretch = Stretch(sizes.slots)
+        # Where the tensors lie that stretches have put in the arena. They get a register only if a step needs one.
+        self._offsets: dict[Tensor, Value] = {}
+        self._arena_start: int | None = None
+        # The registers to empty once the stretch has run.
+        self._spent: list[int] = []
         self._alternating = alternating(plan)
         # The functions of this routine and of those around it, innermost first.
         self._enclosing: list[tuple[Routine | None, str, int]] = []
@@ -142,19 +157,81 @@ class Function:
         for step in plan.steps:
             for tensor in (step.output, *step.inputs, *self._stage_inputs(step)):
                 last_use[tensor] = step
-        released = {step.output for step in plan.steps}.difference(plan.outliving)
+        released = {step.output for step in plan.steps}.difference(plan.outliving, self._destinations)
         self._run_stage(0)
         if self._sizes.arena.offsets:
             self._arena = self._hoisted([self._sizes.arena.size], self._allocate_arena)
         work = [step for step in plan.steps if step.kernel or step.routine]
+        if not plan.routine and (len(work) > 1 or any(step.routine for step in work)):
+            self._poll(starts=True)
+        uses_stretches = len(work) > 1 and not (plan.routine or self.is_for_gpu)
         for step in plan.steps:
-            if not plan.routine and (step.routine or (step.kernel and len(work) > 1)):
-                self._poll(starts=step is work[0])
-            self._step(step)
-            self._run_stage(step.output.position)
+            if not (uses_stretches and self._joins_stretch(step)):
+                self._end_stretch()
+                if not plan.routine and (step.routine or step.kernel) and step is not work[0]:
+                    self._poll()
+                self._step(step)
+            if step.output.position in self._sizes.arguments:
+                self._end_stretch()
+                self._run_stage(step.output.position)
             for tensor in dict.fromkeys([*step.inputs, step.output, *self._stage_inputs(step)]):
                 if tensor in released and last_use[tensor] is step and not self._is_fixed(tensor):
-                    self._code.builtin("null_value", into=self._registers[tensor])
+                    self._spent += [self._registers[tensor]] if tensor in self._registers else []
+            if not self._stretch:
+                self._end_stretch()
+        self._end_stretch()
+
+    def _joins_stretch(self, step: Step) -> bool:
+        """Whether the step is now written, but for its kernel's call. A view needs no data, and so need not wait."""
+        output, offsets = step.output, self._sizes.arena.offsets
+        if step.guard is not True or not (step.kernel or is_view(output)):
+            return False
+        if not step.kernel:
+            if step.inputs[0] in self._offsets:
+                self._offsets[output] = self._offsets[step.inputs[0]]
+            else:
+                self._step(step)
+            return True
+        if output in offsets:
+            self._offsets[output] = offsets[output]
+        else:
+            if self._spent:  # The memory limit counts on their going first.
+                self._end_stretch()
+            self._registers[output] = self._code.fresh()
+            self._allocate_output(output)
+        stretch, (symbol, packers) = self._stretch, self._linkage.kernels[repr(step.kernel)]
+
+        def word(number: int, tensor: Tensor) -> int:
+            if tensor in self._offsets:
+                return stretch.in_arena(self._offsets[tensor])
+            if tensor in self._plan.weights:
+                return stretch.weight(self._linkage.position(Form(self._plan.weights[tensor], packers.get(number))))
+            return stretch.given(self._tensor(tensor))
+
+        arguments = [*itertools.starmap(word, enumerate([*step.inputs, output])), *map(stretch.integer, step.scalars)]
+        arguments += [stretch.given(_THREADS), stretch.integer(self._sizes.footprint.room[output])]
+        stretch.add(self._linkage.number(symbol, len(arguments)), arguments)
+        return True
+
+    def _end_stretch(self) -> None:
+        """Call the kernels that have waited, and let go of what nothing later reads."""
+        code, stretch = self._code, self._stretch
+        if stretch:
+            if stretch.last_weight >= 0:
+                self._item(_WEIGHTS, stretch.last_weight)  # The loop takes it on trust that they are there.
+            if self._arena_start is None:
+                view = self._program.imm(0), (0,), tvm.DataType("uint8")
+                is_empty = self._arena is None
+                self._arena_start = (
+                    code.builtin("null_value") if is_empty else code.builtin("alloc_tensor", self._arena, *view)
+                )
+            given = code.builtin("make_tuple", *stretch.registers)
+            code.call(
+                stretches.SYMBOL, tuple(stretch.table), _WEIGHTS, given, self._arena_start, *self._clock, into=given
+            )
+            self._stretch = Stretch(self._sizes.slots)
+        while self._spent:
+            code.builtin("null_value", into=self._spent.pop())
 
     def _stage_inputs(self, step: Step) -> Sequence[Tensor]:
         return self._sizes.arguments.get(step.output.position, ())
@@ -183,7 +260,9 @@ class Function:
         return self._hoisted([], partial(self._item, _WEIGHTS, position))
 
     def _tensor(self, tensor: Tensor) -> int:
-        if tensor not in self._registers:
+        if tensor in self._offsets and tensor not in self._registers:
+            self._registers[tensor] = self._place(self._start(self._offsets[tensor]), tensor, self._code.fresh())
+        elif tensor not in self._registers:
             self._registers[tensor] = self._weight(tensor)
         return self._registers[tensor]
 
@@ -240,6 +319,16 @@ class Function:
         else:
             self._code.builtin("reshape", array, self._shape(tensor.type.shape), into=into)
 
+    def _allocate_output(self, output: Tensor) -> None:
+        """Of a kernel, outside the arena."""
+        if output in self._destinations:
+            return self._allocate_result(output, self._registers[output])
+        with self._code.when(self._lacks[0] if output in self._alternating else None):
+            self._allocate(output.type.shape, output.type.dtype, bytes_of(output), self._registers[output])
+
+    def _start(self, offset: Value) -> Any:
+        return self._scalar(offset) if isinstance(offset, Scalar) else self._program.imm(offset)
+
     def _place(self, start: Any, tensor: Tensor, into: int) -> int:
         """A tensor in the arena."""
         view = start, self._shape(tensor.type.shape), tvm.DataType(tensor.type.dtype)
@@ -281,8 +370,7 @@ class Function:
         ]
         scalars = [self._scalar(value) for value in step.scalars]
         room = self._scalar(self._sizes.footprint.room[output])
-        offset = self._sizes.arena.offsets.get(output, 0)
-        start = self._scalar(offset) if isinstance(offset, Scalar) else self._program.imm(offset)
+        start = self._start(self._sizes.arena.offsets.get(output, 0))
         if is_fixed := self._is_fixed(output):
             self._hoisted([], partial(self._place, start, output, register))
 
@@ -290,11 +378,8 @@ class Function:
             size = bytes_of(output)
             if self._plan.routine and not (scalar.known(size) and size <= _QUICK_BYTES):
                 self._poll()
-            if output in self._destinations:
-                self._allocate_result(output, register)
-            elif output not in self._sizes.arena.offsets:
-                with self._code.when(self._lacks[0] if output in self._alternating else None):
-                    self._allocate(output.type.shape, output.type.dtype, size, register)
+            if output not in self._sizes.arena.offsets:
+                self._allocate_output(output)
             elif not is_fixed:
                 self._place(start, output, register)
             self._code.run(symbol, *inputs, register, *scalars, _THREADS, room)
