@@ -23,8 +23,6 @@ from relay_ops.ir.types import TensorType
 from relay_ops.runtime.random_state import RANDOM_STATE
 
 MAX_NODES = 100_000
-# Earlier versions of the format must list the weights among the inputs, so there they cannot be overridden.
-_FIRST_WITH_DEFAULTS = 4
 
 Shapes = Mapping[str, Sequence[Any]]
 
@@ -120,7 +118,7 @@ class _Source:
     def defaults(self, model: onnx.ModelProto, weights: Mapping[str, Constant]) -> Defaults | None:
         """The initializers that are also inputs. The model is kept to be read again, without a copy of `weights`."""
         names = frozenset(item.name for item in model.graph.input) & {item.name for item in model.graph.initializer}
-        if not names or model.ir_version < _FIRST_WITH_DEFAULTS:
+        if not names or not reading.allows_defaults(model):
             return None
         bare = copy.deepcopy(model)
         for tensor in bare.graph.initializer:
@@ -170,7 +168,7 @@ def _inputs(graph: onnx.GraphProto, shapes: Shapes, dtype: str | Mapping[str, st
 
 def _input(declared: onnx.ValueInfoProto, shape: Sequence[Any] | None, dtype: str | None, default_dtype: str) -> Var:
     """An optional input must be given."""
-    held = declared.type.optional_type.elem_type if declared.type.HasField("optional_type") else declared.type
+    held = reading.held_type(declared)
     owner, tensor_type = f"input {declared.name!r}", held.tensor_type
     if declared.name == RANDOM_STATE:
         raise ProgramError(f"{owner} has a name that is reserved; rename it")

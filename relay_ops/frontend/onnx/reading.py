@@ -21,7 +21,9 @@ _DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)):
 # The weights that are held in a wider type, which has each of their values.
 FOUR_BIT: dict[int, str] = {onnx.TensorProto.INT4: "int8", onnx.TensorProto.UINT4: "uint8"}
 _WIDENED: dict[int, str] = {onnx.TensorProto.BFLOAT16: "float32", **FOUR_BIT}
-_TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
+TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
+# Earlier versions of the format must list the weights among the inputs, so there they cannot be overridden.
+_FIRST_WITH_DEFAULTS = 4
 
 
 class ExternalDataError(ProgramError):
@@ -59,7 +61,7 @@ def read_opset(entries: Iterable[onnx.OperatorSetIdProto], chosen: int | None = 
 
 def read_dtype(number: int, owner: str) -> str:
     if number not in _DTYPES:
-        found = _TYPE_NAMES.get(number, f"number {number}")
+        found = TYPE_NAMES.get(number, f"number {number}")
         raise ProgramError(f"{owner} has element type {found}; it must be one of {', '.join(DTYPES)}")
     return _DTYPES[number]
 
@@ -67,6 +69,15 @@ def read_dtype(number: int, owner: str) -> str:
 def read_computed_dtype(number: int, owner: str) -> str:
     """As `read_dtype`, but bfloat16 is computed in float32."""
     return "float32" if number == onnx.TensorProto.BFLOAT16 else read_dtype(number, owner)
+
+
+def allows_defaults(model: onnx.ModelProto) -> bool:
+    return model.ir_version >= _FIRST_WITH_DEFAULTS
+
+
+def held_type(declared: onnx.ValueInfoProto) -> onnx.TypeProto:
+    """Its type, or that within it if it is optional."""
+    return declared.type.optional_type.elem_type if declared.type.HasField("optional_type") else declared.type
 
 
 def read_shape(tensor_type: onnx.TypeProto.Tensor) -> list[Any] | None:
