@@ -12,7 +12,7 @@ from relay_ops.errors import Error
 MAX_TENSOR_BYTES = 2**40
 # Of recursive calls other than tail calls. Each takes four kilobytes of the calling thread's stack.
 MAX_CALL_DEPTH = 1500
-_MAX_THREADS = 1024
+MAX_THREADS = 1024
 _MEMBERSHIP, _CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -38,7 +38,7 @@ def core_limit() -> int:
 
 def thread_limit() -> int:
     """For running kernels: `TVM_NUM_THREADS`, or else every core."""
-    return setting("TVM_NUM_THREADS", "threads", _MAX_THREADS) or core_limit()
+    return setting("TVM_NUM_THREADS", "threads", MAX_THREADS) or core_limit()
 
 
 @functools.cache

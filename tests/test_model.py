@@ -276,8 +276,9 @@ def test_a_graph_thousands_of_nodes_deep_reaches_the_worker(monkeypatch):
 def test_what_cannot_work_is_refused_with_the_reason():
     with pytest.raises(relay.Error, match="only CPU device is 0"):
         relay.compile(upscale(), device=1)
-    with pytest.raises(TypeError, match="in each process"):
-        pickle.dumps(relay.compile(upscale(), device=0))
+    for threads in (0, 1025, True, 1.0, "2"):
+        with pytest.raises(relay.Error, match="it must be a number from 1 to 1024"):
+            relay.compile(upscale(), threads=threads)
     with pytest.raises(relay.Error, match="cannot be loaded"):
         Library(b"not a library")
 

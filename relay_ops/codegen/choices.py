@@ -61,9 +61,9 @@ def gpu_device(target: str, card_name: str) -> Device:
     return Device(target, card_name, threads=1)
 
 
-def this_device(machine: Machine, gpu: int = 0) -> Device:
+def this_device(machine: Machine, gpu: int = 0, threads: int | None = None) -> Device:
     if not machine.cuda_arch:
-        return Device(machine.name, _this_cpu(), thread_limit())
+        return Device(machine.name, _this_cpu(), threads or thread_limit())
     try:
         return gpu_device(machine.name, find_card(gpu).name)
     except BuildError:  # It builds for a GPU elsewhere, to which every card's records are equally near.
@@ -79,14 +79,16 @@ class Match:
 
 
 class Choices:
-    def __init__(self, machine: Machine, tune_logs: Iterable[LogPath] | LogPath = (), gpu: int = 0) -> None:
+    def __init__(
+        self, machine: Machine, tune_logs: Iterable[LogPath] | LogPath = (), gpu: int = 0, threads: int | None = None
+    ) -> None:
         self.machine = machine
         paths = tune_logs if isinstance(tune_logs, Iterable) and not isinstance(tune_logs, str) else [tune_logs]
         logs = {str(path): read_log(path).records for path in paths if path is not None}
         sources = {id(record): source for source, log in logs.items() for record in log}
         self._own = [(r, sources[id(r)]) for r in best_verdicts(logs.values()) if r.device.target == machine.name]
         self._own.sort(key=lambda entry: -entry[0].time)
-        self._device = this_device(machine, gpu)
+        self._device = this_device(machine, gpu, threads)
 
     def amended(self, verdicts: Sequence[Record]) -> Choices:
         """As they would be with these verdicts at the end of the user's log."""

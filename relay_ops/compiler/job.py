@@ -82,5 +82,5 @@ class Job:
 def _received(sent: Listing | IRModule, program: Program, choices: Choices, cache: Cache, examples: Any) -> Job:
     module = sent.module(cache) if isinstance(sent, Listing) else sent
     if module is None:
-        raise BuildError(f"the model's weights were removed from {cache.folder} as the build began")
+        raise BuildError(f"the model's weights were removed from {cache.folder} before this process could map them")
     return Job(replace(program, module=module), choices, cache, examples)

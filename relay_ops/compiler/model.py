@@ -24,7 +24,7 @@ from relay_ops.plan.interface import examples_of
 from relay_ops.runtime.cpu import check_runs_here
 from relay_ops.runtime.gpu import Gpu, best_arch
 from relay_ops.runtime.interface import Interface, Signature
-from relay_ops.runtime.runner import Runner, Stats, checked_device
+from relay_ops.runtime.runner import Runner, Stats, checked_device, checked_threads
 from relay_ops.runtime.threads import this_caller
 from relay_ops.store.cache import Cache
 from relay_ops.transform.bind import with_params
@@ -41,6 +41,7 @@ def compile(
     tune_logs: Iterable[str | os.PathLike[str]] = (),
     specialize: bool = True,
     device: int = 0,
+    threads: int | None = None,
 ) -> Model:
     """Compile `module` once for inputs of every size that its types allow.
 
@@ -49,6 +50,8 @@ def compile(
 
     `device` is the number of the GPU; a CPU is 0. A target that names a kind of GPU, such as `cuda-sm_90`, compiles
     and exports where there is none.
+
+    `threads` is the most that one call uses. The default is `TVM_NUM_THREADS`, or else every core.
 
     >>> import numpy as np, relay_ops as relay
     >>> x, s = relay.var("x", shape=(1, 1, relay.Any(), relay.Any())), relay.var("s", shape=())
@@ -59,24 +62,31 @@ def compile(
     module = with_params("relay.compile", module, params)
     machine = machine_for(target, device := checked_device(device))
     checked_device(device, on_cpu=not machine.cuda_arch)
-    return Model(module, Choices(machine, tune_logs, device), specialize, device)
+    threads = checked_threads(threads)
+    return Model(module, Choices(machine, tune_logs, device, threads), specialize, device, threads)
 
 
 class Model(Runner):
     """A compiled module, which can build more specialised ones as it runs."""
 
-    def __init__(self, module: IRModule, choices: Choices, specialize: bool, device: int = 0) -> None:
-        if not choices.machine.cuda_arch:
-            check_runs_here(choices.machine.name, choices.machine.isa.cpu_flags)
+    def __init__(
+        self, module: IRModule, choices: Choices, specialize: bool, device: int = 0, threads: int | None = None
+    ) -> None:
+        _check_machine(choices)
         with this_caller().no_fork:
             cache = Cache()
-            program = prepare(module, choices.machine, cache)
-            self._job = Job(program, choices, cache)
-            gpu = Gpu(device, support_library(cache)) if choices.machine.cuda_arch else None
-            interface, defaults, self.stats = program.interface, module.defaults, Stats()
+            job = Job(prepare(module, choices.machine, cache), choices, cache)
+        self._start(job, module.defaults, specialize, device, threads)
+
+    def _start(self, job: Job, defaults: Defaults | None, specialize: bool, device: int, threads: int | None) -> None:
+        self._job, self._defaults, self._settings = job, defaults, (specialize, device, threads)
+        program, choices = job.program, job.choices
+        with this_caller().no_fork:
+            gpu = Gpu(device, support_library(job.cache)) if choices.machine.cuda_arch else None
+            interface, self.stats = program.interface, Stats()
             build, library = obtain(self._job, self.stats)
             weights = self._job.weights(build)
-        super().__init__(interface, weights, library, self.stats, gpu)
+        super().__init__(interface, weights, library, self.stats, gpu, threads)
         self._cannot_run = ""
         if gpu:
             try:
@@ -90,35 +100,26 @@ class Model(Runner):
         self._named: dict[Signature, None] = {}
         infer = functools.partial(_infer_result_types, program.module, interface)
         self._result_types_for = functools.lru_cache(_MAX_TYPED_SIGNATURES)(infer)
-        self._defaults = defaults.names if defaults else frozenset()
         if defaults:
-            overriding = functools.partial(_overriding, defaults, choices, specialize, device)
+            overriding = functools.partial(_overriding, defaults, choices, self._settings)
             self._overriding = functools.lru_cache(_MAX_OVERRIDDEN)(overriding)
 
-    def run(self, inputs: Mapping[str, object], out: Sequence[Any] | None = None) -> list[Any]:
-        """All outputs, in a flat list. `out` has for each an array to fill, such as a `numpy.memmap`, or None.
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process finds the code and the weights in the cache."""
+        return _received, (self._job, self._defaults, self._settings, list(self._named))
 
-        The first call that overrides some defaults compiles a model that takes them.
-        """
-        if self._defaults and (names := self._overridden(inputs)):
-            return self._overriding(names).run(inputs, out)
-        return Runner.run(self, inputs, out)  # `super` would show in the time of a tiny model.
-
-    def outputs_for(self, inputs: Mapping[str, Any]) -> dict[str, TensorType]:
-        """`outputs` with the dims that they have for these inputs. One that only a run can tell stays free."""
-        if names := self._overridden(inputs):
-            return self._overriding(names).outputs_for(inputs)
-        return super().outputs_for(inputs)
-
-    def _overridden(self, inputs: object) -> frozenset[str]:
-        return self._defaults.intersection(inputs if isinstance(inputs, Mapping) else ())
+    def _taking(self, inputs: object) -> Model:
+        names = self._defaults and isinstance(inputs, Mapping) and self._defaults.names.intersection(inputs)
+        return self._overriding(names) if names else self
 
     def specialize(self, inputs: Mapping[str, object] | Sequence[object]) -> None:
         """Build, or load from the cache, the module for these inputs now, so that later calls use it."""
-        if names := self._overridden(inputs):
-            return self._overriding(names).specialize(inputs)
+        if (model := self._taking(inputs)) is not self:
+            return model.specialize(inputs)
         arrays = self._prepare(inputs if isinstance(inputs, list | tuple) else self._in_order(inputs))  # type: ignore[arg-type]
-        signature = self._interface.signature(arrays)
+        self._specialize(self._interface.signature(arrays))
+
+    def _specialize(self, signature: Signature) -> None:
         self._result_types_for(signature)
         if not self._interface.is_static:
             self._tiers.specialize(signature)
@@ -161,9 +162,23 @@ class Model(Runner):
         return self._enter(tier.library, tier.weights, "main", arrays, signature, out)
 
 
-def _overriding(defaults: Defaults, choices: Choices, specialize: bool, device: int, names: frozenset[str]) -> Model:
+def _check_machine(choices: Choices) -> None:
+    if not choices.machine.cuda_arch:
+        check_runs_here(choices.machine.name, choices.machine.isa.cpu_flags)
+
+
+def _received(job: Job, defaults: Defaults | None, settings: tuple[Any, ...], named: Sequence[Signature]) -> Model:
+    _check_machine(job.choices)
+    model = Model.__new__(Model)
+    model._start(job, defaults, *settings)
+    for signature in named:
+        model._specialize(signature)
+    return model
+
+
+def _overriding(defaults: Defaults, choices: Choices, settings: tuple[Any, ...], names: frozenset[str]) -> Model:
     try:
-        return Model(defaults.opened(names), choices, specialize, device)
+        return Model(defaults.opened(names), choices, *settings)
     except ProgramError as error:
         raise InputError(f"{', '.join(map(repr, sorted(names)))} cannot be overridden in a call: {error}") from None
 

@@ -13,7 +13,15 @@ from relay_ops.runtime.gpu import find_card
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # The beginnings of the options that only steer ONNX Runtime's own memory and choice of kernels.
-_IDLE_OPTIONS = ("arena_", "cudnn_", "do_copy_in_default_stream", "gpu_mem_limit", "tunable_op_", "use_arena", "use_tf32")
+_IDLE_OPTIONS = (
+    "arena_",
+    "cudnn_",
+    "do_copy_in_default_stream",
+    "gpu_mem_limit",
+    "tunable_op_",
+    "use_arena",
+    "use_tf32",
+)
 
 
 def get_all_providers() -> list[str]:

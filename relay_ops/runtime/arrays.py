@@ -41,6 +41,8 @@ def _from_numbers(value: Any, name: str, dtype: np.dtype) -> np.ndarray:
             array = given.astype(dtype)
         if dtype.kind == "f":
             is_kept = np.array_equal(np.isfinite(array), np.isfinite(given))
+        elif given.dtype.kind != "f":
+            is_kept = np.array_equal(array, given)
         else:  # As Python's own numbers: beside a float, NumPy has already rounded a large integer.
             is_kept = array.tolist() == np.asarray(value, object).tolist()
         if is_kept:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import platform
 from collections.abc import Sequence
@@ -16,16 +18,19 @@ from relay_ops.runtime.gpu import Gpu, Support, best_arch, find_card
 from relay_ops.runtime.interface import Interface, Signature
 from relay_ops.runtime.library import Library, ffi
 from relay_ops.runtime.manifest import RUNTIME, read_file, read_manifest, read_weights
-from relay_ops.runtime.runner import Runner, Stats, checked_device
+from relay_ops.runtime.runner import Runner, Stats, checked_device, checked_threads
 
 _MAX_KNOWN_SIGNATURES = 1024
 
 
-def load(folder: str | os.PathLike[str], *, target: str | None = None, device: int = 0) -> DeployedModel:
+def load(
+    folder: str | os.PathLike[str], *, target: str | None = None, device: int = 0, threads: int | None = None
+) -> DeployedModel:
     """The model that `model.export` or `relay-ops build` wrote to `folder`. Needs no compiler and no linker.
 
     `target` names one of the folder's targets; `cpu` is the fastest of them that this CPU can run, and `cuda` the
     best for GPU number `device`. The default is `cpu`, unless the folder has only code for GPUs.
+    `threads` is as for `relay.compile`.
     """
     if not isinstance(folder, str | os.PathLike):
         raise BuildError(f"load takes the path of a folder, not a {type(folder).__name__}")
@@ -33,7 +38,7 @@ def load(folder: str | os.PathLike[str], *, target: str | None = None, device: i
     while True:
         before = _identity(path)
         try:
-            return DeployedModel(path, target, checked_device(device))
+            return DeployedModel(path, target, checked_device(device), checked_threads(threads))
         except BuildError:
             if _identity(path) == before:  # Otherwise an export replaced the folder while it was being read.
                 raise
@@ -46,7 +51,7 @@ def _identity(folder: Path) -> tuple[int, int] | None:
 class DeployedModel(Runner):
     """The model in an exported folder, which may be replaced or removed while the model serves."""
 
-    def __init__(self, folder: Path, target: str | None, device: int) -> None:
+    def __init__(self, folder: Path, target: str | None, device: int, threads: int | None) -> None:
         manifest = read_manifest(folder)
         if "pack" in manifest:
             raise BuildError(f"{folder} is a pack and not a model; on a GPU's host, run: python {folder / 'run.py'}")
@@ -64,7 +69,8 @@ class DeployedModel(Runner):
         except BuildError as error:
             versions = " and ".join(f"{name} {version}" for name, version in manifest["versions"].items())
             raise BuildError(f"{folder}, which was built with {versions}: {error}") from None
-        super().__init__(Interface.from_json(manifest), weights, library, Stats(loads=1), gpu)
+        super().__init__(Interface.from_json(manifest), weights, library, Stats(loads=1), gpu, threads)
+        self._origin, self._digest = (folder.absolute(), self.target, device, threads), _digest(manifest)
         if gpu:
             self._move_to(gpu)
         self._takes_out = "output_names" in manifest
@@ -73,6 +79,10 @@ class DeployedModel(Runner):
         # The function that serves each signature, and whether it is specialised. Asking the library is a second call.
         self._variants: dict[Signature, tuple[str, bool]] = {}
         self._layouts: dict[str, list[str]] = {record["name"]: record["layouts"] for record in manifest["inputs"]}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the folder for itself."""
+        return _received, (*self._origin, self._digest)
 
     def _execute(self, arrays: list[np.ndarray], out: Sequence[np.ndarray | None] = ()) -> Any:
         signature = self._interface.signature(arrays)
@@ -94,6 +104,18 @@ class DeployedModel(Runner):
         if self._signature_decides:
             self._variants[signature] = variant
         return variant
+
+
+def _digest(manifest: dict[str, Any]) -> bytes:
+    """It holds the checksums of all the other files."""
+    return hashlib.sha256(json.dumps(manifest).encode()).digest()
+
+
+def _received(folder: Path, target: str, device: int, threads: int | None, digest: bytes) -> DeployedModel:
+    model = load(folder, target=target, device=device, threads=threads)
+    if model._digest != digest:
+        raise BuildError(f"{folder} has been replaced since the model that was sent was loaded from it; load it again")
+    return model
 
 
 def _choose_target(folder: Path, manifest: dict[str, Any], name: str | None, device: int) -> dict[str, Any]:

@@ -135,7 +135,10 @@ class Library:
         return cls._loaded.get(digest) or cls._loaded.setdefault(digest, cls(content))
 
     def call(self, entry: str, weights: Any, tensors: Sequence[Any], threads: int, memory_limit: int) -> Any:
-        machine = self.machine()
+        try:
+            machine = self._local.machine
+        except AttributeError:
+            machine = self.machine()
         result = machine[entry](weights, threads, memory_limit, *tensors)
         machine.release()
         return result

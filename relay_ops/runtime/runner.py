@@ -8,14 +8,14 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from relay_ops.errors import BuildError, InputError
 from relay_ops.ir import types
 from relay_ops.ir.types import TensorType, TupleType, Type
-from relay_ops.limits import memory_limit
+from relay_ops.limits import MAX_THREADS, memory_limit
 from relay_ops.runtime import pool
 from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.destinations import Destinations
@@ -52,6 +52,15 @@ def checked_device(device: Any, *, on_cpu: bool = False) -> int:
     return int(device)
 
 
+def checked_threads(threads: Any) -> int | None:
+    is_count = isinstance(threads, int | np.integer) and not isinstance(threads, bool) and 1 <= threads <= MAX_THREADS
+    if threads is not None and not is_count:
+        raise BuildError(
+            f"threads is {threads!r}; it must be a number from 1 to {MAX_THREADS}, or None for the default"
+        )
+    return threads and int(threads)
+
+
 class Runner:
     """A compiled model. Call it with its inputs in order, or `run` it with them by name."""
 
@@ -65,14 +74,16 @@ class Runner:
         library: Library,
         stats: Stats,
         gpu: Gpu | None = None,
+        threads: int | None = None,
     ) -> None:
         self.inputs = without_state(interface.inputs)
         self.outputs, self.metadata = interface.outputs, dict(interface.metadata)
         self._random_states = RandomStates() if RANDOM_STATE in interface.inputs else None
         self.stats = stats
-        self._interface, self._library, self._gpu = interface, library, gpu
+        self._interface, self._library, self._gpu, self._threads = interface, library, gpu, threads
         self._declared = [Input(name, declared) for name, declared in interface.inputs.items()]
         self._preparers = [declared.prepare for declared in self._declared]
+        self._names = tuple(self.inputs)
         self._has_one_result = isinstance(interface.result, TensorType)
         self._ffi = ffi()
         self._weights = self._ffi.Array(self._tensors(weights))
@@ -90,12 +101,25 @@ class Runner:
         return _nest(self._interface.result, map(pool.hand_over, result))
 
     def run(self, inputs: Mapping[str, Any], out: Sequence[Any] | None = None) -> list[Any]:
-        """All outputs, in a flat list. `out` has for each an array to fill, such as a `numpy.memmap`, or None."""
+        """All outputs, in a flat list. `out` has for each an array to fill, such as a `numpy.memmap`, or None.
+
+        The first call that overrides some defaults compiles a model that takes them.
+        """
+        names = self._names
+        try:  # The usual case, in a fraction of the time of comparing the names.
+            is_plain = type(inputs) is dict and len(inputs) == len(names)
+            values = is_plain and ([inputs[names[0]]] if len(names) == 1 else list(map(inputs.__getitem__, names)))
+        except KeyError:
+            values = False
+        if not values:
+            if (model := self._taking(inputs)) is not self:
+                return model.run(inputs, out)
+            values = self._in_order(inputs)
         if out is not None:
-            return self._run_into(self._in_order(inputs), out)
+            return self._run_into(values, out)
         if self._gpu:
-            return self._run_on_gpu(self._gpu, self._in_order(inputs))
-        result = self._execute(self._prepare(self._in_order(inputs)))
+            return self._run_on_gpu(self._gpu, values)
+        result = self._execute(self._prepare(values))
         return [pool.hand_over(result)] if self._has_one_result else list(map(pool.hand_over, result))
 
     def outputs_for(self, inputs: Mapping[str, Any]) -> dict[str, TensorType]:
@@ -103,14 +127,17 @@ class Runner:
 
         A dim that only a run can tell, such as a count of boxes, stays free.
         """
+        if (model := self._taking(inputs)) is not self:
+            return model.outputs_for(inputs)
         values = self._in_order(inputs)
         if self._random_states and len(values) == len(self.inputs):  # The next call's draws stay as they are.
             values.append(np.zeros(STATE_TYPE.concrete_shape, STATE_TYPE.dtype))
         stream = self._gpu and callers_stream(values, self._gpu)
         return self._outputs_for(self._prepare(values, stream), stream)
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a model cannot be pickled or copied; compile or load it in each process that uses it")
+    def _taking(self, inputs: Mapping[str, Any]) -> Runner:
+        """The model that takes inputs of these names."""
+        return self
 
     def _move_to(self, gpu: Gpu) -> None:
         """Before the first call."""
@@ -174,11 +201,6 @@ class Runner:
             raise
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
-        if type(inputs) is dict and len(inputs) == len(self.inputs):
-            try:  # The usual case, in half the time of comparing the names.
-                return [inputs[name] for name in self.inputs]
-            except KeyError:
-                pass
         if not isinstance(inputs, Mapping):
             raise InputError(f"the inputs are a {type(inputs).__name__}; give a mapping from their names")
         if inputs.keys() != self.inputs.keys():
@@ -234,7 +256,7 @@ class Runner:
             with caller.no_fork:
                 if self._gpu or signature is None:  # A GPU has a pool of its own.
                     return library.call(entry, weights, tensors, 1, self._memory_limit + exempt)
-                threads = caller.threads or caller.read_threads()
+                threads = self._threads or caller.threads or caller.read_threads()
                 call = partial(call_on_tvm_pool, library) if library.uses_tvm_pool and threads > 1 else library.call
                 if not pool.is_known_large(self._identity, signature):
                     try:
