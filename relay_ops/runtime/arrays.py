@@ -61,11 +61,13 @@ class Input:
 
     def prepare(self, value: Any) -> np.ndarray:
         """`value` as a contiguous, aligned array of the right rank and dtype, copied only if it must be."""
-        if type(value) is float and abs(value) <= self._safe_float:
-            return np.array(value, self._dtype)
         if type(value) is not np.ndarray:
+            if type(value) is float and abs(value) <= self._safe_float:
+                return np.array(value, self._dtype)
             numbers = isinstance(value, int | float | list | tuple | np.generic)
             value = _from_numbers(value, self._name, self._dtype) if numbers else as_numpy(value, self._name)
+        elif value.dtype is self._dtype and value.ndim == self._rank and value.flags.carray:
+            return value
         if value.dtype != self._dtype or value.ndim != self._rank:
             if value.dtype.newbyteorder("=") != self._dtype or value.ndim != self._rank:
                 raise self._mismatch(value)

@@ -70,7 +70,7 @@ class DeployedModel(Runner):
             versions = " and ".join(f"{name} {version}" for name, version in manifest["versions"].items())
             raise BuildError(f"{folder}, which was built with {versions}: {error}") from None
         super().__init__(Interface.from_json(manifest), weights, library, Stats(loads=1), gpu, threads)
-        self._origin, self._digest = (folder.absolute(), self.target, device, threads), _digest(manifest)
+        self._origin, self._digest = (folder.absolute(), target, device, threads), _digest(manifest)
         if gpu:
             self._move_to(gpu)
         self._takes_out = "output_names" in manifest
@@ -97,7 +97,7 @@ class DeployedModel(Runner):
     def _find_variant(self, arrays: Sequence[Any], signature: Signature) -> tuple[str, bool]:
         if not self._has_variants:
             return "main", False
-        number = self._call(self._library, self._weights, "variant", self._arguments(arrays), None)
+        number = self._enter(self._library, self._weights, "variant", arrays, None)
         variant = f"variant{number}", number > 0
         if len(self._variants) >= _MAX_KNOWN_SIGNATURES:
             self._variants.clear()
@@ -111,7 +111,7 @@ def _digest(manifest: dict[str, Any]) -> bytes:
     return hashlib.sha256(json.dumps(manifest).encode()).digest()
 
 
-def _received(folder: Path, target: str, device: int, threads: int | None, digest: bytes) -> DeployedModel:
+def _received(folder: Path, target: str | None, device: int, threads: int | None, digest: bytes) -> DeployedModel:
     model = load(folder, target=target, device=device, threads=threads)
     if model._digest != digest:
         raise BuildError(f"{folder} has been replaced since the model that was sent was loaded from it; load it again")

@@ -157,7 +157,7 @@ class Runner:
         if not self._takes_out:
             return dict(self.outputs)
         with (stream or self._gpu.on()) if self._gpu else contextlib.nullcontext():
-            shapes = self._call(self._library, self._weights, "shapes", self._arguments(arrays), None, _NO_MEMORY_LIMIT)
+            shapes = self._enter(self._library, self._weights, "shapes", arrays, None, exempt=_NO_MEMORY_LIMIT)
         return {
             name: TensorType([types.Any() if dim < 0 else dim for dim in shape], declared.dtype)
             for (name, declared), shape in zip(self.outputs.items(), shapes, strict=True)
@@ -179,26 +179,6 @@ class Runner:
     def _execute(self, arrays: list[np.ndarray], out: Sequence[np.ndarray | None] = ()) -> Any:
         """The caller vouches that each of `out` is contiguous, of its result's type, and apart from all else."""
         return self._enter(self._library, self._weights, "main", arrays, self._interface.signature(arrays), out)
-
-    def _enter(
-        self,
-        library: Library,
-        weights: Any,
-        entry: str,
-        arrays: list[np.ndarray],
-        signature: Signature,
-        out: Sequence[np.ndarray | None],
-    ) -> Any:
-        if not out:
-            return self._call(library, weights, entry, self._arguments(arrays), signature)
-        arguments = [*self._arguments(arrays), *out, *(int(array is None) for array in out)]
-        given = sum(array.nbytes for array in out if array is not None)
-        try:
-            return self._call(library, weights, f"{entry}_out", arguments, signature, given)
-        except InputError as error:
-            if given and pool.LIMIT_NAME in str(error):
-                error.args = (f"{error}; both figures count the {given} bytes of out",)
-            raise
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
         if not isinstance(inputs, Mapping):
@@ -231,26 +211,28 @@ class Runner:
     def _tensors(self, arrays: Sequence[Any]) -> list[Any]:
         return [array._tensor if type(array) is GpuTensor else as_tensor(array) for array in arrays]
 
-    def _arguments(self, arrays: Sequence[Any]) -> Sequence[Any]:
-        """As compiled code takes them. It is quickest to leave the arrays to `tvm_ffi`, if they can be written."""
-        for array in arrays:
-            if type(array) is not np.ndarray or not array.flags.writeable:
-                return self._tensors(arrays)
-        return arrays
-
-    def _call(
+    def _enter(
         self,
         library: Library,
         weights: Any,
         entry: str,
-        tensors: Sequence[Any],
+        arrays: Sequence[Any],
         signature: Signature | None,
+        out: Sequence[np.ndarray | None] = (),
         exempt: int = 0,
     ) -> Any:
         """An entry that takes no buffers from the pool, and no threads, needs no `signature`.
 
-        Compiled code counts all results against the memory limit, so `exempt` bytes are added to that.
+        `exempt` bytes are added to the memory limit. So are those of `out`, as compiled code counts all results.
         """
+        tensors = arrays
+        for array in arrays:  # It is quickest to leave the arrays to `tvm_ffi`, if they can be written.
+            if type(array) is not np.ndarray or not array.flags.writeable:
+                tensors = self._tensors(arrays)
+                break
+        if out:
+            entry, tensors = f"{entry}_out", [*tensors, *out, *(int(array is None) for array in out)]
+            exempt = sum(array.nbytes for array in out if array is not None)
         caller = this_caller()
         try:
             with caller.no_fork:
@@ -269,6 +251,8 @@ class Runner:
         except Exception as error:
             if not (ours := refusal(error)):
                 raise
+        if out and exempt and pool.LIMIT_NAME in str(ours):
+            ours.args = (f"{ours}; both figures count the {exempt} bytes of out",)
         try:
             raise ours  # Out here it holds no native frames.
         finally:

@@ -225,3 +225,14 @@ def test_a_bad_number_of_threads_is_refused(monkeypatch, text):
     monkeypatch.setenv("TVM_NUM_THREADS", text)
     with pytest.raises(relay.Error, match="from 1 to 1024"):
         limits.thread_limit()
+
+
+def test_each_model_has_its_own_count_of_threads(exported):
+    code = f"""
+        before = len(os.listdir("/proc/self/task"))
+        load = lambda threads: relay.runtime.load({str(exported)!r}, threads=threads)
+        for model in (relay.compile(module, specialize=False, threads=1), load(1), load(2), load(None), load(4)):
+            check(model, 800, 800, 2)
+            print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert run(code, **THREADED).split() == ["0", "0", "1", "2", "3"]
