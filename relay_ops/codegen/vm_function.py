@@ -226,9 +226,9 @@ class Function:
                     code.builtin("null_value") if is_empty else code.builtin("alloc_tensor", self._arena, *view)
                 )
             given = code.builtin("make_tuple", *stretch.registers)
-            code.call(
-                stretches.SYMBOL, tuple(stretch.table), _WEIGHTS, given, self._arena_start, *self._clock, into=given
-            )
+            # With a register of its own for its result, as a poll has.
+            code.call(stretches.SYMBOL, tuple(stretch.table), _WEIGHTS, given, self._arena_start, *self._clock)
+            self._spent.append(given)
             self._stretch = Stretch(self._sizes.slots)
         while self._spent:
             code.builtin("null_value", into=self._spent.pop())
