@@ -47,6 +47,7 @@ from relay_ops.ir.expr import (
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.operator import Attrs, Operator
 from relay_ops.ir.scalar import Value
+from relay_ops.ir.spans import Span, sources_of
 from relay_ops.ir.types import Any, TensorType, TupleType, Type
 from relay_ops.limits import MAX_TENSOR_BYTES, memory_limit
 
@@ -373,7 +374,7 @@ class Elaborator:
 
     def _operator(self, call: Call, op: Operator, environment: Environment, guard: Value) -> Nested:
         arguments = [environment[arg] for arg in call.args]
-        label = f"{op.name} ({call.span})" if call.span else op.name
+        label = Span.of(f"{op.name} ({call.span})" if call.span else op.name, sources_of(call.span))
         public_type(tuple(arguments))
         site = self._site(label, guard, dict(zip(op.arguments, arguments, strict=True)), call.attrs)
         if self._operators.setdefault(op.name, op) is not op:

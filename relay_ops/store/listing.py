@@ -17,6 +17,7 @@ from relay_ops.ir import dims, operator
 from relay_ops.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var
 from relay_ops.ir.module import IRModule, constants_of, expressions_of
 from relay_ops.ir.operator import Operator
+from relay_ops.ir.spans import Span
 from relay_ops.ir.types import FuncType, TensorType, TupleType, Type
 from relay_ops.limits import memory_limit
 from relay_ops.runtime.weights import bytes_of
@@ -61,7 +62,9 @@ class Listing:
             case "GlobalVar", name:
                 return GlobalVar(name)
             case "Call", span, number, attrs:
-                return Call(self.operators[number], children, attrs, span=span)
+                return Call(
+                    self.operators[number], children, attrs, span=Span.of(*span) if isinstance(span, list) else span
+                )
             case "Call", span:
                 return Call(children[0], children[1:], span=span)
             case "TupleGetItem", index:
@@ -122,7 +125,8 @@ def _fields(expr: Expr, operators: dict[Operator, int]) -> list[object]:
         case GlobalVar():
             return ["GlobalVar", expr.name_hint]
         case Call(op=Operator() as op):
-            return ["Call", expr.span, operators.setdefault(op, len(operators)), expr.attrs]
+            span = [expr.span, expr.span.sources] if isinstance(expr.span, Span) else expr.span
+            return ["Call", span, operators.setdefault(op, len(operators)), expr.attrs]
         case Call():
             return ["Call", expr.span]
         case TupleGetItem():

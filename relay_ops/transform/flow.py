@@ -20,6 +20,7 @@ from relay_ops.ir.operator import Operator
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.control.ensure_sizes import ensure_sizes
+from relay_ops.transform.absorbing import absorb
 from relay_ops.transform.flatten import Flattener, size_checks
 from relay_ops.transform.regions import Region, without_regions
 from relay_ops.transform.rule import Rule, RuleSet
@@ -142,11 +143,17 @@ class Flow:
                 found = rule_set.replacement(self, expr)
                 if found is None:
                     break
+                absorb(found, expr, done.__contains__, self._own_data)
                 expr, self.changed = self.inherit(found, expr), True
             uses[expr] = uses[expr] + readers - 1 if expr in done else readers
             done.add(expr)
             new[old] = expr
         self.root = new[self.root]
+
+    def _own_data(self, expr: Expr) -> list[Expr]:
+        """The children that nothing else reads, less arithmetic on shapes."""
+        private = filter(self.is_private, _data_of(expr))
+        return [child for child in private if not getattr(self._values.get(child), "follows_dims", False)]
 
     def with_children(self, expr: Expr, children: Sequence[Expr]) -> Expr:
         """`expr`, made of expressions that have the values of its own children."""

@@ -14,6 +14,7 @@ from relay_ops.frontend.onnx.node import Node
 from relay_ops.frontend.onnx.quantization import is_usable, rescaled
 from relay_ops.ir.dataflow_pattern import DFPattern, is_constant, is_op, wildcard
 from relay_ops.ir.expr import Call, Constant, Expr, post_order, rebuilt, tensors_of
+from relay_ops.transform.absorbing import absorb
 from relay_ops.transform.flow import changed, name_of
 from relay_ops.transform.rule import RuleSet, rule
 
@@ -158,5 +159,9 @@ def fused(node: Node, results: Sequence[Expr], inputs: Sequence[Expr | None]) ->
         if old not in new:
             expr = rebuilt(old, [new[child] for child in old.children])
             replacement = _RULES.replacement(node, expr)
+            if replacement is not None:
+                absorb(
+                    replacement, expr, node.typer.__contains__, lambda e: () if name_of(e) == "shape_of" else e.children
+                )
             new[old] = expr if replacement is None else replacement
     return [new[result] for result in results]
