@@ -32,3 +32,8 @@ def errors_about(subject: object) -> Iterator[None]:
 def abridged(items: Sequence[str], shown: int) -> str:
     """For a message: the first items, and the number of the others."""
     return ", ".join(items[:shown]) + (f" and {len(items) - shown} more" if len(items) > shown else "")
+
+
+def printable(text: str) -> str:
+    """One line, whatever control characters a name from the user's files holds."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

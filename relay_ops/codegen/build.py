@@ -23,11 +23,11 @@ from relay_ops.codegen.vm_function import Linkage
 from relay_ops.errors import BuildError
 from relay_ops.plan.kernel import Kernel
 from relay_ops.plan.steps import Plan
-from relay_ops.progress import progress
 from relay_ops.schedules.cpu.codegen import generate, llvm_target
 from relay_ops.schedules.cuda.builder import split_functions
 from relay_ops.schedules.machine import PORTABLE, Machine
 from relay_ops.schedules.template import Config
+from relay_ops.stages import stage
 from relay_ops.store.cache import Cache, make_key
 
 _Task = Callable[[], object]
@@ -48,12 +48,15 @@ def build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Variant
     Kernels are cached one by one, so that other plans can share them.
     """
     try:
-        return _build(plan, choices, cache, variants)
+        with stage("generating code") as report:
+            return _build(plan, choices, cache, variants, report)
     except OSError as error:
         raise BuildError(f"the build failed: {error}") from None
 
 
-def _build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Variant]) -> Build:
+def _build(
+    plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Variant], report: Callable[[str], None]
+) -> Build:
     find_linker()  # before the long part
     machine, target = choices.machine, choices.machine.name
     kernels = {repr(kernel): kernel for each in (plan, *(v.plan for v in variants)) for kernel in each.kernels}
@@ -63,7 +66,8 @@ def _build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Varian
 
     def tasks(objects: _Objects, packer_objects: _Objects) -> Iterator[_Task]:
         """Lowering is Python, and may be a user's. Generating code is native, and most of the time."""
-        for kernel in progress(kernels.values(), desc="Compiling", unit="kernel", delay=1, leave=False):
+        for count, kernel in enumerate(kernels.values(), 1):
+            report(f"{target} kernel {count} of {len(kernels)}")
             config = choices.config(kernel)
             key = make_key(kernel=fingerprint(kernel, machine, config), config=repr(config), target=target)
             symbol = f"kernel_{key[:24]}"
@@ -87,6 +91,7 @@ def _build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Varian
         else:
             libraries.append(thread_pool_object(folder))
         run_all(tasks(objects, packer_objects))
+        report("linking")
         program, functions = assemble(plan, linkage, variants, gpu=bool(machine.cuda_arch))
         link_vm = tvm.get_global_func("relax.VMLink")
         module = link_vm(program, llvm_target(machine), generate(functions, machine, optimise=False), [], {})

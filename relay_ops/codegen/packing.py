@@ -14,6 +14,7 @@ from relay_ops.ir.expr import Constant
 from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.runtime.library import as_tensor, load_module
 from relay_ops.runtime.weights import aligned_zeros, bytes_of
+from relay_ops.stages import stage
 from relay_ops.store import weights
 from relay_ops.store.cache import Cache, make_key
 from relay_ops.store.mapping import drop_pages
@@ -22,6 +23,7 @@ from relay_ops.store.mapping import drop_pages
 _in_use: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
 
 
+@stage("packing weights")
 def weights_for(build: Build, constants: Sequence[Constant], cache: Cache) -> list[np.ndarray]:
     """One for each of the build's forms. A large one is packed once, and mapped from the cache ever after."""
     packers = functools.cache(lambda: load_module(build.packers))

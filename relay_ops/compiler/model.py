@@ -26,6 +26,7 @@ from relay_ops.runtime.gpu import Gpu, best_arch
 from relay_ops.runtime.interface import Interface, Signature
 from relay_ops.runtime.runner import Runner, Stats, checked_device, checked_threads
 from relay_ops.runtime.threads import this_caller
+from relay_ops.stages import stage
 from relay_ops.store.cache import Cache
 from relay_ops.transform.bind import with_params
 
@@ -69,6 +70,7 @@ def compile(
 class Model(Runner):
     """A compiled module, which can build more specialised ones as it runs."""
 
+    @stage("compiling")
     def __init__(
         self, module: IRModule, choices: Choices, specialize: bool, device: int = 0, threads: int | None = None
     ) -> None:
@@ -112,6 +114,7 @@ class Model(Runner):
         names = self._defaults and isinstance(inputs, Mapping) and self._defaults.names.intersection(inputs)
         return self._overriding(names) if names else self
 
+    @stage("specialising")
     def specialize(self, inputs: Mapping[str, object] | Sequence[object]) -> None:
         """Build, or load from the cache, the module for these inputs now, so that later calls use it."""
         if (model := self._taking(inputs)) is not self:

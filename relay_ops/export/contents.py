@@ -27,6 +27,7 @@ from relay_ops.plan.steps import make_plan
 from relay_ops.runtime import manifest
 from relay_ops.runtime.weights import WEIGHT_ALIGNMENT, bytes_of
 from relay_ops.schedules.cpu.isa import ISAS
+from relay_ops.stages import stage
 from relay_ops.store.cache import Cache
 
 _MAX_SHAPES = 256
@@ -41,6 +42,7 @@ __all__ = ["Error", "load"]
 '''
 
 
+@stage("exporting")
 def export(
     folder: str | os.PathLike[str], module: IRModule, targets: Sequence[Choices], shapes: Sequence[Sequence[Example]]
 ) -> None:

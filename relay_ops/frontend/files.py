@@ -16,12 +16,14 @@ from relay_ops.ir.expr import Expr, Function, Var, post_order
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
+from relay_ops.stages import stage
 from relay_ops.transform.bind import as_printed, with_params
 from relay_ops.transform.infer_type import InferType
 
 Shapes = dict[str, tuple[Any, ...]]
 
 
+@stage("importing")
 def load(
     path: str | os.PathLike[str] | bytes,
     *,

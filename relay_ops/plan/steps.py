@@ -16,6 +16,7 @@ from relay_ops.plan.fusion import fuse, is_view
 from relay_ops.plan.kernel import Kernel, describe_group, map_leaves
 from relay_ops.plan.loops import Jump, Turn, as_loop, grow_in_place, invariants
 from relay_ops.plan.views import read_through_views
+from relay_ops.stages import stage
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class Plan:
         return value.stage if isinstance(value, Scalar) and value.stage > start else 0
 
 
+@stage("planning")
 def make_plan(module: IRModule, examples: Sequence[Example] | None = None) -> Plan:
     """The plan for any inputs, or only for inputs like `examples`."""
     graph = elaborate(module, examples)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection
 
+from relay_ops import stages
 from relay_ops.ir.expr import Call, Function, post_order, refuse_external
 from relay_ops.ir.module import IRModule
 from relay_ops.transform.base import Pass
@@ -58,7 +59,8 @@ def optimized(module: IRModule) -> IRModule:
 
     It depends on no target. A module that no rule improves is returned as it is.
     """
-    return Optimize()._watched(module)
+    with stages.stage("optimising"):
+        return Optimize()._watched(module)
 
 
 def skipped_stages() -> list[str]:

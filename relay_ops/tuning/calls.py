@@ -47,6 +47,10 @@ class Run:
 
         A loop's kernel is listed once, with the sizes of the first turn, and not at all if it takes running to tell.
         """
+        return [(step.kernel, arguments) for step, arguments in self.steps(plan) if step.kernel]
+
+    def steps(self, plan: Plan) -> list[tuple[Step, Arguments]]:
+        """The steps that make those calls."""
         found = [(around, step) for around, step in plan.all_steps() if step.kernel]
         needs = [(_conditions(around, step), step.scalars) for around, step in found]
         values = self._evaluate(plan, [value for pair in needs for part in pair for value in part])
@@ -54,7 +58,7 @@ class Run:
         for (_, step), (conditions, scalars) in zip(found, needs, strict=True):
             numbers = [values.get(value, value) for value in scalars]
             if step.kernel and known(*numbers) and all(values.get(each, each) is True for each in conditions):
-                calls.append((step.kernel, _arguments(step.kernel, numbers)))
+                calls.append((step, _arguments(step.kernel, numbers)))
         return calls
 
     def _evaluate(self, plan: Plan, roots: Sequence[Value]) -> dict[Scalar, Value]:

@@ -55,7 +55,8 @@ def test_an_interrupted_session_resumes_and_its_log_is_seen_to_apply(run):
     assert "nearby record (log: " in run("inspect m.relay --tune-log log -i x=1x3x22x30 -i s=1.5").out
     whole, _, _, kernel = run("bench m.relay --tune-log log -i x=1x3x20x30 -i s=1.5 --seconds 0").out.splitlines()
     assert "ms generic" in whole and "ms specialised" in whole
-    assert "100%   exact record  dyn.nn.upsampling + nn.relu  Tensor[(1, 3, 30, 45), float32]" in kernel
+    assert re.search(r"100% +\d+% of memory", kernel)
+    assert "exact record  dyn.nn.upsampling + nn.relu  Tensor[(1, 3, 30, 45), float32]" in kernel
 
 
 def test_bench_times_the_generic_kernels_on_a_photo(run):

@@ -21,12 +21,14 @@ from relay_ops.ir.labels import labelled
 from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import TensorType
 from relay_ops.runtime.random_state import RANDOM_STATE
+from relay_ops.stages import stage
 
 MAX_NODES = 100_000
 
 Shapes = Mapping[str, Sequence[Any]]
 
 
+@stage("importing")
 def from_onnx(
     model: onnx.ModelProto | bytes,
     shape: Shapes | None = None,

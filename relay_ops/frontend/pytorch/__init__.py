@@ -8,10 +8,12 @@ import numpy as np
 
 from relay_ops.errors import ProgramError
 from relay_ops.ir.module import IRModule
+from relay_ops.stages import stage
 
 __all__ = ["from_pytorch"]
 
 
+@stage("importing")
 def from_pytorch(model: Any, input_infos: Sequence[Any] | None = None) -> tuple[IRModule, dict[str, np.ndarray]]:
     """Import a `torch.export.ExportedProgram`, or an `nn.Module`, which is then exported.
 

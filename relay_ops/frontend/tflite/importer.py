@@ -21,10 +21,12 @@ from relay_ops.ir.labels import labelled
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import Any as AnyDim
 from relay_ops.ir.types import TensorType
+from relay_ops.stages import stage
 
 Shapes = Mapping[str, Sequence[int | AnyDim]]
 
 
+@stage("importing")
 def from_tflite(
     model: Any,
     shape_dict: Shapes | None = None,
