@@ -47,6 +47,8 @@ class Summation(enum.StrEnum):
     BYTE_PASSES = "byte_passes"
 
 
+# How many pixels a filter reaches on each side, before it is stretched.
+RADIUS = {Method.LINEAR: 1, Method.CUBIC: 2, Method.LANCZOS: 3}
 FIXED_POINT_BITS = 10
 # The most binary places in the weights of `BYTE_PASSES`. An int32 holds any sum of bytes with these.
 BYTE_PASS_BITS = 22
@@ -141,6 +143,10 @@ class Resize:
     @property
     def in_byte_passes(self) -> bool:
         return self.convention.summation is Summation.BYTE_PASSES
+
+    def filter_dtype(self, weight_dtype: str) -> str:
+        """The position is the framework's, but float64 data gets weights that are as precise as it is."""
+        return weight_dtype if weight_dtype == "float64" and not self.is_exact else self.convention.position_dtype
 
     def working_dtype(self, dtype: str) -> str:
         """The dtype in which pixels of `dtype` are weighted and summed."""

@@ -23,6 +23,7 @@ from relay_ops.topi.arithmetic import (
 from relay_ops.topi.image.resize_spec import (
     BYTE_PASS_BITS,
     FIXED_POINT_BITS,
+    RADIUS,
     Axis,
     Convention,
     Method,
@@ -33,7 +34,6 @@ from relay_ops.topi.image.resize_spec import (
 )
 from relay_ops.topi.transcendental import polynomial
 
-_RADIUS = {Method.LINEAR: 1, Method.CUBIC: 2, Method.LANCZOS: 3}
 # Far-off positions are clamped to this before they become integers. Every axis is shorter.
 _FAR = 2.0**31
 _horner = partial(polynomial, times=rounded_product)
@@ -66,7 +66,7 @@ def tap_count(convention: Convention, axis: Axis, length: Expr) -> Expr:
         axis, length = axis.whole(length)
         size, length = index(axis.size), index(length)
         return tirx.truncdiv(length + size - 1, size) + tirx.min(tirx.truncmod(length, size), 1)
-    width = 2 * _RADIUS[convention.method]
+    width = 2 * RADIUS[convention.method]
     if axis.stretch is None:
         return index(width)
     return index(tirx.ceil(convert(axis.stretch, convention.position_dtype) * width)) + 1
@@ -110,8 +110,7 @@ def taps(resize: Resize, axis: Axis, length: Expr, i: Expr, dtype: str, bind: Bi
         found = _fixed_point(bind(position(convention, axis, i)), length, bind)
     else:
         x = bind(clamp(position(convention, axis, i), -_FAR, _FAR))
-        # The position is the framework's, but float64 data gets weights that are as precise as it is.
-        precision = dtype if dtype == "float64" and not resize.is_exact else element_dtype(x)
+        precision = resize.filter_dtype(dtype)
         if convention.method is Method.NEAREST:
             found = _nearest(convention, axis, x, bind)
         elif convention.method is Method.LINEAR and axis.stretch is None:
@@ -208,7 +207,7 @@ def _fixed_point(p: Expr, length: Expr, bind: Bind) -> Taps:
 def _filtered(convention: Convention, axis: Axis, x: Expr, length: Expr, bind: Bind) -> Taps:
     """A triangle, cubic or Lanczos filter centred on `x`, stretched when antialiasing."""
     dtype = element_dtype(x)
-    one, radius = constant(1, dtype), _RADIUS[convention.method]
+    one, radius = constant(1, dtype), RADIUS[convention.method]
     stretch = one if axis.stretch is None else convert(axis.stretch, dtype)
     if axis.stretch is None:
         first = bind(index(tirx.floor(x)) - (radius - 1))

@@ -6,6 +6,7 @@ from tvm import te, tirx
 
 from relay_ops.topi.arithmetic import Expr, cast, clamp, equal, fill_value, index, static
 from relay_ops.topi.tensor.creation import only
+from relay_ops.topi.tensor.transform import shifted
 
 
 def source_index(at: Expr, length: Expr, before: Expr, after: Expr, mode: str) -> Expr:
@@ -50,10 +51,13 @@ def pad(
     return te.compute(list(map(index, shape)), element, name="pad")
 
 
-def dilate(data: te.Tensor, *, shape: Sequence[Expr], strides: Sequence[int], value: float) -> te.Tensor:
-    """The elements `strides` apart, with `value` between them."""
+def dilate(
+    data: te.Tensor, *, shape: Sequence[Expr], strides: Sequence[int], value: float, starts: Sequence[Expr] = ()
+) -> te.Tensor:
+    """The elements `strides` apart, with `value` between them. A band leaves out the first `starts` of each axis."""
 
-    def element(*at: Expr) -> Expr:
+    def element(*indices: Expr) -> Expr:
+        at = shifted(indices, starts)
         source = [tirx.truncdiv(i, index(step)) for i, step in zip(at, strides, strict=True)]
         exact = [equal(j * step, i) for i, j, step in zip(at, source, strides, strict=True) if step > 1]
         return tirx.Select(tirx.all(*exact), data(*source), fill_value(value, str(data.dtype))) if exact else data(*at)

@@ -1,5 +1,6 @@
 """Pooling, over any number of axes. The other axes are carried along, so every layout is the same to it."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from relay_ops.topi.arithmetic import (
     index,
     product,
 )
+from relay_ops.topi.image.resize_spec import Part
 from relay_ops.topi.nn.contraction import long_sum_dtype
 from relay_ops.topi.tensor.reduction import reduce, reducer
 from relay_ops.topi.transcendental import exp, from_library, log
@@ -75,16 +77,20 @@ def pool(
     return te.compute(result.shape, filled, name="filled")
 
 
-def adaptive_pool(data: te.Tensor, *, kind: str, shape: Sequence[Expr], axes: Sequence[int]) -> te.Tensor:
-    """Each result covers every pixel that its share of the axis touches."""
+def adaptive_pool(
+    data: te.Tensor, *, kind: str, shape: Sequence[Expr], axes: Sequence[int], parts: Sequence[Part | None] = ()
+) -> te.Tensor:
+    """Each result covers every pixel that its share of the axis touches. In a band, `parts` place each axis."""
+    placed = [part or Part(data.shape[axis], shape[axis], 0, 0) for axis, part in itertools.zip_longest(axes, parts)]
 
     def under(number: int, at: Expr) -> Window:
-        size, length = index(data.shape[axes[number]]), index(shape[axes[number]])
+        part = placed[number]
+        size, length, at = index(part.length), index(part.size), at + index(part.first_output)
         start = tirx.truncdiv(at * size, length)
         pixels = ceil_divide((at + 1) * size, length) - start
-        return Window(start, pixels, 1, pixels)
+        return Window(start - index(part.first_source), pixels, 1, pixels)
 
-    taps = product(ceil_divide(index(data.shape[axis]), index(shape[axis])) + 1 for axis in axes)
+    taps = product(ceil_divide(part.length, part.size) + 1 for part in placed)
     return _pooled(data, kind, shape, axes, under, None, taps)
 
 

@@ -1,11 +1,17 @@
 """Operators that select and reorder elements."""
 
+import itertools
 from collections.abc import Sequence
 
 from tvm import te, tirx
 from tvm import topi as stock
 
 from relay_ops.topi.arithmetic import Expr, convert, equal, index, static
+
+
+def shifted(at: Sequence[Expr], starts: Sequence[Expr]) -> list[Expr]:
+    """With no `starts`, the indices as they are."""
+    return [i + index(start) for i, start in zip(at, starts, strict=True)] if starts else list(at)
 
 
 def reshape(data: te.Tensor, *, shape: Sequence[Expr]) -> te.Tensor:
@@ -17,15 +23,19 @@ def transpose(data: te.Tensor, *, axes: Sequence[int]) -> te.Tensor:
     return te.compute(shape, lambda *at: data(*(at[axes.index(a)] for a in range(len(axes)))), name="transpose")
 
 
-def concatenate(tensors: Sequence[te.Tensor], *, axis: int, shape: Sequence[Expr]) -> te.Tensor:
-    def element(at: Sequence[Expr], parts: Sequence[te.Tensor], start: Expr) -> Expr:
-        if len(parts) == 1:
-            return parts[0](*at[:axis], at[axis] - start, *at[axis + 1 :])
-        left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-        middle = sum((part.shape[axis] for part in left), start)
-        return tirx.if_then_else(at[axis] < middle, element(at, left, start), element(at, right, middle))
+def concatenate(
+    tensors: Sequence[te.Tensor], *, axis: int, shape: Sequence[Expr], starts: Sequence[Expr] = ()
+) -> te.Tensor:
+    """The tensors lie end to end, or in a band at `starts`, which may be outside the result."""
+    places = list(map(index, starts)) or list(itertools.accumulate((t.shape[axis] for t in tensors), initial=index(0)))
 
-    return te.compute(list(map(index, shape)), lambda *at: element(at, tensors, index(0)), name="concatenate")
+    def element(at: Sequence[Expr], first: int, stop: int) -> Expr:
+        if stop - first == 1:
+            return tensors[first](*at[:axis], at[axis] - places[first], *at[axis + 1 :])
+        middle = (first + stop) // 2
+        return tirx.if_then_else(at[axis] < places[middle], element(at, first, middle), element(at, middle, stop))
+
+    return te.compute(list(map(index, shape)), lambda *at: element(at, 0, len(tensors)), name="concatenate")
 
 
 def strided_slice(
@@ -65,11 +75,13 @@ def shape_of(*, dims: Sequence[Expr], dtype: str) -> te.Tensor:
     return te.compute([index(len(dims))], element, name="shape_of")
 
 
-def sliding_window(data: te.Tensor, *, shape: Sequence[Expr], strides: Sequence[int]) -> te.Tensor:
+def sliding_window(
+    data: te.Tensor, *, shape: Sequence[Expr], strides: Sequence[int], starts: Sequence[Expr] = ()
+) -> te.Tensor:
     rank, first = len(data.shape), len(data.shape) - len(strides)
 
     def element(*at: Expr) -> Expr:
         slid = zip(at[first:rank], strides, at[rank:], strict=True)
-        return data(*at[:first], *(window * index(step) + tap for window, step, tap in slid))
+        return data(*shifted([*at[:first], *(window * index(step) + tap for window, step, tap in slid)], starts))
 
     return te.compute(list(map(index, shape)), element, name="sliding_window")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from relay_ops.dtypes import FLOATS
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -13,6 +14,7 @@ from relay_ops.operators.builders import call_of
 from relay_ops.operators.common import checked_layout, same_dims
 from relay_ops.operators.nn.windows import spatial_axes
 from relay_ops.operators.twins import integers_of, register_twin, takes
+from relay_ops.operators.window_rules import Changes, following_first
 
 
 def _sample_relation(call: CallSite) -> TensorType:
@@ -31,6 +33,15 @@ def _sample_relation(call: CallSite) -> TensorType:
     shape = tuple(image.values())
     call.compute_with("data", "grid", shape=shape, **attrs)
     return TensorType(shape, data.dtype)
+
+
+def _sample_window_rule(cut: Cut) -> Changes:
+    """A point may lie anywhere, so only the batch of the image is cut."""
+    name = cut.parameters["layout"][cut.axis]
+    if name == "C":
+        return None
+    cut.follow(1, 0 if name == "N" else 2 + spatial_axes(cut.result.rank - 2).index(name))
+    return following_first(cut) if name == "N" else {}
 
 
 def _any_order(attrs: Attrs, layout: str) -> Attrs | None:
@@ -64,6 +75,7 @@ register(
     pattern=Pattern.OPAQUE,
     support_level=5,
     layout_rule=_any_order,
+    window_rule=_sample_window_rule,
 )
 register(
     "image.affine_grid",

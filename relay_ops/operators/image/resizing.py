@@ -8,13 +8,18 @@ from relay_ops.ir import scalar
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
+from relay_ops.operators.image.resize_windows import resize_window_rule
 from relay_ops.topi.image.resize_spec import Axis, Convention, Position, Resize, Summation
 
 # Kernels index a row, which is a resized axis and all the axes after it, in 32 bits.
 MAX_AXIS_LENGTH = 2**31 - 1
 
 register_resize = partial(
-    register, compute="relay_ops.topi.image.resize:resize", template="resize", pattern=Pattern.INJECTIVE
+    register,
+    compute="relay_ops.topi.image.resize:resize",
+    template="resize",
+    pattern=Pattern.INJECTIVE,
+    window_rule=resize_window_rule,
 )
 
 

@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from relay_ops.dtypes import INTEGERS
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -15,6 +17,7 @@ from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import checked_layout, follows_layout
 from relay_ops.operators.twins import call_twin, integers_of, register_twin, takes
+from relay_ops.operators.window_rules import Changes, replaced, slid
 from relay_ops.topi.nn.blocks_spec import BlockAxis, Blocks
 
 # Blocks, their product, paddings and crops stay below this, so that no size overflows.
@@ -105,8 +108,28 @@ def _batch_to_space_relation(call: CallSite) -> TensorType:
     return _result(call, axes, shape, stack_axis=0, offsets_outer=True)
 
 
+def _window_rule(cut: Cut, *, to_space: bool) -> Changes:
+    spec: Blocks = cut.parameters["spec"]
+    if cut.axis == spec.stack_axis:
+        return None
+    axes = {axis.index: axis for axis in spec.axes}
+    if (axis := axes.get(cut.axis)) is None:
+        cut.follow(0, cut.axis)
+    elif spec.covers_exactly:
+        cut.follow(0, cut.axis, **{"per" if to_space else "times": axis.block})
+    elif to_space:
+        start, stop = (end + axis.before for end in cut.span)
+        given = cut.read(0, cut.axis, start // axis.block, (stop - 1) // axis.block + 1)
+        axes[cut.axis] = replace(axis, before=start - given.start * axis.block)
+    else:
+        before, _ = slid(cut, cut.axis, stride=axis.block, reach=axis.block, before=axis.before)
+        axes[cut.axis] = replace(axis, before=before)
+    return {"spec": replace(spec, axes=tuple(axes.values()), shape=replaced(spec.shape, cut.axis, cut.span.length))}
+
+
 def _register(name: str, direction: str, **record: Any) -> None:
     compute = f"relay_ops.topi.nn.blocks:{direction}"
+    record["window_rule"] = partial(_window_rule, to_space=direction == "from_stack")
     register(name, compute=compute, template=direction, pattern=Pattern.INJECTIVE, support_level=5, **record)
 
 

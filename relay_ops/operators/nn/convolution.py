@@ -1,10 +1,9 @@
 """Convolution and transposed convolution, of plain and of quantised data."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from relay_ops.operators.nn import windows
 from relay_ops.operators.nn.contraction import PLAIN_RESULT, QUANTIZED_OPERANDS, QUANTIZED_RESULT, checked_operands
 from relay_ops.operators.nn.windows import Sizes, spatial_axes, window_builder, window_call
 from relay_ops.operators.twins import register_twin, takes
-from relay_ops.operators.window_rules import replaced, slid
+from relay_ops.operators.window_rules import Changes, replaced, slid
 
 _PLAIN = ("data", "weight")
 _SAMPLED = 32  # filters, and channels of each
@@ -171,7 +170,7 @@ def _relation(call: CallSite, *, arguments: tuple[str, ...], transposed: bool) -
     return TensorType(shape, operands.out_dtype)
 
 
-def _window_rule(cut: Cut) -> Mapping[str, Any] | None:
+def _window_rule(cut: Cut, *, transposed: bool) -> Changes:
     given = cut.parameters
     data, kernel = (_AXIS_NAMES.findall(given[name]) for name in ("data_layout", "kernel_layout"))
     name, spatial = _AXIS_NAMES.findall(given.get("out_layout", given["data_layout"]))[cut.axis], "DHW"
@@ -182,9 +181,15 @@ def _window_rule(cut: Cut) -> Mapping[str, Any] | None:
         return None
     place = spatial_axes(len(given["strides"])).index(name)
     taps, stride, gap = cut.inputs[1].shape[kernel.index(name)], given["strides"][place], given["dilation"][place]
-    if (taps, stride, given["groups"], cut.inputs[0].dtype) == (3, 1, 1, "float32"):
-        cut.prefer(_WINOGRAD_SIDE * gap)
-    before = slid(cut, data.index(name), stride=stride, reach=(taps - 1) * gap + 1, before=given["before"][place])
+    axis, reach, before = data.index(name), (taps - 1) * gap + 1, given["before"][place]
+    if transposed:
+        cut.prefer(stride)
+        start, stop = (end + before for end in cut.span)
+        before = start - stride * cut.read(0, axis, (start - reach) // stride + 1, (stop - 1) // stride + 1).start
+    else:
+        if (taps, stride, given["groups"], cut.inputs[0].dtype) == (3, 1, 1, "float32"):
+            cut.prefer(_WINOGRAD_SIDE * gap)
+        before, _ = slid(cut, axis, stride=stride, reach=reach, before=before)
     return {"before": replaced(given["before"], place, before)}
 
 
@@ -231,7 +236,7 @@ def _register(name: str, rank: int, arguments: tuple[str, ...]) -> None:
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         support_level=2,
         layout_rule=windows.window_layout_rule(rank, "data_layout"),
-        window_rule=None if transposed else _window_rule,
+        window_rule=partial(_window_rule, transposed=transposed),
     )
 
 

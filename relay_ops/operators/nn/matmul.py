@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -13,6 +14,7 @@ from relay_ops.operators.builders import builder, call_of
 from relay_ops.operators.common import broadcast_shape
 from relay_ops.operators.nn.contraction import PLAIN_RESULT, QUANTIZED_OPERANDS, QUANTIZED_RESULT, checked_operands
 from relay_ops.operators.tensor.layouts import layout_transform
+from relay_ops.operators.window_rules import Changes, follow_broadcast
 
 
 def _sides(operand: TensorType, depth_is_last: bool) -> tuple[Value, tuple[Value, ...]]:
@@ -58,6 +60,20 @@ def _implied_weight(call: CallSite, *, arguments: tuple[str, ...]) -> dict[str, 
     return {arguments[1]: TensorType(shape, data.dtype)}
 
 
+def _window_rule(cut: Cut) -> Changes:
+    """The columns are not cut: templates pack the second operand by them."""
+    a, b = cut.inputs[:2]
+    batch = max(a.rank, b.rank, 2) - 2
+    if cut.axis < batch:
+        for number, operand in enumerate((a, b)):
+            follow_broadcast(cut, number, cut.axis - batch + operand.rank - 2)
+    elif cut.axis == batch and a.rank > 1:
+        cut.follow(0, a.rank - (1 if cut.parameters["transpose_a"] else 2))
+    else:
+        return None
+    return {}
+
+
 def _register(name: str, arguments: tuple[str, ...], **attributes: kinds.Attribute) -> None:
     register(
         name,
@@ -68,6 +84,7 @@ def _register(name: str, arguments: tuple[str, ...], **attributes: kinds.Attribu
         compute="relay_ops.topi.nn.matmul:matmul",
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         support_level=1,
+        window_rule=_window_rule,
     )
 
 

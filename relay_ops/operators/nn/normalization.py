@@ -18,6 +18,7 @@ from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.builders import builder, call_of
 from relay_ops.operators.common import checked_axis, vectors_along_axis
 from relay_ops.operators.nn.windows import POSITIVE
+from relay_ops.operators.window_rules import beside_axis, following_first
 
 
 class Standardized(NamedTuple):
@@ -208,6 +209,7 @@ register(
     compute="relay_ops.topi.nn.standardize:standardize",
     template="standardize",
     pattern=Pattern.OUT_ELEMWISE_FUSABLE,
+    window_rule=lambda cut: following_first(cut) if cut.axis < cut.parameters["axis"] else None,
 )
 register(
     "nn.lrn",
@@ -217,6 +219,7 @@ register(
     pattern=Pattern.OPAQUE,
     support_level=2,
     axis_rule=renumbers("axis"),
+    window_rule=beside_axis,
 )
 
 

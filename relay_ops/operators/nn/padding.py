@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from relay_ops.dtypes import INTEGERS
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.nodes import value_array
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
@@ -22,6 +23,7 @@ from relay_ops.operators.builders import builder
 from relay_ops.operators.common import checked_axis, require_one_element, require_sizes
 from relay_ops.operators.nn.windows import POSITIVE
 from relay_ops.operators.twins import EMPTY, call_twin, register_twin, takes
+from relay_ops.operators.window_rules import Changes, following_first, replaced, starting_at
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 _WIDTHS = kinds.list_of(kinds.list_of(kinds.integer, 2))
@@ -68,6 +70,22 @@ def _values(call: CallSite) -> np.ndarray | None:
     return result
 
 
+def _window_rule(cut: Cut) -> Changes:
+    widths, mode, length = cut.parameters["widths"], cut.parameters["mode"], cut.inputs[0].shape[cut.axis]
+    before, after = widths[cut.axis]
+    if scalar.same(before, 0) and scalar.same(after, 0):
+        return following_first(cut)
+    if mode == "wrap":
+        return None
+    first, stop = (end - before for end in cut.span)
+    start = first
+    if mode in ("reflect", "symmetric"):  # What a mirror shows is given to every band near it, so no span runs back.
+        skipped = int(mode == "reflect")
+        start, stop = scalar.minimum(start, length - after - skipped), scalar.maximum(stop, before + skipped)
+    given = cut.read(0, cut.axis, start, stop)
+    return {"widths": replaced(widths, cut.axis, (given.start - first, first + cut.span.length - given.stop))}
+
+
 register(
     "nn.pad",
     arguments=("data", "pad_value"),
@@ -78,6 +96,7 @@ register(
     pattern=Pattern.INJECTIVE,
     support_level=2,
     axis_rule=reorders("pad_width", neutral=(0, 0)),
+    window_rule=_window_rule,
 )
 register_twin("nn.pad", ("data", "pad_width", "pad_value"), pad_width=EMPTY)
 register_composite(
@@ -100,6 +119,12 @@ def _dilate_relation(call: CallSite) -> TensorType:
     return TensorType(shape, data.dtype)
 
 
+def _dilate_window_rule(cut: Cut) -> Changes:
+    step, (start, stop) = cut.parameters["strides"][cut.axis], cut.span
+    given = cut.read(0, cut.axis, start // step, (stop - 1) // step + 1)
+    return starting_at(cut, cut.axis, start - given.start * step)
+
+
 def _fifo_buffer(call: CallSite, data: Expr, buffer: Expr) -> Expr:
     """The end of both is cut from the front of their reverse, which needs no size to be known."""
     held = call.type("buffer")
@@ -116,6 +141,7 @@ register(
     compute="relay_ops.topi.nn.padding:dilate",
     pattern=Pattern.INJECTIVE,
     axis_rule=reorders("strides", neutral=1),
+    window_rule=_dilate_window_rule,
 )
 register_composite(
     "nn.fifo_buffer",

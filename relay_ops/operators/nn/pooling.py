@@ -1,9 +1,11 @@
 """Pooling: by a sliding window, over the whole image, or to a given size."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
+from relay_ops.graph.cut import Cut, Statistic
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -16,6 +18,16 @@ from relay_ops.operators.common import NUMBERS, checked_layout
 from relay_ops.operators.nn import windows
 from relay_ops.operators.nn.windows import Slide, spatial_axes, window_builder
 from relay_ops.operators.twins import register_twin, takes
+from relay_ops.operators.window_rules import (
+    Changes,
+    following_first,
+    reduced_statistic,
+    reducing,
+    replaced,
+    slid,
+    statistic,
+)
+from relay_ops.topi.image.resize_spec import Part
 
 # Sums of integers are taken in int64.
 _AVERAGED = tuple(dtype for dtype in NUMBERS if dtype != "uint64")
@@ -103,6 +115,46 @@ def _adaptive_relation(call: CallSite, *, kind: str, rank: int) -> TensorType:
     return TensorType(shape, data.dtype)
 
 
+def _whole_axes(parameters: Mapping[str, Any], data: TensorType) -> list[int]:
+    """Those that one window covers from end to end, with no padding."""
+    names = ("axes", "window", "dilation", "before", "after")
+    return [
+        axis
+        for axis, taps, gap, *pads in zip(*(parameters[name] for name in names), strict=True)
+        if all(map(scalar.same, (taps, gap, parameters["shape"][axis], *pads), (data.shape[axis], 1, 1, 0, 0)))
+    ]
+
+
+def _window_rule(cut: Cut) -> Changes:
+    given = cut.parameters
+    if "function" in given:
+        return reducing(cut)
+    if cut.axis not in given["axes"]:
+        return following_first(cut)
+    place = given["axes"].index(cut.axis)
+    if "window" not in given:
+        length, size, (start, stop) = cut.inputs[0].shape[cut.axis], cut.result.shape[cut.axis], cut.span
+        source = cut.read(0, cut.axis, start * length // size, (stop * length - 1) // size + 1)
+        parts = given.get("parts", (None,) * len(given["axes"]))
+        return {"parts": replaced(parts, place, Part(length, size, source.start, start))}
+    if cut.axis in _whole_axes(given, cut.inputs[0]):
+        return None
+    reach = (given["window"][place] - 1) * given["dilation"][place] + 1
+    before, rest = slid(cut, cut.axis, stride=given["strides"][place], reach=reach, before=given["before"][place])
+    # The padding after matters only where it is counted.
+    after = given["after"][place] + (rest if given["count_include_pad"] else 0)
+    return {"before": replaced(given["before"], place, before), "after": replaced(given["after"], place, after)}
+
+
+def _statistic_rule(parameters: Mapping[str, Any], inputs: Sequence[TensorType]) -> Statistic | None:
+    if "function" in parameters:
+        return reduced_statistic(parameters, inputs)
+    if "window" not in parameters or len(_whole_axes(parameters, inputs[0])) < len(parameters["axes"]):
+        return None
+    function = "max" if parameters["kind"] == "max" else "sum" if parameters["divisor"] else "mean"
+    return statistic(function, sorted(parameters["axes"]), inputs[0].dtype)
+
+
 def _global(call: CallSite, data: Expr, *, kind: str) -> Expr:
     return Call(f"nn.adaptive_{kind}_pool2d", [data], {**call.attrs, "output_size": (1, 1)})
 
@@ -135,6 +187,8 @@ def _register(kind: str, rank: int) -> None:
         compute="relay_ops.topi.nn.pooling:any_pool",
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         layout_rule=windows.window_layout_rule(rank, "layout"),
+        window_rule=_window_rule,
+        statistic_rule=_statistic_rule,
     )
     shared(
         f"nn.{kind}_pool{rank}d",

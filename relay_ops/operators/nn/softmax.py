@@ -11,6 +11,7 @@ from relay_ops.ir.types import TensorType
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.builders import builder
 from relay_ops.operators.common import checked_axis, same_dims
+from relay_ops.operators.window_rules import beside_axis
 
 
 def _relation(call: CallSite, *, log: bool) -> TensorType:
@@ -29,6 +30,7 @@ for _name in ("nn.softmax", "nn.log_softmax"):
         pattern=Pattern.OUT_ELEMWISE_FUSABLE,
         support_level=1,
         axis_rule=renumbers("axis"),
+        window_rule=beside_axis,
     )
 register_composite(
     "nn.fast_softmax",

@@ -6,6 +6,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.types import TensorType
 from relay_ops.operators.common import same_dims
+from relay_ops.operators.window_rules import following_first
 
 
 def _relation(call: CallSite) -> TensorType:
@@ -34,4 +35,5 @@ register(
     template="block_dense",
     pattern=Pattern.OUT_ELEMWISE_FUSABLE,
     support_level=11,
+    window_rule=lambda cut: following_first(cut) if cut.axis < cut.result.rank - 1 else None,
 )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from relay_ops.dtypes import BYTES
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -16,6 +17,8 @@ from relay_ops.operators.builders import builder
 from relay_ops.operators.common import broadcast_shape
 from relay_ops.operators.qnn import quantization
 from relay_ops.operators.qnn.quantization import QUANTIZED, RESCALING, Parameters
+from relay_ops.operators.window_rules import Changes, follow_broadcast
+from relay_ops.topi.qnn.spec import PerChannel
 
 _INPUT, _OUTPUT = ("input_scale", "input_zero_point"), ("output_scale", "output_zero_point")
 _AXIS = kinds.integer(-1)
@@ -73,8 +76,21 @@ def _binary_relation(call: CallSite, *, name: str) -> TensorType:
     return given.result(name, broadcast_shape(call, lhs.shape, rhs.shape), lhs.dtype, pairs, **arithmetic)
 
 
+def _window_rule(cut: Cut) -> Changes:
+    vectors = {v.tensor: v.axis for pair in cut.parameters["pairs"] for v in pair if isinstance(v, PerChannel)}
+    axis = cut.axis - cut.result.rank
+    for number, given in enumerate(cut.inputs):
+        if vectors.get(number, axis) == axis:
+            follow_broadcast(cut, number, 0 if number in vectors else axis + given.rank)
+    return {}
+
+
 _register = partial(
-    register, compute="relay_ops.topi.qnn.elementwise:quantized", pattern=Pattern.BROADCAST, support_level=11
+    register,
+    compute="relay_ops.topi.qnn.elementwise:quantized",
+    pattern=Pattern.BROADCAST,
+    support_level=11,
+    window_rule=_window_rule,
 )
 _register(
     "qnn.quantize",

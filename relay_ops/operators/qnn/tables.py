@@ -6,6 +6,7 @@ from relay_ops.dtypes import BYTES
 from relay_ops.graph.site import CallSite
 from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.types import TensorType
+from relay_ops.operators.window_rules import following_first
 from relay_ops.topi.qnn.spec import TABLE_ENTRIES
 
 
@@ -30,4 +31,5 @@ register(
     pattern=Pattern.ELEMWISE,
     axis_rule=lambda attrs, move: attrs,
     support_level=11,
+    window_rule=following_first,
 )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from relay_ops.dtypes import FLOATS, SHORT_FLOATS
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.nodes import value_array
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
@@ -27,6 +28,7 @@ from relay_ops.operators.common import (
 )
 from relay_ops.operators.tensor.reshape import shape_of
 from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin, takes
+from relay_ops.operators.window_rules import Changes, broadcasting
 
 
 def _asked_shape(call: CallSite) -> tuple[Value, ...]:
@@ -38,7 +40,8 @@ def _asked_shape(call: CallSite) -> tuple[Value, ...]:
 def _register(name: str, arguments: tuple[str, ...], attributes: dict[str, kinds.Attribute], **record: Any) -> None:
     """An operator whose shape is an attribute, and its twin."""
     attributes = {"shape": kinds.integers(), **attributes}
-    register(name, arguments=arguments, attributes=attributes, pattern=Pattern.INJECTIVE, support_level=3, **record)
+    record |= {"pattern": Pattern.INJECTIVE, "window_rule": broadcasting}
+    register(name, arguments=arguments, attributes=attributes, support_level=3, **record)
     register_twin(name, (*arguments, "shape"), shape=EMPTY)
 
 
@@ -185,11 +188,19 @@ def _one_hot_relation(call: CallSite) -> TensorType:
     return TensorType([*indices.shape[:axis], depth, *indices.shape[axis:]], dtype)
 
 
+def _one_hot_window_rule(cut: Cut) -> Changes:
+    if cut.axis == cut.parameters["axis"]:
+        return None
+    cut.follow(0, cut.axis - (cut.axis > cut.parameters["axis"]))
+    return {}
+
+
 register(
     "one_hot",
     arguments=("indices", "on_value", "off_value"),
     attributes={"depth": kinds.integer(1), "axis": kinds.integer(-1), "dtype": kinds.dtype_or_same("")},
     relation=_one_hot_relation,
+    window_rule=_one_hot_window_rule,
     compute="relay_ops.topi.tensor.creation:one_hot",
     pattern=Pattern.INJECTIVE,
 )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from relay_ops.dtypes import DTYPES, FLOATS, INTEGERS
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -17,7 +18,7 @@ from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.builders import documented
 from relay_ops.operators.common import NUMBERS, broadcast_shape, checked_axis, vectors_along_axis
-from relay_ops.operators.window_rules import broadcasting
+from relay_ops.operators.window_rules import Changes, broadcasting, follow_broadcast, following_first
 
 # Values are 64-bit and do not wrap, so arithmetic on narrow or unsigned integers is left to kernels.
 _SYMBOLIC_DTYPES = (*FLOATS, "int32", "int64", "bool")
@@ -311,12 +312,19 @@ def _bias_add_relation(call: CallSite) -> TensorType:
     return data
 
 
+def _bias_add_window_rule(cut: Cut) -> Changes:
+    if cut.axis == cut.parameters["axis"]:
+        follow_broadcast(cut, 1, 0)
+    return following_first(cut)
+
+
 register(
     "nn.bias_add",
     arguments=("data", "bias"),
     attributes={"axis": kinds.integer(1)},
     relation=_bias_add_relation,
     compute="relay_ops.topi.tensor.elementwise:bias_add",
+    window_rule=_bias_add_window_rule,
     pattern=Pattern.BROADCAST,
     support_level=1,
     axis_rule=renumbers("axis"),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from relay_ops.dtypes import INTEGERS
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.nodes import value_array
 from relay_ops.graph.requirements import Range
 from relay_ops.graph.site import CallSite
@@ -16,6 +17,7 @@ from relay_ops.ir.operator import Pattern, register
 from relay_ops.ir.scalar import Value
 from relay_ops.ir.types import MAX_RANK, TensorType
 from relay_ops.operators.common import checked_axis, same_dims
+from relay_ops.operators.window_rules import Changes
 
 # An index outside its axis is refused. `signed` ones may count from the end, and `fast` ones may not be negative.
 CHECKED_MODES = ("signed", "fast")
@@ -65,6 +67,20 @@ def _take_relation(call: CallSite) -> TensorType:
     return TensorType(shape, data.dtype)
 
 
+def _take_window_rule(cut: Cut) -> Changes:
+    """The axis that is picked from is given whole, as a table is."""
+    axis, batch_dims, (data, indices) = cut.parameters["axis"], cut.parameters["batch_dims"], cut.inputs
+    if cut.axis < batch_dims:
+        cut.follow(1, cut.axis)
+    if cut.axis < (axis or 0):
+        cut.follow(0, cut.axis)
+    elif (picked := cut.axis - (axis or 0) + batch_dims) < indices.rank:
+        cut.follow(1, picked)
+    else:
+        cut.follow(0, cut.axis - cut.result.rank + data.rank)
+    return {}
+
+
 def _take_values(call: CallSite) -> np.ndarray | None:
     data, indices, axis = call.value("data"), call.value("indices"), call.attrs.axis
     if not scalar.known(*indices.flat) or not data.size or call.attrs.batch_dims:
@@ -83,6 +99,7 @@ _register(
         "mode": kinds.choice("clip", "wrap", *CHECKED_MODES)("clip"),
     },
     relation=_take_relation,
+    window_rule=_take_window_rule,
     value_rule=_take_values,
 )
 
@@ -104,6 +121,15 @@ def _gather_relation(call: CallSite) -> TensorType:
     return TensorType(call.type("indices").shape, call.type("data").dtype)
 
 
+def _gather_window_rule(cut: Cut) -> Changes:
+    if cut.axis != cut.parameters["axis"]:
+        if not scalar.same(*(given.shape[cut.axis] for given in cut.inputs)):
+            return None
+        cut.follow(0, cut.axis)
+    cut.follow(1, cut.axis)
+    return {}
+
+
 def _gather_values(call: CallSite) -> np.ndarray | None:
     data, indices, axis = call.value("data"), call.value("indices"), call.attrs.axis
     if not scalar.known(*indices.flat) or not data.size or data.ndim > 1:
@@ -113,7 +139,11 @@ def _gather_values(call: CallSite) -> np.ndarray | None:
 
 
 _register(
-    "gather", attributes={"axis": kinds.integer(), **INDEX_MODE}, relation=_gather_relation, value_rule=_gather_values
+    "gather",
+    attributes={"axis": kinds.integer(), **INDEX_MODE},
+    relation=_gather_relation,
+    value_rule=_gather_values,
+    window_rule=_gather_window_rule,
 )
 
 

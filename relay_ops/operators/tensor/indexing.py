@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -18,6 +19,7 @@ from relay_ops.operators.builders import as_list, as_tuple
 from relay_ops.operators.common import NUMBERS, checked_axis, fields_of, require_sizes
 from relay_ops.operators.tensor.reshape import expand_dims, reshape
 from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin
+from relay_ops.operators.window_rules import Changes, broadcasting, following_first, slid, starting_at
 
 
 def _register(name: str, **record: Any) -> None:
@@ -43,11 +45,17 @@ def _transpose_relation(call: CallSite) -> TensorType:
     return TensorType([data.shape[axis] for axis in axes], data.dtype)
 
 
+def _transpose_window_rule(cut: Cut) -> Changes:
+    cut.follow(0, cut.parameters["axes"][cut.axis])
+    return {}
+
+
 _register(
     "transpose",
     attributes={"axes": kinds.Attribute(kinds.optional(kinds.integers), None, is_always_printed=True)},
     relation=_transpose_relation,
     template="transpose",
+    window_rule=_transpose_window_rule,
     value_rule=lambda call: call.value("data").transpose(_permutation(call)),
 )
 
@@ -71,12 +79,25 @@ def _concatenate_relation(call: CallSite) -> TensorType:
     return TensorType(shape, first.dtype)
 
 
+def _concatenate_window_rule(cut: Cut) -> Changes:
+    if cut.axis != cut.parameters["axis"]:
+        for number in range(len(cut.inputs)):
+            cut.follow(number, cut.axis)
+        return {}
+    starts, (start, stop) = [], cut.span
+    for number, part in enumerate(cut.inputs):
+        starts.append(cut.read(number, cut.axis, start, stop).start - start)
+        start, stop = (end - part.shape[cut.axis] for end in (start, stop))
+    return {"starts": tuple(starts)}
+
+
 _register(
     "concatenate",
     attributes={"axis": kinds.integer(0)},
     relation=_concatenate_relation,
     value_rule=lambda call: np.concatenate(call.field_values("data"), call.attrs.axis),
     axis_rule=renumbers("axis", may_split=True),
+    window_rule=_concatenate_window_rule,
 )
 
 
@@ -113,12 +134,20 @@ def _tile_values(call: CallSite) -> np.ndarray | None:
     return np.tile(call.value("data"), reps) if scalar.known(*reps) and call.value("data").size and all(reps) else None
 
 
+def _tile_window_rule(cut: Cut) -> Changes:
+    [data] = cut.inputs
+    axis = cut.axis - cut.result.rank + data.rank
+    is_broadcast = axis < 0 or any(scalar.same(data.shape[axis], dim) for dim in (1, cut.result.shape[cut.axis]))
+    return broadcasting(cut) if is_broadcast else None
+
+
 _register(
     "tile",
     attributes={"reps": kinds.integers()},
     relation=_tile_relation,
     value_rule=_tile_values,
     axis_rule=reorders("reps", neutral=1),
+    window_rule=_tile_window_rule,
 )
 register_twin("tile", ("data", "reps"), reps=EMPTY)
 
@@ -131,10 +160,16 @@ def _repeat_relation(call: CallSite) -> TensorType:
     return TensorType(shape, data.dtype)
 
 
+def _repeat_window_rule(cut: Cut) -> Changes:
+    cut.follow(0, cut.axis, per=max(cut.parameters["repeats"], 1) if cut.axis == cut.parameters["axis"] else 1)
+    return {}
+
+
 _register(
     "repeat",
     attributes={"repeats": kinds.integer_in(0, 2**31 - 1)(), "axis": kinds.integer(0)},
     relation=_repeat_relation,
+    window_rule=_repeat_window_rule,
     value_rule=lambda call: np.repeat(call.value("data"), call.attrs.repeats, call.attrs.axis),
     axis_rule=renumbers("axis"),
 )
@@ -156,11 +191,22 @@ def _windows_relation(call: CallSite) -> TensorType:
     return TensorType(shape, data.dtype)
 
 
+def _windows_window_rule(cut: Cut) -> Changes:
+    strides, rank = cut.parameters["strides"], cut.inputs[0].rank
+    if cut.axis >= rank:
+        return None
+    if (place := cut.axis - rank + len(strides)) < 0:
+        return following_first(cut)
+    before, _ = slid(cut, cut.axis, stride=strides[place], reach=cut.result.shape[rank + place], before=0)
+    return starting_at(cut, cut.axis, -before)
+
+
 _LENGTHS = kinds.list_of(kinds.integer_in(1, scalar.MAX_DIM))
 _register(
     "sliding_window",
     attributes={"axis": kinds.integer(), "window_shape": _LENGTHS(), "strides": _LENGTHS()},
     relation=_windows_relation,
+    window_rule=_windows_window_rule,
 )
 
 

@@ -18,6 +18,7 @@ from relay_ops.ir.types import TensorType, dtype_name
 from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.builders import as_list, call_of, documented
 from relay_ops.operators.common import NUMBERS, checked_axes, checked_axis, same_dims
+from relay_ops.operators.window_rules import beside_axis, reduced_statistic, reducing
 
 Axes = Sequence[int] | int | None
 
@@ -108,6 +109,8 @@ def _register(name: str, dtypes: Collection[str], *others: str, **options: kinds
         support_level=4,
         value_rule=partial(_values, function=name) if name in _FOLDS else None,
         axis_rule=partial(_axis_rule, positions=name.startswith("arg")),
+        window_rule=reducing,
+        statistic_rule=reduced_statistic,
     )
 
 
@@ -213,6 +216,7 @@ def _scan(function: str, summary: str) -> Callable[..., Call]:
         pattern=Pattern.OPAQUE,
         support_level=3,
         axis_rule=renumbers("axis"),
+        window_rule=beside_axis,
     )
 
     def build(data: Expr, axis: int | None = None, dtype: str | None = None, exclusive: bool | None = None) -> Call:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.site import CallSite
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir import scalar
@@ -17,6 +18,7 @@ from relay_ops.operators.axis_rules import renumbers
 from relay_ops.operators.common import checked_axes, checked_axis
 from relay_ops.operators.tensor.reshape import dim_of, reshape
 from relay_ops.operators.twins import EMPTY, call_twin, integers_of, register_twin
+from relay_ops.operators.window_rules import Changes, slid, starting_at
 
 MAX_SECTIONS = 10_000
 # Each slice of a free axis adds its bounds to the shape function. More sections than this are picked by number.
@@ -28,6 +30,15 @@ _OPEN_ENDS_32 = (2**31 - 1, 1 - 2**31, -(2**31))
 
 # The start, step and count of an axis.
 Slice = tuple[Value, Value, Value]
+
+
+def _window_rule(cut: Cut) -> Changes:
+    """An axis that may be read backwards is given whole."""
+    start, step = (cut.parameters[name][cut.axis] for name in ("starts", "steps"))
+    if scalar.less(0, step) is not True:
+        return starting_at(cut, cut.axis, start + cut.span.start * step)
+    before, _ = slid(cut, cut.axis, stride=step, reach=1, before=-start)
+    return starting_at(cut, cut.axis, -before)
 
 
 def _register(name: str, slices_of: Callable[[CallSite], dict[int, Slice]], **record: Any) -> None:
@@ -48,7 +59,7 @@ def _register(name: str, slices_of: Callable[[CallSite], dict[int, Slice]], **re
         return call.value("data")[np.ix_(*(start + step * np.arange(count) for start, step, count in found))]
 
     record |= {"relation": relation, "compute": "relay_ops.topi.tensor.transform:strided_slice", "value_rule": values}
-    register(name, pattern=Pattern.INJECTIVE, support_level=3, **record)
+    register(name, pattern=Pattern.INJECTIVE, support_level=3, window_rule=_window_rule, **record)
 
 
 def _bound(index: Value, length: Value, step: Value) -> Value:

@@ -15,6 +15,7 @@ from relay_ops.operators.common import NUMBERS, checked_axis, only_value
 from relay_ops.operators.tensor.reshape import reshape
 from relay_ops.operators.tensor.slicing import strided_slice
 from relay_ops.operators.twins import call_twin
+from relay_ops.operators.window_rules import beside_axis
 
 # The longest axis whose every position each dtype holds.
 _POSITIONS = {"int32": 2**31, "int64": scalar.MAX_DIM, "float32": 2**24, "float64": scalar.MAX_DIM}
@@ -58,6 +59,7 @@ register(
         "count": kinds.optional(kinds.integer_in(1, scalar.MAX_DIM))(None),
     },
     relation=_relation,
+    window_rule=beside_axis,
     compute="relay_ops.topi.tensor.sort:argsort",
     template="argsort",
     value_rule=_values,

@@ -97,7 +97,7 @@ class _Walk:
         blocks = self.stack.shape[self.row_axis]
         exact = self.spec.covers_exactly
         # The blocks from `first` to `last` lie wholly within the row.
-        first = index(0) if exact else builder.let(tirx.min(ceil_divide(before, block), blocks))
+        first = index(0) if exact else builder.let(tirx.min(ceil_divide(tirx.max(before, 0), block), blocks))
         last = blocks if exact else builder.let(clamp(tirx.truncdiv(before + width, block), first, blocks))
 
         def move_pixel(number: Expr, offset: Expr) -> None:
