@@ -33,7 +33,7 @@ _SECTIONS = {
     "Building and running as in Relay": ("executors",),
     "Importing": ("frontend",),
     "Functions on arrays": ("eager",),
-    "Your own operators": ("op", "ir.operator", "ir.scalar", "graph.site", "schedules"),
+    "Your own operators": ("op", "ir.operator", "ir.scalar", "graph.cut", "graph.site", "schedules"),
     "Patterns": ("dataflow_pattern", "ir.dataflow_pattern", "transform.matching"),
     "Analysis": ("analysis", "ir.structural"),
     "Passes": ("transform", "ir.visitors"),
@@ -59,7 +59,7 @@ Each takes expressions, and returns the expression for one call of an operator, 
 }
 
 # Users are handed these, and never construct one.
-_HANDED = (Model, DeployedModel, Stats, TaskResult, Memory, relay_ops.op.CallSite, relay_ops.op.Loops)
+_HANDED = (Model, DeployedModel, Stats, TaskResult, Memory, relay_ops.op.CallSite, relay_ops.op.Cut, relay_ops.op.Loops)
 _FAMILIES = (
     relay_ops.Expr,
     relay_ops.ExprFunctor,

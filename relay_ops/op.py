@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from relay_ops.errors import ProgramError
+from relay_ops.graph.cut import Cut
 from relay_ops.graph.site import CallSite
 from relay_ops.ir.operator import Operator as Op
 from relay_ops.ir.operator import Pattern, register, register_op_attr
@@ -15,6 +16,7 @@ from relay_ops.transform.mixed_precision import register_mixed_precision_convers
 
 __all__ = [
     "CallSite",
+    "Cut",
     "Loops",
     "Op",
     "OpPattern",

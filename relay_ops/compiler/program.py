@@ -83,5 +83,6 @@ def _digest(module: IRModule, plan: Plan, machine: Machine) -> str:
         from relay_ops.codegen.build import fingerprint
 
         parts += [code_version(op.relation, op.compute, op.value_rule, int(op.pattern)) for op in own]
+        parts += [code_version(op.window_rule, op.statistic_rule) for op in own]
         parts += [fingerprint(kernel, machine) for kernel in plan.kernels]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()

@@ -244,6 +244,9 @@ def register(
         raise ProgramError(f"{name}: pattern is {pattern!r}; it must be one of {accepted}")
     if template is not None and not hasattr(template, "emit"):
         check_template_name(name, template)
+    for key, rule in {"window_rule": window_rule, "statistic_rule": statistic_rule}.items():
+        if rule is not None and not callable(rule):
+            raise ProgramError(f"{name}: {key} is {rule!r}; it must be a function")
     try:
         declared = {key: like(default) for key, default in (attributes or {}).items()}
     except ValueError as error:

@@ -56,12 +56,12 @@ class Drawn:
         types = [tensor.type for tensor in flatten(node.inputs)]
         for axis, length in enumerate(result.shape):
             whole = Cut(node.parameters, types, result, axis, Span(0, length))
-            if length == 1 or node.op.window_rule(whole) is None:
+            if length == 1 or whole.changes_by(node.op) is None:
                 continue
             for _ in range(count):
                 ends = sorted(generator.sample(range(0, length + 1, whole._multiple), 2))
                 cut = Cut(node.parameters, types, result, axis, Span(*ends))
-                node.op.window_rule(cut)
+                cut.changes_by(node.op)
                 yield cut
 
     def is_changed(self, cut, number, *places):

@@ -96,3 +96,9 @@ def test_a_residual_joins_its_layer_after_a_mask_has_broadcast():
     before = module_of(call("nn.matmul", masked, weights(24, 24)) + X)
     assert kernels(after := optimized(before)) == ["multiply", "nn.matmul + add"]
     assert_kept(before, after, (2, 5, 24), (1, 5, 1))
+
+
+def test_a_norm_over_a_computed_image_stays_as_statistics_that_bands_can_gather():
+    image = relay.var("x", shape=(1, 24, ANY, ANY))
+    for data, fused in ((image, 1), (relay.nn.max_pool2d(image, (2, 2)), 0)):
+        assert names(optimized(module_of(relay.nn.instance_norm(data, GAMMA, BETA))))["nn.standardize"] == fused

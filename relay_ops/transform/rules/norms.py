@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from relay_ops.graph.plain_dims import PlainDims
 from relay_ops.ir import scalar
 from relay_ops.ir.dataflow_pattern import DFPattern, is_constant, is_op, wildcard
-from relay_ops.ir.expr import Call, Constant, Expr
+from relay_ops.ir.expr import Call, Constant, Expr, Var
+from relay_ops.ir.scalar import Value
 from relay_ops.operators.nn.normalization import standardized_by_group
 from relay_ops.operators.tensor.reduction import reduced_axes
 from relay_ops.transform.flow import Flow, like
@@ -15,6 +19,8 @@ from relay_ops.transform.rules.strides import is_reshape
 
 # Shorter rows fill no vector, and plain loops take several at once.
 _LEAST_LENGTH = 16
+# Elements. So many are not read again from the cache, which is all that one kernel gains.
+_LARGE_IMAGE = 2**22
 _DATA = wildcard("data").has_dtype("float32")
 
 
@@ -53,6 +59,12 @@ def _first_axis(flow: Flow, data: Expr, *statistics: Call | None) -> int | None:
     return axes[0] if axes and axes == list(range(axes[0], rank)) else None
 
 
+def _may_be_a_large_image(dims: Sequence[Value]) -> bool:
+    """One kernel would need all of it at once, where a mean and a variance can be gathered band by band."""
+    fixed = [dim for dim in dims if scalar.known(dim)]
+    return len(dims) - len(fixed) > 1 or (len(dims) > 1 and math.prod(fixed) >= _LARGE_IMAGE)
+
+
 def _epsilon(constant: Constant | None) -> float:
     return float(constant.data.item()) if constant else 0.0
 
@@ -72,6 +84,8 @@ def as_standardize(
     """A norm over the last axes as one kernel, which its scale, its shift and any activation then join."""
     axis, shape = _first_axis(flow, data, spread, mean, centre), flow.shape(data)
     if axis is None or len(flow.shape(call)) != len(shape) or (scalar.known(shape[-1]) and shape[-1] < _LEAST_LENGTH):
+        return None
+    if not isinstance(data, Var) and _may_be_a_large_image(shape[axis:]):
         return None
     result = like(call, "nn.standardize", data, axis=axis, epsilon=_epsilon(epsilon), centred=mean is not None)
     return like(call, "add", like(call, "multiply", result, gamma), beta) if gamma and beta else result
