@@ -1,6 +1,7 @@
-"""What a long-running service sees: memory and tail latency, a cold start, call overhead and start-up time.
+"""What a long-running service sees: memory and tail latency, many callers, call overhead and start-up time.
 
 python -m benchmarks.serving
+python -m benchmarks.serving --minutes 10
 """
 
 from __future__ import annotations
@@ -11,7 +12,6 @@ import math
 import multiprocessing
 import os
 import random
-import resource
 import statistics
 import subprocess
 import sys
@@ -27,6 +27,8 @@ from typing import Any
 import numpy as np
 
 import relay_ops as relay
+import relay_ops.onnxruntime
+from benchmarks.crowds import Row, resident_megabytes, soak, throughput
 from benchmarks.runtimes import onnx_session
 from benchmarks.timing import interleaved, print_table, processor
 from relay_ops.limits import thread_limit
@@ -36,7 +38,6 @@ _PROCESSES = 8
 _TINY_CALLS = 100  # between two readings of the clock
 _SHAPES = [(30 + 7 * number, 50 + 3 * number) for number in range(8)]
 _WITHOUT_COMPILER = "import sys, relay_ops.cli; sys.exit(relay_ops.cli.main() or 'tvm' in sys.modules)"
-Row = tuple[str, str]
 
 
 def upsampling(method: str) -> relay.IRModule:
@@ -47,10 +48,6 @@ def upsampling(method: str) -> relay.IRModule:
 def in_fresh_processes(function: Callable[..., Any], *arguments: Any, count: int = 1) -> list[Any]:
     with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         return [future.result() for future in [pool.submit(function, *arguments) for _ in range(count)]]
-
-
-def resident_megabytes() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
 
 
 def stream(name: str, sides: range, calls: int) -> list[Row]:
@@ -73,6 +70,19 @@ def stream(name: str, sides: range, calls: int) -> list[Row]:
         (f"{what}: most memory gained after {settled:,} calls", f"{growth:.1f} MB"),
         (f"{what}: 99th percentile", f"{first:.2f} ms, {first / replay:.2f} times a replay"),
     ]
+
+
+def crowds() -> Iterator[Row]:
+    pixels = partial(np.random.default_rng(0).random, dtype="float32")
+    yield throughput("Bilinear upsampling of 256x256", upsampling("bilinear"), pixels((1, 3, 256, 256)), 2.0)
+    for height, width in [(64, 64), (360, 640)] if _ESPCN.exists() else ():
+        yield throughput(f"ESPCN at {height}x{width}", relay.load(_ESPCN), pixels((1, height, width, 1)))
+
+
+def soaked(minutes: float) -> Iterator[Row]:
+    if _ESPCN.exists():
+        return soak(relay.load(_ESPCN), lambda *sides: [np.ones((1, *sides, 1), "float32")], minutes)
+    return soak(upsampling("bilinear"), lambda *sides: [np.ones((1, 3, *sides), "float32"), 2.0], minutes)
 
 
 def race(together: Any) -> int:
@@ -122,10 +132,13 @@ def tiny_calls(scratch: Path, operator: str) -> Iterator[Row]:
     for name, model in models.items():
         np.testing.assert_allclose(model(x), calls["peer"]()[0], atol=1e-6)
         calls |= {name: partial(model, x), f"{name} run": partial(model.run, inputs)}
+    ours = relay_ops.onnxruntime.InferenceSession(path)
+    calls["session"] = partial(ours.run, None, inputs)
     turns = {name: partial(timeit.timeit, call, number=_TINY_CALLS) for name, call in calls.items()}
     times = {name: milliseconds * 1e3 / _TINY_CALLS for name, milliseconds in interleaved(turns, 11).items()}
     what = f"A warm `{operator}` on 1x3x4x4"
     yield f"{what}, in ONNX Runtime", f"{times['peer']:.1f} µs"
+    yield f"{what}, in our `InferenceSession`", f"{times['session']:.1f} µs"
     for name in models:
         yield f"{what}, {name}", f"{times[name]:.1f} µs, or {times[f'{name} run']:.1f} by `run`"
 
@@ -155,13 +168,13 @@ def start_up(scratch: Path, folder: Path) -> Iterator[Row]:
 
 
 def measure(scratch: Path, calls: int) -> Iterator[Row]:
-    os.environ["RELAY_OPS_CACHE"] = str(scratch / "cache")
     streams = {"Bilinear upsampling": range(64, 513), **({"ESPCN": range(16, 117)} if _ESPCN.exists() else {})}
     for name, sides in streams.items():
         yield from in_fresh_processes(stream, name, sides, calls)[0]
     os.environ["RELAY_OPS_CACHE"] = str(scratch / "empty")
     yield from cold_start()
     os.environ["RELAY_OPS_CACHE"] = str(scratch / "cache")
+    yield from crowds()
     for operator in ("Add", "Resize"):
         yield from tiny_calls(scratch, operator)
     yield from start_up(scratch, scratch / "Resize")
@@ -170,10 +183,13 @@ def measure(scratch: Path, calls: int) -> Iterator[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=10_000, help="in each stream of new sizes, from 10 to 10,000")
-    calls = parser.parse_args().calls
+    parser.add_argument("--minutes", type=float, nargs="?", const=10, help="run the soak alone, by default for ten")
+    options = parser.parse_args()
     print(f"{processor()}, {thread_limit()} threads\n", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        print_table(["Measure", "Result"], measure(Path(scratch), calls))
+        os.environ["RELAY_OPS_CACHE"] = str(Path(scratch, "cache"))
+        rows = soaked(options.minutes) if options.minutes else measure(Path(scratch), options.calls)
+        print_table(["Measure", "Result"], rows)
 
 
 if __name__ == "__main__":

@@ -75,6 +75,15 @@ def test_speak_writes_a_wav_file(tmp_path):
         assert np.frombuffer(file.readframes(500), "<i2")[::100].tolist() == [16383, 0, 24575, 0, 21844]
 
 
+def test_read_text_gives_a_library_our_runtime(tmp_path):
+    """With a stand-in for RapidOCR, which reads the names of the photo and of its runtime."""
+    (tmp_path / "rapidocr.py").write_text(
+        "import onnxruntime, types\n"
+        "RapidOCR = lambda: lambda photo: types.SimpleNamespace(txts=[photo, onnxruntime.__name__])"
+    )
+    assert run_script(tmp_path, ROOT / "examples/read_text.py", "a.png") == "a.png\nrelay_ops.onnxruntime\n"
+
+
 def test_custom_operator(tmp_path):
     assert "example.box_shrink(%image, factor=3)" in run_script(tmp_path, ROOT / "examples/custom_operator.py")
 

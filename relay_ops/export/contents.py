@@ -145,6 +145,7 @@ def runtime_files() -> Iterator[tuple[str, bytes]]:
 def _loader_files() -> Iterator[tuple[str, bytes]]:
     yield "include/relay_ops.hpp", Path(__file__).with_name("relay_ops.hpp").read_bytes()
     yield "licenses/relay-ops/LICENSE", Path(__file__).with_name("LICENSE").read_bytes()
+    yield "requirements.txt", f"numpy>=2.1\napache-tvm-ffi=={importlib.metadata.version('apache-tvm-ffi')}\n".encode()
     runtime = [f"relay_ops.runtime.{path.stem}" for path in (ROOT / "relay_ops/runtime").glob("*.py")]
     sources = with_imports(runtime) | {Path("relay_ops/__init__.py"): _LOADER_INIT.encode()}
     for path, source in sources.items():
