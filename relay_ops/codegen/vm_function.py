@@ -184,10 +184,10 @@ class Function:
     def _joins_stretch(self, step: Step) -> bool:
         """Whether the step is now written, but for its kernel's call. A view needs no data, and so need not wait."""
         output, offsets = step.output, self._sizes.arena.offsets
-        if step.guard is not True or not (step.kernel or is_view(output)):
+        if step.guard is not True or not (step.kernel or is_view(output) or step.data is not None):
             return False
         if not step.kernel:
-            if step.inputs[0] in self._offsets:
+            if step.inputs and step.inputs[0] in self._offsets:
                 self._offsets[output] = self._offsets[step.inputs[0]]
             else:
                 self._step(step)
@@ -389,6 +389,8 @@ class Function:
     def _control(self, step: Step) -> Callable[[], object]:
         code, register = self._code, self._registers[step.output]
         inputs = list(map(self._for_steps, step.inputs))
+        if step.data is not None:
+            return partial(code.builtin, "copy", tvm.runtime.tensor(step.data), into=register)
         if step.routine:
             return self._routine_call(step, inputs)
         if step.store:

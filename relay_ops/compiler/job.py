@@ -61,9 +61,12 @@ class Job:
 
     def build(self) -> Build:
         from relay_ops.codegen.build import build
+        from relay_ops.codegen.folding import specialised_plan
 
-        is_planned = self.examples is None and self.program.plan
-        plan = is_planned or make_plan(self.program.module, self.examples)
+        if self.examples is None:
+            plan = self.program.plan or make_plan(self.program.module)
+        else:
+            plan = specialised_plan(self.program.module, self.examples, self.choices, self.cache)
         built = build(plan, self.choices, self.cache)
         self.cache.write(self.key, built.to_bytes(), self._label)
         return built

@@ -50,11 +50,12 @@ def export(
     path = destination(folder)
     if len(shapes) > _MAX_SHAPES:
         raise BuildError(f"{len(shapes)} shapes were named, and one folder holds at most {_MAX_SHAPES}")
-    plan, plans = make_plan(module), [make_plan(module, examples) for examples in shapes]
+    plan = make_plan(module)
     from relay_ops.codegen.build import build
     from relay_ops.codegen.bytecode import Variant
+    from relay_ops.codegen.folding import specialised_plan
 
-    interface, variants = interface_of(plan, module["main"]).to_json(), list(map(Variant, shapes, plans))
+    interface = interface_of(plan, module["main"]).to_json()
     for declared, layouts in zip(interface["inputs"], input_layouts(module["main"]).values(), strict=True):
         declared["layouts"] = layouts
     files: dict[str, bytes] = {}
@@ -62,6 +63,7 @@ def export(
     # Targets that take the same forms share a file.
     weights: dict[tuple[Form, ...], dict[str, Any]] = {}
     for choices in _best_first(targets):
+        variants = [Variant(examples, specialised_plan(module, examples, choices, Cache())) for examples in shapes]
         name, built = choices.machine.name, build(plan, choices, Cache(), variants)
         entry = {"name": name, "module": f"modules/{name}.so"}
         files[entry["module"]] = built.code

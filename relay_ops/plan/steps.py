@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from relay_ops.graph.elaborate import Example, elaborate
 from relay_ops.graph.nodes import Check, DataCheck, Graph, Nested, Node, Routine, Tensor, flatten, map_nested
 from relay_ops.ir import operator, scalar
@@ -40,6 +42,8 @@ class Step:
     store: Tensor | None = None
     # In a loop: it gives the same in every turn, so it runs only in the first that needs it.
     once: bool = False
+    # It gives this, which was computed as the module was built.
+    data: np.ndarray | None = None
 
     @property
     def takes_memory(self) -> bool:
