@@ -1,12 +1,16 @@
 """Chains signatures into a valid program with free dims, and two sets of inputs for it."""
 
 import contextlib
-from dataclasses import dataclass
+import math
+import re
+from dataclasses import dataclass, field
 
 import numpy as np
 
 import relay_ops as relay
 from relay_ops.ir.expr import free_vars
+from relay_ops.ir.operator import get
+from relay_ops.plan.bands.settings import Banding
 from tests.random_graphs import tolerance
 from tests.random_graphs.draft import Draft, Unsuitable, require
 from tests.random_graphs.signatures import SIGNATURES
@@ -14,6 +18,8 @@ from tests.random_graphs.signatures import SIGNATURES
 MAX_ELEMENTS = 100_000
 # A comparison says little once the bound on a tensor's error passes this share of its greatest element.
 MAX_RELATIVE_ERROR = 0.01
+# The seeds from here on draw chains that run in bands.
+FIRST_CHAIN = 1_000_000
 _MAX_ATTEMPTS = 1000
 
 _DTYPES = {"float32": 16, "uint8": 7, "int8": 3, "float16": 3, "float64": 2, "int32": 2, "int64": 1, "bool": 0.3}
@@ -24,12 +30,14 @@ _MOVING = dict.fromkeys(["nn.pad", "concatenate"], 8) | {"strided_slice": 4}
 _MOVING |= dict.fromkeys(["dyn.nn.pad", "nn.mirror_pad", "reverse", "tile", "repeat", "transpose", "split"], 1.5)
 _MOVING |= dict.fromkeys(["stack", "take", "reshape", "squeeze", "expand_dims", "dyn.strided_slice", "negative"], 0.7)
 _MOVING |= dict.fromkeys(["nn.space_to_depth", "nn.depth_to_space", "nn.space_to_batch_nd", "nn.batch_to_space_nd"], 1)
+_LAYERS = {r"conv\dd": 8, r"pool\dd": 3, "resize|upsampling|interpolate": 4, "_to_(space|depth|batch)": 2}
 
 
 @dataclass(frozen=True)
 class Case:
     outputs: tuple[relay.Expr, ...]
     runs: tuple[dict[relay.Var, np.ndarray], ...]  # the value of each input, in each run
+    banding: Banding = field(default_factory=Banding)
 
     @property
     def body(self):
@@ -44,13 +52,26 @@ class Case:
 
 
 def generate(seed):
+    if seed >= FIRST_CHAIN:
+        return _chain(seed)
     draft = Draft(seed)
     draft.chain.append(_first_input(draft))
     only_moves = draft.chance(0.25)
     for _ in range(draft.randint(2, 5)):
         draft.chain.append(_extended(draft, _move if only_moves else _control if draft.chance(0.12) else _call))
     outputs = (draft.choice(draft.chain[1:-1]), draft.chain[-1]) if draft.chance(0.25) else (draft.chain[-1],)
-    return _case(draft, outputs)
+    return _case(draft, outputs, forces_bands=draft.chance())
+
+
+def _chain(seed):
+    """Layers with windows, skip connections and statistics of the whole image, in bands of a drawn size."""
+    draft = Draft(seed)
+    draft.chain.append(_first_input(draft))
+    draft.chain.append(_extended(draft, _layer))
+    for _ in range(draft.randint(2, 5)):
+        draft.chain.append(_extended(draft, _link))
+    outputs = (draft.choice(draft.chain[1:-1]), draft.chain[-1]) if draft.chance(0.25) else (draft.chain[-1],)
+    return _case(draft, outputs, forces_bands=True)
 
 
 def one_call(signature, seed=0):
@@ -67,9 +88,13 @@ def one_call(signature, seed=0):
     raise Unsuitable(f"no call of {signature.operator} was found in {_MAX_ATTEMPTS} attempts")
 
 
-def _case(draft, outputs):
+def _case(draft, outputs, *, forces_bands=False):
     variables = free_vars(relay.Tuple(outputs))
-    return Case(outputs, tuple({variable: run[variable] for variable in variables} for run in draft.runs))
+    runs = tuple({variable: run[variable] for variable in variables} for run in draft.runs)
+    if not forces_bands:
+        return Case(outputs, runs)
+    rows, columns = draft.choice([1, 1, 1, 2, 2, 3, 4, 5, 8]), draft.choice([0, 0, 0, 1, 2, 3, 5, 16, 33])
+    return Case(outputs, runs, Banding(rows=rows, columns=columns, holds=draft.chance(), shares=draft.chance()))
 
 
 def _first_input(draft, dtypes=tuple(_DTYPES)):
@@ -108,12 +133,72 @@ def _checked(draft, expr):
 
 def _call(draft, x, weight=lambda signature: signature.weight):
     fitting = [entry for entry in SIGNATURES if draft.dtype(x) in entry.dtypes and draft.rank(x) in entry.ranks]
+    require(any(map(weight, fitting)))
     [signature] = draft.choices(fitting, map(weight, fitting))
     return _drawn(signature, draft, x)
 
 
 def _move(draft, x):
     return _call(draft, x, lambda signature: _MOVING.get(signature.operator, 0))
+
+
+def _layer(draft, x):
+    [family] = draft.choices(list(_LAYERS), list(_LAYERS.values()))
+    return _call(draft, x, lambda signature: signature.weight * bool(re.search(family, signature.operator)))
+
+
+def _other_with_rule(draft, x):
+    def weight(signature):
+        is_layer = re.search("|".join(_LAYERS), signature.operator)
+        return math.sqrt(signature.weight) if get(signature.operator).window_rule and not is_layer else 0
+
+    return _call(draft, x, weight)
+
+
+def _image_axes(draft, x):
+    """The channels' and the spatial ones, in the usual layout."""
+    rank = draft.rank(x) - (draft.usual_layout == "packed")
+    require(rank > 2)
+    return (rank - 1, list(range(1, rank - 1))) if draft.usual_layout == "last" else (1, list(range(2, rank)))
+
+
+def _skip(draft, x):
+    """Joined to an earlier tensor, at the size of that."""
+    (channels, spatial), earlier = _image_axes(draft, x), draft.choice(draft.chain)
+    require((draft.rank(earlier), draft.dtype(earlier)) == (draft.rank(x), draft.dtype(x)))
+    others = [axis for axis in range(draft.rank(x)) if axis not in (channels, *spatial)]
+    require(draft.lengths(earlier, others) == draft.lengths(x, others))
+    sizes, unused = relay.take(relay.shape_of(earlier, "int64"), relay.const(spatial)), relay.const([], "float32")
+    mode = "linear" if "float" in draft.dtype(x) and draft.chance() else "nearest"
+    resized = relay.Call("image.onnx_resize", [x, unused, unused, sizes], {"axes": spatial, "mode": mode})
+    return relay.concatenate(draft.sample([earlier, resized], 2), channels)
+
+
+def _gate(draft, x):
+    """As a squeeze-and-excite or an instance norm, it needs a statistic of the whole image."""
+    require(draft.dtype(x) != "bool")
+    along, kind = (_image_axes(draft, x)[1], True), draft.choice(["max", "min", "sum", "mean", "mean", "variance"])
+    if kind != "variance":
+        return x - getattr(relay, kind)(x, *along)
+    require("float" in draft.dtype(x))
+    mean = relay.mean(x, *along)
+    return (x - mean) * relay.variance(x, *along, with_mean=mean)
+
+
+def _split_and_merged(draft, x):
+    """Channels move into one spatial axis through reshapes, as in half a pixel shuffle."""
+    channels, spatial = _image_axes(draft, x)
+    axis, factor = draft.choice(spatial), draft.choice([2, 3])
+    require(draft.steady(x, channels) % factor == 0)
+    split = relay.reshape(x, [*[0] * channels, -4, -1, factor, -2])
+    order = [other for other in range(draft.rank(split)) if other != channels + 1]
+    order.insert(axis + 1, channels + 1)
+    return relay.reshape(relay.transpose(split, order), [*[0] * axis, -3, -2])
+
+
+def _link(draft, x):
+    links = {_layer: 14, _other_with_rule: 5, _move: 3, _skip: 2, _gate: 2, _split_and_merged: 1, _call: 0.5}
+    return draft.choices(list(links), list(links.values()))[0](draft, x)
 
 
 def _drawn(signature, draft, x):

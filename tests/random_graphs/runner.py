@@ -1,6 +1,7 @@
 """Runs a case in both tiers, compares it with the reference, and shrinks it if it fails."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,9 +10,10 @@ import relay_ops as relay
 from relay_ops.graph.scopes import operands
 from relay_ops.graph.typer import Typer
 from relay_ops.ir.expr import post_order, substitute
+from relay_ops.plan.bands.settings import banding
 from tests import bounds, reference
 from tests.random_graphs import tolerance
-from tests.random_graphs.generator import Case, generate, one_call
+from tests.random_graphs.generator import generate, one_call
 from tests.random_graphs.signatures import SIGNATURES
 
 BUILDS = {"checked": bounds.checked, "quick": partial(bounds.checked, optimise=False), "release": nullcontext}
@@ -27,7 +29,7 @@ def check_seed(seed, target="cpu", build="checked"):
 def problem_with(case, target="cpu", build="checked"):
     """The first thing that goes wrong, in words, or None."""
     try:
-        with BUILDS[build]():
+        with BUILDS[build](), banding(case.banding):
             model = relay.compile(case.module, target, specialize=False)
             generic = [model.run(case.inputs(run)) for run in range(len(case.runs))]
             model.specialize(case.inputs(0))
@@ -75,7 +77,7 @@ def _difference(name, actual, other, expected, allowed):
 def shrunk(case, problem, target, build):
     """A case that still fails, and its problem: the earliest expression that is wrong, with the least before it."""
     for expr in _computed(case.body):
-        candidate = Case((expr,), case.runs)
+        candidate = replace(case, outputs=(expr,))
         if found := problem_with(candidate, target, build):
             case, problem = candidate, found
             break
@@ -101,7 +103,7 @@ def _given_as_input(case, expr):
     except relay.Error:
         return None
     runs = tuple({**run, variable: reference.evaluate(expr, dict(run))} for run in case.runs)
-    return Case(substitute(relay.Tuple(case.outputs), {expr: variable}).fields, runs)
+    return replace(case, outputs=substitute(relay.Tuple(case.outputs), {expr: variable}).fields, runs=runs)
 
 
 def report(seed, target, build, case, problem):
@@ -112,5 +114,7 @@ def report(seed, target, build, case, problem):
             for name, array in case.inputs(run).items()
         )
         lines.append(f"run {run}: {', '.join(shown)}")
+    if case.banding.is_forced:
+        lines.append(f"with {case.banding}")
     options = f"--seed {seed} --count 1 --target '{target}' --build {build}"
     return "\n".join([*lines, f"again: python -m tests.random_graphs {options}"])
