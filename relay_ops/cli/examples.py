@@ -19,6 +19,9 @@ from relay_ops.limits import memory_limit
 from relay_ops.plan.interface import input_layouts
 from relay_ops.runtime.random_state import RANDOM_STATE
 
+# A multiple of every usual stride and patch size.
+_STEPS = 64 * 7
+
 
 def add_example_arguments(parser: argparse.ArgumentParser, purpose: str) -> None:
     accepted = "dims such as 1x3x360x640, a photo, a .npy file, a number or a list such as [64,64]"
@@ -33,7 +36,7 @@ def read_examples(options: argparse.Namespace, main: Function) -> list[dict[str,
     for argument in options.input:
         named = [name for name in declared if argument.startswith(f"{name}=")]
         [(name, source)] = input_sources([argument], [max(named, key=len)] if named else list(declared)).items()
-        given[name].append(source)
+        given[name] += _spanned(name, source)
     for name, found in declared.items():
         given[name] = given[name] or [_own_dims(name, found)]
     count = max(map(len, given.values()), default=1)
@@ -41,6 +44,22 @@ def read_examples(options: argparse.Namespace, main: Function) -> list[dict[str,
         if len(sources) not in (1, count):
             raise InputError(f"input {name!r} is given {len(sources)} times; give it once, or all {count} times")
     return [_read({name: s[number % len(s)] for name, s in given.items()}, main, options) for number in range(count)]
+
+
+def _spanned(name: str, source: str) -> list[str]:
+    """For dims with ranges, such as 1x3x240..720x320..1280: the least, one in the middle, and the most."""
+    dim = r"[0-9]{1,18}(\.\.[0-9]{1,18})?"
+    if ".." not in source or not re.fullmatch(f"({dim}x)+({dim})?", source) or os.path.exists(source):
+        return [source]
+    columns = []
+    for text in filter(None, source.split("x")):
+        least, most = int(text.partition("..")[0]), int(text.rpartition("..")[2])
+        if least > most:
+            raise InputError(f"input {name!r} has the range {text}; it must go from the least to the most")
+        # A network that takes both ends may take only multiples of what they share.
+        step = math.gcd(least, most, _STEPS)
+        columns.append((least, round(math.sqrt(least * most) / step) * step, most))
+    return ["".join(f"{dim}x" for dim in dims) for dims in zip(*columns, strict=True)]
 
 
 def _own_dims(name: str, found: Type | None) -> str:
@@ -52,7 +71,7 @@ def _own_dims(name: str, found: Type | None) -> str:
 def read_example(options: argparse.Namespace, main: Function) -> dict[str, Any]:
     first, *others = read_examples(options, main)
     if others:
-        raise InputError(f"an input is given more than once, but {options.command} takes one example")
+        raise InputError(f"an input is given more than once or as a range, but {options.command} takes one example")
     return first
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    add_example_arguments(parser, "repeat an input to tune at several shapes")
+    add_example_arguments(parser, "repeat it for several shapes, or give ranges as in 1x3x240..720x320..1280")
     parser.add_argument("--log", metavar="FILE", help="the log to append to, and to resume from; or use --tune-log")
     parser.add_argument("--trials", type=int, help="for all kernels together, counting those in the log")
     parser.add_argument("--minutes", type=float, help="for all kernels together; with no budget, 64 trials a kernel")

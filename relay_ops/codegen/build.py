@@ -42,6 +42,12 @@ def fingerprint(kernel: Kernel, machine: Machine, config: Config | None = None) 
     return digest(lower(kernel, machine, "kernel", config or {}).functions)
 
 
+def kernel_names(kernel: Kernel, machine: Machine, config: Config) -> tuple[str, str]:
+    """Its key in the cache, and its symbol."""
+    key = make_key(kernel=fingerprint(kernel, machine, config), config=repr(config), target=machine.name)
+    return key, f"kernel_{key[:24]}"
+
+
 def build(plan: Plan, choices: Choices, cache: Cache, variants: Sequence[Variant] = ()) -> Build:
     """The shared library for a plan, which hands inputs that fit one of `variants` to that one's code.
 
@@ -64,13 +70,12 @@ def _build(
     if machine.cuda_arch:  # All of a model's modules then take the same weights, which go to the GPU once.
         linkage.forms = {Form(place): place for place in range(plan.constant_count)}
 
-    def tasks(objects: _Objects, packer_objects: _Objects) -> Iterator[_Task]:
+    def tasks(objects: Objects, packer_objects: Objects) -> Iterator[_Task]:
         """Lowering is Python, and may be a user's. Generating code is native, and most of the time."""
         for count, kernel in enumerate(kernels.values(), 1):
             report(f"{target} kernel {count} of {len(kernels)}")
             config = choices.config(kernel)
-            key = make_key(kernel=fingerprint(kernel, machine, config), config=repr(config), target=target)
-            symbol = f"kernel_{key[:24]}"
+            key, symbol = kernel_names(kernel, machine, config)
             lowered = functools.cache(partial(lower, kernel, machine, symbol, config))
             yield from objects.add(key, f"kernel {kernel.name}", lowered)
             linkage.kernels[repr(kernel)] = symbol, objects.packers[key]
@@ -82,7 +87,7 @@ def _build(
         yield from objects.flush()
 
     with cache.scratch() as folder:
-        objects, packer_objects = _Objects(machine, cache, folder), _Objects(PORTABLE, cache, folder)
+        objects, packer_objects = Objects(machine, cache, folder), Objects(PORTABLE, cache, folder)
         libraries = []
         if machine.cuda_arch:
             support = support_library(cache)
@@ -107,7 +112,7 @@ def _packer(lowered: Callable[[], Lowered], number: int) -> Lowered:
     return Lowered(lowered().packers[number][1])
 
 
-class _Objects:
+class Objects:
     """The object files of a build, and the tasks that write those that the cache lacks.
 
     An entry in the cache is a line with a kernel's packers and the source of its device functions, then its code for

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from relay_ops.codegen.choices import gpu_device
 from relay_ops.errors import BuildError, InputError
 from relay_ops.export.publish import destination
 from relay_ops.packs.host import RESULTS
@@ -19,7 +20,7 @@ from relay_ops.store.logs import LogPath
 from relay_ops.tuning.history import History
 from relay_ops.tuning.lab import Workshop
 from relay_ops.tuning.report import TaskResult, closing_table
-from relay_ops.tuning.session import TRIALS_PER_TASK, Settings, known_records
+from relay_ops.tuning.session import TRIALS_PER_TASK, Settings, cost_model, known_records, share_out
 from relay_ops.tuning.tasks import Task
 from relay_ops.workers import Failure
 
@@ -62,9 +63,11 @@ def next_batch(
         # Trials on any card of the target count, as a cost is a ratio to the default.
         histories = [History(task, space, records) for task, space in workshop.tunable(tasks)]
         known = known_records(writer.machine.name, records)
+        model, device = cost_model(writer.machine.name, records), gpu_device(writer.machine.name, "")
         quotas = _share_out(histories, settings, size)
         for history, quota in progress(quotas.items(), desc="Packing", unit="task", leave=False):
-            candidates = history.start_search(known, settings.tuner, settings.seed).propose(quota) if quota else []
+            search = history.start_search(model, device, settings.tuner, settings.seed)
+            candidates = search.propose(quota) if quota else []
             if not _add_job(writer, workshop, history, candidates, history.incumbent(known)):
                 break
     results = [history.result() for history in histories if history.default_seconds]
@@ -87,19 +90,10 @@ def _take_back(folder: Path, log: LogPath, records: Sequence[Record]) -> list[Re
 
 
 def _share_out(histories: Sequence[History], settings: Settings, size: int | None) -> dict[History, int]:
-    """The new trials of each task that has work, the slowest first. Its trials follow its share of the time."""
-    # A task that has never been timed may be the slowest.
-    longest = max((history.default_seconds for history in histories), default=0) or 1
-    loads = {history: history.task.load(history.default_seconds or longest) for history in histories}
-    left = {history: history.trials_left(settings.early_stopping) for history in histories}
+    """The new trials of each task that has work, those with the most to gain first."""
     budget = (settings.trials or TRIALS_PER_TASK * len(histories)) - sum(len(history.done) for history in histories)
-    size = size or min(_BATCH_PER_TASK * len(histories), _MAX_BATCH)
-    quotas = dict.fromkeys(sorted(histories, key=lambda history: -loads[history]), 0)
-    for _ in range(min(budget, size)):
-        if wanting := [history for history in histories if quotas[history] < left[history]]:
-            neediest = min(wanting, key=lambda history: (len(history.done) + quotas[history] + 1) / loads[history])
-            quotas[neediest] += 1
-    return {history: quota for history, quota in quotas.items() if quota or history.needs_verdict}
+    quotas = share_out(histories, min(budget, size or min(_BATCH_PER_TASK * len(histories), _MAX_BATCH)), settings)
+    return dict(quotas) | {history: quotas[history] for history in histories if history.needs_verdict}
 
 
 def _add_job(writer: Writer, workshop: Workshop, history: History, candidates: Sequence[int], incumbent: int) -> bool:

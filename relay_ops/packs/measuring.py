@@ -63,7 +63,7 @@ def _task_from_json(job: Job) -> Task:
     for tensors, scalars in job["cases"]:
         slots = tuple(Slot(tuple(shape), dtype) for shape, dtype in tensors)
         cases.append(Arguments(slots, tuple(scalars)))
-    return Task(workload, cast(Kernel, SimpleNamespace(name=job["name"])), cases, job["calls"])
+    return Task(workload, cast(Kernel, SimpleNamespace(name=job["name"], constants=())), cases, job["calls"])
 
 
 def _measure(pack: Pack, job: Job, timer: Pool, measured: Sequence[Record]) -> TaskResult:

@@ -19,6 +19,7 @@ from relay_ops.store.files import write_files
 
 LogPath: TypeAlias = str | os.PathLike[str]
 
+TRIALS_SUFFIX = ".trials.jsonl"
 _MAX_WARNINGS = 10
 _LINE_START = b'{"format"'
 
@@ -91,7 +92,17 @@ def read_for_writing(path: LogPath) -> Log:
 
 @functools.cache
 def shipped_records(target: str) -> list[Record]:
-    file = importlib.resources.files("relay_ops.tune_logs") / f"{target}.jsonl"
+    """The verdicts that every build uses."""
+    return _shipped(f"{target}.jsonl")
+
+
+def shipped_trials(target: str) -> list[Record]:
+    """What the cost model starts from. They have a file of their own, which no build has to read."""
+    return _shipped(f"{target}{TRIALS_SUFFIX}")
+
+
+def _shipped(name: str) -> list[Record]:
+    file = importlib.resources.files("relay_ops.tune_logs") / name
     return list(map(from_line, file.read_text("utf-8").splitlines())) if file.is_file() else []
 
 

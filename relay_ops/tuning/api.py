@@ -6,17 +6,26 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from relay_ops.codegen.choices import Choices
+from relay_ops.compiler.program import prepare
 from relay_ops.errors import InputError
 from relay_ops.ir.module import IRModule
+from relay_ops.schedules.tuning.records import verdicts
 from relay_ops.schedules.tuning.search import SEARCHES
 from relay_ops.store import logs
+from relay_ops.store.cache import Cache
 from relay_ops.store.logs import LogPath
-from relay_ops.transform.bind import bound_module
+from relay_ops.transform.bind import with_params
+from relay_ops.tuning.acceptance import Judge
 from relay_ops.tuning.lab import Lab, machine_to_tune
+from relay_ops.tuning.nearby import a_third_larger
 from relay_ops.tuning.remote import Tracker
-from relay_ops.tuning.report import TaskResult, closing_table
+from relay_ops.tuning.report import TaskResult, closing_table, kernels_line
 from relay_ops.tuning.session import Session, Settings
-from relay_ops.tuning.tasks import extract_tasks
+from relay_ops.tuning.tasks import runs_of, tasks_of
+
+# Of a budget of minutes. The rest is left for timing the winners, and then the whole model.
+_SEARCH_SHARE = 0.85
 
 
 def check_settings(trials: object, minutes: object, tuner: object, early_stopping: object, seed: object) -> None:
@@ -46,12 +55,13 @@ def tune(
     tracker: str | None = None,
     key: str | None = None,
 ) -> list[TaskResult]:
-    """Search the schedules of the module's kernels, print a table of the gains and return a result for each.
+    """Search the schedules of the module's kernels, print the gains and return a result for each.
 
+    On this CPU, what it finds is kept only if the whole model is then faster.
     Pass the log to `relay.compile(module, tune_logs=[log])`. The same call again resumes where it stopped.
 
     Args:
-        inputs: One example of the inputs by name, or several. With several, the generic module is tuned too.
+        inputs: One example of the inputs by name, or several. The generic module is tuned too.
         log: The file that each trial is appended to.
         target: As for `relay.compile`. One for CUDA is timed on this machine's first GPU, or on the tracker's.
         trials: For all tasks together, counting those in the log. With no budget, it is 64 times the tasks.
@@ -61,7 +71,7 @@ def tune(
         tracker: HOST:PORT of TVM's RPC tracker, to measure on its devices that have `key`.
     """
     started = time.monotonic()
-    module = bound_module("relay.tune", module, params)
+    module = with_params("relay.tune", module, params)
     check_settings(trials, minutes, tuner, early_stopping, seed)
     if key is not None and tracker is None:
         raise InputError(f"the key {key!r} names devices of a tracker, but no tracker is given")
@@ -70,14 +80,21 @@ def tune(
     examples: Any = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not examples:
         raise InputError("the list of examples is empty; give at least one mapping of the inputs")
-    tasks = extract_tasks(module, examples, machine)
+    runs = runs_of(prepare(module, machine, Cache()).module, examples)
+    near = a_third_larger(min(runs, key=lambda run: sum(math.prod(each.shape) for each in run.examples)))
+    tasks = tasks_of(runs, machine, near)
     records = logs.read_for_writing(log).records
     logs.append(log, [])
-    results = []
+    results, judge = [], None
     if tasks:
-        deadline = None if minutes is None else started + 60 * minutes
+        deadline = None if minutes is None else started + 60 * minutes * _SEARCH_SHARE
         settings = Settings(trials, deadline, tuner, early_stopping, int(seed))
         with Lab(target, remote) as lab:
-            results = Session(lab, log, records).run(tasks, settings)
+            if lab.is_this_cpu:
+                standing = Choices(machine).amended(verdicts(r for r in records if r.device.target == machine.name))
+                judge = Judge(module, examples, near.inputs if near else None, standing)
+            results = Session(lab, log, records).run(tasks, settings, judge.accepted if judge else list)
     print(closing_table(results))
+    if results:
+        print(judge.line if judge else kernels_line(results))
     return results

@@ -34,7 +34,8 @@ class Run:
         if not isinstance(inputs, Mapping) or set(inputs) != set(names):
             given = f"names {list(inputs)}" if isinstance(inputs, Mapping) else f"is a {type(inputs).__name__}"
             raise InputError(f"an example {given}; it must map each of {names} to a value")
-        self._module, inputs = module, {**inputs, RANDOM_STATE: [0, 0]}
+        self.module, self.generic, self.inputs = module, generic, inputs
+        inputs = {**inputs, RANDOM_STATE: [0, 0]}
         self._arrays = [Input(name, declared).prepare(inputs[name]) for name, declared in interface.inputs.items()]
         self.examples = examples_of(interface, interface.signature(self._arrays))
         try:
@@ -89,7 +90,7 @@ class Run:
         ordered = tuple(sorted(tensors, key=lambda tensor: tensor.position))
         partial = dataclasses.replace(plan, result=ordered)
         built = build(partial, Choices(machine_for("cpu")), Cache())
-        weights = weights_for(built, constants_of(self._module), Cache())
+        weights = weights_for(built, constants_of(self.module), Cache())
         runner = Runner(interface_of(partial), weights, Library(built.code), Stats())
         results = runner._execute(self._arrays)
         return {t: np.from_dlpack(result) for t, result in zip(ordered, results, strict=True) if result is not None}

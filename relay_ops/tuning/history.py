@@ -4,8 +4,9 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from relay_ops.schedules.tuning.cost_model import CostModel
 from relay_ops.schedules.tuning.records import Device, Record, verdicts
-from relay_ops.schedules.tuning.search import SEARCHES, Search, related_costs
+from relay_ops.schedules.tuning.search import SEARCHES, Search
 from relay_ops.schedules.tuning.space import Space
 from relay_ops.tuning.report import TaskResult
 from relay_ops.tuning.tasks import Task
@@ -21,6 +22,7 @@ class History:
         self.own = list(filter(self._is_own, records))
         self.done: dict[int, Record] = {}
         self.default_seconds = 0.0  # until it has been timed
+        self.limit_seconds = 0.0  # where the machine's rates are not known
         for record in self.own:
             self.default_seconds = record.default_seconds or self.default_seconds
             if not record.best and (number := space.number(record.knobs)):
@@ -36,24 +38,35 @@ class History:
     def costs(self) -> dict[int, float]:
         return {number: trial.cost for number, trial in self.done.items()}
 
+    @property
+    def since_gain(self) -> int:
+        """The trials since the best one."""
+        costs = [1.0, *self.costs.values()]
+        return len(costs) - 1 - costs.index(min(costs))
+
     def trials_left(self, early_stopping: int | None) -> int:
         """Until the candidates run out, or that many in a row have gained nothing."""
         untried = self.space.size - 1 - len(self.done)
-        costs = [1.0, *self.costs.values()]
-        since_gain = len(costs) - 1 - costs.index(min(costs))
-        return min(untried, early_stopping - since_gain) if early_stopping else untried
+        return min(untried, early_stopping - self.since_gain) if early_stopping else untried
 
-    def start_search(self, known: Sequence[Record], tuner: str, seed: int) -> Search:
-        """It learns from the trials so far, and from what is `known` of other tasks."""
-        others = [record for record in known if record.best or not self._is_own(record)]
-        search = SEARCHES[tuner](self.space, seed, related_costs(others, self.task.workload, self.space))
+    @property
+    def best_seconds(self) -> float:
+        return self.default_seconds * min([1.0, *self.costs.values()])
+
+    @property
+    def room(self) -> float:
+        """The time that the examples could still gain, if the kernel reached its limit."""
+        return self.task.load(max(self.best_seconds - self.limit_seconds, 0))
+
+    def start_search(self, model: CostModel, device: Device, tuner: str, seed: int) -> Search:
+        search = SEARCHES[tuner](self.space, seed, model, (self.task.workload, device))
         search.costs.update(self.costs)
         return search
 
     def incumbent(self, known: Sequence[Record]) -> int:
         """The candidate of the nearest verdict. A new one will take its place, so it must have met it."""
         workload = self.task.workload
-        alike = [record for record in known if record.best and record.workload.kind == workload.kind]
+        alike = [record for record in known if record.best and record.serves(workload)]
         rivals = [record for record in alike if self._chosen_by(record)]
         nearest = min(reversed(rivals), key=lambda record: workload.distance(record.workload), default=None)
         return self._chosen_by(nearest)
@@ -84,4 +97,6 @@ class History:
             knobs=verdict.knobs if verdict else {},
             calls=task.calls // len(task.cases) if task.workload.generic else task.calls,
             history=tuple(default_seconds * cost for cost in best_so_far),
+            limit_seconds=self.limit_seconds,
+            generic=task.workload.generic,
         )

@@ -26,6 +26,7 @@ from relay_ops.schedules.tuning.space import Space
 from relay_ops.store.cache import Cache
 from relay_ops.tuning import building, remote
 from relay_ops.tuning.gpu_timing import hold_on_gpu
+from relay_ops.tuning.neighbours import hold_among_neighbours
 from relay_ops.tuning.remote import Tracker
 from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.timing import PATIENT_SECONDS, TRIAL_SECONDS, Contest, hold_here
@@ -50,6 +51,7 @@ class Workshop(ExitStack):
         self.machine = machine
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="relay-ops-")))
         self._builders = self._pool(len(os.sched_getaffinity(0)))
+        self._built: dict[tuple[str, str], Path | Failure] = {}
 
     def _pool(self, size: int, *, on_gpu: bool = False) -> Pool:
         return self.enter_context(closing(Pool(min(size, _MAX_WORKERS), on_gpu=on_gpu)))
@@ -74,20 +76,23 @@ class Workshop(ExitStack):
         return list(self._builders.threads.map(space, kernels))
 
     def build(self, candidates: Sequence[tuple[Kernel, Config]]) -> list[Path | Failure]:
-        """Candidates with the same code get the same library."""
+        """Candidates with the same code get the same library, and none is built twice."""
 
         def build(candidate: tuple[Kernel, Config]) -> Path | Failure:
             kernel, config = candidate
             try:
                 return self._builders.call(
-                    _BUILD_SECONDS, building.build_kernel, kernel, self.machine, config, self._folder
+                    _BUILD_SECONDS, building.build_candidate, kernel, self.machine, config, self._folder
                 )
             except Error as error:
                 if not config:
                     raise
                 return Failure(str(error))
 
-        return list(self._builders.threads.map(build, candidates))
+        keys = [(repr(kernel), repr(config)) for kernel, config in candidates]
+        missing = {key: candidate for key, candidate in zip(keys, candidates, strict=True) if key not in self._built}
+        self._built.update(zip(missing, self._builders.threads.map(build, missing.values()), strict=True))
+        return [self._built[key] for key in keys]
 
 
 class Lab(Workshop):
@@ -127,6 +132,10 @@ class Lab(Workshop):
         return devices[self.machine.name]
 
     @property
+    def is_this_cpu(self) -> bool:
+        return not (self._tracker or self.machine.cuda_arch)
+
+    @property
     def width(self) -> int:
         """How many candidates keep every worker busy."""
         return max(self._builders.size, self._timers.size)
@@ -142,7 +151,7 @@ class Lab(Workshop):
                 return self._hold_there(contest, self._tracker, limit)
             if self._support:
                 return self._timers.call(limit, hold_on_gpu, contest, 0, self._support)
-            return self._timers.call(limit, hold_here, contest)
+            return self._timers.call(limit, hold_among_neighbours, contest, self._folder)
 
         places = {self._timers.threads.submit(hold, contest): place for place, contest in enumerate(contests)}
         return ((places[future], future.result()) for future in as_completed(places))

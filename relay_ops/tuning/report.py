@@ -8,6 +8,9 @@ from typing import Any
 
 from relay_ops.store.files import write_files
 
+# A kernel that reaches this share of its limit has nothing to gain that a trial could show.
+AT_LIMIT = 0.92
+
 
 @dataclass(frozen=True)
 class TaskResult:
@@ -15,6 +18,7 @@ class TaskResult:
 
     `trials` and `failures` count those that the log already held. `knobs` is empty where nothing beat the default.
     `history` is the best time after each trial, as first measured, and `calls` how often the examples run the kernel.
+    `limit_seconds` is what its arithmetic or its memory alone would take, or 0 on a GPU or another machine.
     """
 
     name: str
@@ -26,6 +30,8 @@ class TaskResult:
     knobs: Mapping[str, Any]
     history: tuple[float, ...]
     calls: int = 1
+    limit_seconds: float = 0.0
+    generic: bool = False
 
     @property
     def speedup(self) -> float:
@@ -53,12 +59,33 @@ def closing_table(results: Sequence[TaskResult]) -> str:
             result.calls,
             1e3 * result.default_seconds,
             1e3 * result.tuned_seconds,
-            f"{result.speedup:.2f}x",
+            f"{result.limit_seconds / result.tuned_seconds:.0%}" if result.limit_seconds else "",
+            _gain(result),
             ", ".join(f"{name}={value}" for name, value in result.knobs.items()) or "the default",
         )
         for result in sorted(results, key=lambda result: -result.calls * result.default_seconds)
     ]
-    return table(["Task", "Trials", "Failed", "Calls", "Default ms", "Tuned ms", "Gain", "Knobs"], rows)
+    return table(["Task", "Trials", "Failed", "Calls", "Default ms", "Tuned ms", "Of limit", "Gain", "Knobs"], rows)
+
+
+def _gain(result: TaskResult) -> str:
+    if result.trials or result.knobs:
+        return f"{result.speedup:.2f}x"
+    return "at the limit" if result.limit_seconds >= AT_LIMIT * result.default_seconds else "not tried"
+
+
+def change(before: float, after: float) -> str:
+    return f"{1e3 * before:.3g} ms before, {1e3 * after:.3g} ms after ({before / after:.2f}x)"
+
+
+def kernels_line(results: Sequence[TaskResult]) -> str:
+    """Where the whole model cannot be timed."""
+    findings = []
+    for kind, generic in (("specialised", False), ("generic", True)):
+        if own := [result for result in results if result.generic == generic]:
+            before = sum(result.calls * result.default_seconds for result in own)
+            findings.append(f"{kind} {change(before, sum(result.calls * result.tuned_seconds for result in own))}")
+    return f"These kernels together: {'; '.join(findings)}"
 
 
 def plot(results: Sequence[TaskResult], path: Path) -> None:

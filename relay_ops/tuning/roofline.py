@@ -1,16 +1,20 @@
 """A kernel's limit: the time that its multiply-adds or its bytes alone would take on this machine."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from relay_ops.dtypes import item_bytes
 from relay_ops.graph.nodes import flatten, map_nested
 from relay_ops.ir.operator import Pattern
 from relay_ops.plan.kernel import Kernel, Operation, Slot, map_leaves
-from relay_ops.tuning.rates import Rates
 from relay_ops.tuning.timing import Arguments
+
+if TYPE_CHECKING:  # Measuring them needs the compiler, which a pack's host lacks.
+    from relay_ops.tuning.rates import Rates
 
 _WINOGRAD_SIDES = (2, 4)
 

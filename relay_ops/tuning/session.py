@@ -1,33 +1,38 @@
-"""Sharing a budget among tasks."""
+"""Spending a budget on the tasks that have the most to gain."""
 
 import math
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from relay_ops.progress import progress
+from relay_ops.schedules.tuning.cost_model import CostModel
 from relay_ops.schedules.tuning.records import Record
+from relay_ops.schedules.tuning.search import Search
 from relay_ops.store import logs
 from relay_ops.store.logs import LogPath
+from relay_ops.tuning.history import History
 from relay_ops.tuning.lab import Lab
-from relay_ops.tuning.report import TaskResult
+from relay_ops.tuning.rates import rates_of
+from relay_ops.tuning.report import AT_LIMIT, TaskResult
+from relay_ops.tuning.roofline import limit_of
 from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.trials import Trials
 
 TRIALS_PER_TASK = 64
-# Small batches let the model learn between them.
-_MIN_BATCH = 4
-# Roughly, to build and time one.
-_SECONDS_A_TRIAL = 0.5
+# A round has this many trials for each worker, so that few wait for the last build. The cost model learns between.
+_ROUND = 4
 
 
 @dataclass(frozen=True)
 class Settings:
     trials: int | None = None
-    deadline: float | None = None  # by time.monotonic
+    deadline: float | None = None  # of the search, by time.monotonic
     tuner: str = "xgb"
     early_stopping: int | None = None
     seed: int = 0
+    skips_at_limit: bool = True
 
 
 class Session:
@@ -35,76 +40,99 @@ class Session:
 
     def __init__(self, lab: Lab, log: LogPath, records: Sequence[Record]) -> None:
         self._lab, self._log, self.records = lab, log, list(records)
+        self._model = cost_model(lab.device.target, records)
 
-    def _keep(self, record: Record) -> None:
+    def _write(self, record: Record) -> None:
         logs.append(self._log, [record])
-        self.records.append(record)
 
-    def run(self, tasks: Sequence[Task], settings: Settings) -> list[TaskResult]:
-        """Each task gets a share of the budget as large as its share of the time. What it leaves, the rest get."""
-        pending = self._prepare(tasks)
-        trials = settings.trials or (math.inf if settings.deadline else TRIALS_PER_TASK * len(pending))
-        results = {}
-        while pending:
-            seconds = settings.deadline - time.monotonic() if settings.deadline else math.inf
-            current = _next(pending, min(trials, seconds / _SECONDS_A_TRIAL))
-            share = _load(current) / sum(map(_load, pending))
-            pending.remove(current)
-            unspent = trials - sum(len(entry.done) for entry in pending)
-            allotted = trials if math.isinf(trials) else math.ceil(trials * share)
-            quota = int(min(allotted, unspent, current.space.size - 1))
-            deadline = time.monotonic() + seconds * share if settings.deadline else math.inf
-            results[current.task.workload] = self._search(current, quota, deadline, settings)
-            trials -= len(current.done)
-        return [results[task.workload] for task in tasks if task.workload in results]
+    def keep(self, record: Record) -> None:
+        self._write(record)
+        self.records.append(record)
+        self._model.learn(record)
+
+    def run(
+        self, tasks: Sequence[Task], settings: Settings, judge: Callable[[list[Record]], list[Record]] = list
+    ) -> list[TaskResult]:
+        """`judge` takes the verdicts that the tasks propose, and gives those that are to stand."""
+        if not (entries := self._prepare(tasks)):
+            return []
+        self._search(entries, settings)
+        by_workload = {entry.task.workload: entry for entry in entries}
+        for verdict in judge(self._propose_verdicts([entry for entry in entries if entry.needs_verdict])):
+            (by_workload[verdict.workload].adopt if verdict.workload in by_workload else self.keep)(verdict)
+        return [entry.result() for entry in entries]
 
     def _prepare(self, tasks: Sequence[Task]) -> list[Trials]:
-        lab, prepared = self._lab, []
+        lab, prepared, size = self._lab, [], _ROUND * _ROUND * self._lab.width
         tunable = lab.tunable(tasks)
+        rates = rates_of(lab.machine) if lab.is_this_cpu else None
         with progress(total=len(tunable), desc="Timing the defaults", unit="task", leave=False) as bar:
-            for start in range(0, len(tunable), lab.width):
-                batch = tunable[start : start + lab.width]
+            for start in range(0, len(tunable), size):
+                batch = tunable[start : start + size]
                 defaults = lab.build([(task.kernel, {}) for task, _ in batch])
                 for (task, space), default in zip(batch, defaults, strict=True):
-                    prepared.append(Trials(lab, task, space, default, self.records, self._keep))
+                    prepared.append(entry := Trials(lab, task, space, default, self.records, self.keep))
+                    for case in task.cases if rates else ():
+                        limit = limit_of(task.kernel, case, rates, lab.device.threads, task.footprint)
+                        entry.limit_seconds += limit.seconds
                     bar.update()
         return prepared
 
-    def _search(self, trials: Trials, quota: int, deadline: float, settings: Settings) -> TaskResult:
-        known = known_records(self._lab.device.target, self.records)
-        search = trials.start_search(known, settings.tuner, settings.seed)
-        batch_size = max(_MIN_BATCH, self._lab.width)
-        with progress(desc=str(trials.task.workload), initial=len(trials.done), total=quota, unit="trial") as bar:
-            while time.monotonic() < deadline:
-                count = min(quota - len(trials.done), trials.trials_left(settings.early_stopping), batch_size)
-                if count <= 0 or not (batch := search.propose(count)):
+    def _search(self, entries: Sequence[Trials], settings: Settings) -> None:
+        lab, searches = self._lab, dict[Trials, Search]()
+        budget = settings.trials or (math.inf if settings.deadline else TRIALS_PER_TASK * len(entries))
+        done = sum(len(entry.done) for entry in entries)
+        with progress(desc="Tuning", initial=done, total=settings.trials, unit="trial", leave=False) as bar:
+            while time.monotonic() < (settings.deadline or math.inf):
+                size = int(min(budget - done, _ROUND * lab.width))
+                if not (quotas := share_out(entries, size, settings, most=max(_ROUND, lab.width))):
                     break
-                trials.measure(batch)
-                search.costs.update(trials.costs)
-                best = min(search.costs.values())
-                bar.set_postfix_str(f"best {1e3 * best * trials.default_seconds:.3g} ms, {1 / best:.2f}x", False)
-                bar.update(len(batch))
-            return trials.settle(trials.incumbent(known))
+                batches = {}
+                for entry in (entry for entry in entries if entry in quotas):
+                    if entry not in searches:
+                        searches[entry] = entry.start_search(self._model, lab.device, settings.tuner, settings.seed)
+                    searches[entry].costs.update(entry.costs)
+                    batches[entry] = searches[entry].propose(quotas[entry])
+                lab.build([candidate for entry, batch in batches.items() for candidate in entry.candidates(batch)])
+                for entry, batch in batches.items():
+                    entry.measure(batch)
+                done += quotas.total()
+                before = sum(entry.task.load(entry.default_seconds) for entry in entries)
+                after = sum(entry.task.load(entry.best_seconds) for entry in entries)
+                bar.set_postfix_str(f"kernels {before / after:.2f}x", refresh=False)
+                bar.update(quotas.total())
+
+    def _propose_verdicts(self, entries: Sequence[Trials]) -> list[Record]:
+        known = known_records(self._lab.device.target, self.records)
+        incumbents = {entry: entry.incumbent(known) for entry in entries}
+        self._lab.build([each for e in entries for each in e.candidates(e.finalists(incumbents[e]))])
+        finals = progress(entries, desc="Timing the best again", unit="task", leave=False)
+        return [entry.propose_verdict(incumbents[entry]) for entry in finals]
+
+
+def share_out(entries: Sequence[History], size: int, settings: Settings, most: float = math.inf) -> Counter[History]:
+    """The next `size` trials, at `most` so many for a task. Each goes to the one that it should gain the most for.
+
+    That is the task's room, of which each trial finds less than the one before, and less still after fruitless ones.
+    """
+    if settings.skips_at_limit:
+        entries = [entry for entry in entries if entry.limit_seconds < AT_LIMIT * (entry.best_seconds or math.inf)]
+    # A task that has never been timed may be the slowest.
+    longest = max((entry.default_seconds for entry in entries), default=0) or 1
+    rooms = {entry: entry.room if entry.default_seconds else entry.task.load(longest) for entry in entries}
+    spent = {entry: 1 + len(entry.done) + entry.since_gain for entry in entries}
+    left = {entry: min(entry.trials_left(settings.early_stopping), most) for entry in entries}
+    quotas = Counter[History]()
+    for _ in range(size):
+        if wanting := [entry for entry in entries if quotas[entry] < left[entry]]:
+            quotas[max(wanting, key=lambda entry: rooms[entry] / (spent[entry] + quotas[entry]))] += 1
+    return quotas
 
 
 def known_records(target: str, own: Sequence[Record]) -> list[Record]:
     return [record for record in (*logs.shipped_records(target), *own) if record.device.target == target]
 
 
-def _next(pending: Sequence[Trials], trials: float) -> Trials:
-    """The slowest, so that a short or interrupted session has seen to those that matter.
-
-    Before it go those whose share of `trials` covers all their candidates, as they leave the rest to others. Generic
-    kernels go last, to learn from the specialised.
-    """
-    total = sum(map(_load, pending))
-
-    def rank(entry: Trials) -> tuple[bool, bool, float]:
-        is_covered = entry.space.size - 1 <= trials * _load(entry) / total
-        return entry.task.workload.generic, not is_covered, -_load(entry)
-
-    return min(pending, key=rank)
-
-
-def _load(trials: Trials) -> float:
-    return trials.task.load(trials.default_seconds)
+def cost_model(target: str, own: Sequence[Record]) -> CostModel:
+    """It starts from what ships, and from the user's log."""
+    return CostModel([*logs.shipped_trials(target), *known_records(target, own)])

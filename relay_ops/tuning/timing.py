@@ -27,7 +27,7 @@ PATIENT_SECONDS = 600
 _HANG_FACTOR = 50
 # Filling, checking and copying tensors take time too, which a GPU's short kernels would not cover.
 _CHECKED_BYTES_A_SECOND = 20e6
-_TURN_MILLISECONDS = 4
+TURN_SECONDS = 0.004
 _KEPT_CALLS = 8
 _UNWRITTEN_BYTE = 0x7B
 # A schedule may reorder a float sum, which moves it by tens of ulps. Half
@@ -50,6 +50,10 @@ class Arguments:
     scalars: tuple[int, ...]
 
 
+def bytes_in(slot: Slot) -> int:
+    return math.prod(slot.shape) * item_bytes(slot.dtype)
+
+
 @dataclass(frozen=True)
 class Contest:
     """Libraries of one kernel, to be checked against the first and then timed in turns."""
@@ -58,12 +62,15 @@ class Contest:
     cases: Sequence[Arguments]
     rounds: int
     long_sums: bool = False
+    # The bytes that the model touches between two of these calls, and which of the inputs are its weights.
+    footprint: int = 0
+    constants: tuple[int, ...] = ()
 
     def patience(self, default_seconds: float | None) -> float:
         """The seconds after which it counts as hung."""
         if not default_seconds:
             return PATIENT_SECONDS
-        size = sum(math.prod(s.shape) * item_bytes(s.dtype) for case in self.cases for s in case.tensors)
+        size = sum(bytes_in(slot) for case in self.cases for slot in case.tensors)
         runs = 2 * (self.rounds + 2)
         each = _HANG_FACTOR * runs * default_seconds + size / _CHECKED_BYTES_A_SECOND
         return TRIAL_SECONDS + len(self.libraries) * each
@@ -108,6 +115,11 @@ class Site:
         evaluate = module.time_evaluator(SYMBOL, self.device, number=calls)
         return lambda *call: evaluate(*call).mean
 
+    def turn(self, module: Any, call: Sequence[Any], contest: Contest, arguments: Arguments) -> Callable[[], float]:
+        """Gives the mean seconds of as many calls as fill a turn."""
+        once = max(self.timer(module, 1)(*call), 1e-7)
+        return functools.partial(self.timer(module, max(1, round(TURN_SECONDS / once))), *call)
+
 
 def _noise(slot: Slot, seed: int) -> np.ndarray:
     generator = np.random.default_rng(seed)
@@ -133,6 +145,10 @@ def agrees(found: np.ndarray, expected: np.ndarray, *, long_sums: bool = False) 
     if expected.dtype.kind != "f":
         return False
     tolerance = (_LONG_SUM_TOLERANCE if long_sums else _TOLERANCE)[expected.dtype.name]
+    with np.errstate(all="ignore"):  # The usual case, in a fifth of the time.
+        typical = float(np.abs(expected).mean(dtype="float64"))
+        if np.abs(found - expected).max() <= tolerance * typical < math.inf:
+            return True
     finite = np.abs(expected[np.isfinite(expected)])
     typical = float(finite.mean(dtype="float64")) if finite.size else 0
     return np.allclose(found, expected, rtol=tolerance, atol=tolerance * typical, equal_nan=True)
@@ -147,17 +163,11 @@ def hold(contest: Contest, site: Site) -> np.ndarray:
         rest = (*arguments.scalars, site.threads, MAX_TENSOR_BYTES)
         calls = [(*site.packed(*each, tensors), *rest) for each in zip(contest.libraries, modules, strict=True)]
         _check(site, modules, calls, tensors[-1], arguments.tensors[-1], contest.long_sums)
-        timers = [_turn_timer(site, *each) for each in zip(modules, calls, strict=True)] if contest.rounds else []
+        timers = [site.turn(*each, contest, arguments) for each in zip(modules, calls, strict=True) if contest.rounds]
         for turn in range(contest.rounds):
             for place in np.roll(range(len(modules)), turn):
                 seconds[place, case, turn] = max(timers[place](), 1e-9)
     return seconds
-
-
-def _turn_timer(site: Site, module: Any, call: Sequence[Any]) -> Callable[[], float]:
-    """Gives the mean seconds of as many calls as fill a turn."""
-    once = max(site.timer(module, 1)(*call), 1e-7)
-    return functools.partial(site.timer(module, max(1, round(_TURN_MILLISECONDS / 1e3 / once))), *call)
 
 
 def _check(

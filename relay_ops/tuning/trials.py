@@ -27,9 +27,9 @@ _ROUNDS_TO_WIN = 16
 _MARGIN = 0.02
 
 
-def wins(candidate: np.ndarray, default: np.ndarray) -> bool:
-    """From the seconds of each, by shape and round. It must gain overall, and lose at no shape."""
-    gains = candidate.sum(axis=0) < (1 - _MARGIN) * default.sum(axis=0)
+def wins(candidate: np.ndarray, default: np.ndarray, given: int | None = None) -> bool:
+    """From the seconds of each, by shape and round. It must gain over the first `given` shapes, and lose at none."""
+    gains = candidate[:given].sum(axis=0) < (1 - _MARGIN) * default[:given].sum(axis=0)
     loses = np.median(candidate / default, axis=1) > 1 + _MARGIN
     return bool(gains.sum() >= _ROUNDS_TO_WIN and not loses.any())
 
@@ -71,17 +71,18 @@ class Trials(History):
             raise BuildError(f"{task.kernel.name} fails with its default knobs: {timed}")
         self.default_seconds = float(np.median(timed[0].sum(axis=0)))
         self._default = default
-        self._libraries: dict[int, Path | Failure] = {0: default}
         self._outcomes: dict[Path, np.ndarray | Failure] = {default: timed[[0, 0]]}
 
-    def _contest(self, libraries: Sequence[Path], rounds: int, seconds: float | None) -> np.ndarray | Failure:
-        return next(self._lab.time([self.task.contest(libraries, rounds)], seconds))[1]
+    def _contest(
+        self, libraries: Sequence[Path], rounds: int, seconds: float | None, *, near: bool = False
+    ) -> np.ndarray | Failure:
+        return next(self._lab.time([self.task.contest(libraries, rounds, near=near)], seconds))[1]
+
+    def candidates(self, numbers: Sequence[int]) -> list[tuple[Kernel, Config]]:
+        return [(self.task.kernel, self.space.config(number) if number else {}) for number in numbers]
 
     def _build(self, numbers: Sequence[int]) -> list[Path | Failure]:
-        missing = [number for number in numbers if number not in self._libraries]
-        built = self._lab.build([(self.task.kernel, self.space.config(number)) for number in missing])
-        self._libraries.update(zip(missing, built, strict=True))
-        return [self._libraries[number] for number in numbers]
+        return self._lab.build(self.candidates(numbers))
 
     def _record(self, number: int, outcome: np.ndarray | Failure, *, best: bool = False) -> Record:
         seconds = default_seconds = error = None
@@ -89,10 +90,13 @@ class Trials(History):
             error = str(outcome)
         else:
             seconds, default_seconds = (float(f"{t:.5g}") for t in paired_seconds(outcome[1], outcome[0]))
-        knobs = self.space.config(number) if number else {}
-        record = Record(self.task.workload, self._lab.device, best, knobs, seconds, default_seconds, error, time.time())
-        self._keep(record)
-        return record
+        knobs, changes = self.space.config(number) if number else {}, {} if best else self.space.changes(number)
+        found = seconds, default_seconds, error, time.time()
+        return Record(self.task.workload, self._lab.device, best, knobs, *found, changes=changes)
+
+    def _finish(self, number: int, outcome: np.ndarray | Failure) -> None:
+        self.done[number] = self._record(number, outcome)
+        self._keep(self.done[number])
 
     def measure(self, numbers: Sequence[int]) -> None:
         """All are built before any is timed, so that nothing else runs meanwhile."""
@@ -100,9 +104,9 @@ class Trials(History):
         waiting: dict[Path, list[int]] = {}
         for number, library in zip(numbers, self._build(numbers), strict=True):
             if isinstance(library, Failure):
-                self.done[number] = self._record(number, library)
+                self._finish(number, library)
             elif library in self._outcomes:
-                self.done[number] = self._record(number, self._outcomes[library])
+                self._finish(number, self._outcomes[library])
             else:
                 waiting.setdefault(library, []).append(number)
         libraries = list(waiting)
@@ -110,15 +114,20 @@ class Trials(History):
         for place, outcome in self._lab.time(contests, self.default_seconds):
             self._outcomes[libraries[place]] = outcome
             for number in waiting[libraries[place]]:
-                self.done[number] = self._record(number, outcome)
+                self._finish(number, outcome)
+
+    def propose_verdict(self, incumbent: int) -> Record:
+        """Time the best again, with the default and what builds now use, and say who won."""
+        return self._record(*self._final(incumbent), best=True)
+
+    def adopt(self, verdict: Record) -> None:
+        self.verdict = verdict
+        self._keep(verdict)
 
     def settle(self, incumbent: int) -> TaskResult:
-        """Time the best again, with the default and what builds now use, and record who won.
-
-        A task that got no trials gets no verdict, which would only hide the records near it.
-        """
+        """A task that got no trials gets no verdict, which would only hide the records near it."""
         if self.needs_verdict:
-            self.verdict = self._record(*self._final(incumbent), best=True)
+            self.adopt(self.propose_verdict(incumbent))
         return self.result()
 
     def _final(self, incumbent: int) -> tuple[int, np.ndarray]:
@@ -135,7 +144,7 @@ class Trials(History):
                 others = [others[place] for place in np.argsort(costs)[:2]]
         # The winner of a heat was partly lucky, so it is judged on fresh rounds.
         for library in others:
-            duel = self._contest([default, library], DUEL_ROUNDS, self.default_seconds)
-            if not isinstance(duel, Failure) and wins(duel[1], duel[0]):
-                return finalists[library], duel
+            duel = self._contest([default, library], DUEL_ROUNDS, self.default_seconds, near=True)
+            if not isinstance(duel, Failure) and wins(duel[1], duel[0], len(self.task.cases)):
+                return finalists[library], duel[:, : len(self.task.cases)]
         return 0, np.full((2, 1, 1), self.default_seconds)

@@ -47,12 +47,17 @@ class Space:
             if place != self._place(number, name)
         ]
 
-    def features(self, numbers: Sequence[int]) -> np.ndarray:
-        """A row for each candidate: a flag for each value of each knob, and the value itself where it is a number."""
-        columns = [np.zeros((len(numbers), 1))]
-        for name, values in self.knobs.items():
-            places = self._place(np.array(numbers, "int64"), name)
-            columns.append(np.eye(len(values))[places])
-            if all(isinstance(value, int | float) for value in values):
-                columns.append(np.array(values, "float64")[places, None])
-        return np.hstack(columns)
+    def nearest(self, config: Config) -> int:
+        """The candidate with those of the values that are offered, and else the defaults."""
+        return sum(self.number({name: value}) or 0 for name, value in config.items())
+
+    def changes(self, number: int) -> dict[str, list[Any]]:
+        """For each knob that the candidate changes: its default, and the place of its value."""
+        places = {name: self._place(number, name) for name in self.knobs}
+        return {name: [self.knobs[name][0], place] for name, place in places.items() if place}
+
+    def likeness(self, numbers: Sequence[int]) -> np.ndarray:
+        """For each pair of the candidates, the share of the knobs in which they agree."""
+        free = [name for name, values in self.knobs.items() if len(values) > 1]
+        places = (np.array([self._place(number, name) for number in numbers]) for name in free)
+        return sum((each[:, None] == each for each in places), np.zeros((len(numbers),) * 2)) / len(free)

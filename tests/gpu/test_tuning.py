@@ -12,7 +12,7 @@ from relay_ops.codegen.choices import Choices
 from relay_ops.packs import batches
 from relay_ops.plan.steps import make_plan
 from relay_ops.schedules.machine import cuda_machine
-from relay_ops.schedules.tuning import search
+from relay_ops.schedules.tuning.cost_model import CostModel
 from relay_ops.schedules.tuning.records import Device, verdicts
 from relay_ops.schedules.tuning.space import Space
 from relay_ops.store import logs
@@ -62,13 +62,11 @@ def test_batches_survive_bad_candidates_repeat_none_and_end_in_a_verdict(on_host
     assert [cause in error for cause, error in zip(_BAD_CANDIDATES, errors, strict=True)] == [True] * 4
     assert (len(first), verdict.best, verdict.device) == (6, True, CARD)
 
-    model = search.CostModel
-    monkeypatch.setattr(
-        search, "CostModel", lambda space, costs, pool: trained.append(costs) or model(space, costs, pool)
-    )
+    learn = CostModel.learn
+    monkeypatch.setattr(CostModel, "learn", lambda model, record: trained.append(record) or learn(model, record))
     said = command(*options)
     assert "7 records came back" in said and "3 candidates" in said
-    assert sorted(trained[0][0].values()) == sorted([1, *(record.cost for record in first)])
+    assert trained == [*first, verdict]
     assert on_host(pack).returncode == on_host(pack).returncode == 0
     assert "4 records came back" in (said := command(*options)) and "The search has ended" in said
 

@@ -11,7 +11,7 @@ from relay_ops.plan.steps import make_plan
 from relay_ops.schedules.tuning.records import Record
 
 MACHINE = machine_for("cpu")
-# What each element also calls, by the value of the knob.
+# What each element also calls, by the first word of the knob's value.
 _CALLS = {
     "slow": ("usleep", 1),
     "slower": ("usleep", 200),
@@ -52,8 +52,8 @@ def doubling(ways):
             raise ValueError("no such way")
         with loops.serial(data.shape[0] - (way == "short")) as i:
             value = data.load([i]) * (3 if way == "wrong" else 2)
-            if way in _CALLS:
-                value += tirx.min(tirx.call_extern("int32", *_CALLS[way]), 0).astype("float32")
+            if call := _CALLS.get(str(way).partition(" ")[0]):
+                value += tirx.min(tirx.call_extern("int32", *call), 0).astype("float32")
             loops.output.store([i], value)
 
     name = f"test.double{next(_numbers)}"

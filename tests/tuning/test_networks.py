@@ -1,5 +1,8 @@
 """Tuning a whole network: its convolutions, pools and matrix products."""
 
+import re
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -7,7 +10,10 @@ import relay_ops as relay
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.lower import offered_knobs
 from relay_ops.store import logs
+from relay_ops.tuning import session
 from relay_ops.tuning.building import build_kernel
+from relay_ops.tuning.rates import WORKING_SETS, Rates
+from relay_ops.tuning.roofline import limit_of
 from relay_ops.tuning.tasks import extract_tasks
 from relay_ops.tuning.timing import hold_here
 from tests.support import random_data
@@ -80,9 +86,41 @@ def test_winograd_is_not_taken_for_a_wrong_result(tmp_path):
     assert hold_here(task.contest(libraries, 0)).shape == (2, 1, 0)
 
 
-def test_a_small_budget_goes_to_the_slowest_layer(tmp_path, capsys):
-    x = relay.var("x", shape=(1, relay.Any(), relay.Any(), 16))
-    module = module_of(convolution(relay.nn.relu(convolution(pool(x), 96, size=7)), 2, size=1, channels=96))
+@pytest.mark.parametrize(
+    ("layer", "dtype", "products"),
+    [
+        (partial(convolution, size=1), "float32", 16 * 24),
+        (partial(convolution, strides=(2, 2)), "float32", 9 * 16 * 24 / 4),
+        (convolution, "float32", 9 * 16 * 24 / 4),  # by Winograd's squares of 4
+        (depthwise, "float32", 9 * 16),
+        (transposed, "float32", 9 * 16 * 8),
+        (matmul, "float32", 16 * 40),
+        (
+            lambda x: relay.nn.conv2d(
+                x, relay.const(np.ones((3, 3, 16, 8), "int8")), padding=(1, 1), out_dtype="int32", **LAYOUTS
+            ),
+            "int8",
+            9 * 16 * 8 / 4,
+        ),
+    ],
+)
+def test_a_limit_counts_the_products_of_the_best_method_at_its_type_s_rate(layer, dtype, products):
+    module = module_of(layer(relay.var("x", shape=(1, relay.Any(), 8, 16), dtype=dtype)))
+    for task in extract_tasks(module, [{"x": np.zeros((1, 8, 8, 16), dtype)}]):
+        limit = limit_of(task.kernel, task.cases[0], Rates(1, 4, (1e9,) * len(WORKING_SETS)))
+        assert (limit.seconds, limit.bound) == (pytest.approx(64 * products), "arithmetic")
+
+
+def test_weights_come_from_the_cache_that_holds_the_model():
+    [task] = extract_tasks(module_of(matmul(image(1))), [{"x": np.zeros((1, 1, 1, 16), "float32")}])
+    rates = Rates(1e9, 1e9, (*[4.0] * (len(WORKING_SETS) - 1), 1.0))
+    alone, among = (limit_of(task.kernel, task.cases[0], rates, footprint=size) for size in (0, 2**30))
+    assert (alone.seconds, among.seconds, among.bound) == (16 + 40 + 16 * 40, 16 + 40 + 4 * 16 * 40, "memory")
+
+
+def test_a_small_budget_goes_to_the_slowest_layer(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(session, "rates_of", lambda machine: Rates(1e15, 1e15, (1e15,) * len(WORKING_SETS)))
+    module = module_of(convolution(relay.nn.relu(convolution(pool(image(40)), 96, size=7)), 2, size=1, channels=96))
     inputs = {"x": random_data((1, 40, 40, 16)) / 100}
     results = relay.tune(module, inputs, log=tmp_path / "log", trials=2, tuner="random")
     assert [(result.name.split()[0], result.trials, result.failures) for result in results] == [
@@ -90,5 +128,7 @@ def test_a_small_budget_goes_to_the_slowest_layer(tmp_path, capsys):
         ("conv2d", 2, 0),
         ("conv2d", 0, 0),
     ]
-    assert capsys.readouterr().out.splitlines()[1].startswith(results[1].name)
+    _, slowest, *others, whole = capsys.readouterr().out.splitlines()
+    assert slowest.startswith(results[1].name) and ["not tried" in line for line in others] == [True, True]
+    assert re.match(r"Whole model: [\d.]+ ms before, [\d.]+ ms after", whole)
     assert {str(record.workload) for record in logs.read_log(tmp_path / "log").records} == {results[1].name}

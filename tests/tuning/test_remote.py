@@ -114,6 +114,7 @@ def test_both_devices_measure_and_the_session_survives_one_leaving(cluster, tmp_
 
     monkeypatch.setattr(logs, "append", append_then_leave)
     module = doubling(["slow", "crashes", "slower", "slowest", "wrong", "fast"])
+    module = relay.IRModule.from_expr(relay.Call(module["main"].body.op, [relay.var("x", shape=(16,))]))
     [result] = relay.tune(module, vector(), log=tmp_path / "log", tuner="exhaustive", tracker=address, key="test")
     assert min(timed) > 1
     assert (result.trials, result.failures) == (5, 2)

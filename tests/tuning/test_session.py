@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,11 +7,13 @@ import pytest
 import relay_ops as relay
 from relay_ops.codegen.choices import Choices
 from relay_ops.store import logs
-from relay_ops.tuning import timing
+from relay_ops.tuning import acceptance, session, timing
 from relay_ops.tuning.lab import Lab
+from relay_ops.tuning.rates import WORKING_SETS, Rates
+from relay_ops.tuning.report import closing_table
 from relay_ops.tuning.session import Session, Settings
 from relay_ops.tuning.tasks import extract_tasks
-from tests.tuning.support import MACHINE, doubling, kernel_of, vector
+from tests.tuning.support import MACHINE, doubling, kernel_of, vector, verdict
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +25,9 @@ def lab():
 @pytest.fixture
 def tune(lab, tmp_path):
     def run(module, examples, **settings):
-        session = Session(lab, tmp_path / "log", logs.read_for_writing(tmp_path / "log").records)
-        return session.run(extract_tasks(module, examples), Settings(**settings))
+        started = Session(lab, tmp_path / "log", logs.read_for_writing(tmp_path / "log").records)
+        tasks = extract_tasks(module, examples)
+        return started.run(tasks if len(examples) > 1 else tasks[:1], Settings(**settings))
 
     return run
 
@@ -55,13 +59,42 @@ def test_several_shapes_tune_the_generic_module_and_invalidate_its_cache(tune, t
 
 
 def test_the_budget_goes_where_the_time_does_and_a_finished_session_adds_nothing(tune, tmp_path):
-    module = doubling(["slow", *range(30)])
+    module = doubling(["slow", *(f"slow {n}" for n in range(30))])
     small, large, generic = tune(module, [vector(1), vector(100)], trials=12, tuner="random")
     assert small.trials + large.trials + generic.trials == 12
-    assert small.trials < generic.trials < large.trials
+    assert small.trials < min(generic.trials, large.trials) and generic.trials <= large.trials
     before = (tmp_path / "log").read_text()
     assert tune(module, [vector(1), vector(100)], trials=12, tuner="random")[1:] == [large, generic]
     assert (tmp_path / "log").read_text() == before
+
+
+def test_a_task_at_its_limit_is_skipped_and_says_so(tune, monkeypatch):
+    monkeypatch.setattr(session, "rates_of", lambda machine: Rates(1, 1, (1,) * len(WORKING_SETS)))
+    [result] = tune(doubling(["slow", "fast"]), [vector()])
+    assert result.trials == 0 and "at the limit" in closing_table([result])
+
+
+@pytest.mark.parametrize(
+    ("generic", "specialised", "kept"),
+    [
+        ((0.9, 0.9), (0.9, 0.9), {True: False, False: False}),
+        ((1.1,), (0.9, 1.1), {False: True}),
+        ((0.9, 1.1), (1.1,), {}),
+    ],
+)
+def test_verdicts_stand_only_where_the_whole_model_gains(monkeypatch, generic, specialised, kept):
+    """The numbers are each module's tuned time at the given size and near it. `kept` says which are exact only."""
+    module, ratios = doubling(["slow", "fast"]), iter([*generic, *specialised])
+    monkeypatch.setattr(acceptance, "time_in_turns", lambda calls: [1.0, next(ratios)])
+    proposed = [
+        replace(verdict(module, {"way": "fast"}), workload=task.workload) for task in extract_tasks(module, [vector()])
+    ]
+    judge = acceptance.Judge(module, [vector()], vector(20), Choices(MACHINE))
+    accepted = judge.accepted(proposed)
+    assert {record.workload.generic: record.exact_only for record in accepted} == kept
+    assert judge.line.count("(1.11x)") == len(kept)
+    [near, _] = extract_tasks(module, [vector(20)])
+    assert bool(Choices(MACHINE).amended(accepted).config(near.kernel)) == (kept.get(False) is False)
 
 
 def test_early_stopping(tune):

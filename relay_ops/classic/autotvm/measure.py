@@ -80,8 +80,7 @@ class _ReportingSession(Session):
         super().__init__(lab, os.devnull, records)
         self._report = report
 
-    def _keep(self, record: Record) -> None:
-        self.records.append(record)
+    def _write(self, record: Record) -> None:
         self._report(record)
 
 
@@ -108,4 +107,5 @@ def search(
         done = sum(len(History(task._task, task.config_space, history, lab.device).done) for task in tasks)
         budget = int(min(trials, sum(task.config_space.size for task in tasks))) + done
         patience = int(min(early_stopping, budget)) if early_stopping and early_stopping > 0 else None
-        _ReportingSession(lab, history, report).run([t._task for t in tasks], Settings(budget, None, tuner, patience))
+        settings = Settings(budget, None, tuner, patience, skips_at_limit=False)
+        _ReportingSession(lab, history, report).run([task._task for task in tasks], settings)
