@@ -3,17 +3,17 @@
 Source rows are resized to bytes, and wait in a ring for the outputs that blend them, unless `Fractions` can do both.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
 from tvm import tirx
 
-from relay_ops.schedules.cpu import lines
+from relay_ops.schedules.cpu import lines, shuffles
 from relay_ops.schedules.cpu.lines import LINE_BYTES
 from relay_ops.schedules.cpu.resize.byte_columns import MOST_CHANNELS, Columns
 from relay_ops.schedules.cpu.resize.byte_fractions import BAND_ROWS, Fractions
-from relay_ops.schedules.cpu.resize.byte_sums import Blend, FixedTable, short_blend
+from relay_ops.schedules.cpu.resize.byte_sums import Blend, FixedTable, Load
 from relay_ops.schedules.cpu.resize.horizontal_first import Ring
 from relay_ops.schedules.cpu.resize.row import Band
 from relay_ops.schedules.cpu.resize.tables import Table
@@ -25,6 +25,8 @@ from relay_ops.topi.arithmetic import Expr, ceil_divide, equal, index, static
 _TILES = 8  # A tile has this many times the knob's elements, as they are bytes.
 _RING_BYTES = 2**18  # A filter of many rows gets shorter tiles.
 _MOST_ROWS = 16  # in a band
+_PIXEL_BYTES = (8, 16)
+_GROUP_ROWS = 8  # that share the work on one pixel's taps
 
 
 class BytePasses(Walk):
@@ -77,7 +79,9 @@ class BytePasses(Walk):
                         (tirx.all(few, equal(inner, channels)), partial(columns.resize, channels=channels))
                     )
             band = tirx.Select(few, index(isa.lanes("int32")), band)
-        self._forms += [(inner <= isa.lanes("int32"), self._by_pixels), (True, self._by_channels)]
+        sizes_of_pixels = [size for size in _PIXEL_BYTES if size < isa.vector_bytes]
+        self._forms += [(inner <= size, partial(self._by_pixels, size=size)) for size in sizes_of_pixels]
+        self._forms.append((True, self._by_channels))
         self._band = builder.let(band)
         slots, heights = builder.let(self._taps + self._band - 1), (self.data.shape[self.row_axis - 1], self.height)
         rows = slots if self.work.epilogue.is_empty else tirx.max(slots, BAND_ROWS)
@@ -129,34 +133,47 @@ class BytePasses(Walk):
     def _offset(self, x: Expr, k: Expr) -> Expr:
         return (self.across.source(x, k) - self._low) * self.inner
 
-    def _by_pixels(self, band: Band) -> None:
-        """What spills into the next pixel is overwritten by it."""
-        builder, lanes, table = self.builder, self.isa.lanes("int32"), self._whole[self.row_axis]
-        lanes = min(lanes, max(1 << ((static(self.inner) or lanes) - 1).bit_length(), 4))
-        with rolled(builder, 0, self.pixels) as x, rolled(builder, 0, band.count) as r:
-            row = band.source(r)
-            value = short_blend(builder, table, self.left + x, lambda k: row.load(self._offset(x, k), lanes), lanes)
-            band.target(r).store(x * self.inner, value)
+    def _by_pixels(self, band: Band, size: int) -> None:
+        """A vector holds `size` bytes of each of several rows. What spills into the next pixel is overwritten by it."""
+        builder, together, blend = self.builder, self.isa.vector_bytes // size, self._blends[self.row_axis]
+
+        def load(rows: Sequence[Pointer], at: Expr) -> Expr:
+            return shuffles.joined(*(row.load(at, size) for row in rows))
+
+        with rolled(builder, 0, ceil_divide(band.count, _GROUP_ROWS)) as group:
+            # A band that is short repeats its last row.
+            numbers = [builder.let(tirx.min(group * _GROUP_ROWS + r, band.count - 1)) for r in range(_GROUP_ROWS)]
+            sources, targets = list(map(band.source, numbers)), list(map(band.target, numbers))
+            with rolled(builder, 0, self.pixels) as x:
+                for ready in builder.choose(*blend.forms(self.left + x, partial(self._offset, x))):
+                    vector = ready()
+                    for r in range(0, _GROUP_ROWS, together):
+                        pixels = builder.let(vector(partial(load, sources[r : r + together])))
+                        for row, pixel in zip(targets[r : r + together], shuffles.split(pixels, size), strict=True):
+                            row.store(x * self.inner, pixel)
 
     def _by_channels(self, band: Band) -> None:
-        """The same, for pixels of many channels."""
+        """For pixels of many channels, which fill vectors alone."""
         builder, lanes = self.builder, self.isa.vector_bytes
         with rolled(builder, 0, self.pixels) as x:
             for ready in builder.choose(*self._blends[self.row_axis].forms(self.left + x, partial(self._offset, x))):
                 vector = ready()
                 with rolled(builder, 0, band.count) as r, builder.loop(ceil_divide(self.inner, lanes)) as step:
-                    band.target(r).store(x * self.inner + step * lanes, vector(band.source(r) + step * lanes))
+                    band.target(r).store(x * self.inner + step * lanes, vector(self._load(band.source(r) + step * lanes)))
 
-    def _write(self, row: Pointer, vector: Callable[[Pointer], Expr]) -> None:
+    def _load(self, memory: Pointer) -> Load:
+        return partial(memory.load, lanes=self.isa.vector_bytes)
+
+    def _write(self, row: Pointer, vector: Callable[[Load], Expr]) -> None:
         """The last vector overlaps the one before it."""
         builder, lanes, ahead = self.builder, self.isa.vector_bytes, self.elements_ahead(1)
         length = builder.let(self.pixels * self.inner)
         for is_long in builder.choose((length >= lanes, True), (True, False)):
             if not is_long:
-                lines.store(self.isa, row, index(0), vector(self._rows), length)
+                lines.store(self.isa, row, index(0), vector(self._load(self._rows)), length)
                 continue
             with rolled(builder, 0, ceil_divide(length, lanes)) as step:
                 at = builder.let(tirx.min(step * lanes, length - lanes))
-                row.store(at, vector(self._rows + at))
+                row.store(at, vector(self._load(self._rows + at)))
                 if self.config["prefetch"] and not self._buffer:
                     row.prefetch(at + ahead)

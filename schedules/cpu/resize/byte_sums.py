@@ -5,6 +5,7 @@ x86 widens and packs within each 16 bytes of a vector, here a *block*, and the o
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from tvm import tirx
 
@@ -12,13 +13,15 @@ from relay_ops.schedules.cpu import shuffles
 from relay_ops.schedules.cpu.dots import add_pairs
 from relay_ops.schedules.cpu.isa import Isa
 from relay_ops.schedules.cpu.resize.tables import Table, fill_table, weight_bits
-from relay_ops.schedules.cpu.vectors import rolled, total
+from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, equal, index, lanes_of, static
 from relay_ops.topi.image import resize_taps
 from relay_ops.topi.image.resize_spec import Axis, Resize
 
 _FRACTION_BITS = 15  # of a factor of `Vectors.multiply_fractions`
+# Gives the vector of bytes at a tap's offset.
+Load: TypeAlias = Callable[[Expr], Expr]
 
 
 @dataclass(frozen=True)
@@ -84,23 +87,23 @@ class Blend:
         self._offsets, self._weights = builder.scratch("int64", 2 * self._pairs), builder.scratch("int32", self._pairs)
 
     def forms(self, i: Expr, offset: Callable[[Expr], Expr]) -> list[tuple[Expr, Callable[[], Callable]]]:
-        """For `Builder.choose`: each readies output `i`, and returns what makes a vector from a pointer."""
+        """For `Builder.choose`: each readies output `i`, and returns what makes a vector, given a `Load`."""
         has_fractions = static(self._table.count) == 2 and bool(self._isa.vectors.multiply_fractions)
         is_fraction = has_fractions and self._table.is_fraction(i)
         return [(is_fraction, lambda: self._by_fraction(i, offset)), (True, lambda: self._by_pairs(i, offset))]
 
-    def _by_fraction(self, i: Expr, offset: Callable[[Expr], Expr]) -> Callable[[Pointer], Expr]:
+    def _by_fraction(self, i: Expr, offset: Callable[[Expr], Expr]) -> Callable[[Load], Expr]:
         builder, isa = self._builder, self._isa
         offsets = [builder.let(offset(index(k))) for k in range(2)]
         fraction = builder.let(broadcast(self._table.fraction(i), isa.lanes("int16")))
 
-        def vector(memory: Pointer) -> Expr:
-            taps = [map(builder.let, _widened(builder.let(memory.load(at, isa.vector_bytes)))) for at in offsets]
+        def vector(load: Load) -> Expr:
+            taps = [map(builder.let, _widened(builder.let(load(at)))) for at in offsets]
             return shuffles.packed(isa, *(between(isa, a, b, fraction) for a, b in zip(*taps, strict=True)))
 
         return vector
 
-    def _by_pairs(self, i: Expr, offset: Callable[[Expr], Expr]) -> Callable[[Pointer], Expr]:
+    def _by_pairs(self, i: Expr, offset: Callable[[Expr], Expr]) -> Callable[[Load], Expr]:
         builder, isa, table, lanes = self._builder, self._isa, self._table, self._isa.lanes("int32")
         for pair in builder.each(self._pairs):
             first, second = builder.let(2 * pair), builder.let(tirx.min(2 * pair + 1, table.count - 1))
@@ -108,10 +111,10 @@ class Blend:
             later = tirx.Select(second > first, table.weight(i, second), constant(0, "int32"))
             self._weights[pair] = (table.weight(i, first) & 0xFFFF) | (later << 16)
 
-        def vector(memory: Pointer) -> Expr:
+        def vector(load: Load) -> Expr:
             sums = [builder.cell(broadcast(table.half, lanes)) for _ in range(4)]
             for pair in builder.each(self._pairs):
-                taps = [builder.let(memory.load(self._offsets[2 * pair + k], isa.vector_bytes)) for k in range(2)]
+                taps = [builder.let(load(self._offsets[2 * pair + k])) for k in range(2)]
                 weights = builder.let(broadcast(self._weights[pair], lanes))
                 quarters = [own for half in shuffles.interleaved(*taps) for own in _widened(builder.let(half))]
                 for cell, quarter in zip(sums, quarters, strict=True):
@@ -119,14 +122,3 @@ class Blend:
             return rounded_bytes(isa, [cell.get() for cell in sums], table.bits)
 
         return vector
-
-
-def short_blend(builder: Builder, table: FixedTable, i: Expr, pixel: Callable[[Expr], Expr], lanes: int) -> Expr:
-    """Output `i` for less than a vector of bytes, from `pixel(k)` for each tap."""
-
-    def term(k: Expr) -> Expr:
-        return convert(pixel(k), "int32") * broadcast(convert(convert(table.weight(i, k), "int16"), "int32"), lanes)
-
-    sums = total(builder, table.count, term, constant(0, "int32", lanes)) + broadcast(table.half, lanes)
-    sums = tirx.max(sums >> broadcast(table.bits, lanes), constant(0, "int32", lanes))
-    return convert(tirx.min(sums, constant(255, "int32", lanes)), "uint8")
