@@ -108,6 +108,12 @@ def unet():
     return Network(forward, conv(3, 8, 3, 2), conv(8, 16), nn.ConvTranspose2d(16, 8, 2, 2), nn.Conv2d(16, 5, 1))
 
 
+def vocoder():
+    """Convolutions along one axis, which is all of the image's pixels."""
+    layers = nn.Conv1d(3, 8, 5, 2, 2), nn.LeakyReLU(), nn.ConvTranspose1d(8, 8, 4, 2, 1), nn.Conv1d(8, 4, 3, dilation=2)
+    return Network(lambda m, x: m[0](x.flatten(2)), nn.Sequential(*layers))
+
+
 def yolov5():
     def forward(m, x):
         x = m[0](torch.cat([x[..., ::2, ::2], x[..., 1::2, ::2], x[..., ::2, 1::2], x[..., 1::2, 1::2]], 1))

@@ -64,7 +64,11 @@ class Calibration(quantization.CalibrationDataReader):
 
 @pytest.mark.parametrize(
     ("network", "form"),
-    [(networks.mobilenet, "QDQ"), (networks.unet, "QDQ"), (networks.resnet, "QOperator"), (networks.resnet, "dynamic")],
+    [
+        *((network, "QDQ") for network in (networks.mobilenet, networks.unet, networks.vocoder)),
+        *((network, "QOperator") for network in (networks.resnet, networks.vocoder)),
+        (networks.resnet, "dynamic"),
+    ],
 )
 def test_quantised_layers_run_in_integers(tmp_path, network, form):
     source, result = tmp_path / "float.onnx", tmp_path / "int8.onnx"
@@ -78,7 +82,8 @@ def test_quantised_layers_run_in_integers(tmp_path, network, form):
         quantization.quantize_static(source, result, Calibration(), activation_type=data_type, **options)
     model = onnx.load(result)
     operators = {expr.op.name for expr in post_order(imported(model)["main"]) if isinstance(expr, relay.Call)}
-    assert "qnn.conv2d" in operators and not operators & {"nn.conv2d", "nn.matmul"}
+    assert "qnn.conv2d" in operators and not operators & {"nn.conv1d", "nn.conv2d", "nn.matmul"}
+    assert form != "QDQ" or not operators & {"nn.conv1d_transpose", "nn.conv2d_transpose"}
     assert_onnx_layers_agree(model, list(map(image, SHAPES)))
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from relay_ops.dtypes import BYTES
 from relay_ops.frontend.common.integer_sums import sums_fit
 from relay_ops.frontend.onnx.node import Node
-from relay_ops.frontend.onnx.quantization import is_usable, rescaled
+from relay_ops.frontend.onnx.quantization import is_usable, rescaled, with_row_axis
 from relay_ops.ir.dataflow_pattern import DFPattern, is_constant, is_op, wildcard
 from relay_ops.ir.expr import Call, Constant, Expr, post_order, rebuilt, tensors_of
+from relay_ops.operators.nn.convolution import one_row_attributes
 from relay_ops.transform.absorbing import absorb
 from relay_ops.transform.flow import changed, name_of
 from relay_ops.transform.rule import RuleSet, rule
@@ -52,14 +53,15 @@ def _is_per_tensor(steps: DFPattern) -> DFPattern:
 
 _SOURCE = _is_per_tensor(_is_bytes()).named("source")
 _WEIGHT = is_op("qnn.dequantize")(_is_bytes(), is_constant(), is_constant()).named("weight")
-_PLANAR = {"data_layout": "NCHW", "kernel_layout": "OIHW"}
-_LAYER = is_op("nn.conv2d")(_SOURCE, _WEIGHT).has_attr(_PLANAR) | is_op("nn.matmul")(_SOURCE, _WEIGHT)
+_ROW_LAYER = is_op("nn.conv1d", "nn.conv1d_transpose")(_SOURCE, _WEIGHT)
+_CONVOLUTION = is_op("nn.conv2d", "nn.conv2d_transpose")(_SOURCE, _WEIGHT).has_attr({"data_layout": "NCHW"})
+_LAYER = _CONVOLUTION | is_op("nn.matmul")(_SOURCE, _WEIGHT)
 
 
 def _axes(node: Node, layer: Call) -> tuple[int, tuple[int, ...], int]:
     """Of a convolution or a product: the weight's axis of filters, its axes that are summed, and the result's axis."""
-    if "kernel_layout" in layer.attrs:
-        return 0, (1, 2, 3), 1
+    if layout := layer.attrs.get("kernel_layout"):
+        return layout.index("O"), tuple(map(layout.index, "IHW")), 1
     last = node.rank(layer.args[1]) - 1
     return (-2, (last,), -1) if layer.attrs.transpose_b else (-1, (max(last - 1, 0),), -1)
 
@@ -77,22 +79,50 @@ def _layer(node: Node, call: Call, source: Call, weight: Call) -> Expr | None:
         scale = np.asarray(lhs.scale * rhs.scale)
     if not _is_along(node, rhs, filters) or not is_usable(scale):
         return None
+    if scale.ndim and name_of(call).endswith("_transpose") and call.attrs.groups > 1:
+        return None  # All groups share these scales.
     if not sums_fit(node, rhs.data, filters, rhs.zero_point, 0, summed):
         return None
-    op = "qnn.conv2d" if name_of(call) == "nn.conv2d" else "qnn.batch_matmul"
+    op = "qnn.batch_matmul" if name_of(call) == "nn.matmul" else f"q{name_of(call)}"
     attrs = {key: value for key, value in call.attrs.items() if key not in ("out_dtype", "units")}
     parameters = map(Constant, (lhs.zero_point, rhs.zero_point, lhs.scale, rhs.scale))
     sums = node.call(op, lhs.data, rhs.data, *parameters, **attrs)
     return node.call("qnn.dequantize", sums, Constant(scale), Constant(np.zeros((), "int32")), axis=axis)
 
 
-def _is_sums(op: str) -> DFPattern:
-    sums = is_op(op)(_is_bytes(), _is_bytes(), wildcard(), is_constant("weight_zero"), ...)
+@rule(_ROW_LAYER.has_dtype("float32"))
+def _row_layer(node: Node, call: Call, source: Call, weight: Call) -> Expr | None:
+    """On an image of one row, for which there are integer operators."""
+    if weight.attrs.axis % 3 == 2 and _stored(weight).scale.ndim:
+        return None
+    images = [changed(x, with_row_axis(node, x.args[0]), axis=x.attrs.axis % 3) for x in (source, weight)]
+    layer = node.call(name_of(call).replace("1d", "2d"), *images, **one_row_attributes(call.attrs))
+    return _squeezed(node, layer)
+
+
+_ROW = is_op("squeeze")(_is_scaled(wildcard()).has_rank(4).named("image")).has_attr({"axis": (2,)})
+
+
+@rule(
+    is_op("nn.bias_add")(_ROW, ...).has_attr({"axis": 1}) | is_op("qnn.quantize")(_ROW, is_constant().has_rank(0), ...)
+)
+def _after_row_layer(node: Node, call: Call, image: Call) -> Expr | None:
+    return _squeezed(node, changed(call, image))
+
+
+def _squeezed(node: Node, image: Expr) -> Expr | None:
+    """The one row of an image, if a rule applies to that."""
+    replacement = _RULES.replacement(node, image)
+    return None if replacement is None else node.call("squeeze", replacement, axis=[2])
+
+
+def _is_sums(*ops: str) -> DFPattern:
+    sums = is_op(*ops)(_is_bytes(), _is_bytes(), wildcard(), is_constant("weight_zero"), ...)
     return _is_scaled(sums.named("sums")).named("result")
 
 
 _BIAS = _is_scaled(wildcard()).named("bias")
-_BIASED_CONVOLUTION = is_op("nn.bias_add")(_is_sums("qnn.conv2d"), _BIAS).has_attr({"axis": 1})
+_BIASED_CONVOLUTION = is_op("nn.bias_add")(_is_sums("qnn.conv2d", "qnn.conv2d_transpose"), _BIAS).has_attr({"axis": 1})
 
 
 @rule(_BIASED_CONVOLUTION | (_is_sums("qnn.batch_matmul") + _BIAS))
@@ -148,7 +178,7 @@ def _round_trip(node: Node, call: Call, source: Call, scale: Constant, zero_poin
     return stored.data if is_alike and node.dtype_of(stored.data) == call.attrs.out_dtype else None
 
 
-_RULES = RuleSet([_layer, _bias, _pick, _shape, _requantize, _round_trip])
+_RULES = RuleSet([_layer, _row_layer, _after_row_layer, _bias, _pick, _shape, _requantize, _round_trip])
 
 
 def fused(node: Node, results: Sequence[Expr], inputs: Sequence[Expr | None]) -> list[Expr]:

@@ -110,6 +110,11 @@ def dequantized(
     return node.call("multiply", steps, build.cast(node, per_element(node, scale, data, axis, block_size), "float32"))
 
 
+def with_row_axis(node: Node, data: Expr) -> Expr:
+    """The data or the weight of a convolution along one axis, as an image of one row. A constant stays one."""
+    return Constant(data.data[:, :, None]) if isinstance(data, Constant) else node.call("expand_dims", data, axis=2)
+
+
 def rescaled(
     node: Node, sums: Expr, scale: np.ndarray, axis: int, result: tuple[Constant, Constant], dtype: str
 ) -> Expr | None:

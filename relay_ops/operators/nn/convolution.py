@@ -1,9 +1,10 @@
 """Convolution and transposed convolution, of plain and of quantised data."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -240,19 +241,22 @@ def _register(name: str, rank: int, arguments: tuple[str, ...]) -> None:
     )
 
 
-def _as_one_row(call: CallSite, data: Expr, weight: Expr, *, name: str) -> Expr:
+def one_row_attributes(given: Mapping[str, Any]) -> dict[str, Any]:
     """A convolution along one axis is that of an image of one row, and so has the same templates."""
-    attrs = dict(call.attrs)
-    layout = checked_layout(call, "NCW", whole="W", attribute="data_layout")
-    kernel = checked_layout(call, "OIW", whole="W", argument="weight", attribute="kernel_layout")
-    result = _result_layout(call, layout, "W")
+    attrs = dict(given)
     for key in ("strides", "dilation", "kernel_size", "output_size", "output_padding"):
         if attrs.get(key):
             attrs[key] = (0 if key == "output_padding" else 1, *attrs[key])
-    attrs |= {key: attrs[key].replace("W", "HW") for key in ("data_layout", "kernel_layout", "out_layout")}
-    attrs["padding"] = (0, attrs["padding"][0], 0, attrs["padding"][-1])
+    attrs |= {key: layout.replace("W", "HW") for key, layout in attrs.items() if key.endswith("_layout")}
+    return attrs | {"padding": (0, attrs["padding"][0], 0, attrs["padding"][-1])}
+
+
+def _as_one_row(call: CallSite, data: Expr, weight: Expr, *, name: str) -> Expr:
+    layout = checked_layout(call, "NCW", whole="W", attribute="data_layout")
+    kernel = checked_layout(call, "OIW", whole="W", argument="weight", attribute="kernel_layout")
+    result = _result_layout(call, layout, "W")
     rows = [Call("expand_dims", [x], {"axis": of.axes.index("W")}) for x, of in ((data, layout), (weight, kernel))]
-    return Call("squeeze", [Call(name, rows, attrs)], {"axis": [result.axes.index("W")]})
+    return Call("squeeze", [Call(name, rows, one_row_attributes(call.attrs))], {"axis": [result.axes.index("W")]})
 
 
 for _suffix in ("", "_transpose"):

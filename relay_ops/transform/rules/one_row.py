@@ -6,8 +6,10 @@ from relay_ops.transform.flow import Flow, changed, like, name_of
 from relay_ops.transform.rule import Rule, rule
 from relay_ops.transform.rules.simplify import ELEMENTWISE
 
-_CONVOLUTIONS = ("nn.conv2d", "nn.conv2d_transpose")
-_PER_CHANNEL = ("nn.bias_add", "nn.prelu")
+_RESCALING = ("qnn.quantize", "qnn.dequantize", "qnn.requantize")
+# What ends a convolution's kernel, as an importer leaves it.
+_LAYER_ENDS = ("nn.conv2d", "nn.conv2d_transpose", "qnn.conv2d", "qnn.conv2d_transpose", *_RESCALING)
+_PER_CHANNEL = ("nn.bias_add", "nn.prelu", *_RESCALING)
 
 
 def before_squeeze() -> Rule:
@@ -18,9 +20,12 @@ def before_squeeze() -> Rule:
         if not isinstance(expr, Call) or name_of(expr) != "squeeze" or len(expr.attrs.axis or ()) != 1:
             return False
         [image] = expr.args
-        return name_of(image) in _CONVOLUTIONS or image in moved
+        return name_of(image) in _LAYER_ENDS or image in moved
 
-    @rule(is_op_that(lambda op: op.compute == ELEMENTWISE)(...) | is_op(*_PER_CHANNEL)(...))
+    # Reinterpreting is free in the kernel that reads the result.
+    @rule(
+        is_op_that(lambda op: op.compute == ELEMENTWISE and op.name != "reinterpret")(...) | is_op(*_PER_CHANNEL)(...)
+    )
     def _before_squeeze(flow: Flow, call: Call) -> Expr | None:
         row = next((arg for arg in call.args if is_row(flow, arg) and flow.same_shape(arg, call)), None)
         if not isinstance(row, Call):

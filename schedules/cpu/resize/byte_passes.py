@@ -159,7 +159,9 @@ class BytePasses(Walk):
             for ready in builder.choose(*self._blends[self.row_axis].forms(self.left + x, partial(self._offset, x))):
                 vector = ready()
                 with rolled(builder, 0, band.count) as r, builder.loop(ceil_divide(self.inner, lanes)) as step:
-                    band.target(r).store(x * self.inner + step * lanes, vector(self._load(band.source(r) + step * lanes)))
+                    band.target(r).store(
+                        x * self.inner + step * lanes, vector(self._load(band.source(r) + step * lanes))
+                    )
 
     def _load(self, memory: Pointer) -> Load:
         return partial(memory.load, lanes=self.isa.vector_bytes)

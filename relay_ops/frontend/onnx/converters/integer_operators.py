@@ -18,10 +18,12 @@ from relay_ops.frontend.onnx.quantization import (
     ready_for_bias,
     requantized,
     rounded,
+    with_row_axis,
 )
 from relay_ops.frontend.onnx.reading import NEWEST_OPSETS, read_computed_dtype
 from relay_ops.ir import attributes as kinds
 from relay_ops.ir.expr import Constant, Expr, Tuple
+from relay_ops.operators.nn.convolution import one_row_attributes
 
 _GRANULARITY = {"axis": kinds.integer(1), "block_size": kinds.integer_in(0, 2**62)(0), "output_dtype": kinds.integer(0)}
 
@@ -95,6 +97,12 @@ def _conv_integer(
     attrs = windows.convolution_attributes(node, rank)
     if rank == 2:
         return node.call("qnn.conv2d", data, weight, *_qnn_operands(node, data_zero, weight_zero), **attrs)
+    if rank == 1:
+        images = with_row_axis(node, data), with_row_axis(node, weight)
+        sums = node.call(
+            "qnn.conv2d", *images, *_qnn_operands(node, data_zero, weight_zero), **one_row_attributes(attrs)
+        )
+        return node.call("squeeze", sums, axis=[2])
     # float64 holds these sums exactly.
     data = centred(node, data, data_zero and per_element(node, data_zero, data, 1), "float64")
     weight = centred(node, weight, weight_zero and per_element(node, weight_zero, weight, 0), "float64")
