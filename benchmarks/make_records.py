@@ -1,13 +1,13 @@
 """Remake the records in tune_logs/: `python -m benchmarks.make_records`. Run it on a quiet machine.
 
-Every trial goes to a log in the work folder, so the same command resumes, and --again searches further.
+Every trial goes to a log in the work folder, so the same command resumes.
 """
 
 from __future__ import annotations
 
 import argparse
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +16,14 @@ import numpy as np
 import relay_ops as relay
 from benchmarks import ours
 from benchmarks.cases import Case
+from benchmarks.common_layers import layer_tasks
 from relay_ops import tune_logs
 from relay_ops.codegen.target import machine_for, supported_targets
 from relay_ops.packs.batches import next_batch
-from relay_ops.schedules.machine import PORTABLE, Machine
-from relay_ops.schedules.tuning.records import verdicts
+from relay_ops.schedules.machine import Machine
+from relay_ops.schedules.tuning.records import Record, verdicts
 from relay_ops.schedules.tuning.versions import version_of
+from relay_ops.schedules.tuning.workload import Workload
 from relay_ops.store import logs
 from relay_ops.tuning.lab import Lab
 from relay_ops.tuning.report import closing_table
@@ -59,6 +61,10 @@ _RESIZES = {
     ],
 }
 _TARGETS = ("x86-avx512", "x86-avx2")
+_PARTS = ("layers", "resizes")
+_CLEAR_GAIN = 0.95
+# Of each task, for the cost model.
+_SHIPPED_TRIALS = 24
 _BLOCKS = [
     Case("", "float32", "NCHW", (1, 12, 270, 480), "depth_to_space", block=2),
     Case("", "float32", "NCHW", (1, 48, 128, 128), "depth_to_space", block=4),
@@ -72,8 +78,8 @@ def _batch(machine: Machine) -> int:
     return 16 if machine.cuda_arch else 1
 
 
-def resize_tasks(
-    kind: Case, sizes: list[tuple[int, tuple[int, ...], tuple[int, ...]]], machine: Machine = PORTABLE
+def _resize_tasks(
+    kind: Case, sizes: list[tuple[int, tuple[int, ...], tuple[int, ...]]], machine: Machine
 ) -> list[Task]:
     """Those of one program that takes any of the sizes, and any channels unless all have the same."""
 
@@ -87,43 +93,49 @@ def resize_tasks(
     return extract_tasks(program, [ours.inputs(case, np.zeros(case.shape, case.dtype)) for case in cases], machine)
 
 
-def _tasks(machine: Machine) -> Iterator[Task]:
+def _moving_tasks(machine: Machine) -> Iterator[Task]:
     for kind, sizes in _RESIZES.items():
-        yield from resize_tasks(kind, sizes, machine)
+        yield from _resize_tasks(kind, sizes, machine)
     for case in (replace(case, shape=(_batch(machine), *case.shape[1:])) for case in _BLOCKS):
         yield from extract_tasks(ours.program(case), [ours.inputs(case, case.data())], machine)
 
 
 def _make(target: str, tasks: list[Task], options: argparse.Namespace, deadline: float) -> None:
+    """Every task counts alike, whatever its size."""
     log = options.work / f"{target}.jsonl"
     with Lab(target) as lab:
-        session = Session(lab, log, logs.read_for_writing(log).records)
-        settled = {record.workload for record in session.records if record.best and not options.again}
-        pending, results = [task for task in tasks if task.workload not in settled], []
-        for left, task in zip(range(len(pending), 0, -1), pending, strict=True):
-            if (now := time.monotonic()) > deadline:
-                print(f"Time ran out with {left} tasks left for {target}; run this again to go on.")
-                break
-            # The last batch and the final duel come after a task's deadline.
-            results += session.run([task], Settings(options.trials, now + 0.7 * (deadline - now) / left))
-    if results:
-        print(closing_table(results))
-    _ship(log, tasks, options)
+        settings = Settings(options.trials * len(tasks), deadline, skips_at_limit=False, is_even=True)
+        print(closing_table(Session(lab, log, logs.read_for_writing(log).records).run(tasks, settings)))
 
 
 def _pack(target: str, tasks: list[Task], options: argparse.Namespace) -> None:
     log = options.work / f"{target}.jsonl"
     batch = next_batch(tasks, target, log, options.pack, Settings(options.trials * len(tasks)), options.batch)
     print(batch.describe(options.pack, log))
-    if batch.results:
-        _ship(log, tasks, options)
 
 
-def _ship(log: Path, tasks: list[Task], options: argparse.Namespace) -> None:
-    current = {task.workload for task in tasks}
-    kept = [record for record in verdicts(logs.read_log(log).records) if record.workload in current]
-    logs.rewrite(options.output / log.name, logs.Log(sorted(kept, key=lambda record: str(record.workload))))
-    print(f"{options.output / log.name}: {len(kept)} records")
+def _ship(target: str, parts: Mapping[str, list[Task]], options: argparse.Namespace) -> None:
+    """What ships already stays for the tasks that were not measured now, if they still exist."""
+    measured = logs.read_log(options.work / f"{target}.jsonl").records
+    layers, others = ({task.workload for task in parts[name]} for name in _PARTS)
+    path, trials_path = (options.output / f"{target}{suffix}" for suffix in (".jsonl", logs.TRIALS_SUFFIX))
+    standing = {r.workload: r for r in (*logs.read_for_writing(path).records, *verdicts(measured))}
+    kept = [record for workload, record in standing.items() if workload in others]
+    # No whole model has vouched for a layer's verdict, so it must gain clearly, and it serves no other shape.
+    kept += [replace(r, exact_only=True) for r in standing.values() if r.workload in layers and r.cost < _CLEAR_GAIN]
+    trials = _by_task(logs.read_for_writing(trials_path).records) | _by_task(r for r in measured if not r.best)
+    taught = [r for workload in layers | others for r in trials.get(workload, [])[:_SHIPPED_TRIALS] if not r.error]
+    for file, records in ((path, kept), (trials_path, taught)):
+        if records or file.exists():
+            logs.rewrite(file, logs.Log(sorted(records, key=lambda record: (repr(record.workload), record.time))))
+            print(f"{file}: {len(records)} records")
+
+
+def _by_task(records: Iterable[Record]) -> dict[Workload, list[Record]]:
+    grouped: dict[Workload, list[Record]] = {}
+    for record in records:
+        grouped.setdefault(record.workload, []).append(record)
+    return grouped
 
 
 def _drop_outdated(path: Path) -> None:
@@ -139,8 +151,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--targets", nargs="+", default=[name for name in _TARGETS if name in supported_targets()])
     parser.add_argument("--minutes", type=float, default=10, help="for all targets together")
-    parser.add_argument("--trials", type=int, default=64, help="the most for one task")
-    parser.add_argument("--again", action="store_true", help="also search the tasks that have a verdict")
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS, help="the others keep their records")
+    parser.add_argument("--trials", type=int, default=64, help="the most for each task, on average")
     parser.add_argument("--pack", type=Path, help="for one CUDA target: a folder, as for relay-ops tune --pack")
     parser.add_argument("--batch", type=int, help="the most candidates in that pack")
     parser.add_argument("--work", type=Path, default=Path("build/records"))
@@ -153,11 +165,16 @@ def main() -> None:
         _drop_outdated(options.output / f"{target}.jsonl")
     end = time.monotonic() + 60 * options.minutes
     for left, target in zip(range(len(options.targets), 0, -1), options.targets, strict=True):
-        tasks = list(_tasks(machine := machine_for(target)))
+        machine = machine_for(target)
+        parts = dict(
+            zip(_PARTS, map(list, (layer_tasks(machine, _batch(machine)), _moving_tasks(machine))), strict=True)
+        )
+        tasks = [task for name in options.parts for task in parts[name]]
         if options.pack:
             _pack(machine.name, tasks, options)
         else:
             _make(machine.name, tasks, options, time.monotonic() + (end - time.monotonic()) / left)
+        _ship(machine.name, parts, options)
 
 
 if __name__ == "__main__":

@@ -1,112 +1,115 @@
-"""The tuning benchmark: `python -m benchmarks.tuning`. Prints Markdown. Run it on a quiet machine.
+"""What tuning gains: `python -m benchmarks.tuning MODEL...`. Prints Markdown. Run it on a quiet machine.
 
-What it has measured stays in the work folder, so the same command resumes.
+Each model is tuned at the last of its saved inputs, or on an image. Then its builds with and without the log are timed
+afresh. What has been measured stays in the work folder, so the same command resumes.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import functools
 import json
-import subprocess
-import sys
 import time
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from benchmarks import ours, timing, tuning_replay
-from benchmarks.cases import CASES, Case
-from relay_ops.codegen.choices import Choices, this_device
+import relay_ops as relay
+from benchmarks import timing, tuning_replay
+from benchmarks.model_inputs import cases
+from relay_ops.codegen.choices import this_device
 from relay_ops.codegen.target import machine_for
-from relay_ops.compiler.model import Model
-from relay_ops.schedules.tuning.versions import version_of
+from relay_ops.compiler.program import prepare
+from relay_ops.store.cache import Cache
+from relay_ops.transform.bind import with_params
+from relay_ops.tuning import TaskResult
+from relay_ops.tuning.acceptance import time_in_turns
+from relay_ops.tuning.calls import Run
+from relay_ops.tuning.nearby import a_third_larger
+from relay_ops.tuning.tasks import runs_of
 
-_SESSION_CASES = ["decoder", "pyramid", "odd", "cubic", "shrink", "video"]
-_PARTS = ["sessions", "gains", "replay"]
-
-
-class _Defaults(Choices):
-    """Leaves out even the shipped records."""
-
-    def _entries(self) -> list:
-        return []
-
-
-def _log(case: Case, options: argparse.Namespace) -> Path:
-    return options.work / f"{case.name}-{options.target}-{options.trials}-{version_of('resize')}.jsonl"
+_PARTS = ["sessions", "replay"]
+_GAINS = ["Specialised", "A third larger", "Generic", "A third larger"]
+_SECONDS = 2
 
 
-def _session(case: Case, options: argparse.Namespace) -> list[object]:
-    """Of the command, from before Python starts. A session that was cut short is run anew."""
-    log = _log(case, options)
-    program, figures = log.with_suffix(".relay"), log.with_suffix(".json")
-    if not figures.exists():
+def _example(path: Path, options: argparse.Namespace) -> tuple[relay.IRModule, Run]:
+    module = relay.load(path)
+    *_, inputs = cases(path, module, tuple(options.size)).values()
+    program = prepare(with_params("the benchmark", module, None), machine_for(options.target), Cache())
+    return module, runs_of(program.module, [inputs])[0]
+
+
+def _gains(module: relay.IRModule, run: Run, log: Path, target: str) -> list[float | None]:
+    """The untuned milliseconds, and then as `_GAINS`. A model of one size has only the first of those."""
+    models = [relay.compile(module, target, tune_logs=logs, specialize=False) for logs in ([], [log])]
+
+    def seconds(inputs: Mapping[str, Any], *, specialised: bool) -> list[float]:
+        for model in models if specialised else ():
+            model.specialize(inputs)
+        return time_in_turns([functools.partial(model.run, inputs) for model in models], _SECONDS)
+
+    near = a_third_larger(run)
+    generic = [seconds(each.inputs, specialised=False) for each in ([run, near] if near else [])]
+    pairs = [*(seconds(each.inputs, specialised=True) for each in (run, near) if each), *generic]
+    return [1e3 * pairs[0][0], *(before / after for before, after in pairs), *[None] * (len(_GAINS) - len(pairs))]
+
+
+def _shares_of_limit(results: Sequence[TaskResult]) -> list[str]:
+    """Of the specialised module's tunable kernels together, before and after."""
+    own = [(r.limit_seconds, r.default_seconds, r.tuned_seconds, r.calls) for r in results if not r.generic]
+    limit, *times = (sum(row[column] * row[-1] for row in own) for column in range(3))
+    return [f"{limit / seconds:.0%}" if seconds else "" for seconds in times]
+
+
+def _session(path: Path, options: argparse.Namespace) -> list[Any]:
+    """One that was cut short is run anew. What it prints is left beside its log."""
+    device = this_device(machine_for(options.target))
+    log = options.work / f"{path.name}-{device.target}-{device.threads}-{options.minutes:g}.jsonl"
+    if not (figures := log.with_suffix(".json")).exists():
         log.unlink(missing_ok=True)
-        program.write_text(ours.program(case).astext())
-        command = [sys.executable, "-m", "relay_ops", "tune", program, "--log", log, "--target", options.target]
-        command += ["--trials", str(options.trials), "-i", f"x={'x'.join(map(str, case.shape))}"]
-        started = time.time()
-        finished = subprocess.run([*command, "-i", f"size={list(case.size)}"], stdout=subprocess.PIPE, check=True)
-        ended, first = time.time(), json.loads(log.read_text().splitlines()[0])["time"]
-        words = finished.stdout.decode().split()
-        trials = " ".join(words[words.index("of") - 1 :][:3])
-        figures.write_text(json.dumps([case.name, trials, first - started, ended - started]))
+        module, run = _example(path, options)
+        started = time.monotonic()
+        with log.with_suffix(".txt").open("w") as printed, contextlib.redirect_stdout(printed):
+            results = relay.tune(module, run.inputs, log=log, target=options.target, minutes=options.minutes)
+        session = [round(time.monotonic() - started), sum(result.trials for result in results)]
+        size = "x".join(map(str, run.examples[0].shape))
+        gains = _gains(module, run, log, options.target)
+        figures.write_text(json.dumps([f"{path.stem} {size}", *session, *gains, *_shares_of_limit(results)]))
     return json.loads(figures.read_text())
 
 
-def _gain(case: Case, log: Path, options: argparse.Namespace) -> list[float]:
-    machine, inputs = machine_for(options.target), ours.inputs(case, case.data())
-    choices = [_Defaults(machine), _Defaults(machine), Choices(machine, [log]), Choices(machine)]
-    models = [Model(ours.program(case), chosen, specialize=False) for chosen in choices]
-    for model in models:
-        model.specialize(inputs)
-    calls = {number: lambda model=model: model.run(inputs) for number, model in enumerate(models)}
-    default, *others = timing.interleaved(calls, options.rounds).values()
-    return [default, *(default / other for other in others)]
+def _sessions(options: argparse.Namespace) -> None:
+    def rows() -> Any:
+        found = []
+        for path in options.models:
+            found.append(_session(path, options))
+            yield found[-1]
+        gains = (timing.geometric_mean(filter(None, (row[4 + n] for row in found))) for n in range(len(_GAINS)))
+        yield ["Geometric mean", None, None, None, *gains, None, None]
+
+    print(f"Speed over the untuned build's after {options.minutes:g} minutes, and the kernels' share of their limit.\n")
+    timing.print_table(["Model", "Session, s", "Trials", "Untuned ms", *_GAINS, "Of limit", "Tuned"], rows())
 
 
-def _gains(cases: list[Case], options: argparse.Namespace) -> None:
-    rows: dict[str, list[list]] = {"tuned": [], "near": [], "far": []}
-    for case in cases:
-        far = replace(
-            case,
-            shape=tuple(dim * 5 // 8 if axis in case.spatial_axes else dim for axis, dim in enumerate(case.shape)),
-            size=tuple(dim * 5 // 8 for dim in case.size),
-        )
-        for kind, sized in zip(rows, (case, case.nearby(7), far), strict=True):
-            name = f"{case.name} {'x'.join(map(str, sized.shape))} ({kind})"
-            rows[kind].append([name, *_gain(sized, _log(case, options), options)])
-    means = [
-        [f"Geometric mean ({kind})", None, *(timing.geometric_mean(row[i] for row in found) for i in (2, 3, 4))]
-        for kind, found in rows.items()
-    ]
-    print("\nSpeed over the default's. A second copy of the default shows the noise.\n")
-    timing.print_table(
-        ["Shape", "Default ms", "Default again", "With the log", "Shipped records alone"],
-        [*(row for found in rows.values() for row in found), *means],
-    )
-
-
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", type=Path, metavar="MODEL")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
-    parser.add_argument("--cases", nargs="+", choices=[c.name for c in CASES if c.is_resize], default=_SESSION_CASES)
+    parser.add_argument("--size", nargs=2, type=int, default=(360, 640), help="of an image: height and width")
     parser.add_argument("--target", default="cpu")
-    parser.add_argument("--trials", type=int, default=64)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--minutes", type=float, default=5, help="for the exhaustive table; 0 replays it as it is")
+    parser.add_argument("--minutes", type=float, default=10, help="for each model, and for the replay's table")
     parser.add_argument("--work", type=Path, default=Path("build/tuning"))
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     options.work.mkdir(parents=True, exist_ok=True)
-    cases, device = [case for case in CASES if case.name in options.cases], this_device(machine_for(options.target))
+    device = this_device(machine_for(options.target))
     print(f"{device.cpu}, target {device.target}, {device.threads} thread(s)\n", flush=True)
-    if "sessions" in options.parts or "gains" in options.parts:
-        timing.print_table(
-            ["Case", "Trials", "First trial (s)", "Session (s)"], (_session(case, options) for case in cases)
-        )
-    if "gains" in options.parts:
-        _gains(cases, options)
+    if "sessions" in options.parts:
+        _sessions(options)
     if "replay" in options.parts:
-        tuning_replay.report(options.work, options.target, options.minutes)
+        runs = [_example(path, options)[1] for path in options.models]
+        tuning_replay.report(runs, options.work, options.target, options.minutes)
 
 
 if __name__ == "__main__":

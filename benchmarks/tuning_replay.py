@@ -1,138 +1,132 @@
-"""One exhaustive measurement of a space at several shapes, and searches replayed over it."""
+"""One measurement of many candidates of some models' heaviest layers, and searches replayed over it."""
 
 from __future__ import annotations
 
 import json
 import math
 import random
-import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import timing
-from benchmarks.cases import Case
-from benchmarks.make_records import resize_tasks
-from relay_ops.schedules.tuning.search import ModelSearch, Search
+from relay_ops.schedules.tuning.cost_model import CostModel
+from relay_ops.schedules.tuning.records import Device, Record
+from relay_ops.schedules.tuning.search import SEARCHES
 from relay_ops.schedules.tuning.space import Space
+from relay_ops.schedules.tuning.workload import Workload
+from relay_ops.tuning.calls import Run
 from relay_ops.tuning.lab import Lab
-from relay_ops.tuning.tasks import Task
+from relay_ops.tuning.rates import rates_of
+from relay_ops.tuning.roofline import limit_of
+from relay_ops.tuning.session import cost_model
+from relay_ops.tuning.tasks import Task, tasks_of
+from relay_ops.tuning.trials import TRIAL_ROUNDS, paired_seconds
 from relay_ops.workers import Failure
 
-# One generic kernel serves them all, so one build of each candidate gives six tasks.
-_KIND = Case("", "float32", "NCHW", (), "linear")
-_SIZES = [
-    (16, (128, 128), (256, 256)),
-    (32, (100, 100), (176, 176)),
-    (8, (65, 65), (513, 513)),
-    (256, (14, 14), (28, 28)),
-    (3, (360, 640), (540, 960)),
-    (3, (720, 1280), (270, 480)),
-]
-_CLOSE = 1.05
-_SEEDS = range(5)
-_BATCH = 4
-_ROUNDS, _CAREFUL_ROUNDS = 3, 15
-# The fastest of hundreds of quick timings is a lucky one, so this many leaders of each task are timed again.
-_LEADERS = 4
-# What an earlier log holds for the warm start: this many random trials at each of the other five shapes.
-_EARLIER_TRIALS = 16
+_TASKS_A_MODEL = 2
+_LEAST_SPACE, _MOST_MEASURED = 36, 96
+# The best of many quick timings is a lucky one. So a search sees a trial's rounds, and is scored by further ones.
+_SCORED_ROUNDS = 7
+_FINALISTS = 2
+_BATCH = 2
+_SEEDS = {"random": 200, "xgb": 3}
 
 
+@dataclass
 class Table:
-    """The cost of each candidate at each shape. It is saved as it grows, and stale once the template changes."""
+    """Of one task. For each candidate that was measured: the cost that a trial finds, and that which scores it."""
 
-    def __init__(self, lab: Lab, task: Task, work: Path) -> None:
-        self._lab, self._task = lab, task
-        [self.space] = lab.spaces([task.kernel])
-        self._file = work / f"table-{lab.machine.name}-{lab.device.threads}-{task.workload.version}.json"
-        saved = json.loads(self._file.read_text()) if self._file.exists() else {"codes": {}, "costs": {}, "careful": []}
-        self.codes = {int(number): code for number, code in saved["codes"].items()}
-        self._costs, self._careful = saved["costs"], saved["careful"]
-        [self._default] = lab.build([(task.kernel, {})])
-        self.codes[0], self._costs[self._default.name] = self._default.name, [1.0] * len(task.cases)
+    workload: Workload
+    space: Space
+    costs: dict[int, list[float]]
 
-    def costs(self, case: int) -> dict[int, float]:
-        return {number: self._costs[code][case] if code else math.inf for number, code in sorted(self.codes.items())}
-
-    def _measure(self, numbers: Sequence[int], *, careful: bool) -> None:
-        built = self._lab.build([(self._task.kernel, self.space.config(number)) for number in numbers])
-        new = list({b for b in built if not isinstance(b, Failure) and (careful or b.name not in self._costs)})
-        rounds = _CAREFUL_ROUNDS if careful else _ROUNDS
-        for place, seconds in self._lab.time([self._task.contest([self._default, b], rounds) for b in new]):
-            failed = [math.inf] * len(self._task.cases)
-            costs = failed if isinstance(seconds, Failure) else np.median(seconds[1] / seconds[0], axis=1).tolist()
-            self._costs[new[place].name] = costs
-        self.codes |= {n: "" if isinstance(b, Failure) else b.name for n, b in zip(numbers, built, strict=True)}
-        self._careful += [library.name for library in new] if careful else []
-        draft = self._file.with_suffix(".partial")
-        draft.write_text(json.dumps({"codes": self.codes, "costs": self._costs, "careful": self._careful}))
-        draft.replace(self._file)
-
-    def fill(self, minutes: float) -> None:
-        """In a shuffled order, so that a table cut short is a fair sample of the space."""
-        started, order = time.monotonic(), random.Random(0).sample(range(self.space.size), self.space.size)
-        missing = [number for number in order if number not in self.codes]
-        while missing and time.monotonic() < started + 0.8 * 60 * minutes:
-            self._measure(missing[:8], careful=False)
-            del missing[:8]
-        while time.monotonic() < started + 60 * minutes and (leaders := self._unsure_leaders()):
-            self._measure(leaders[:4], careful=True)
-
-    def _unsure_leaders(self) -> list[int]:
-        numbers = {code: number for number, code in self.codes.items() if code and code != self._default.name}
-        ranked = [sorted(numbers, key=lambda code: self._costs[code][case]) for case in range(len(self._task.cases))]
-        leaders = dict.fromkeys(code for row in list(zip(*ranked, strict=True))[:_LEADERS] for code in row)
-        return [numbers[code] for code in leaders if code not in self._careful]
+    def speed(self, tried: Sequence[int]) -> float:
+        """Over the default's, of what a session would keep of these."""
+        finalists = sorted((self.costs[n] for n in tried if self.costs[n][0] < 1), key=lambda cost: cost[0])
+        return 1 / min([1, *(scored for _, scored in finalists[:_FINALISTS])])
 
 
-def _close_to_best(costs: Mapping[int, float]) -> set[int]:
-    """The default is no trial, so that a task where it is already close still tests the search."""
-    trials = {number: cost for number, cost in costs.items() if number}
-    goal = _CLOSE * min(trials.values())
-    return {number for number, cost in trials.items() if cost <= goal}
+def _heaviest(lab: Lab, run: Run) -> list[tuple[Task, Space]]:
+    rates, tasks = rates_of(lab.machine), [task for task in tasks_of([run], lab.machine) if not task.workload.generic]
+    tasks.sort(key=lambda task: -task.load(limit_of(task.kernel, task.cases[0], rates, 1, task.footprint).seconds))
+    return [pair for pair in lab.tunable(tasks[: 4 * _TASKS_A_MODEL]) if pair[1].size > _LEAST_SPACE][:_TASKS_A_MODEL]
 
 
-def trials_needed(search: Search, costs: Mapping[int, float]) -> int:
-    close = _close_to_best(costs)
-    while True:
-        for number in search.propose(_BATCH):
-            search.costs[number] = costs[number]
-            if number in close:
-                return len(search.costs) - 1
+def _measure(lab: Lab, task: Task, table: Table, numbers: Sequence[int]) -> None:
+    default, *built = lab.build([(task.kernel, table.space.config(n) if n else {}) for n in (0, *numbers)])
+    for number, library in zip(numbers, built, strict=True):
+        seconds: np.ndarray | Failure = Failure()
+        if isinstance(default, Path) and isinstance(library, Path):
+            [(_, seconds)] = lab.time([task.contest([default, library], TRIAL_ROUNDS + _SCORED_ROUNDS)])
+        if isinstance(seconds, Failure) or library == default:
+            table.costs[number] = [1.0 if library == default else math.inf] * 2
+        else:
+            parts = (paired_seconds(part[1], part[0]) for part in np.split(seconds, [TRIAL_ROUNDS], axis=2))
+            table.costs[number] = [own / of_default for own, of_default in parts]
 
 
-def _row(space: Space, tables: Sequence[Mapping[int, float]], case: int) -> list[float]:
-    costs, numbers = tables[case], list(tables[case])
-    close = len(_close_to_best(costs))
+def _tables(lab: Lab, runs: Sequence[Run], file: Path, minutes: float) -> list[Table]:
+    """They grow together and in a shuffled order, so that any that are cut short are fair samples of their spaces."""
+    saved, end = json.loads(file.read_text()) if file.exists() else {}, time.monotonic() + 60 * minutes
+    tasks, tables = zip(*((t, Table(t.workload, s, {})) for run in runs for t, s in _heaviest(lab, run)), strict=True)
+    for table in tables:
+        table.costs |= {int(number): costs for number, costs in saved.get(repr(table.workload), {}).items()}
+    orders = [random.Random(0).sample(range(1, t.space.size), min(t.space.size - 1, _MOST_MEASURED)) for t in tables]
+    for start in range(0, _MOST_MEASURED, step := 2 * lab.width):
+        if time.monotonic() > end:
+            break
+        for task, table, order in zip(tasks, tables, orders, strict=True):
+            _measure(lab, task, table, [number for number in order[start : start + step] if number not in table.costs])
+        file.write_text(json.dumps(saved | {repr(table.workload): table.costs for table in tables}))
+    return list(tables)
 
-    def earlier(seed: int) -> list[dict[int, float]]:
-        generator, count = random.Random(seed), min(_EARLIER_TRIALS, len(numbers))
-        return [{n: t[n] for n in [0, *generator.sample(numbers, count)]} for t in tables if t is not costs]
 
-    cold = [trials_needed(ModelSearch(space, seed, [], numbers), costs) for seed in _SEEDS]
-    warm = [trials_needed(ModelSearch(space, seed, earlier(seed), numbers), costs) for seed in _SEEDS]
-    # The exact mean over all seeds, which five of them would only estimate.
-    by_chance = len(numbers) / (close + 1)
-    return [1 / min(costs.values()), close, by_chance, statistics.fmean(cold), statistics.fmean(warm)]
+def replay(tables: Sequence[Table], device: Device, tuner: str, model: CostModel, seed: int, trials: int) -> np.ndarray:
+    """The tasks' mean `speed` after each number of trials for each, from 1. They take turns, as in a session."""
+    searches = [
+        SEARCHES[tuner](t.space, seed + 997 * n, model, (t.workload, device), list(t.costs))
+        for n, t in enumerate(tables)
+    ]
+    for _ in range(0, trials, _BATCH):
+        for table, search in zip(tables, searches, strict=True):
+            for number in search.propose(_BATCH):
+                cost = search.costs[number] = table.costs[number][0]
+                if tuner == "xgb":
+                    knobs, changes = table.space.config(number), table.space.changes(number)
+                    model.learn(Record(table.workload, device, False, knobs, cost, 1.0, None, 0, changes=changes))
+    tried = [list(search.costs)[1:] for search in searches]
+    speeds = [[table.speed(own[: n + 1]) for table, own in zip(tables, tried, strict=True)] for n in range(trials)]
+    return np.exp(np.log(speeds).mean(axis=1))
 
 
-def report(work: Path, target: str, minutes: float) -> None:
-    task = resize_tasks(_KIND, _SIZES)[-1]
+def report(runs: Sequence[Run], work: Path, target: str, minutes: float) -> None:
     with Lab(target) as lab:
-        table = Table(lab, task, work)
-        table.fill(minutes)
-    tables = [table.costs(case) for case in range(len(task.cases))]
-    names = [" to ".join("x".join(map(str, slot.shape)) for slot in case.tensors) for case in task.cases]
-    rows = [_row(table.space, tables, case) for case in range(len(tables))]
-    chance, cold, warm = (sum(row[column] for row in rows) for column in (2, 3, 4))
+        device = lab.device
+        tables = _tables(lab, runs, work / f"table-{device.target}-{device.threads}.json", minutes)
+    measured = [len(table.costs) for table in tables]
+    # Given most of a table, chance would do as well as anything.
+    trials = max(int(np.median(measured)) // 6, 1) * 3
+    contenders = {
+        "Random": ("random", CostModel),
+        "XGBoost": ("xgb", lambda: cost_model(device.target, [])),
+        "XGBoost with no shipped trials": ("xgb", CostModel),
+    }
+    curves = {
+        name: np.mean([replay(tables, device, tuner, model(), seed, trials) for seed in range(_SEEDS[tuner])], axis=0)
+        for name, (tuner, model) in contenders.items()
+    }
+    best = timing.geometric_mean(table.speed(list(table.costs)) for table in tables)
     print(
-        f"\nTrials to come within 5% of the best, as means over {len(_SEEDS)} seeds. {len(table.codes)} of "
-        f"{table.space.size} candidates were measured, and they make {len(set(table.codes.values()))} kernels.\n"
+        f"\nSearches replayed over {sum(measured)} candidates of {len(tables)} layers, of which the best are "
+        f"{best:.3f} times as fast as the defaults. Speeds after so many trials for each layer:\n"
     )
-    timing.print_table(
-        ["Task", "Default / best", "Within 5%", "Random", "XGBoost", "XGBoost, earlier log"],
-        [*([name, *row] for name, row in zip(names, rows, strict=True)), ["Total", None, None, chance, cold, warm]],
-    )
+    counts, goal = [trials * thirds // 3 for thirds in (1, 2, 3)], curves["Random"][-1]
+    rows = [
+        [name, *(f"{curve[n - 1]:.3f}" for n in counts), np.argmax(curve >= goal) + 1 if curve[-1] >= goal else "more"]
+        for name, curve in curves.items()
+    ]
+    timing.print_table(["Search", *map(str, counts), f"Trials to match random's {trials}"], rows)

@@ -36,6 +36,8 @@ from relay_ops.workers import Failure, Pool, Result
 _MAX_WORKERS = 16
 _BUILD_SECONDS = 120
 _ANY_ARCH = 90
+# On one thread no trial could tell their values apart, and a winner would carry any of them to machines with more.
+_THREAD_KNOBS = ("grain",)
 
 
 def machine_to_tune(target: str, tracker: Tracker | None) -> Machine:
@@ -71,9 +73,12 @@ class Workshop(ExitStack):
     def spaces(self, kernels: Sequence[Kernel]) -> list[Space]:
         def space(kernel: Kernel) -> Space:
             knobs = self._ask(f"the template of {kernel.name}", _BUILD_SECONDS, building.knobs_of, kernel, self.machine)
-            return Space(knobs or {})
+            return Space({name: self._worth_trying(name, values) for name, values in (knobs or {}).items()})
 
         return list(self._builders.threads.map(space, kernels))
+
+    def _worth_trying(self, knob: str, values: Sequence[Any]) -> Sequence[Any]:
+        return values
 
     def build(self, candidates: Sequence[tuple[Kernel, Config]]) -> list[Path | Failure]:
         """Candidates with the same code get the same library, and none is built twice."""
@@ -130,6 +135,10 @@ class Lab(Workshop):
         if self.machine.name not in devices:
             raise BuildError(f"code for {target} cannot run on the devices, which take {', '.join(devices)}")
         return devices[self.machine.name]
+
+    def _worth_trying(self, knob: str, values: Sequence[Any]) -> Sequence[Any]:
+        is_alone = self.device.threads == 1 and not self.machine.cuda_arch
+        return values[:1] if is_alone and knob in _THREAD_KNOBS else values
 
     @property
     def is_this_cpu(self) -> bool:

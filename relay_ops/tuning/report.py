@@ -19,6 +19,7 @@ class TaskResult:
     `trials` and `failures` count those that the log already held. `knobs` is empty where nothing beat the default.
     `history` is the best time after each trial, as first measured, and `calls` how often the examples run the kernel.
     `limit_seconds` is what its arithmetic or its memory alone would take, or 0 on a GPU or another machine.
+    `generic` says whether the kernel takes any size.
     """
 
     name: str

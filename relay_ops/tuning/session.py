@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from relay_ops.progress import progress
 from relay_ops.schedules.tuning.cost_model import CostModel
@@ -33,6 +33,8 @@ class Settings:
     early_stopping: int | None = None
     seed: int = 0
     skips_at_limit: bool = True
+    # Whether the tasks count alike, as they do when they are of no one model.
+    is_even: bool = False
 
 
 class Session:
@@ -57,9 +59,7 @@ class Session:
         if not (entries := self._prepare(tasks)):
             return []
         self._search(entries, settings)
-        by_workload = {entry.task.workload: entry for entry in entries}
-        for verdict in judge(self._propose_verdicts([entry for entry in entries if entry.needs_verdict])):
-            (by_workload[verdict.workload].adopt if verdict.workload in by_workload else self.keep)(verdict)
+        self._settle([entry for entry in entries if entry.needs_verdict], judge)
         return [entry.result() for entry in entries]
 
     def _prepare(self, tasks: Sequence[Task]) -> list[Trials]:
@@ -102,12 +102,20 @@ class Session:
                 bar.set_postfix_str(f"kernels {before / after:.2f}x", refresh=False)
                 bar.update(quotas.total())
 
-    def _propose_verdicts(self, entries: Sequence[Trials]) -> list[Record]:
+    def _settle(self, entries: Sequence[Trials], judge: Callable[[list[Record]], list[Record]]) -> None:
         known = known_records(self._lab.device.target, self.records)
         incumbents = {entry: entry.incumbent(known) for entry in entries}
         self._lab.build([each for e in entries for each in e.candidates(e.finalists(incumbents[e]))])
         finals = progress(entries, desc="Timing the best again", unit="task", leave=False)
-        return [entry.propose_verdict(incumbents[entry]) for entry in finals]
+        proposed = [entry.propose_verdict(incumbents[entry]) for entry in finals]
+        accepted = {verdict.workload: verdict for verdict in judge(proposed)}
+        for entry, verdict in zip(entries, proposed, strict=True):
+            if verdict.workload in accepted:
+                entry.adopt(accepted.pop(verdict.workload))
+            elif not (entry.verdict or incumbents[entry]):  # It changes no build, and says that the task is settled.
+                entry.adopt(replace(verdict, knobs={}, seconds=verdict.default_seconds, exact_only=True))
+        for verdict in accepted.values():  # the judge's own
+            self.keep(verdict)
 
 
 def share_out(entries: Sequence[History], size: int, settings: Settings, most: float = math.inf) -> Counter[History]:
@@ -120,6 +128,7 @@ def share_out(entries: Sequence[History], size: int, settings: Settings, most: f
     # A task that has never been timed may be the slowest.
     longest = max((entry.default_seconds for entry in entries), default=0) or 1
     rooms = {entry: entry.room if entry.default_seconds else entry.task.load(longest) for entry in entries}
+    rooms = dict.fromkeys(entries, 1.0) if settings.is_even else rooms
     spent = {entry: 1 + len(entry.done) + entry.since_gain for entry in entries}
     left = {entry: min(entry.trials_left(settings.early_stopping), most) for entry in entries}
     quotas = Counter[History]()

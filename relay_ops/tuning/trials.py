@@ -18,7 +18,7 @@ from relay_ops.tuning.tasks import Task
 from relay_ops.tuning.timing import Contest
 from relay_ops.workers import Failure
 
-_TRIAL_ROUNDS = 3
+TRIAL_ROUNDS = 3
 _FINAL_ROUNDS = 7
 DUEL_ROUNDS = 21
 # A sign test: a candidate that is no faster wins this many of the rounds in 1.3% of duels.
@@ -66,7 +66,7 @@ class Trials(History):
     ) -> None:
         super().__init__(task, space, earlier, lab.device)
         self._lab, self._keep = lab, keep
-        timed = default if isinstance(default, Failure) else self._contest([default], _TRIAL_ROUNDS, None)
+        timed = default if isinstance(default, Failure) else self._contest([default], TRIAL_ROUNDS, None)
         if isinstance(timed, Failure) or isinstance(default, Failure):
             raise BuildError(f"{task.kernel.name} fails with its default knobs: {timed}")
         self.default_seconds = float(np.median(timed[0].sum(axis=0)))
@@ -110,7 +110,7 @@ class Trials(History):
             else:
                 waiting.setdefault(library, []).append(number)
         libraries = list(waiting)
-        contests = [self.task.contest([self._default, library], _TRIAL_ROUNDS) for library in libraries]
+        contests = [self.task.contest([self._default, library], TRIAL_ROUNDS) for library in libraries]
         for place, outcome in self._lab.time(contests, self.default_seconds):
             self._outcomes[libraries[place]] = outcome
             for number in waiting[libraries[place]]:

@@ -24,6 +24,12 @@ def test_the_first_format_reads_and_is_still_what_is_written():
     assert list(map(to_line, records)) == LINES
 
 
+def test_its_optional_fields():
+    trial, verdict = logs.read_log(sample := FORMATS / "log-1-optional.jsonl").records
+    assert (list(trial.changes.values()), trial.exact_only, verdict.exact_only) == ([["direct", 1]], False, True)
+    assert to_line(trial) + to_line(verdict) == sample.read_text()
+
+
 def test_a_log_as_an_editor_saves_it(tmp_path):
     (tmp_path / "log").write_bytes(b"\xef\xbb\xbf" + "\r\n\r\n".join(map(str.strip, LINES)).encode())
     assert logs.read_log(tmp_path / "log") == logs.read_log(SAMPLE)
@@ -35,8 +41,9 @@ def test_a_log_as_an_editor_saves_it(tmp_path):
     + [
         json.dumps({**json.loads(LINES[0]), **change})
         for change in ({"shapes": [[-1]]}, {"shapes": []}, {"seconds": math.nan}, {"knobs": []}, {"time": 10**400})
-    ],
-    ids=range(9),
+    ]
+    + [json.dumps({**json.loads(LINES[0]), **change}) for change in ({"changes": {"tile": 1}}, {"exact_only": 1})],
+    ids=range(11),
 )
 def test_a_damaged_line_is_skipped_by_its_number(tmp_path, damage):
     (tmp_path / "log").write_text(f"{LINES[0]}{damage}\n{LINES[1]}", errors="surrogateescape")
