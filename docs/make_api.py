@@ -28,7 +28,7 @@ Every public name, after `import relay_ops as relay`. The [glossary](glossary.md
 
 # Each section takes the names that are defined in these parts of the package, unless an earlier one has.
 _SECTIONS = {
-    "Compiling and running": ("compiler", "runtime", "frontend.files", "errors"),
+    "Compiling and running": ("compiler", "runtime", "frontend.files", "preparation", "errors"),
     "Tuning": ("tuning",),
     "Building and running as in Relay": ("executors",),
     "Importing": ("frontend",),

@@ -226,6 +226,7 @@ _LAZY = {
     "tune": "tuning:tune",
     "vision": "vision",
     "vm": "executors.vm",
+    "with_pixels": "preparation.module:with_pixels",
 }
 
 if _typing.TYPE_CHECKING:
@@ -237,6 +238,7 @@ if _typing.TYPE_CHECKING:
     from relay_ops.executors import vm as vm
     from relay_ops.executors.build import build as build, optimize as optimize
     from relay_ops.executors.evaluate import create_executor as create_executor
+    from relay_ops.preparation.module import with_pixels as with_pixels
     from relay_ops.tuning import tune as tune
 else:
     # Python makes every subpackage an attribute, and only some are public.

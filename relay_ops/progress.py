@@ -1,5 +1,6 @@
 """Progress bars, which appear only on a terminal."""
 
+import sys
 import threading
 from typing import Any
 
@@ -17,3 +18,8 @@ _Bar.set_lock(threading.RLock())
 def progress(items: Any = None, **options: Any) -> Any:
     """Takes what tqdm does."""
     return _Bar(items, disable=None, **options)
+
+
+def above_bars() -> Any:
+    """A context in which what is printed on standard error tears no bar."""
+    return _Bar.external_write_mode(file=sys.stderr)

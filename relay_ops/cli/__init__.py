@@ -27,6 +27,8 @@ _SUBCOMMANDS = {
 
 class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments") and os.path.isfile(message.split()[-1]):
+            message = f"{message[:200]}; put a pattern in quotes, and give each other file its own option"
         report("error", f"{message} (see {self.prog} --help)")
         self.exit(2)
 

@@ -2,8 +2,10 @@
 
 import argparse
 import functools
+import itertools
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from relay_ops.errors import InputError
@@ -18,36 +20,48 @@ def user_path(text: str) -> Path:
 
 def same_file(a: Path, b: Path) -> bool:
     """By any spelling or link, whether or not it exists yet."""
-    if os.path.exists(a) and os.path.exists(b):
-        return os.path.samefile(a, b)
-    return os.path.realpath(a) == os.path.realpath(b)
+    return _identity(a) == _identity(b)
+
+
+def _identity(path: Path) -> object:
+    if not os.path.exists(path):
+        return os.path.realpath(path)
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 class Destinations:
     """The files of one command. Each output is claimed, under the option that names it."""
 
-    def __init__(self, options: argparse.Namespace, *, reads_logs: bool = True) -> None:
-        self._options, self._logs = options, options.tune_logs if reads_logs else []
-        self._written: dict[Path, str] = {}
+    def __init__(self, options: argparse.Namespace, *, reads_logs: bool = True, reads: Iterable[Path] = ()) -> None:
+        self._options = options
+        self._others = [*reads, *map(user_path, options.tune_logs if reads_logs else [])]
+        self._written: dict[object, tuple[Path, str]] = {}
 
     @functools.cached_property
-    def _read(self) -> list[Path]:
-        return list(filter(os.path.exists, [*_sources(self._options), *map(user_path, self._logs)]))
+    def _read(self) -> dict[object, list[Path]]:
+        """Hard links to one file may be in several folders."""
+        found = defaultdict(list)
+        for path in filter(os.path.exists, [*_sources(self._options), *self._others]):
+            found[_identity(path)].append(path)
+        return found
 
-    def claim_file(self, option: str, path: Path, *, appends: bool = False) -> None:
-        if os.path.exists(path) and any(same_file(path, source) for source in self._read):
+    def claim_file(self, option: str, path: Path, *, appends: bool = False, makes_folder: bool = False) -> None:
+        identity = _identity(path)
+        if os.path.exists(path) and identity in self._read:
             raise InputError(f"{option} {path} would overwrite a file that this command reads; choose another name")
-        for other, its_option in self._written.items():
-            if same_file(path, other):
-                clash = "is given twice" if option == its_option else f"would overwrite {its_option} {other}"
-                raise InputError(f"{option} {path} {clash}")
-        if not (appends and os.path.isfile(path)):
+        if identity in self._written:
+            other, its_option = self._written[identity]
+            clash = "is given twice" if option == its_option else f"would overwrite {its_option} {other}"
+            raise InputError(f"{option} {path} {clash}")
+        if not (appends and os.path.isfile(path)) and not (makes_folder and not os.path.exists(path.parent)):
             check_writable(path)
-        self._written[path] = option
+        self._written[identity] = path, option
 
     def claim_folder(self, folder: Path, replacer: str) -> None:
         """After the files, none of which may be in it."""
-        for path in [*self._written, *(self._read if os.path.exists(folder) else ())]:
+        read = itertools.chain(*self._read.values()) if os.path.exists(folder) else ()
+        for path in [*(path for path, _ in self._written.values()), *read]:
             if Path(os.path.realpath(folder)) in Path(os.path.realpath(path)).parents:
                 raise InputError(f"{path} is in {folder}, which {replacer} replaces; keep it elsewhere")
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.cli.inputs import add_input_arguments, input_sources, read_inputs
-from relay_ops.cli.pixels import Pixels
+from relay_ops.cli.disk import Disk
+from relay_ops.cli.inputs import Reader, add_input_arguments, as_values, input_sources
+from relay_ops.cli.pixels import photo_options
 from relay_ops.dtypes import item_bytes
 from relay_ops.errors import InputError
 from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS
@@ -89,4 +90,4 @@ def _read(sources: dict[str, str], main: Function, options: argparse.Namespace) 
             made[param.name_hint] = np.ones(shape, declared.dtype)
     rest = Function([param for param in main.params if param.name_hint not in made], main.body)
     types = {param.name_hint: param.type_annotation for param in rest.params}
-    return made | read_inputs(sources, types, input_layouts(rest), Pixels(options))
+    return made | as_values(Reader(types, input_layouts(rest), photo_options(options), Disk()).read(sources), Disk())

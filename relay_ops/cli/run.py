@@ -1,55 +1,216 @@
-"""Run a model, or a folder that build wrote, once on photos, .npy files and numbers."""
+"""Run a model, or a folder that build wrote, on photos, .npy files and numbers, or on each file of a folder."""
 
 import argparse
-from collections.abc import Mapping
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from relay_ops.cli.destinations import Destinations
-from relay_ops.cli.inputs import add_input_arguments, input_sources, read_inputs
-from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model, result_types, tensor_types
-from relay_ops.cli.outputs import plan_outputs, write_outputs
-from relay_ops.cli.pixels import Pixels
+from relay_ops.cli import pictures
+from relay_ops.cli.batches import Batch, run_each
+from relay_ops.cli.conversions import Conversions
+from relay_ops.cli.destinations import Destinations, user_path
+from relay_ops.cli.disk import Disk
+from relay_ops.cli.inputs import Reader, TakenPhoto, add_input_arguments, input_sources
+from relay_ops.cli.jobs import Done, Jobs
+from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model
+from relay_ops.cli.outputs import SUFFIXES, Output, is_folder, parse_outputs
+from relay_ops.cli.pixels import photo_options, refuse_options
 from relay_ops.compiler.model import compile
+from relay_ops.errors import InputError, errors_about
 from relay_ops.ir.module import IRModule
-from relay_ops.ir.types import TensorType, Type
-from relay_ops.plan.interface import input_layouts
+from relay_ops.ir.types import TensorType
+from relay_ops.plan.interface import input_layouts, outputs_of
+from relay_ops.preparation import axes
+from relay_ops.preparation.images import Samples
+from relay_ops.preparation.module import PhotoInput, results_of
+from relay_ops.preparation.options import LAYOUTS
+from relay_ops.preparation.outlet import Result, Source
 from relay_ops.runtime.random_state import without_state
+from relay_ops.store.files import is_standard_output, naming, sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    add_input_arguments(
-        parser, "a photo, a .npy file, a number or a list such as [64,64]; a model's only input needs no name"
+    group = add_input_arguments(
+        parser,
+        "a photo, a .npy file, a number, a list such as [64,64], or a folder or a pattern such as 'photos/*.jpg'; a "
+        "model's only input needs no name",
     )
     parser.add_argument(
         "-o",
         "--output",
-        metavar="[INDEX=]FILE",
+        metavar="[NAME=]FILE",
         action="append",
         default=[],
-        help="a photo or .npy file for each result in order, or for result INDEX, or one .npz file for all; "
-        "without it, the results are printed",
+        help="a photo or .npy file for each result in order, or for the one of this name or position, or a .npz file "
+        "or a folder/ for all; for many inputs, a folder or a pattern such as 'out/*.png'; without it, the results "
+        "are printed",
+    )
+    either = group.add_mutually_exclusive_group()
+    either.add_argument("--pixels", action="store_true", default=None, help="pictures are pixels in .npy files too")
+    either.add_argument(
+        "--raw-results",
+        dest="pixels",
+        action="store_false",
+        help="they are not, even if the input is an array of pixels",
     )
 
 
-def execute(options: argparse.Namespace) -> None:
-    loaded = load_exported(options) or load_model(options)
-    if isinstance(loaded, IRModule):
-        declared: Mapping[str, Type | None] = without_state(
-            {p.name_hint: p.type_annotation for p in loaded["main"].params}
+def execute(arguments: argparse.Namespace) -> None:
+    _Run(arguments).execute()
+
+
+class _Run:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._arguments, self._options = arguments, photo_options(arguments)
+        self._loaded = loaded = load_exported(arguments) or load_model(arguments)
+        if isinstance(loaded, IRModule):
+            main = loaded["main"]
+            declared = without_state({param.name_hint: param.type_annotation for param in main.params})
+            self._reader, self._results = Reader(declared, input_layouts(main), self._options, Disk()), outputs_of(main)
+        else:
+            self._reader, self._results = Reader(loaded.inputs, loaded._layouts, self._options, Disk()), loaded.outputs
+
+    def execute(self) -> None:
+        sources = input_sources(self._arguments.input, list(self._reader.types))
+        if batch := Batch.among(sources):
+            self._many(batch, {name: source for name, source in sources.items() if name != batch.name})
+        else:
+            self._once(sources)
+
+    def _once(self, sources: Mapping[str, str]) -> None:
+        destinations = Destinations(self._arguments)
+        outputs = parse_outputs(self._arguments.output, list(self._results))
+        folders = {user_path(text) for text in self._arguments.output if is_folder(text)}
+        for output in outputs:
+            destinations.claim_file("--output", output.path, makes_folder=output.path.parent in folders)
+        jobs = self._jobs(outputs)
+        inputs = self._reader.read(sources)
+        self._refuse_unused_options(inputs, outputs)
+        _make_folders(outputs)
+        done = jobs.run(inputs, outputs)
+        done.save()
+        jobs.notes.sum_up()
+        if not any(is_standard_output(output.path) for output in outputs):
+            self._describe(outputs, done)
+
+    def _describe(self, outputs: Sequence[Output], done: Done) -> None:
+        for output, results in zip(outputs, done.results, strict=False):
+            types = [pictures.result_type(r if output.photo_format else replace(r, outlet=None)) for r in results]
+            named = zip(output.results, types, strict=True)
+            print(f"{output.path}: {', '.join(f'{n}: {t}' if output.suffix == '.npz' else str(t) for n, t in named)}")
+        for position, (name, result) in enumerate(zip(self._results, [] if outputs else done.results[0], strict=False)):
+            label = position if name == f"output_{position}" else f"{position}, {name}"
+            print(f"result {label}: {TensorType(result.tensor.shape, result.tensor.dtype)}\n{result.tensor}")
+
+    def _many(self, batch: Batch, sources: Mapping[str, str]) -> None:
+        patterns = self._patterns(batch)
+        outputs = list(zip(*map(batch.outputs, patterns), strict=True))
+        every = [output for group in outputs for output in group]
+        destinations = Destinations(self._arguments, reads=batch.files)
+        for output in every:
+            destinations.claim_file("--output", output.path, makes_folder=True)
+        jobs = self._jobs(every)
+        others = self._reader.read(sources)
+        has_photos = any(file.suffix.lower() != ".npy" for file in batch.files)
+        if has_photos:  # What is wrong for every photo is said once.
+            with errors_about(f"input {batch.name!r}"):
+                self._reader.intake(batch.name).scaling(Samples(3))
+            self._refuse_unused_options(others, every, takes_photo=True)
+        for folder in _make_folders(every):
+            sweep(folder)
+
+        def run(number: int, value: Any) -> Done:
+            inputs = {name: value if name == batch.name else others[name] for name in self._reader.types}
+            if not has_photos:
+                self._refuse_unused_options(inputs, outputs[number])
+            return jobs.run(inputs, outputs[number], sweeps=False)
+
+        failures = run_each(batch.files, functools.partial(self._reader.read_file, batch.name), run)
+        jobs.notes.sum_up()
+        count = len(batch.files)
+        folders = ", ".join(dict.fromkeys(str(pattern.path.parent) for pattern in patterns))
+        print(f"{folders}: the results of {count - failures} file{'s' * (count - failures != 1)}")
+        if failures:
+            raise InputError(f"{failures} of {count} file{'s' * (count != 1)} failed")
+
+    def _patterns(self, batch: Batch) -> list[Output]:
+        """A folder gets photos if the model gives one picture, and otherwise arrays."""
+        given, names = self._arguments.output, list(self._results)
+        if (
+            len(given) == 1
+            and "*" not in given[0]
+            and (is_folder(given[0]) or Path(given[0]).suffix.lower() not in SUFFIXES)
+        ):
+            suffix = ".npy" if len(names) == 1 else ".npz"
+            if len(names) == 1 and self._arguments.pixels is None and self._gives_picture(batch.name):
+                suffix = ".png" if self._options.labels else ".*"
+            return [Output(user_path(given[0]) / f"*{suffix}", {name: index for index, name in enumerate(names)})]
+        if not given or not all(Path(text).stem.count("*") == text.count("*") == 1 for text in given):
+            raise InputError(
+                f"input {batch.name!r} names many files, so give --output one folder, or patterns with one * in the "
+                "name, such as 'out/*.png'"
+            )
+        return parse_outputs(given, names)
+
+    def _gives_picture(self, name: str) -> bool:
+        if not any(axes.holds_photo(self._reader.declared(name), layout) for layout in LAYOUTS):
+            return False
+        with errors_about(f"input {name!r}"):
+            photo = PhotoInput(self._reader.intake(name), Samples(3), "uint8")
+        if isinstance(self._loaded, IRModule):
+            return results_of(self._loaded, {name: photo})[0].is_picture(self._options)
+        [declared] = self._results.values()
+        height, width = (side if isinstance(side, int) else 1 for side in photo.intake.sides)
+        return Result(declared, declared, Source(photo.intake, photo.samples, (height, width))).is_picture(
+            self._options
         )
-        layouts, types = input_layouts(loaded["main"]), result_types(loaded)
-    else:
-        declared, layouts, types = loaded.inputs, loaded._layouts, tensor_types(loaded._interface.result)
-    sources = input_sources(options.input, list(declared))
-    outputs = plan_outputs(options.output, len(types), Destinations(options))
-    pixels = Pixels(options)
-    inputs = read_inputs(sources, declared, layouts, pixels)
-    pixels.refuse_unused_options(writes_photo=any(output.photo_format for output in outputs))
-    if isinstance(loaded, IRModule):
-        results = compile(loaded, options.target, tune_logs=options.tune_logs, specialize=False).run(inputs)
-    else:
-        results = loaded.run(inputs)
-    write_outputs(outputs, results, types, pixels)
-    if not outputs:
-        for index, result in enumerate(results):
-            print(f"result {index}: {TensorType(result.shape, result.dtype)}\n{result}")
+
+    def _jobs(self, outputs: Sequence[Output]) -> Jobs:
+        """Temporary files go beside the first output, since the system's folder for them may be in memory."""
+        near = (
+            folder
+            for output in outputs
+            if output.path.is_file() or not output.path.exists()
+            for folder in output.path.absolute().parents
+        )
+        disk, arguments = Disk(next(filter(os.path.isdir, near), None)), self._arguments
+        self._reader = replace(self._reader, disk=disk)
+        compiled = functools.partial(compile, target=arguments.target, tune_logs=arguments.tune_logs, specialize=False)
+        return Jobs(
+            Conversions(self._loaded, compiled, self._options, disk), len(self._results), arguments.pixels, disk
+        )
+
+    def _refuse_unused_options(
+        self, inputs: Mapping[str, Any], outputs: Sequence[Output], *, takes_photo: bool = False
+    ) -> None:
+        photos = [value.photo for value in inputs.values() if isinstance(value, TakenPhoto)]
+        as_pixels = (
+            any(photo.array_rank for photo in photos[:1]) if self._arguments.pixels is None else self._arguments.pixels
+        )
+        takes_photo = takes_photo or bool(photos)
+        gives_photo = any(output.photo_format for output in outputs) or (as_pixels and takes_photo)
+        if not (takes_photo or gives_photo):
+            refuse_options(
+                self._options, "scale mean std bgr layout", "applies to photos, but no input or output is one"
+            )
+        if not gives_photo:
+            refuse_options(
+                self._options, "output_range keep_color labels", "applies to photo outputs, but there is none"
+            )
+        if not takes_photo:
+            refuse_options(self._options, "fit pad_to", "applies to photo inputs, but there is none")
+            refuse_options(self._options, "keep_color", "needs a photo input to take the colours from")
+            if self._arguments.pixels:
+                raise InputError("--pixels needs a photo input, for the results to follow")
+
+
+def _make_folders(outputs: Sequence[Output]) -> list[Path]:
+    folders = list(dict.fromkeys(output.path.parent for output in outputs))
+    for folder in folders:
+        with naming(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+    return folders

@@ -10,6 +10,7 @@ from relay_ops.graph.elaborate import Example, public_type
 from relay_ops.ir.expr import Call, Expr, Function, post_order
 from relay_ops.ir.labels import metadata_of, output_names_of
 from relay_ops.ir.operator import Operator, Pattern
+from relay_ops.ir.types import TensorType
 from relay_ops.plan.steps import Plan
 from relay_ops.runtime.interface import Interface, Signature
 
@@ -20,6 +21,12 @@ def interface_of(plan: Plan, main: Function | None = None) -> Interface:
     by_value = tuple(position for position, tensor in enumerate(plan.inputs) if tensor in plan.read_by_value)
     labels = (output_names_of(main), metadata_of(main)) if main else ()
     return Interface(inputs, public_type(plan.result), by_value, *labels)  # type: ignore[arg-type]
+
+
+def outputs_of(main: Function) -> dict[str, TensorType]:
+    """Of a typed function, as its model will name them."""
+    assert main.ret_type
+    return Interface({}, main.ret_type, (), output_names_of(main)).outputs
 
 
 def examples_of(interface: Interface, signature: Signature) -> tuple[Example, ...]:

@@ -11,7 +11,7 @@ import shutil
 import stat
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -23,31 +23,47 @@ _STANDARD_OUTPUT = 1
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:
-    """All of the files or, on any failure, none. A link is followed, and a file keeps its owner and permissions.
+    """As `whole_files`, for contents that are ready."""
+    with whole_files(contents) as drafts:
+        for path, content in contents.items():
+            with naming(path):
+                drafts[path].write_bytes(content)
 
-    What cannot be replaced, such as a pipe, is written to once the others are ready.
+
+@contextlib.contextmanager
+def whole_files(paths: Iterable[Path], *, sweeps: bool = True) -> Iterator[dict[Path, Path]]:
+    """A draft to write for each path. All then take their places or, on any failure, none.
+
+    A link is followed, and a file keeps its owner and permissions. What cannot be replaced, such as a pipe, is written
+    to once the others are ready.
     """
     with contextlib.ExitStack() as stack:
-        drafts = {}
-        for path, content in contents.items():
+        drafts, targets = {}, {}
+        for path in paths:
             check_writable(path)
-            if target := _replaceable(path):
-                with _naming(path):
-                    sweep(target.parent)
-                    new = stack.enter_context(drafting(target.parent)) / "new"
-                    write_draft(new, content)
-                    inherit(new, target)
-                    drafts[path] = new, target
-        for path, content in contents.items():
-            if path not in drafts:
-                with _naming(path):
-                    path.write_bytes(content)
+            with naming(path):
+                if target := _replaceable(path):
+                    targets[path] = target
+                    if sweeps:
+                        sweep(target.parent)
+                    folder = stack.enter_context(drafting(target.parent))
+                else:
+                    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="relay-ops-")))
+                drafts[path] = folder / "new"
+        yield drafts
+        for path, target in targets.items():
+            with naming(path):
+                _wait_for_disk(drafts[path])
+                inherit(drafts[path], target)
+        for path in (path for path in drafts if path not in targets):
+            with naming(path), drafts[path].open("rb") as draft, path.open("wb") as stream:
+                shutil.copyfileobj(draft, stream)
         with contextlib.ExitStack() as undo:
-            for path, (new, target) in drafts.items():
-                with _naming(path):
-                    if len(drafts) > 1:
-                        _prepare_undo(undo, target, new.with_name("old"))
-                    os.replace(new, target)
+            for path, target in targets.items():
+                with naming(path):
+                    if len(targets) > 1:
+                        _prepare_undo(undo, target, drafts[path].with_name("old"))
+                    os.replace(drafts[path], target)
             undo.pop_all()
 
 
@@ -64,7 +80,7 @@ def write_private(path: Path, *parts: bytes | memoryview) -> None:
 
 def check_writable(path: Path) -> None:
     """Refuse now what `write_files` would refuse after the work."""
-    with _naming(path):
+    with naming(path):
         target = _replaceable(path)
     if os.path.isdir(path):
         reason = "this is a folder"
@@ -121,8 +137,12 @@ def sweep(folder: Path) -> None:
 
 
 def write_draft(path: Path, content: bytes) -> None:
-    """Waits for the disk, since some report that they are full only then, and a rename may reach one first."""
     path.write_bytes(content)
+    _wait_for_disk(path)
+
+
+def _wait_for_disk(path: Path) -> None:
+    """Some report that they are full only then, and a rename may reach one first."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
 
@@ -171,11 +191,12 @@ def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
+    """A failure of the system within is one to write `path`."""
     try:
         yield
     except OSError as error:
         if error.errno == errno.EPIPE:
             raise
-        reason = "it is a mount point; mount its folder" if error.errno == errno.EBUSY else error.strerror
+        reason = "it is a mount point; mount its folder" if error.errno == errno.EBUSY else error.strerror or error
         raise InputError(f"{path} cannot be written: {reason}") from None

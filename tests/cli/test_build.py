@@ -79,3 +79,24 @@ def test_with_no_linker_it_says_so(command, monkeypatch):
     monkeypatch.setenv("PATH", "")
     command("build m.relay -o out", fails="needs the system linker")
     assert os.listdir() == ["m.relay"]
+
+
+def test_a_folder_may_take_pixels_and_gives_what_the_model_does(command):
+    """With the options built in, applied by the command around a plain folder, and compiled in by `run`."""
+    Path("m.relay").write_text(
+        "def @main(%x: Tensor[(1, 3, ?, ?), float32]) { nn.upsampling(%x, scale_h=2, scale_w=2) }"
+    )
+    photo = np.random.default_rng(0).integers(0, 256, (5, 7, 4), "uint8")
+    photo[..., 3] = 100
+    Image.fromarray(photo).save("in.png")
+    options, expected = "--bgr --mean 0.1,0.2,0.3 --pad-to 4", photo.repeat(2, 0).repeat(2, 1)
+    printed = command(f"build m.relay -o built --target llvm --pixels --channels 4 {options} --specialize 5,7,4").out
+    assert "takes x: Tensor[(?, ?, 4), uint8]" in printed
+    np.testing.assert_array_equal(relay.runtime.load("built")(photo), expected, strict=True)
+    command("build m.relay -o plain --target llvm")
+    for line in ("built", f"plain {options}", f"m.relay {options}"):
+        command(f"run {line} -i in.png -o out.png")
+        np.testing.assert_array_equal(Image.open("out.png"), expected)
+    command(f"run plain {options} -i in.png -o out.npy")
+    assert np.load("out.npy").shape == (1, 3, 10, 14)
+    command("build m.relay -o built --bgr", fails="--bgr applies only with --pixels")

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageCms
 
 import relay_ops as relay
-from relay_ops.cli.photos import FORMATS, Photo, encode_photo, read_photo
-from tests.cli.tiffs import UPRIGHT
+from relay_ops.cli.photos import FORMATS, Photo, read_photo, write_photo
+from tests.cli.tiffs import UPRIGHT, levels
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), "uint8")
 WIDE = np.random.default_rng(1).integers(0, 2**16, (6, 8, 4), "uint16")
@@ -34,18 +34,18 @@ def reread(tmp_path, image, name="photo.png", **settings):
 )
 def test_every_mode_gives_rgb(tmp_path, capsys, mode, name):
     image = Image.fromarray(RGB).convert(mode)
-    np.testing.assert_array_equal(reread(tmp_path, image, name).with_channels(3), image.convert("RGB"))
+    np.testing.assert_array_equal(levels(reread(tmp_path, image, name), 3), image.convert("RGB"))
     assert capsys.readouterr().err == ""
 
 
 def test_a_transparent_palette_entry_is_alpha(tmp_path):
     image = Image.fromarray(RGB).quantize(4)
-    alpha = reread(tmp_path, image, transparency=2).with_channels(4)[..., 3]
+    alpha = levels(reread(tmp_path, image, transparency=2), 4)[..., 3]
     np.testing.assert_array_equal(alpha, np.where(np.asarray(image) == 2, 0, 255))
 
 
 def test_missing_alpha_is_opaque(tmp_path):
-    np.testing.assert_array_equal(reread(tmp_path, Image.fromarray(RGB)).with_channels(4)[..., 3], 255)
+    np.testing.assert_array_equal(levels(reread(tmp_path, Image.fromarray(RGB)), 4)[..., 3], 255)
 
 
 def oriented(orientation):
@@ -61,8 +61,8 @@ def test_exif_orientation(tmp_path, orientation, mode):
     files = [("a.tif", {"compression": name}) for name in ("raw", "tiff_lzw", "packbits", "jpeg")]
     files += [("a.webp", {})] + [("a.jpg", {})] * (mode != "RGBA") + [("a.png", {})] * (mode != "CMYK")
     for name, settings in files:
-        stored = reread(tmp_path, image, name, **settings).levels
-        turned = reread(tmp_path, image, name, exif=oriented(orientation), **settings).levels
+        stored = levels(reread(tmp_path, image, name, **settings))
+        turned = levels(reread(tmp_path, image, name, exif=oriented(orientation), **settings))
         np.testing.assert_array_equal(turned, UPRIGHT[orientation](stored), f"{name} {settings}")
 
 
@@ -70,14 +70,14 @@ def test_xmp_orientation(tmp_path):
     image, xmp = Image.fromarray(RGB), b'<x tiff:Orientation="6"/>'
     tiffs = [("a.tif", {"tiffinfo": {700: xmp}, "compression": name}) for name in ("raw", "jpeg")]
     for name, settings in [("a.jpg", {"xmp": xmp}), ("a.webp", {"xmp": xmp}), *tiffs]:
-        stored = reread(tmp_path, image, name, compression=settings.get("compression")).levels
-        np.testing.assert_array_equal(reread(tmp_path, image, name, **settings).levels, np.rot90(stored, -1))
+        stored = levels(reread(tmp_path, image, name, compression=settings.get("compression")))
+        np.testing.assert_array_equal(levels(reread(tmp_path, image, name, **settings)), np.rot90(stored, -1))
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
 def test_sixteen_bit_grey(tmp_path, name):
     photo = reread(tmp_path, Image.fromarray(RGB[..., 0].astype("uint16") * 257), name)
-    np.testing.assert_array_equal(photo.levels, RGB[..., :1])
+    np.testing.assert_array_equal(levels(photo), RGB[..., :1])
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".ppm"])
@@ -88,9 +88,9 @@ def test_sixteen_bits_are_written_and_read(tmp_path, capsys, suffix, channels, s
     photo = Photo(path, WIDE[: size[0], : size[1], :channels], 65535, profile)
     if suffix == ".ppm" and channels % 2 == 0:
         with pytest.raises(relay.Error, match="no alpha"):
-            encode_photo(photo, "PPM")
+            write_photo(path, photo, "PPM")
         return
-    path.write_bytes(encode_photo(photo, FORMATS[suffix]))
+    write_photo(path, photo, FORMATS[suffix])
     found = read_photo(path)
     np.testing.assert_array_equal(found.samples, photo.samples, strict=True)
     assert (found.white, found.color_profile, capsys.readouterr().err) == (65535, profile, "")
@@ -118,7 +118,7 @@ def test_any_maxval(tmp_path, kind, white):
     text, binary = " ".join(map(str, samples.flat)).encode(), samples.astype(">u2" if white > 255 else "u1").tobytes()
     content = b"P%d\n# 1 2\n8 6 %d\n" % (kind, white) + (text if kind < 5 else binary)
     (path := tmp_path / "a.pgm").write_bytes(content)
-    np.testing.assert_allclose(read_photo(path).levels, samples / white * 255, rtol=1e-12)
+    np.testing.assert_allclose(levels(read_photo(path)), samples / white * 255, rtol=1e-12)
     path.write_bytes(content[:-9])
     with pytest.raises(relay.Error, match="truncated"):
         read_photo(path)
@@ -135,7 +135,7 @@ def test_damaged_exif_is_noted(tmp_path, capsys, name, block):
     image = Image.fromarray(RGB)
     damaged = reread(tmp_path, image, name, exif=b"Exif\0\0" + block, icc_profile=b"nonsense", xmp=b"<\xff")
     assert "EXIF data" in capsys.readouterr().err
-    np.testing.assert_array_equal(damaged.levels, reread(tmp_path, image, name).levels)
+    np.testing.assert_array_equal(levels(damaged), levels(reread(tmp_path, image, name)))
 
 
 @pytest.mark.parametrize("suffix", [*FORMATS, ".gif"])
@@ -145,7 +145,7 @@ def test_a_truncated_file_is_refused_or_has_all_its_pixels(tmp_path, suffix):
     for length in range(0, len(content), 3):
         whole.path.write_bytes(content[:length])
         try:
-            np.testing.assert_array_equal(read_photo(whole.path).levels, whole.levels)
+            np.testing.assert_array_equal(levels(read_photo(whole.path)), levels(whole))
         except relay.Error as error:
             assert whole.path.name in str(error)
 
@@ -170,7 +170,7 @@ def test_a_huge_jpeg_is_fitted_in_little_memory(command):
 
 
 def test_bands_give_what_the_whole_would(command, monkeypatch):
-    monkeypatch.setattr("relay_ops.cli.photos.photo._BAND_PIXELS", 30)
+    monkeypatch.setattr("relay_ops.preparation.arrays._BAND_PIXELS", 30)
     Image.fromarray(RGB).save("a.bmp")
     Path("m.relay").write_text("def @main(%x: Tensor[(1, 3, 11, 7), uint8]) { %x }")
     command("run m.relay -i a.bmp --fit -o out.bmp")
@@ -192,8 +192,8 @@ def test_further_frames_are_noted(tmp_path, capsys):
 @pytest.mark.parametrize("suffix", [suffix for suffix, name in FORMATS.items() if name != "JPEG"])
 def test_lossless_formats(tmp_path, suffix):
     path = tmp_path / f"out{suffix}"
-    path.write_bytes(encode_photo(reread(tmp_path, Image.fromarray(RGB)), FORMATS[suffix]))
-    np.testing.assert_array_equal(read_photo(path).levels, RGB)
+    write_photo(path, reread(tmp_path, Image.fromarray(RGB)), FORMATS[suffix])
+    np.testing.assert_array_equal(levels(read_photo(path)), RGB)
 
 
 def test_the_colour_profile_is_kept(command):

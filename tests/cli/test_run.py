@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import relay_ops as relay
+from relay_ops.ir.labels import labelled
 from tests.support import assert_matches
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), "uint8")
@@ -153,8 +155,10 @@ def test_sixteen_bits_survive(command):
 def test_alpha(command):
     rgba = np.dstack([RGB, GREY])
     Image.fromarray(rgba).save("in.png")
-    assert "transparency" in command(f"{identity('?, ?, 3')} -i in.png -o out.png").err
-    assert_matches(photo(), RGB)
+    assert "transparency" in command(f"{identity('?, ?, 3')} -i in.png -o out.bmp").err
+    assert_matches(photo("out.bmp"), RGB)
+    assert command("run same.relay -i in.png -o out.png").err == ""
+    assert_matches(photo(), rgba)
     command(f"{identity('?, ?, ?')} -i in.png -o out.png --layout NHWC --bgr")
     assert_matches(photo(), rgba)
     command("run same.relay -i in.png -o out.jpg --layout NHWC", fails="JPEG has no alpha")
@@ -167,6 +171,23 @@ def test_several_results(command):
     with np.load("all.npz") as saved:
         assert {name: array.tolist() for name, array in saved.items()} == {"output_0": [3], "output_1": [-3]}
     assert "result 1: Tensor[(1), int32]\n[-7]" in command("run two.relay -i [7]").out
+
+
+def test_results_go_by_their_names(command):
+    main = relay.parse("def @main(%x: Tensor[(?), int32]) { (%x, negative(%x), %x + %x, %x * %x) }")["main"]
+    module = relay.IRModule({"main": labelled(main, ["file", "../a=b", "0", "7"], {})})
+    Path("m.relay").write_text(module.astext())
+    command("run m.relay -i [3] -o all.npz -o ../a=b=name.npy -o 0=position.npy -o 7=number.npy -o new/")
+    with np.load("all.npz") as saved:
+        assert {name: array.item() for name, array in saved.items()} == {"file": 3, "../a=b": -3, "0": 6, "7": 9}
+    assert [np.load(f"{name}.npy").item() for name in ("name", "position", "number")] == [-3, 3, 9]
+    assert {path.stem: np.load(path).item() for path in Path("new").iterdir()} == {
+        "file": 3,
+        "_._a_b": -3,
+        "0": 6,
+        "7": 9,
+    }
+    assert "result 0, file: Tensor[(1), int32]" in command("run m.relay -i [3]").out
 
 
 @pytest.mark.parametrize(

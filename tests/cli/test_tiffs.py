@@ -8,7 +8,7 @@ from PIL import Image
 
 import relay_ops as relay
 from relay_ops.cli.photos import read_photo
-from tests.cli.tiffs import UPRIGHT, tiff
+from tests.cli.tiffs import UPRIGHT, levels, tiff
 
 WHITE_IS_ZERO, GREY, RGB, PALETTE, CMYK, YCBCR = 0, 1, 2, 3, 5, 6
 SUBFILE_TYPE, ORIENTATION, COLOR_MAP, EXTRA_SAMPLES, SAMPLE_FORMAT, XMP, PROFILE = 254, 274, 320, 338, 339, 700, 34675
@@ -42,7 +42,7 @@ def test_every_depth_arrangement_and_orientation(read, capfd, bits):
             expected = np.rint((white - samples[..., :3]) * (white - samples[..., 3:]) / white)
         photo = read(tiff(samples, bits, photometric, {ORIENTATION: orientation}, **arrangement))
         case = f"{photometric=} {channels=} {arrangement}"
-        assert_allclose(photo.levels, UPRIGHT[orientation](expected) / white * 255, rtol=1e-12, err_msg=case)
+        assert_allclose(levels(photo), UPRIGHT[orientation](expected) / white * 255, rtol=1e-12, err_msg=case)
     assert capfd.readouterr().err == ""
 
 
@@ -59,7 +59,7 @@ def test_faxes(tmp_path, compression):
     for photometric in (WHITE_IS_ZERO, GREY):
         image = Image.fromarray(samples[..., 0] == 1)
         image.save(tmp_path / "a.tif", compression=compression, tiffinfo={262: photometric})
-        assert_array_equal(read_photo(tmp_path / "a.tif").levels, samples * 255)
+        assert_array_equal(levels(read_photo(tmp_path / "a.tif")), samples * 255)
 
 
 @pytest.mark.parametrize("orientation", UPRIGHT)
@@ -69,7 +69,7 @@ def test_ycbcr(read, orientation):
     for arrangement in ARRANGEMENTS:
         photo = read(tiff(samples, 8, YCBCR, {ORIENTATION: orientation, 530: [1, 1]}, **arrangement))
         # Pillow truncates each of Y, Cb and Cr, and blue takes Cb's error 1.8 times.
-        assert_allclose(photo.levels, UPRIGHT[orientation](rgb).astype(int), atol=3)
+        assert_allclose(levels(photo), UPRIGHT[orientation](rgb).astype(int), atol=3)
 
 
 @pytest.mark.parametrize(("bits", "factor"), [(8, 1), (8, 256), (8, 257), (16, 1)])
@@ -95,8 +95,8 @@ def test_inks_follow_their_profile(read, capsys):
     table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + identity + ramp * 4 + corners + ramp * 3
     header = struct.pack(">I4xI12s12x4s88x", 144 + len(table), 0x02100000, b"prtrCMYKLab ", b"acsp")
     profile = header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
-    assert_allclose(read(tiff(255 * np.eye(4)[None], 8, CMYK, {PROFILE: profile})).levels, 119, atol=1)
-    assert read(tiff(np.zeros((1, 1, 4)), 8, CMYK, {PROFILE: profile[:99]})).levels.tolist() == [[[255] * 3]]
+    assert_allclose(levels(read(tiff(255 * np.eye(4)[None], 8, CMYK, {PROFILE: profile}))), 119, atol=1)
+    assert levels(read(tiff(np.zeros((1, 1, 4)), 8, CMYK, {PROFILE: profile[:99]}))).tolist() == [[[255] * 3]]
     assert "damaged" in capsys.readouterr().err
 
 
@@ -105,7 +105,7 @@ def test_damaged_metadata_spoils_nothing_else(read, tag):
     content = tiff(noise(8, 3), 8, RGB, {tag: bytes(77), ORIENTATION: 6})
     damaged = content.replace(struct.pack("<HHI", tag, 7, 77), struct.pack("<HHI", tag, 7, 10**6))
     assert damaged != content
-    assert_array_equal(read(damaged).levels, np.rot90(noise(8, 3), -1))
+    assert_array_equal(levels(read(damaged)), np.rot90(noise(8, 3), -1))
 
 
 def test_a_preview_is_passed_over(tmp_path, capsys):
@@ -113,7 +113,7 @@ def test_a_preview_is_passed_over(tmp_path, capsys):
     preview, path = Image.new("RGB", (2, 2)), tmp_path / "a.tif"
     preview.save(path, save_all=True, append_images=[Image.fromarray(full)], tiffinfo={SUBFILE_TYPE: 0})
     path.write_bytes(path.read_bytes().replace(*(struct.pack("<HHII", SUBFILE_TYPE, 4, 1, n) for n in (0, 1)), 1))
-    assert_array_equal(read_photo(path).levels, full)
+    assert_array_equal(levels(read_photo(path)), full)
     assert capsys.readouterr().err == ""
 
 

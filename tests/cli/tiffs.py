@@ -5,6 +5,8 @@ import zlib
 
 import numpy as np
 
+from relay_ops.preparation.arrays import Arrays
+
 # What a viewer shows for each orientation.
 UPRIGHT = {
     1: lambda stored: stored,
@@ -17,6 +19,11 @@ UPRIGHT = {
     8: np.rot90,
 }
 _TILE, _STRIP = 16, 4
+
+
+def levels(photo, channels=None):
+    """From 0 to 255, as a model of so many channels gets them."""
+    return photo.kind.as_channels(Arrays(), photo.samples[None], range(channels or photo.channels))[0]
 
 
 def _packed(block, bits, order):

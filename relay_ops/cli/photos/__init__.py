@@ -1,7 +1,7 @@
-"""Photo files, as arrays of levels."""
+"""Photo files, as arrays of samples."""
 
-from relay_ops.cli.photos.photo import WIDE_LEVEL, Photo, bands, with_color_of
+from relay_ops.cli.photos.photo import Photo
 from relay_ops.cli.photos.reading import read_photo
-from relay_ops.cli.photos.writing import FORMATS, encode_photo
+from relay_ops.cli.photos.writing import FORMATS, write_photo
 
-__all__ = ["FORMATS", "WIDE_LEVEL", "Photo", "bands", "encode_photo", "read_photo", "with_color_of"]
+__all__ = ["FORMATS", "Photo", "read_photo", "write_photo"]

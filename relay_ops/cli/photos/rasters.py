@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from relay_ops.cli.disk import Disk
 from relay_ops.cli.messages import report
 from relay_ops.cli.photos import inks
-from relay_ops.cli.photos.photo import Photo, bands, check_size, unknown_range
+from relay_ops.cli.photos.photo import Photo, check_size, unknown_range
 from relay_ops.cli.photos.tiff_tags import Tag
 from relay_ops.errors import InputError
+from relay_ops.preparation.arrays import bands
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -28,7 +30,7 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _HUGE_PIXELS, _OVERSAMPLING = 100_000_000, 8
 
 
-def read(path: Path, content: bytes, fit_within: int | None = None) -> Photo:
+def read(path: Path, content: bytes, disk: Disk, fit_within: int | None = None) -> Photo:
     with opened(path, content) as file:
         # A phone's JPEG (MPO) carries previews and gain maps as further frames.
         if file.format != "MPO" and getattr(file, "is_animated", False):
@@ -38,7 +40,7 @@ def read(path: Path, content: bytes, fit_within: int | None = None) -> Photo:
         file.load()
         orientation = _orientation(path, file)
         if file.format != "PNG":
-            return decoded(path, file).turned(orientation)
+            return decoded(path, file, disk).turned(orientation)
         profile = file.info.get("icc_profile")
     import imagecodecs
 
@@ -66,19 +68,19 @@ def opened(path: Path, content: bytes) -> Iterator[Image.Image]:
         Image.MAX_IMAGE_PIXELS = limit
 
 
-def decoded(path: Path, file: Image.Image) -> Photo:
+def decoded(path: Path, file: Image.Image, disk: Disk) -> Photo:
     """Of at most 8 bits."""
     if file.mode == "F":
         raise unknown_range(path, "floating-point", 32)
     file.load()
     channels = (1 if file.mode in ("1", "L", "LA", "La") else 3) + file.has_transparency_data
     mode = "CMYK" if file.mode == "CMYK" else _MODES[channels]
-    samples = np.empty((file.height, file.width, len(mode)), "uint8")
+    samples = disk.empty((file.height, file.width, len(mode)), "uint8")
     for band in bands(file.height, file.width):
         samples[band] = np.atleast_3d(np.asarray(file.crop((0, band.start, file.width, band.stop)).convert(mode)))
     profile = file.info.get("icc_profile")
     photo = Photo(path, samples, color_profile=profile if isinstance(profile, bytes) else None)
-    return inks.to_rgb(photo) if mode == "CMYK" else photo
+    return inks.to_rgb(photo, disk) if mode == "CMYK" else photo
 
 
 def note_frames(path: Path) -> None:

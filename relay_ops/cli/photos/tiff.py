@@ -1,4 +1,4 @@
-"""TIFF files. libtiff gives the samples as they are stored, and the tags say what they mean."""
+"""TIFF files. libtiff, or tifffile for a large one, gives the stored samples, and the tags say what they mean."""
 
 import contextlib
 import itertools
@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from relay_ops.cli.disk import Content, Disk, is_large
 from relay_ops.cli.messages import report
-from relay_ops.cli.photos import inks, rasters
-from relay_ops.cli.photos.photo import Photo, bands, check_size, unknown_range
+from relay_ops.cli.photos import inks, large_tiff, rasters
+from relay_ops.cli.photos.photo import Photo, check_size, unknown_range
 from relay_ops.cli.photos.tiff_tags import Page, Tag, pages
 from relay_ops.errors import InputError
 
@@ -24,20 +25,30 @@ _PREVIEW_OR_MASK = 0b101
 _MAX_SAMPLES = 8
 
 
-def read(path: Path, content: bytes) -> Photo:
+def read(path: Path, content: Content, disk: Disk) -> Photo:
     page = _main_page(path, content)
     _check_samples(path, page)
-    photometric = _photometric(path, page)
-    if page.number(Tag.COMPRESSION, 1) in _JPEG:
+    photometric, is_jpeg = _photometric(path, page), page.number(Tag.COMPRESSION, 1) in _JPEG
+    width, height, bits = page.number(Tag.WIDTH, 0), page.number(Tag.HEIGHT, 0), page.number(Tag.BITS, 1)
+    # tifffile turns YCbCr to RGB only in JPEG data, and leaves a JPEG's inks to guesswork.
+    streams = photometric in (_BLACK_IS_ZERO, _RGB, _YCBCR) if is_jpeg else photometric != _YCBCR
+    samples = None
+    if streams and is_large(width * height * page.number(Tag.SAMPLES, 1) * -(-bits // 8)):
+        samples = large_tiff.stored(path, content, page.offset, disk)
+    if samples is None:
+        check_size(path, width, height)
+    if samples is None and is_jpeg:
         with rasters.opened(path, bytes(page.first_with({Tag.ORIENTATION: 1}))) as file:
             file.info.pop("xmp", None)  # Pillow would turn the photo by it.
-            photo = rasters.decoded(path, file)
+            photo = rasters.decoded(path, file, disk)
     else:
-        photo = _interpreted(_stored(path, page, photometric), page, photometric)
+        samples = _stored(path, page, photometric) if samples is None else samples
+        photo = Photo(path, samples, 2**bits - 1, _metadata(page, Tag.COLOR_PROFILE) or None)
+        photo = _interpreted(photo, page, photometric, disk)
     return photo.turned(page.number(Tag.ORIENTATION, rasters.xmp_orientation(_metadata(page, Tag.XMP))))
 
 
-def _main_page(path: Path, content: bytes) -> Page:
+def _main_page(path: Path, content: Content) -> Page:
     if not any(pages(content)):
         raise ValueError("it is damaged or truncated")
     full = (p for p in pages(content) if Tag.WIDTH in p and not p.number(Tag.SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK)
@@ -50,7 +61,7 @@ def _main_page(path: Path, content: bytes) -> Page:
 
 
 def _check_samples(path: Path, page: Page) -> None:
-    check_size(path, page.number(Tag.WIDTH, 0), page.number(Tag.HEIGHT, 0))
+    check_size(path, page.number(Tag.WIDTH, 0), page.number(Tag.HEIGHT, 0), large_tiff.MAX_PIXELS)
     check_size(path, page.number(Tag.TILE_WIDTH, 1), page.number(Tag.TILE_HEIGHT, 1))
     bits, kind = page.number(Tag.BITS, 1), _NUMBER_KINDS.get(page.number(Tag.SAMPLE_FORMAT, 1), "complex")
     if kind != "unsigned" or bits > 16:
@@ -82,7 +93,7 @@ def _has_alpha(page: Page, colors: int) -> bool:
     return extra > 0 and page.number(Tag.EXTRA_SAMPLES, _ALPHA if extra == 1 else _NOT_ALPHA) != _NOT_ALPHA
 
 
-def _stored(path: Path, page: Page, photometric: int) -> Photo:
+def _stored(path: Path, page: Page, photometric: int) -> np.ndarray:
     """YCbCr comes as RGB. libtiff is shown no orientation and no inks, as it would apply the one by half, and the
     other with 8 bits."""
     import imagecodecs
@@ -93,25 +104,29 @@ def _stored(path: Path, page: Page, photometric: int) -> Photo:
         samples = np.moveaxis(samples, 0, 2)
     if samples.shape[:2] != (page.number(Tag.HEIGHT, 0), page.number(Tag.WIDTH, 0)) or samples.ndim > 3:
         raise InputError(f"{path} holds a volume, of shape {samples.shape}; give it as a .npy file")
-    samples = np.atleast_3d(samples.astype("uint8") if samples.dtype == bool else samples)
-    return Photo(path, samples, 2 ** page.number(Tag.BITS, 1) - 1, _metadata(page, Tag.COLOR_PROFILE) or None)
+    return np.atleast_3d(samples.astype("uint8") if samples.dtype == bool else samples)
 
 
-def _interpreted(photo: Photo, page: Page, photometric: int) -> Photo:
-    colors = _COLOR_SAMPLES[photometric]
-    photo = replace(photo, samples=photo.samples[..., : colors + _has_alpha(page, colors)])
+def _interpreted(photo: Photo, page: Page, photometric: int, disk: Disk) -> Photo:
+    colors, white = _COLOR_SAMPLES[photometric], photo.white
+    has_alpha = _has_alpha(page, colors)
+    photo = replace(photo, samples=photo.samples[..., : colors + has_alpha])
     if photometric == _PALETTE:
-        return _looked_up(photo, page.values(Tag.COLOR_MAP))
-    color, alpha = np.split(photo.samples, [colors], axis=2)
-    if alpha.size and page.number(Tag.EXTRA_SAMPLES, _ALPHA) == _PREMULTIPLIED:
-        for band in bands(*color.shape[:2]):
-            color[band] = np.minimum(np.rint(color[band] / np.maximum(alpha[band], 1) * photo.white), photo.white)
-    if photometric == _WHITE_IS_ZERO:
-        np.subtract(photo.white, color, out=color)
-    return inks.to_rgb(photo) if photometric == _CMYK else photo
+        return _looked_up(photo, page.values(Tag.COLOR_MAP), disk)
+    is_premultiplied = has_alpha and page.number(Tag.EXTRA_SAMPLES, _ALPHA) == _PREMULTIPLIED
+
+    def plain(rows: np.ndarray) -> np.ndarray:
+        color, alpha = np.split(rows, [colors], axis=2)
+        if is_premultiplied:
+            color = np.minimum(np.rint(color / np.maximum(alpha, 1) * white), white).astype(rows.dtype)
+        return np.dstack([white - color if photometric == _WHITE_IS_ZERO else color, alpha])
+
+    if is_premultiplied or photometric == _WHITE_IS_ZERO:
+        photo = photo.converted(plain, disk)
+    return inks.to_rgb(photo, disk) if photometric == _CMYK else photo
 
 
-def _looked_up(photo: Photo, color_map: np.ndarray) -> Photo:
+def _looked_up(photo: Photo, color_map: np.ndarray, disk: Disk) -> Photo:
     if color_map.size != 3 * (photo.white + 1):
         raise ValueError("its palette is missing or damaged")
     table, white = color_map.astype("uint16").reshape(3, -1).T, 65535
@@ -120,8 +135,11 @@ def _looked_up(photo: Photo, color_map: np.ndarray) -> Photo:
         if not (table % factor).any() and table.max() <= 255 * factor:
             table, white = (table // factor).astype("uint8"), 255
             break
-    alpha = np.rint(photo.samples[..., 1:] * (white / photo.white)).astype(table.dtype)
-    return replace(photo, samples=np.dstack([table[photo.samples[..., 0]], alpha]), white=white)
+
+    def colored(rows: np.ndarray) -> np.ndarray:
+        return np.dstack([table[rows[..., 0]], np.rint(rows[..., 1:] * (white / photo.white)).astype(table.dtype)])
+
+    return replace(photo.converted(colored, disk), white=white)
 
 
 def _metadata(page: Page, tag: Tag) -> bytes:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from relay_ops.cli.disk import Content
+
 # The types of whole numbers, and of bytes.
 _TYPES = {1: "u1", 2: "u1", 3: "u2", 4: "u4", 6: "i1", 7: "u1", 8: "i2", 9: "i4", 16: "u8", 17: "i8"}
 _SHORT = 3
@@ -32,9 +34,9 @@ class Tag(enum.IntEnum):
 
 
 class Page:
-    def __init__(self, content: bytes, link: int) -> None:
+    def __init__(self, content: Content, link: int) -> None:
         """`link` is where the file holds this page's offset."""
-        self._content, self._order = content, "<" if content.startswith(b"II") else ">"
+        self._content, self._order = content, "<" if content[:2] == b"II" else ">"
         count_format, self._word = ("Q", "Q") if _is_big(content) else ("H", "I")
         self._word_bytes = struct.calcsize(f"<{self._word}")
         [self.offset] = self._unpack(self._word, link)
@@ -74,7 +76,7 @@ class Page:
         return struct.unpack_from(self._order + fields, self._content, offset)
 
 
-def pages(content: bytes) -> Iterator[Page]:
+def pages(content: Content) -> Iterator[Page]:
     """Up to the end of the chain, or a break in it."""
     link, seen = 8 if _is_big(content) else 4, {0}
     while True:
@@ -89,5 +91,5 @@ def pages(content: bytes) -> Iterator[Page]:
         link = page.next_link
 
 
-def _is_big(content: bytes) -> bool:
+def _is_big(content: Content) -> bool:
     return b"+" in content[2:4]

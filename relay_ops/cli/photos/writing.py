@@ -3,13 +3,16 @@
 import io
 import struct
 import zlib
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from relay_ops.cli.messages import report
+from relay_ops.cli.disk import map_for_writing
 from relay_ops.cli.photos import netpbm
-from relay_ops.cli.photos.photo import Photo, bands
+from relay_ops.cli.photos.photo import Photo
 from relay_ops.errors import InputError
+from relay_ops.limits import memory_limit
 
 FORMATS = {
     ".png": "PNG",
@@ -22,38 +25,70 @@ FORMATS = {
     ".ppm": "PPM",
     ".pgm": "PPM",
 }
-_WITH_ALPHA, _WITH_16_BITS = ("PNG", "TIFF", "WEBP"), ("PNG", "TIFF", "PPM")
-_WITH_PALETTE, _WITH_PROFILE = ("PNG", "TIFF", "BMP"), ("PNG", "TIFF", "WEBP", "JPEG")
+WITH_ALPHA, WITH_16_BITS = ("PNG", "TIFF", "WEBP"), ("PNG", "TIFF", "PPM")
+_WITH_PALETTE, WITH_PROFILE = ("PNG", "BMP"), ("PNG", "TIFF", "WEBP", "JPEG")
 _SETTINGS: dict[str, dict[str, object]] = {
     "JPEG": {"quality": 95, "subsampling": 0},
     "WEBP": {"lossless": True, "exact": True},
 }
 _MAX_SIDE = {"JPEG": 65500, "WEBP": 16383}
 _PNG_HEADER_BYTES = 33
+_STRIP_BYTES = 2**18
+_ENCODING_BYTES = 8  # of a pixel, in Pillow's copy and in the file
 
 
-def encode_photo(photo: Photo, file_format: str) -> bytes:
-    height, width, channels = photo.samples.shape
-    if channels % 2 == 0 and file_format not in _WITH_ALPHA:
+def check_encodable(shape: tuple[int, ...], file_format: str) -> None:
+    height, width, channels = shape
+    if channels % 2 == 0 and file_format not in WITH_ALPHA:
         raise InputError(f"the result has {channels} channels, but {file_format} has no alpha; use .png")
     longest = _MAX_SIDE.get(file_format, 2**31 - 1)
     if max(height, width) > longest:
         raise InputError(f"{width}x{height} pixels cannot be written as {file_format}, whose sides end at {longest}")
-    wide = photo.wide and file_format in _WITH_16_BITS
-    if photo.wide and not wide:
-        report("note", f"{photo.path} is written with 8 bits; .png, .tif, .pgm and .ppm files get 16")
-    if photo.color_profile and file_format not in _WITH_PROFILE:
-        report("note", f"{photo.path} is written without the photo's colour profile; a .png file keeps it")
-    samples = np.empty(photo.samples.shape, "uint16" if wide else "uint8")
-    scale = np.iinfo(samples.dtype).max / photo.white
-    for band in bands(height, width):
-        samples[band] = np.rint(np.clip(photo.samples[band], 0, photo.white) * scale)
+    if file_format != "TIFF" and height * width * _ENCODING_BYTES > memory_limit():
+        raise InputError(f"{width}x{height} pixels are over the memory limit as {file_format}; use .tif or .npy")
+
+
+def write_photo(file: Path, photo: Photo, file_format: str) -> None:
+    """Its samples are uint8 or, in a format that has 16 bits, uint16."""
+    check_encodable(photo.samples.shape, file_format)
+    if file_format == "TIFF":
+        _write_tiff(file, photo, data=photo.samples[..., 0] if photo.channels == 1 else photo.samples)
+        return
     try:
-        if wide:
-            return _with_16_bits(samples, file_format, photo.color_profile)
-        return _with_8_bits(samples, file_format, photo.color_profile, photo.palette)
+        if photo.wide:
+            content = _with_16_bits(photo.samples, file_format, photo.color_profile)
+        else:
+            content = _with_8_bits(photo.samples, file_format, photo.color_profile, photo.palette)
     except (OSError, ValueError, RuntimeError) as error:
+        height, width, _ = photo.samples.shape
         raise InputError(f"{width}x{height} pixels cannot be written as {file_format}: {error}") from None
+    file.write_bytes(content)
+
+
+def empty_tiff(file: Path, like: Photo) -> np.ndarray:
+    """Writes all of a TIFF file but its samples, and returns the place for those."""
+    shape, dtype = like.samples.shape, like.samples.dtype
+    offset, _ = _write_tiff(file, like, shape=shape[: 2 if like.channels == 1 else 3], dtype=dtype, returnoffset=True)
+    return map_for_writing(file, offset, shape, dtype)
+
+
+def _write_tiff(file: Path, photo: Photo, **samples: Any) -> Any:
+    """In plain strips, one after another. Past 4 GB it is a BigTIFF."""
+    import tifffile
+
+    colors = "palette" if photo.palette else "rgb" if photo.channels >= 3 else "minisblack"
+    return tifffile.imwrite(
+        file,
+        photometric=colors,
+        planarconfig="contig" if photo.channels > 1 else None,
+        extrasamples=["unassalpha"] if photo.kind.has_alpha else None,
+        colormap=np.frombuffer(photo.palette, "uint8").reshape(-1, 3).T * np.uint16(257) if photo.palette else None,
+        iccprofile=photo.color_profile,
+        rowsperstrip=max(1, _STRIP_BYTES // photo.samples[0].nbytes),
+        metadata=None,
+        software=False,
+        **samples,
+    )
 
 
 def _with_8_bits(samples: np.ndarray, file_format: str, profile: bytes | None, palette: bytes | None) -> bytes:
@@ -74,18 +109,7 @@ def _with_16_bits(samples: np.ndarray, file_format: str, profile: bytes | None) 
 
     if file_format == "PPM":
         return netpbm.encode(samples)
-    channels = samples.shape[2]
-    if file_format == "TIFF":
-        return bytes(
-            imagecodecs.tiff_encode(
-                samples[..., 0] if channels == 1 else samples,
-                photometric="rgb" if channels >= 3 else "minisblack",
-                planarconfig="contig",
-                extrasample=None if channels % 2 else "unassalpha",
-                iccprofile=profile,
-            )
-        )
-    png = bytes(imagecodecs.png_encode(samples))
+    png = bytes(imagecodecs.png_encode(samples.copy()))
     chunk = _png_chunk(b"iCCP", b"ICC Profile\0\0" + zlib.compress(profile)) if profile else b""
     return png[:_PNG_HEADER_BYTES] + chunk + png[_PNG_HEADER_BYTES:]
 

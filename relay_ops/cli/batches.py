@@ -1,0 +1,119 @@
+"""Running a model on each file of a folder or a pattern."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from relay_ops.cli.inputs import typed_value
+from relay_ops.cli.jobs import Done
+from relay_ops.cli.messages import report
+from relay_ops.cli.outputs import Output
+from relay_ops.cli.photos import FORMATS
+from relay_ops.errors import InputError
+from relay_ops.limits import core_limit
+from relay_ops.progress import progress
+
+_READABLE = (*FORMATS, ".gif", ".npy")
+# Each holds a result in memory while it encodes it.
+_MAX_WRITERS = 8
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The files for one input. Their outputs are arranged as they are below `root`."""
+
+    name: str
+    root: Path
+    files: Sequence[Path]
+
+    @staticmethod
+    def among(sources: Mapping[str, str]) -> Batch | None:
+        batches = [batch for name, source in sources.items() if (batch := _batch(name, source))]
+        if len(batches) > 1:
+            raise InputError(f"inputs {batches[0].name!r} and {batches[1].name!r} both name many files; only one may")
+        return batches[0] if batches else None
+
+    def outputs(self, pattern: Output) -> list[Output]:
+        """One for each file. A `*` in the pattern's name is the file's stem, and the suffix `.*` its own format.
+
+        Files that would get one output, as a.jpg and a.png may, keep their suffixes in its name.
+        """
+
+        def path_for(file: Path, stem: str) -> Path:
+            own = file.suffix if file.suffix.lower() in (*FORMATS, ".npy") else ".png"
+            name = pattern.path.stem.replace("*", stem) + (own if pattern.suffix == ".*" else pattern.path.suffix)
+            return pattern.path.parent / file.parent.relative_to(self.root) / name
+
+        plain = [path_for(file, file.stem) for file in self.files]
+        uses = Counter(str(path).casefold() for path in plain)
+        pairs = zip(self.files, plain, strict=True)
+        return [replace(pattern, path=p if uses[str(p).casefold()] == 1 else path_for(f, f.name)) for f, p in pairs]
+
+
+def _batch(name: str, source: str) -> Batch | None:
+    if typed_value(source) is not None:
+        return None
+    if os.path.isdir(source):
+        root, what = Path(source), "holds"
+        files = [file for file in root.iterdir() if not file.name.startswith(".")]
+    elif (wildcard := re.search(r"[*?[]", source)) and not os.path.exists(source):
+        root, what = Path(os.path.dirname(source[: wildcard.start()])), "matches"
+        files = list(map(Path, glob.glob(source, recursive=True)))
+        if not files and (source.startswith("[") and source.endswith("]")):
+            return None  # It is more likely a list with a slip in it.
+    else:
+        return None
+    # A pattern with a suffix of its own may name photos of any suffix.
+    is_chosen = what == "matches" and not source.endswith("*")
+    files = [f for f in files if (is_chosen or f.suffix.lower() in _READABLE) and (f.is_file() or not f.exists())]
+    if not files:
+        raise InputError(f"input {name!r}: {source} {what} no photo or .npy file")
+    if any(".." in file.relative_to(root).parts for file in files):
+        raise InputError(f"input {name!r}: {source} has .. after a wildcard, so its outputs would have no one folder")
+    return Batch(name, root, sorted(set(files)))
+
+
+def run_each(files: Sequence[Path], read: Callable[[Path], Any], run: Callable[[int, Any], Done]) -> int:
+    """Returns how many failed. While the model runs, the next file is read and the earlier ones are written."""
+    failures, writers = 0, min(core_limit(), _MAX_WRITERS)
+    writing: deque[tuple[Path, Future[None]]] = deque()
+
+    @contextmanager
+    def reporting(file: Path) -> Iterator[None]:
+        nonlocal failures
+        try:
+            yield
+        except (InputError, OSError, MemoryError) as error:
+            reason = "there is not enough memory for it" if isinstance(error, MemoryError) else str(error)
+            report("error", reason if reason.startswith(f"{file} ") else f"{file}: {reason}")
+            failures += 1
+            bar.update()
+
+    def wait_until(left: int) -> None:
+        while len(writing) > left or (writing and writing[0][1].done()):
+            file, saved = writing.popleft()
+            with reporting(file):
+                saved.result()
+                bar.update()
+
+    with progress(total=len(files), unit="file") as bar, ThreadPoolExecutor(1) as reader:
+        with ThreadPoolExecutor(writers) as writer:
+            coming = reader.submit(read, files[0])
+            for number, file in enumerate(files):
+                current = coming
+                if number + 1 < len(files):
+                    coming = reader.submit(read, files[number + 1])
+                with reporting(file):
+                    writing.append((file, writer.submit(run(number, current.result()).save)))
+                wait_until(writers)
+            wait_until(0)
+    return failures

@@ -1,0 +1,139 @@
+"""A model with the conversions of its photos: within it, or around it if it is built already."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from relay_ops.cli.disk import Disk
+from relay_ops.cli.inputs import TakenPhoto, as_values
+from relay_ops.errors import errors_about
+from relay_ops.ir.expr import Function, Tuple
+from relay_ops.ir.module import IRModule
+from relay_ops.ir.types import TensorType
+from relay_ops.preparation.arrays import Arrays
+from relay_ops.preparation.expressions import Expressions
+from relay_ops.preparation.images import Image, Images
+from relay_ops.preparation.module import PhotoInput, Prepared
+from relay_ops.preparation.options import Options
+from relay_ops.preparation.outlet import Outlet, Result, Source
+from relay_ops.runtime.runner import Runner
+
+
+class Wish(NamedTuple):
+    """A result, in a form that an output wants."""
+
+    position: int
+    # True, False, or None for pixels if it is a picture.
+    as_pixels: bool | None = False
+    allows_wide: bool = True
+    allows_alpha: bool = True
+
+    def outlet(self, result: Result, options: Options) -> Outlet | None:
+        if not (result.is_picture(options) if self.as_pixels is None else self.as_pixels):
+            return None
+        with errors_about(f"result {self.position}"):
+            return Outlet.of(result, options, allows_wide=self.allows_wide, allows_alpha=self.allows_alpha)
+
+
+@dataclass(frozen=True)
+class Granted:
+    """`tensor` is the result or, if there is an `outlet`, its pixels, with that one's `survey`."""
+
+    tensor: Image
+    outlet: Outlet | None = None
+    survey: Sequence[Image] = ()
+
+    @staticmethod
+    def of(on: Images, tensor: Image, result: Result, outlet: Outlet | None, photo: Image) -> Granted:
+        if not outlet:
+            return Granted(result.cropped(on, tensor, photo))
+        image = outlet.image(on, tensor, photo)
+        pixels = on.rearranged(outlet.pixels(on, image, photo), "NHWC", "HWC")
+        return Granted(pixels, outlet, outlet.survey(on, image))
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call that is ready to be made."""
+
+    model: Runner
+    inputs: dict[str, Any]
+    # The wishes that the model's results meet as they are, with positions for tensors.
+    within: Mapping[Wish, Granted]
+    finish: Callable[[Sequence[Any]], dict[Wish, Granted]]
+
+
+class Conversions:
+    """`compiled` builds a module. It is asked once for each kind of photo, whatever their sizes."""
+
+    def __init__(
+        self, loaded: IRModule | Runner, compiled: Callable[[IRModule], Runner], options: Options, disk: Disk
+    ) -> None:
+        self._loaded, self._compiled, self._options, self._disk = loaded, compiled, options, disk
+        self._models: dict[object, tuple[Runner, dict[Wish, Granted]]] = {}
+        self._built: list[tuple[IRModule, Runner]] = []
+
+    def call(self, inputs: Mapping[str, Any], wishes: Sequence[Wish]) -> Call:
+        taken = {name: value for name, value in inputs.items() if isinstance(value, TakenPhoto)}
+        first = next(iter(taken.values()), None)
+        within: dict[Wish, Granted] = {}
+        if isinstance(self._loaded, IRModule):
+            photos = {n: PhotoInput(t.intake, t.photo.kind, t.photo.samples.dtype.name) for n, t in taken.items()}
+            if (key := (*photos.items(), *wishes)) not in self._models:
+                module, within = self._with_conversions(self._loaded, photos, wishes) if photos else (self._loaded, {})
+                self._models[key] = self._model_of(module), within
+            model, within = self._models[key]
+            arrays = {**inputs, **{name: value.photo.samples for name, value in taken.items()}}
+        else:
+            model, arrays = self._loaded, as_values(inputs, self._disk)
+        if within:
+            return Call(model, arrays, within, lambda results: {w: _picked(g, results) for w, g in within.items()})
+        plain = {wish: Granted(wish.position) for wish in wishes if not self._needs_types(wish)}
+        return Call(model, arrays, plain, lambda results: {w: self._around(model, w, results, first) for w in wishes})
+
+    def _model_of(self, module: IRModule) -> Runner:
+        """Different wishes often come to the same module, as those of most formats do."""
+        for earlier, model in self._built:
+            if earlier == module:
+                return model
+        self._built.append((module, self._compiled(module)))
+        return self._built[-1][1]
+
+    def _needs_types(self, wish: Wish) -> bool:
+        return wish.as_pixels is not False or bool(self._options.pad_to)
+
+    def _with_conversions(
+        self, module: IRModule, photos: Mapping[str, PhotoInput], wishes: Sequence[Wish]
+    ) -> tuple[IRModule, dict[Wish, Granted]]:
+        """If the channels of a picture are known only once it has run, the results stay as they are."""
+        prepared, granted = Prepared(module, photos, fits=False), {}
+        for wish in wishes:
+            tensor = prepared.tensors[wish.position]
+            if not self._needs_types(wish):
+                granted[wish] = Granted(tensor)
+                continue
+            result = prepared.results[wish.position]
+            outlet = wish.outlet(result, self._options)
+            if outlet and not outlet.is_decided:
+                granted = {}
+                break
+            granted[wish] = Granted.of(Expressions(), tensor, result, outlet, prepared.photo)
+        tensors = [tensor for item in granted.values() for tensor in (item.tensor, *item.survey)] or prepared.tensors
+        positions = {tensor: position for position, tensor in enumerate(dict.fromkeys(tensors))}
+        main = Function(prepared.params, Tuple(positions if granted else tensors))
+        return IRModule({**module.functions, "main": main}), {w: _picked(g, positions) for w, g in granted.items()}
+
+    def _around(self, model: Runner, wish: Wish, results: Sequence[Any], taken: TakenPhoto | None) -> Granted:
+        array, declared = results[wish.position], list(model.outputs.values())[wish.position]
+        source = Source(taken.intake, taken.photo.kind, taken.padded_size) if taken else None
+        result = Result(declared, TensorType(array.shape, array.dtype.name), source)
+        outlet, photo = wish.outlet(result, self._options), taken.photo.samples[None] if taken else None
+        if outlet and not array.size:
+            return Granted(array, outlet)
+        return Granted.of(Arrays(self._disk.empty), array, result, outlet, photo)
+
+
+def _picked(granted: Granted, table: Any) -> Granted:
+    return Granted(table[granted.tensor], granted.outlet, [table[item] for item in granted.survey])

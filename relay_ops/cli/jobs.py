@@ -1,0 +1,120 @@
+"""One call of a model, from its inputs to its files."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relay_ops.cli import pictures
+from relay_ops.cli.conversions import Call, Conversions, Granted, Wish
+from relay_ops.cli.disk import Disk, is_large
+from relay_ops.cli.inputs import TakenPhoto
+from relay_ops.cli.outputs import Output
+from relay_ops.cli.photos import Photo
+from relay_ops.cli.photos.writing import WITH_16_BITS, WITH_ALPHA, check_encodable
+from relay_ops.dtypes import item_bytes
+from relay_ops.errors import errors_about
+from relay_ops.ir.types import TensorType, is_dynamic
+from relay_ops.store.files import whole_files
+
+
+@dataclass
+class Done:
+    """A call whose files are not yet in their places. Until `save`, it holds their drafts."""
+
+    # For each output, or for the screen.
+    results: list[list[Granted]] = field(default_factory=list)
+    unwritten: list[tuple[Output, Path, list[Photo | np.ndarray]]] = field(default_factory=list)
+    drafts: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def save(self) -> None:
+        with self.drafts:
+            for output, draft, contents in self.unwritten:
+                output.write(draft, contents)
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """`as_pixels` says whether pictures that go to arrays are pixels. By default they are if an array gave pixels."""
+
+    conversions: Conversions
+    result_count: int
+    as_pixels: bool | None
+    disk: Disk
+    notes: pictures.Notes = field(default_factory=pictures.Notes)
+
+    def run(self, inputs: Mapping[str, Any], outputs: Sequence[Output], *, sweeps: bool = True) -> Done:
+        taken = [value for value in inputs.values() if isinstance(value, TakenPhoto)]
+        source = taken[0].photo if taken else None
+        is_transparent = [item.photo.has_transparency for item in taken]
+        targets: Sequence[Output | None] = outputs or [None]
+        wishes = [self._wishes(output, source, any(is_transparent[:1])) for output in targets]
+        call = self.conversions.call(inputs, list(dict.fromkeys(wish for group in wishes for wish in group)))
+        with contextlib.ExitStack() as stack:
+            drafts = stack.enter_context(whole_files([output.path for output in outputs], sweeps=sweeps))
+            out, mapped = self._places(call, list(zip(outputs, wishes, strict=False)), drafts, source)
+            granted = call.finish(call.model.run(call.inputs, out))
+            done = Done([[granted[wish] for wish in group] for group in wishes])
+            for output, results in zip(targets, done.results, strict=True):
+                contents = [self._content(output, result, source) for result in results]
+                if output and output.path not in mapped:
+                    done.unwritten.append((output, drafts[output.path], contents))
+            keeps_alpha = any(result.outlet and result.outlet.takes_alpha for result in granted.values())
+            for number, item in enumerate(taken):
+                if is_transparent[number] and item.intake.channels(item.photo.kind) % 2 and (number or not keeps_alpha):
+                    message = f"{item.photo.path} has transparency, which the model does not take and no output keeps"
+                    self.notes.add("photos have lost their transparency", message)
+            return replace(done, drafts=stack.pop_all())
+
+    def _wishes(self, output: Output | None, source: Photo | None, is_transparent: bool) -> list[Wish]:
+        positions = output.results.values() if output else range(self.result_count)
+        if output and (kind := output.photo_format):
+            return [Wish(at, True, kind in WITH_16_BITS, is_transparent and kind in WITH_ALPHA) for at in positions]
+        as_pixels = bool(source and source.array_rank) if self.as_pixels is None else self.as_pixels
+        return [Wish(at, None if as_pixels else False) for at in positions]
+
+    def _places(
+        self,
+        call: Call,
+        outputs: Sequence[tuple[Output, list[Wish]]],
+        drafts: Mapping[Path, Path],
+        source: Photo | None,
+    ) -> tuple[list[np.ndarray | None] | None, set[Path]]:
+        """Where each large result is to go: straight to an output, which is then among those returned, or aside."""
+        types = list(call.model.outputs_for(call.inputs).values())
+        out: list[np.ndarray | None] = [None] * len(types)
+        mapped = set()
+        for output, [wish, *_] in (pair for pair in outputs if pair[1]):
+            if not (granted := call.within.get(wish)) or is_dynamic(found := types[granted.tensor]):
+                continue
+            if output.photo_format:
+                with errors_about(f"--output {output.path}"):
+                    check_encodable(found.concrete_shape, output.photo_format)
+            if output.can_be_mapped and _is_large(found) and out[granted.tensor] is None:
+                like = np.broadcast_to(np.zeros((), found.dtype), found.concrete_shape)
+                place = output.mapped(drafts[output.path], pictures.content_of(output, like, granted.outlet, source))
+                out[granted.tensor] = place.reshape(like.shape)
+                mapped.add(output.path)
+        for position, found in enumerate(types):
+            if out[position] is None and _is_large(found):
+                out[position] = self.disk.empty(found.concrete_shape, found.dtype)
+        return out if any(place is not None for place in out) else None, mapped
+
+    def _content(self, output: Output | None, result: Granted, source: Photo | None) -> Photo | np.ndarray:
+        if result.outlet:
+            with errors_about(f"--output {output.path}") if output else contextlib.nullcontext():
+                pictures.check_values(result, output.path if output else "the result", self.notes)
+        content = pictures.content_of(output, self.disk.contiguous(result.tensor), result.outlet, source)
+        if output and result.outlet and isinstance(content, Photo):
+            pictures.note_losses(output, content, result.outlet, source, self.notes)
+        return content
+
+
+def _is_large(found: TensorType) -> bool:
+    return not is_dynamic(found) and is_large(math.prod(found.concrete_shape) * item_bytes(found.dtype))
