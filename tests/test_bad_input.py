@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import relay_ops as relay
+from relay_ops.plan.bands.settings import Banding, banding
 from tests.support import assert_matches, random_data
 
 DATA = random_data((1, 3, 4, 6))
@@ -69,7 +70,9 @@ def test_the_memory_limit_is_the_users(monkeypatch):
     with pytest.raises(relay.Error, match=r"shape \(1, 3, 12, 18\) takes 2592 bytes, over the memory limit of 1152"):
         model(DATA, 3)
     with pytest.raises(relay.Error, match="over the memory limit of 1152"):
-        relay.compile(relay.nn.upsampling(relay.var("x", shape=DATA.shape), 3, 3))
+        relay.compile(relay.nn.upsampling(relay.var("x", shape=DATA.shape), 3, 3))(DATA)
+    with pytest.raises(relay.Error, match="over the memory limit of 1152"):
+        relay.compile(relay.argsort(relay.var("x", shape=(1000,))))
 
 
 def test_bad_blocks_at_run_time():
@@ -151,7 +154,8 @@ def _in_a_branch(x):
 @pytest.mark.parametrize("build", [_through_four_enlargements, _sized_by_data, _in_a_branch])
 def test_the_memory_limit_bounds_all_that_a_call_holds(build, monkeypatch):
     monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", str(36 * 4 * 100 * 100))
-    model = relay.compile(build(relay.var("x", shape=(1, 1, relay.Any(), 100))), specialize=False)
+    with banding(Banding(enabled=False)):
+        model = relay.compile(build(relay.var("x", shape=(1, 1, relay.Any(), 100))), specialize=False)
     fitting, larger = np.ones((1, 1, 100, 100), "float32"), np.ones((1, 1, 130, 100), "float32")
     for _ in ("generic", "specialised"):
         assert model(fitting).min() == 1

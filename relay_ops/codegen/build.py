@@ -10,17 +10,19 @@ from pathlib import Path
 
 import tvm
 
+from relay_ops.codegen.bands.driver import lower_driver
 from relay_ops.codegen.bytecode import Variant, assemble
-from relay_ops.codegen.choices import Choices
+from relay_ops.codegen.choices import Choices, workload_of
 from relay_ops.codegen.cuda.strided import Gather
 from relay_ops.codegen.cuda.toolkit import device_object, support_library
 from relay_ops.codegen.forms import Build, Form, Packer
 from relay_ops.codegen.linker import find_linker, link
-from relay_ops.codegen.lower import Functions, Lowered, digest, lower
+from relay_ops.codegen.lower import Functions, Lowered, digest, lower, offered_knobs
 from relay_ops.codegen.overlap import run_all
 from relay_ops.codegen.thread_pool import thread_pool_object
 from relay_ops.codegen.vm_function import Linkage
 from relay_ops.errors import BuildError
+from relay_ops.plan.bands.plans import plans_for
 from relay_ops.plan.kernel import Kernel
 from relay_ops.plan.steps import Plan
 from relay_ops.schedules.cpu.codegen import generate, llvm_target
@@ -65,16 +67,23 @@ def _build(
 ) -> Build:
     find_linker()  # before the long part
     machine, target = choices.machine, choices.machine.name
-    kernels = {repr(kernel): kernel for each in (plan, *(v.plan for v in variants)) for kernel in each.kernels}
+    gpu = bool(machine.cuda_arch)
+    plans = [plans_for(each, choices.banding, gpu=gpu) for each in (plan, *(variant.plan for variant in variants))]
+    kernels = {repr(kernel): kernel for each in plans for kernel in each.whole.kernels}
+    origins = {name: origin for each in reversed(plans) for name, origin in each.origins.items()}
     linkage = Linkage()
     if machine.cuda_arch:  # All of a model's modules then take the same weights, which go to the GPU once.
         linkage.forms = {Form(place): place for place in range(plan.constant_count)}
 
     def tasks(objects: Objects, packer_objects: Objects) -> Iterator[_Task]:
         """Lowering is Python, and may be a user's. Generating code is native, and most of the time."""
+        if any(each.banded for each in plans):
+            where = machine if gpu else PORTABLE
+            key = make_key(driver="bands", target=where.name)
+            yield from objects.add(key, "band driver", partial(lower_driver, where), hot=False)
         for count, kernel in enumerate(kernels.values(), 1):
             report(f"{target} kernel {count} of {len(kernels)}")
-            config = choices.config(kernel)
+            config = config_of(kernel, origins.get(repr(kernel), kernel), choices)
             key, symbol = kernel_names(kernel, machine, config)
             lowered = functools.cache(partial(lower, kernel, machine, symbol, config))
             yield from objects.add(key, f"kernel {kernel.name}", lowered)
@@ -97,7 +106,7 @@ def _build(
             libraries.append(thread_pool_object(folder))
         run_all(tasks(objects, packer_objects))
         report("linking")
-        program, functions = assemble(plan, linkage, variants, gpu=bool(machine.cuda_arch))
+        program, functions = assemble(plans, linkage, [variant.examples for variant in variants], gpu=gpu)
         link_vm = tvm.get_global_func("relax.VMLink")
         module = link_vm(program, llvm_target(machine), generate(functions, machine, optimise=False), [], {})
         library, packers = folder / "module.so", folder / "packers.so"
@@ -106,6 +115,17 @@ def _build(
         if packer_objects.paths:
             link(packers, [*packer_objects.paths.values(), *libraries])
         return Build(library.read_bytes(), tuple(linkage.forms), packers.read_bytes() if packers.exists() else b"")
+
+
+def config_of(kernel: Kernel, origin: Kernel, choices: Choices) -> Config:
+    """A kernel that makes parts of a tensor takes the knobs of the `origin` that it replaces, if it offers them."""
+    if workload_of(kernel, choices.machine) != workload_of(origin, choices.machine) and (
+        config := choices.config(origin)
+    ):
+        knobs = offered_knobs(kernel, choices.machine) or {}
+        if all(value in knobs.get(name, ()) for name, value in config.items()):
+            return config
+    return choices.config(kernel)
 
 
 def _packer(lowered: Callable[[], Lowered], number: int) -> Lowered:
@@ -130,7 +150,8 @@ class Objects:
     def _path(self, name: str) -> Path:
         return self.paths.setdefault(name, self._folder / f"{name}.o")
 
-    def add(self, key: str, label: str, lower: Callable[[], Lowered]) -> Iterator[_Task]:
+    def add(self, key: str, label: str, lower: Callable[[], Lowered], *, hot: bool = True) -> Iterator[_Task]:
+        """Code that is not `hot` is for any CPU, and built with less optimisation."""
         if key in self.paths:
             return
         path = self._path(key)
@@ -143,16 +164,17 @@ class Objects:
             functions, sources = split_functions(lowered.functions)
             packers = [(number, packer) for number, (packer, _) in lowered.packers.items()]
             line = json.dumps([packers, sources]).encode()
-            yield partial(self._generate, functions, line, key, f"{self._machine.name} {label}")
+            yield partial(self._generate, functions, line, key, f"{self._machine.name} {label}", hot)
         self.packers[key] = {number: Packer(*packer) for number, packer in packers}
         self._batch |= {name: source for name, source in sources.items() if name not in self._device_functions}
         self._device_functions.update(sources)
         if sum(map(len, self._batch.values())) >= _BATCH_CHARACTERS:
             yield from self.flush()
 
-    def _generate(self, functions: Functions, line: bytes, key: str, label: str) -> None:
+    def _generate(self, functions: Functions, line: bytes, key: str, label: str, hot: bool) -> None:
         # A GPU's kernel does little on the host.
-        generate(functions, self._machine, optimise=not self._machine.cuda_arch).write_to_file(str(self.paths[key]))
+        machine, optimise = self._machine if hot else PORTABLE, hot and not self._machine.cuda_arch
+        generate(functions, machine, optimise=optimise).write_to_file(str(self.paths[key]))
         self._cache.write(key, line + b"\n" + self.paths[key].read_bytes(), label)
 
     def flush(self) -> Iterator[_Task]:

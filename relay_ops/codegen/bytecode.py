@@ -28,6 +28,7 @@ from relay_ops.codegen.sizes import Sizes
 from relay_ops.codegen.vm_function import FIRST_INPUT, FROM_HEAP, Function, GpuFunction, Linkage
 from relay_ops.graph.elaborate import Example
 from relay_ops.graph.nodes import flatten
+from relay_ops.plan.bands.plans import Plans, with_any_sizes
 from relay_ops.plan.steps import Plan
 
 
@@ -39,22 +40,32 @@ class Variant(NamedTuple):
 
 
 def assemble(
-    plan: Plan, linkage: Linkage, variants: Sequence[Variant] = (), *, gpu: bool = False
+    plans: Sequence[Plans], linkage: Linkage, examples: Sequence[Sequence[Example]] = (), *, gpu: bool = False
 ) -> tuple[Any, dict[Any, Any]]:
-    """The VM's program, and the TIR functions that it calls besides the kernels."""
+    """The VM's program, and the TIR functions that it calls besides the kernels.
+
+    The first of `plans` are for any inputs, and the others for inputs like `examples`.
+    """
     program, functions, function = relax.ExecBuilder(), {}, GpuFunction if gpu else Function
     functions[ir.GlobalVar(interrupts.SYMBOL)] = interrupts.poll_function()
-    names = [f"variant{number}" for number in range(len(variants) + 1)] if variants else ["main"]
+    names = [f"variant{number}" for number in range(len(plans))] if examples else ["main"]
+    plan = plans[0].whole
     count, results = FIRST_INPUT + len(plan.inputs), len(flatten(plan.result))
-    for name, each in zip(names, [plan, *(variant.plan for variant in variants)], strict=True):
-        sizes = Sizes(each, name, gpu)
+    for name, each in zip(names, plans, strict=True):
+        whole, other = each.whole, ""
+        if each.banded:
+            sizes, other = Sizes(each.banded, f"{name}_bands", gpu), f"{name}_bands"
+            functions.update(sizes.functions)
+            function(program, each.banded, sizes, linkage, functions).emit_main(other)
+        elif plans[0].banded:  # Its own sizes are too small to need bands, but for a low memory limit.
+            whole, other = with_any_sizes(whole), f"{names[0]}_out"
+        sizes = Sizes(whole, name, gpu, prefers_other=each.prefers_bands if other else None)
         functions.update(sizes.functions)
-        function(program, each, sizes, linkage, functions).emit_main(f"{name}_out")
+        function(program, whole, sizes, linkage, functions).emit_main(f"{name}_out", other)
         _emit_without_out(program, name, count, results)
-        if each is plan:
-            function(program, plan, sizes, linkage, functions).emit_shapes("shapes")
-    if variants:
-        examples = [variant.examples for variant in variants]
+        if each is plans[0]:
+            function(program, whole, sizes, linkage, functions).emit_shapes("shapes")
+    if examples:
         functions[ir.GlobalVar("find_variant")] = variant_function("find_variant", plan.inputs, examples, gpu=gpu)
         fetched = [FIRST_INPUT + n for n, tensor in enumerate(plan.inputs) if gpu and tensor in plan.read_by_value]
         _emit_variant(program, count, fetched)

@@ -15,6 +15,7 @@ from typing import Any
 from relay_ops.errors import BuildError
 from relay_ops.graph.nodes import flatten, map_nested
 from relay_ops.limits import thread_limit
+from relay_ops.plan.bands.settings import current_banding
 from relay_ops.plan.kernel import Kernel, Parameter, map_leaves
 from relay_ops.runtime.gpu import find_card
 from relay_ops.schedules.machine import PORTABLE, Machine
@@ -82,7 +83,7 @@ class Choices:
     def __init__(
         self, machine: Machine, tune_logs: Iterable[LogPath] | LogPath = (), gpu: int = 0, threads: int | None = None
     ) -> None:
-        self.machine = machine
+        self.machine, self.banding = machine, current_banding()
         paths = tune_logs if isinstance(tune_logs, Iterable) and not isinstance(tune_logs, str) else [tune_logs]
         logs = {str(path): read_log(path).records for path in paths if path is not None}
         sources = {id(record): source for source, log in logs.items() for record in log}

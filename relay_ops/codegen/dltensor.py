@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import enum
 
+import numpy as np
 from tvm import ir, tirx
 
 from relay_ops.dtypes import FLOATS
+from relay_ops.ir import scalar
+from relay_ops.ir.scalar import Value
 from relay_ops.schedules.loops.builder import Builder, Pointer, pointer_type
 from relay_ops.topi.arithmetic import Expr, convert, equal, index
 
@@ -22,6 +25,7 @@ class Field(enum.IntEnum):
     TYPE_BITS = 6
     TYPE_LANES = 7
     BYTE_OFFSET = 8
+    DEVICE_ID = 9
     DEVICE_TYPE = 10
 
 
@@ -39,6 +43,20 @@ def data_of(builder: Builder, tensor: Expr, dtype: str) -> Pointer:
     base = field(tensor, Field.DATA, pointer_type(dtype))
     offset = index(field(tensor, Field.BYTE_OFFSET, "uint64"))
     return builder.pointer(ir.Call("tirx.handle_add_byte_offset", [base, offset], ret_ty=pointer_type(dtype)), dtype)
+
+
+def device_of(tensor: Expr) -> Expr:
+    """Its device's type and number, as the one word that they take."""
+    return index(field(tensor, Field.DEVICE_TYPE, "int32")) | index(field(tensor, Field.DEVICE_ID, "int32")) << index(
+        32
+    )
+
+
+def packed_number(value: Value) -> int:
+    """As `pack`, for a number."""
+    if scalar.dtype_of(value) in FLOATS:
+        return int(np.float64(value).view("int64"))
+    return int(scalar.wrapped(int(value), 64))
 
 
 def pack(value: Expr, dtype: str) -> Expr:

@@ -50,6 +50,9 @@ class Instructions:
         if condition is not None:
             self._current[start] = partial(self._program.emit_if, condition, len(self._current) - start)
 
+    def leave(self, result: int) -> None:
+        self._current.append(partial(self._program.emit_ret, result))
+
     def start_again(self) -> None:
         self._body.append(partial(self._program.emit_goto, -len(self._body)))
 

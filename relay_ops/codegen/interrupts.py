@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+from collections.abc import Callable
 from typing import Any
 
 from tvm import tirx
@@ -30,7 +31,8 @@ def poll_function() -> Any:
     return tirx.PrimFunc([heap, slot, starts], body[0]).with_attr("global_symbol", SYMBOL)
 
 
-def poll(builder: Builder, due: Pointer, starts: Expr = False) -> None:
+def poll(builder: Builder, due: Pointer, starts: Expr = False, also: Callable[[], None] = lambda: None) -> None:
+    """`also` writes what else is done when it is time to ask."""
     clock, which = builder.stack("int64", 2), constant(_CLOCK_MONOTONIC_COARSE, "int32")
     builder.emit(tirx.call_extern("int32", "clock_gettime", which, clock.address()))
     now = builder.let(clock[0] * index(10**9) + clock[1])
@@ -38,6 +40,7 @@ def poll(builder: Builder, due: Pointer, starts: Expr = False) -> None:
         due[0] = now + index(_NANOSECONDS_BETWEEN)
         if asks:
             _run_handlers(builder)
+            also()
         else:
             due[1] = index(0)  # Where the stack ends is not yet known.
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import tvm_ffi
@@ -13,6 +11,7 @@ from tvm import ir, tirx
 
 from relay_ops.codegen import dltensor
 from relay_ops.codegen.dltensor import Field
+from relay_ops.codegen.scalars import ScalarWriter, cast
 from relay_ops.dtypes import FLOATS, item_bytes
 from relay_ops.graph.elaborate import Example
 from relay_ops.graph.nodes import MEMORY_LIMIT, Check, Tensor
@@ -23,39 +22,17 @@ from relay_ops.runtime.library import ERROR_KIND
 from relay_ops.schedules.loops.builder import Builder, Pointer, pointer_type
 from relay_ops.topi.arithmetic import (
     Expr,
-    clamp,
     constant,
     convert,
     element_dtype,
     equal,
-    floor_divide_integers,
     index,
-    is_float,
-    rounded_product,
-    wrapping,
 )
 
 MIN_CAPACITY = 64
 _FREE = -1
 _NUMBER_BYTES = 32
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
-_OPERATIONS: dict[str, Any] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": rounded_product,
-    "divide": operator.truediv,
-    "floor_divide": floor_divide_integers,
-    "product": lambda *factors: reduce(operator.mul, factors),
-    "sum": lambda first, *rest: sum(map(operator.mul, rest[::2], rest[1::2]), first),
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "equal": equal,
-    "select": tirx.Select,
-    "floor": tirx.floor,
-    "ceil": tirx.ceil,
-    "sqrt": tirx.sqrt,
-    "round_half_even": tirx.nearbyint,
-}
 
 
 def sources_of(values: Sequence[Value]) -> list[Tensor]:
@@ -88,11 +65,15 @@ def shape_function(
         for value, slot in slots.items():
             heap[slot] = dltensor.pack(writer.value(value), value.dtype)
         for value, slot in capacities.items():
-            last = tirx.max(writer.value(value), index(MIN_CAPACITY)) - 1
-            zeros = tirx.call_llvm_pure_intrin("int64", "llvm.ctlz", last, tirx.const(False, "bool"))
-            heap[slot] = index(1) << (index(64) - zeros)
+            heap[slot] = capacity_of(writer.value(value))
     arguments = [writer.heap, *writer.given.values(), *writer.handles.values()]
     return tirx.PrimFunc(arguments, body[0]).with_attr("global_symbol", symbol)
+
+
+def capacity_of(size: Expr) -> Expr:
+    """Rounded up to a power of two."""
+    last = tirx.max(size, index(MIN_CAPACITY)) - 1
+    return index(1) << (index(64) - tirx.call_llvm_pure_intrin("int64", "llvm.ctlz", last, tirx.const(False, "bool")))
 
 
 def variant_function(symbol: str, inputs: Sequence[Tensor], variants: Sequence[Sequence[Example]], *, gpu: bool) -> Any:
@@ -129,12 +110,15 @@ class _Text(NamedTuple):
         return _Text(tirx.reinterpret(pointer_type("int8"), ir.StringImm(encoded.decode())), len(encoded))
 
 
-class _Writer:
+class _Writer(ScalarWriter):
     def __init__(self, tensors: Sequence[Tensor], gpu: bool, given: Sequence[Scalar] = ()) -> None:
-        self.builder, self._gpu = Builder(), gpu
+        self._gpu = gpu
         self.heap, self.given = tirx.Var("heap", "handle"), {leaf: tirx.Var(leaf.op, "int64") for leaf in given}
         self.handles = {tensor: tirx.Var("tensor", "handle") for tensor in tensors}
-        self._values: dict[Scalar, Expr] = {}
+        # A trial's limit is negative.
+        super().__init__(
+            Builder(), {leaf: tirx.abs(x) if leaf is MEMORY_LIMIT else x for leaf, x in self.given.items()}
+        )
 
     def dims(self, tensor: Tensor) -> Pointer:
         return self._integers(self.handles[tensor], Field.SHAPE)
@@ -223,62 +207,15 @@ class _Writer:
         self.builder.emit(tirx.call_extern("int32", "snprintf", *arguments))
         return text.address()
 
-    def value(self, root: Value) -> Expr:
-        if not isinstance(root, Scalar):
-            # Normal forms may hold a coefficient past 64 bits, in a size that its own check then refuses.
-            return constant(scalar.wrapped(root, 64) if isinstance(root, int) else root, scalar.dtype_of(root))
-        pending = [root]
-        while pending:
-            missing = [x for x in pending[-1].operands if isinstance(x, Scalar) and x not in self._values]
-            if missing:
-                pending += missing
-            elif (node := pending.pop()) not in self._values:
-                self._values[node] = self.builder.let(self._compute(node))
-        return self._values[root]
-
-    def _compute(self, node: Scalar) -> Expr:
-        if node in self.given:
-            return self.given[node]
-        if node.op == "dim" and not node.stage:
-            return self.dims(node.operands[0])[node.operands[1]]
-        if node.op in LEAVES:
-            return self._leaf(node)
-        if node.op == "wrapped":
-            return index(convert(self._modulo_64_bits(node.operands[0]), f"int{node.operands[1]}"))
-        operands = [self.value(operand) for operand in node.operands]
-        if node.op == "cast":
-            return _cast(operands[0], node.dtype)
-        if node.op == "divide" and isinstance(operands[1], tirx.FloatImm):
-            return tirx.Div(*operands)  # TIR's `/` refuses a constant zero.
-        return _OPERATIONS[node.op](*operands)
-
-    def _modulo_64_bits(self, value: Value) -> Expr:
-        """LLVM takes the sums and products of sizes never to overflow. Those of data may."""
-        if not isinstance(value, Scalar) or value.op not in ("sum", "product"):
-            return self.value(value)
-        plus, times = (partial(wrapping, operation) for operation in (operator.add, operator.mul))
-        first, *rest = map(self._modulo_64_bits, value.operands)
-        if value.op == "product":
-            return reduce(times, rest, first)
-        return reduce(plus, map(times, rest[::2], rest[1::2]), first)
-
     def _leaf(self, node: Scalar) -> Expr:
         """A tensor in a branch that was not taken is absent, and its value is then never used."""
+        if node.op == "dim" and not node.stage:
+            return self.dims(node.operands[0])[node.operands[1]]
         (tensor, place), cell = node.operands, self.builder.cell(constant(0, node.dtype))
         with self.builder.when(tirx.Not(tirx.isnullptr(self.handles[tensor]))):
             if node.op == "dim":
                 cell.set(self.dims(tensor)[place])
             else:
                 element = dltensor.data_of(self.builder, self.handles[tensor], tensor.type.dtype)[place]
-                cell.set(_cast(element, node.dtype))
+                cell.set(cast(element, node.dtype))
         return cell.get()
-
-
-def _cast(value: Expr, dtype: str) -> Expr:
-    """As `scalar.cast`."""
-    if dtype == "bool":
-        return tirx.Not(equal(value, 0))
-    if dtype == "int64" and is_float(value):
-        wide = clamp(convert(value, "float64"), -scalar.INTEGER_LIMIT, scalar.INTEGER_LIMIT)
-        return index(tirx.Select(tirx.isnan(wide), constant(0, "float64"), wide))
-    return convert(value, dtype)

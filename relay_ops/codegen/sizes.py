@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tvm import ir
 
+from relay_ops.codegen.bands.table import Table
 from relay_ops.codegen.shape_function import shape_function, sources_of
 from relay_ops.dtypes import item_bytes
 from relay_ops.graph.nodes import MEMORY_LIMIT, Check, Tensor
@@ -45,20 +46,35 @@ class Growth(NamedTuple):
 class Sizes:
     """The heap that holds a call's run-time scalars, and the function of each stage that fills it."""
 
-    def __init__(self, plan: Plan, name: str, gpu: bool) -> None:
+    def __init__(
+        self, plan: Plan, name: str, gpu: bool, *, prefers_other: Callable[[Value], Value] | None = None
+    ) -> None:
+        """With `prefers_other`, which takes the arena's size, there is another plan for the calls that do not fit."""
         self.name, self.arena = name, plan_memory(plan)
         self.footprint = footprint(plan, self.arena)
+        self.takes_other: Value = prefers_other(self.arena.size) if prefers_other else False
+        if prefers_other and self.footprint.checks and not plan.stage(self.footprint.checks[0].condition):
+            self.takes_other = scalar.any_of(self.takes_other, scalar.negate(self.footprint.checks.pop(0).condition))
+        sections = [step for step in plan.steps if step.section]
+        self.tables = {s.output: Table(s.section, n, len(sections)) for n, s in enumerate(sections) if s.section}
         self.given = (MEMORY_LIMIT, MEMORY_HELD, _DEPTH) if plan.routine else (MEMORY_LIMIT,)
         self.inner_depth = _DEPTH + 1 if plan.routine else 1
         self.slots: dict[Scalar, int] = {}
         values = [value for step in plan.steps for value in self._values_of(step)]
-        for value in (*values, *(jump.guard for jump in plan.jumps), self.arena.size if gpu else None):
+        for value in (
+            *values,
+            *(jump.guard for jump in plan.jumps),
+            self.takes_other,
+            self.arena.size if gpu else None,
+        ):
             if isinstance(value, Scalar):
                 self.slots.setdefault(value, len(self.slots))
         # TVM's pool reuses a buffer only for a request of the same size, so sizes are rounded up to powers of two.
         # An unseen size then finds pages already mapped, few buffers lie idle, and untouched pages cost nothing.
         self.capacities: dict[Scalar, int] = {}
-        apart = [bytes_of(step.output) for step in plan.steps if step.kernel and step.output not in self.arena.offsets]
+        apart = [
+            bytes_of(s.output) for s in plan.steps if (s.kernel or s.is_reserved) and s.output not in self.arena.offsets
+        ]
         apart += [Growth.of(step).size for step in plan.steps if step.store]
         for size in () if gpu else (self.arena.size, *apart):
             if isinstance(size, Scalar):
@@ -67,7 +83,9 @@ class Sizes:
         self.functions: dict[Any, Any] = {}
         # Functions that only check types. One of a thousand arguments would take quadratic time to compile.
         self.type_checks: dict[str, Sequence[Tensor]] = {}
-        is_wide = len(plan.inputs) > MAX_INPUTS and not plan.routine
+        # A call reaches a routine or a plan for bands through a function that has checked its inputs.
+        self._is_outermost = not (plan.routine or sections)
+        is_wide = len(plan.inputs) > MAX_INPUTS and self._is_outermost
         for start in range(0, len(plan.inputs), MAX_INPUTS) if is_wide else ():
             symbol = f"{name}_types{start}"
             tensors = self.type_checks[symbol] = plan.inputs[start : start + MAX_INPUTS]
@@ -80,6 +98,8 @@ class Sizes:
         output = step.output
         yield from (*step.scalars, *(output.type.shape if step.field is None else ()), step.guard, step.condition)
         yield from (self.arena.offsets.get(output), self.footprint.room.get(output))
+        if step.section:
+            yield from self.tables[output].scalars
         if step.routine:
             yield from (self.footprint.held[output], self.inner_depth)
         if step.store:
@@ -99,7 +119,7 @@ class Sizes:
         for stage in sorted({*slots, *capacities, *checks}):
             checked = (value for check in checks[stage] for value in check.scalars)
             values = [*slots[stage], *capacities[stage], *checked]
-            check_types = not (stage or self.type_checks or plan.routine)
+            check_types = self._is_outermost and not (stage or self.type_checks)
             tensors = self.arguments[stage] = plan.inputs if check_types else sources_of(values)
             symbol = f"{self.name}_sizes{stage}"
             filled = slots[stage], capacities[stage]

@@ -25,7 +25,7 @@ SYMBOL = "run_stretch"
 
 # The C interface of tvm-ffi. A value is two words: its type, then itself. An array or a shape has the address of its
 # items after the header of an object.
-_INTEGER_TYPE, _DLTENSOR_TYPE, _VALUE_WORDS, _HEADER_WORDS = 1, 7, 2, 3
+_INTEGER_TYPE, _DLTENSOR_TYPE, _VALUE_WORDS, HEADER_WORDS = 1, 7, 2, 3
 # Of a DLTensor, a kernel reads only the first word and the last: an address, and the bytes to add to it.
 _DLTENSOR_WORDS = 6
 _KIND_BITS = 3
@@ -81,17 +81,23 @@ class Stretch:
         self.table += [kernel, len(arguments), *arguments]
 
 
+def items_of(builder: Builder, items: Expr) -> Pointer:
+    """The words of a tuple or of a shape."""
+
+    def words_at(address: Expr) -> Pointer:
+        return builder.pointer(tirx.reinterpret(pointer_type("int64"), address), "int64")
+
+    return words_at(words_at(items)[HEADER_WORDS])
+
+
 def stretch_function(symbols: Sequence[str], most_arguments: int) -> Any:
     """It takes a table, the weights, a tuple of what is given, the arena or None, the heap and its clock's slot."""
     builder = Builder()
     table, weights, given, arena, heap = handles = [tirx.Var("object", "handle") for _ in range(5)]
     clock = tirx.Var("slot", "int64")
 
-    def words_at(address: Expr) -> Pointer:
-        return builder.pointer(tirx.reinterpret(pointer_type("int64"), address), "int64")
-
     with builder.block() as body:
-        words, *lists = (words_at(words_at(each)[_HEADER_WORDS]) for each in (table, weights, given))
+        words, *lists = (items_of(builder, each) for each in (table, weights, given))
         slots, base = dltensor.data_of(builder, heap, "int64"), builder.cell(index(0))
         with builder.when(tirx.Not(tirx.isnullptr(arena))):
             base.set(index(dltensor.first_byte(arena)))

@@ -18,6 +18,7 @@ from tvm import ir
 from tvm.relax.exec_builder import VMFuncKind
 
 from relay_ops.codegen import interrupts, loop_support, stretches
+from relay_ops.codegen.bands import driver
 from relay_ops.codegen.cuda.strided import Gather
 from relay_ops.codegen.forms import Form, Packer
 from relay_ops.codegen.instructions import Instructions
@@ -83,8 +84,11 @@ class Function:
         # The functions of this routine and of those around it, innermost first.
         self._enclosing: list[tuple[Routine | None, str, int]] = []
 
-    def emit_main(self, name: str) -> None:
-        """After its inputs it takes an array for each result, and then for each whether that array is lacking."""
+    def emit_main(self, name: str, other: str = "") -> None:
+        """After its inputs it takes an array for each result, and then for each whether that array is lacking.
+
+        It hands the calls that its sizes say to the function `other`.
+        """
         plan, code = self._plan, self._code
         self._start_main(name)
         outputs = flatten(plan.result)
@@ -95,10 +99,15 @@ class Function:
                 tensor = views[tensor]
             self._destinations[tensor] = array, is_lacking
         self._check_types()
+        self._run_stage(0)
+        count = FIRST_INPUT + len(plan.inputs) + 2 * len(outputs)
+        if other and (takes_other := self._sizes.takes_other) is not False:
+            with code.when(self._scalar(takes_other)):
+                code.leave(code.call(other, *range(count)))
         self._steps()
         results = [self._registers[tensor] for tensor in flatten(plan.result)]
         result = results[0] if isinstance(plan.result, Tensor) else code.builtin("make_tuple", *results)
-        code.finish(name, FIRST_INPUT + len(plan.inputs) + 2 * len(outputs), result)
+        code.finish(name, count, result)
 
     def emit_shapes(self, name: str) -> None:
         """It returns the shape of each result, with -1 for a dim that kernels decide."""
@@ -136,6 +145,7 @@ class Function:
             # Whether this turn, and the next, still lacks the buffers that alternate.
             self._lacks = [code.builtin("copy", self._program.imm(1)) for _ in range(2)]
         self._poll()
+        self._run_stage(0)
         self._steps()
         for jump in plan.jumps:
             self._jump(jump)
@@ -158,10 +168,9 @@ class Function:
             for tensor in (step.output, *step.inputs, *self._stage_inputs(step)):
                 last_use[tensor] = step
         released = {step.output for step in plan.steps}.difference(plan.outliving, self._destinations)
-        self._run_stage(0)
         if self._sizes.arena.offsets:
             self._arena = self._hoisted([self._sizes.arena.size], self._allocate_arena)
-        work = [step for step in plan.steps if step.kernel or step.routine]
+        work = [step for step in plan.steps if step.kernel or step.routine or step.section]
         if not plan.routine and (len(work) > 1 or any(step.routine for step in work)):
             self._poll(starts=True)
         uses_stretches = len(work) > 1 and not (plan.routine or self.is_for_gpu)
@@ -296,18 +305,18 @@ class Function:
         source = map(self._program.imm, (1, FROM_HEAP, self._sizes.capacities[size]))
         return self._code.builtin("make_shape", self._heap, *source)
 
-    def _storage(self, size: Value, into: int | None = None) -> int:
+    def _storage(self, capacity: Any, into: int | None = None) -> int:
         program = self._program
         where = program.imm(0), tvm.DataType("uint8"), program.convert_constant("global")
-        return self._code.builtin("alloc_storage", program.vm_state(), self._capacity(size), *where, into=into)
+        return self._code.builtin("alloc_storage", program.vm_state(), capacity, *where, into=into)
 
     def _allocate_arena(self) -> int:
-        return self._storage(self._sizes.arena.size)
+        return self._storage(self._capacity(self._sizes.arena.size))
 
     def _allocate(self, dims: Sequence[Value], dtype: str, size: Value, into: int) -> int:
         """A tensor of `size` bytes, outside the arena."""
         view = self._program.imm(0), self._shape(dims), tvm.DataType(dtype)
-        return self._code.builtin("alloc_tensor", self._storage(size, into), *view, into=into)
+        return self._code.builtin("alloc_tensor", self._storage(self._capacity(size), into), *view, into=into)
 
     def _allocate_result(self, tensor: Tensor, into: int) -> None:
         """The caller's array, if there is one. It has the shape of the result, which may be a view of `tensor`."""
@@ -348,7 +357,7 @@ class Function:
         code, output = self._code, step.output
         register = self._registers[output] = code.fresh()
         # Operands are fetched first, and the work itself is written under the step's conditions.
-        work = self._kernel(step) if step.kernel else self._control(step)
+        work = self._kernel(step) if step.kernel else self._section(step) if step.section else self._control(step)
         guard, is_due = self._condition(step.guard), None
         if step.once:
             with code.prologue():
@@ -386,8 +395,47 @@ class Function:
 
         return work
 
+    def _section(self, step: Step) -> Callable[[], object]:
+        code, program, table = self._code, self._program, self._sizes.tables[step.output]
+        symbols = [f"{self._sizes.name}_geometry{table.head.number}"]
+        self._functions[ir.GlobalVar(symbols[0])] = table.geometry.function(symbols[0])
+        symbols += [self._linkage.kernels[repr(piece.kernel)][0] for piece, _ in table.kernels]
+        for symbol in symbols:
+            program.declare_function(symbol)
+        given = list(map(program.f, symbols))
+        for piece, number, _ in table.inputs:
+            tensor, packer = piece.operands[number].tensor, self._linkage.kernels[repr(piece.kernel)][1].get(number)
+            given.append(self._weight(tensor, packer) if packer else self._for_steps(tensor))
+        given += [self._registers[tensor] for tensor, _ in table.outputs]
+        limits = _THREADS, self._scalar(self._sizes.footprint.room[step.output]), _MEMORY_LIMIT
+
+        def work() -> None:
+            items = code.builtin("make_tuple", *given)
+            planned = code.builtin("alloc_shape_heap", program.vm_state(), program.imm(table.head.size))
+            code.run(driver.PLAN, planned, table.content(self._sizes.slots), self._heap, items, *limits)
+            words, capacity = (
+                [program.imm(FROM_HEAP), program.imm(table.head.offset_of(name))] for name in ("all_words", "capacity")
+            )
+            tasks = code.builtin(
+                "alloc_shape_heap", program.vm_state(), code.builtin("make_prim_value", planned, *words)
+            )
+            workspace = self._allocate_bytes(code.builtin("make_shape", planned, program.imm(1), *capacity))
+            code.call(driver.RUN, tasks, planned, workspace)
+            for register in (items, planned, tasks, workspace):
+                code.builtin("null_value", into=register)
+
+        return work
+
+    def _allocate_bytes(self, shape: int) -> int:
+        storage = self._storage(shape)
+        return self._code.builtin(
+            "alloc_tensor", storage, self._program.imm(0), shape, tvm.DataType("uint8"), into=storage
+        )
+
     def _control(self, step: Step) -> Callable[[], object]:
         code, register = self._code, self._registers[step.output]
+        if step.is_reserved:
+            return partial(self._allocate_output, step.output)
         inputs = list(map(self._for_steps, step.inputs))
         if step.data is not None:
             return partial(code.builtin, "copy", tvm.runtime.tensor(step.data), into=register)
@@ -500,6 +548,9 @@ class GpuFunction(Function):
 
     def _allocate(self, dims: Sequence[Value], dtype: str, size: Value, into: int) -> int:
         return self._code.call("cuda_empty", self._shape(dims), tvm.DataType(dtype), into=into)
+
+    def _allocate_bytes(self, shape: int) -> int:
+        return self._code.call("cuda_empty", shape, tvm.DataType("uint8"))
 
     def _place(self, start: Any, tensor: Tensor, into: int) -> int:
         view = start, self._shape(tensor.type.shape), tvm.DataType(tensor.type.dtype)

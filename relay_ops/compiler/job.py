@@ -39,6 +39,7 @@ class Job:
         return make_key(
             program=self.program.digest,
             records=self.choices.digest(self.program.workloads),
+            banding=repr(self.choices.banding),
             inputs=repr([example.key for example in self.examples or ()]),
             target=code_key(self.choices.machine),
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
@@ -26,3 +26,12 @@ def typical_numbers(values: Sequence[Value]) -> list[Value]:
     """At a likely size, for choices that change only speed."""
     numbers = numbers_of(values, lambda leaf: _TYPICAL[leaf.op])
     return [numbers[value] if isinstance(value, Scalar) else value for value in values]
+
+
+def substituted(values: Sequence[Value], leaves: Mapping[Scalar, Value]) -> list[Value]:
+    """With some leaves replaced by other values."""
+    new = dict(leaves)
+    for node in scalar.post_order(values):
+        if any(isinstance(operand, Scalar) and operand in new for operand in node.operands):
+            new[node] = rebuilt(node.op, node.dtype, [new.get(operand, operand) for operand in node.operands])
+    return [new.get(value, value) for value in values]

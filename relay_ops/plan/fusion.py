@@ -41,6 +41,13 @@ def is_view(tensor: Tensor) -> bool:
     return bool(node and node.op and node.op.compute == RESHAPE)
 
 
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that it is a view of, or else itself."""
+    while tensor.node and is_view(tensor):
+        tensor = tensor.node.inputs[0]
+    return tensor
+
+
 def _pattern(tensor: Tensor) -> Pattern:
     node = tensor.node
     if node is None or (op := node.op) is None or is_view(tensor):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,11 +15,14 @@ from relay_ops.ir.module import IRModule, constants_of
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.ir.scalar_text import LEAVES
 from relay_ops.plan.families import shared_kernels
-from relay_ops.plan.fusion import fuse, is_view
+from relay_ops.plan.fusion import base_of, fuse, is_view
 from relay_ops.plan.kernel import Kernel, describe_group, map_leaves
 from relay_ops.plan.loops import Jump, Turn, as_loop, grow_in_place, invariants
 from relay_ops.plan.views import read_through_views
 from relay_ops.stages import stage
+
+if TYPE_CHECKING:
+    from relay_ops.plan.bands.chains import Section
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,14 @@ class Step:
     once: bool = False
     # It gives this, which was computed as the module was built.
     data: np.ndarray | None = None
+    # It only takes memory, which the next section fills.
+    is_reserved: bool = False
+    # It runs these chains. The last of its inputs are the tensors that they fill, and its output stands for nothing.
+    section: Section | None = None
 
     @property
     def takes_memory(self) -> bool:
-        return bool(self.kernel or self.store or self.field is not None)
+        return bool(self.kernel or self.store or self.is_reserved or self.field is not None)
 
 
 @dataclass(frozen=True)
@@ -103,9 +111,7 @@ def make_plan(module: IRModule, examples: Sequence[Example] | None = None) -> Pl
 
     def own(tensor: Tensor) -> Tensor:
         """The caller may change a result, so it must share its memory with nothing."""
-        base = tensor
-        while base.node and is_view(base):
-            base = base.node.inputs[0]
+        base = base_of(tensor)
         if base.node and base.node.op and base not in owned:
             owned.add(base)
             return tensor

@@ -19,6 +19,8 @@ from relay_ops.runtime.threads import this_caller
 
 # The kind under which compiled code raises the errors that its inputs cause.
 ERROR_KIND = "RelayOpsInputError"
+# How the names of the functions that run bands begin.
+BAND_DRIVER = "relay_ops_bands"
 _GPU_ERROR_KIND = "RelayOpsGpuError"
 _CPU, _POOLED_ALLOCATOR = 1, 2
 _MFD_CLOEXEC = 1
@@ -122,6 +124,7 @@ class Library:
         self._module, self._local = load_module(content), threading.local()
         # Libraries that have our pool hide this name.
         self.uses_tvm_pool = b"__TVMBackendParallelLaunch" in content
+        self.has_bands = BAND_DRIVER.encode() in content
         try:
             with this_caller().no_fork:
                 self.machine()

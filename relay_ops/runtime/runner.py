@@ -241,8 +241,10 @@ class Runner:
                 threads = self._threads or caller.threads or caller.read_threads()
                 call = partial(call_on_tvm_pool, library) if library.uses_tvm_pool and threads > 1 else library.call
                 if not pool.is_known_large(self._identity, signature):
+                    # With a negative limit, bands refuse rather than take a slower way that would fit.
+                    trial = -self._small_limit - exempt if library.has_bands else self._small_limit + exempt
                     try:
-                        return call(entry, weights, tensors, threads, self._small_limit + exempt)
+                        return call(entry, weights, tensors, threads, trial)
                     except Exception as error:
                         if not pool.is_for_room(error):
                             raise
@@ -251,6 +253,8 @@ class Runner:
         except Exception as error:
             if not (ours := refusal(error)):
                 raise
+        if self._library.has_bands and not library.has_bands and pool.LIMIT_NAME in str(ours):
+            return self._enter(self._library, self._weights, "main", arrays, signature, out)  # The generic one may fit.
         if out and exempt and pool.LIMIT_NAME in str(ours):
             ours.args = (f"{ours}; both figures count the {exempt} bytes of out",)
         try:

@@ -12,6 +12,7 @@ from relay_ops.codegen.bytecode import assemble
 from relay_ops.codegen.lower import lower
 from relay_ops.codegen.target import machine_for
 from relay_ops.codegen.vm_function import Linkage
+from relay_ops.plan.bands.plans import Plans
 from relay_ops.schedules.cpu.codegen import generate
 from tests import reference
 from tests.support import both_tiers, plan_of
@@ -62,7 +63,7 @@ def test_a_wide_concatenation_takes_a_few_narrow_functions():
     assert max(len(kernel.inputs) for kernel in plan.kernels) <= 64
     linkage = Linkage()
     linkage.kernels = {repr(kernel): ("k", {}) for kernel in plan.kernels}
-    assert max(len(function.params) for function in assemble(plan, linkage)[1].values()) <= 66
+    assert max(len(function.params) for function in assemble([Plans(plan)], linkage)[1].values()) <= 66
 
 
 @pytest.mark.parametrize(

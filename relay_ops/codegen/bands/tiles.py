@@ -1,0 +1,149 @@
+"""Which links a chain computes, which part of each one tile needs, and what that costs."""
+
+from __future__ import annotations
+
+from tvm import tirx
+
+from relay_ops.codegen.bands.moving import row_bytes
+from relay_ops.codegen.bands.records import Argument, Chain, Link, Operand, Region
+from relay_ops.codegen.bands.routines import HUGE, Code, quotient, rounded_up, routine, select
+from relay_ops.plan.bands.pieces import COLUMNS, IMAGES, ROWS, WAYS
+from relay_ops.topi.arithmetic import Expr, equal, index
+
+# For each level: the bytes that one call of a kernel aims to touch on each thread, and the highest preferred multiple
+# of rows that it heeds. A GPU wants all that it can get.
+_LEVELS = [(2**19, 2**12), (2**17, 2**12), (2**16, 16), (2**14, 4), (0, 1)]
+_GPU_LEVELS = [*((2**power, 1) for power in range(40, 18, -2)), (0, 1)]
+# In cycles: a call of a kernel, and waking the threads for it.
+_CALL, _LAUNCH, _GPU_CALL = 1500, 6000, 10**6
+# The ends of a row cost as much as so many more pixels.
+_EDGE = 8
+# The bytes that a core's own cache holds well. Then how many it gets in a cycle: from further away, and by a copy.
+_CACHE_BYTES, _FAR_BYTES_A_CYCLE, _COPIED_BYTES_A_CYCLE = 2**20, 32, 16
+
+
+def level_count(code: Code) -> int:
+    return len(_GPU_LEVELS if code.gpu else _LEVELS)
+
+
+def is_empty(region: Region) -> Expr:
+    return tirx.any(*(region.length(way) <= 0 for way in WAYS))
+
+
+@routine
+def activate(code: Code, chain: Chain) -> None:
+    """Its sinks are the links that it must store. It computes what they need, back to what earlier chains hold."""
+    builder, head = code.builder, code.head
+    with code.active_links() as link:
+        link.is_active = link.is_sink = 0
+    head.chain, head.low, head.high = chain.at, chain.first, chain.last
+    at = code.variable(chain.last)
+    with code.repeat(lambda: at.get() >= head.low):
+        link = code.link(at.get())
+        link.is_sink = tirx.all(equal(link.chain, chain.at), link.is_held > 0)
+        link.is_active = link.is_active | link.is_sink
+        with builder.when(link.is_active > 0), code.inputs(link) as operand, builder.when(operand.source > 0):
+            source = code.link(operand.source)
+            for computes in builder.choose((tirx.any(equal(source.chain, chain.at), source.is_held < 1), 1), (True, 0)):
+                if computes:
+                    source.is_active, head.low = 1, tirx.min(head.low, source.at)
+                else:
+                    source.last_use = chain.at
+        at.set(link.at - Link.SIZE)
+
+
+@routine
+def ask(code: Code, link: Link, top: Expr, bottom: Expr) -> None:
+    """Sets the spans and the scalars for these rows of the link's region."""
+    span = link.frame.span
+    code.assign(span, link.region)
+    span.start[ROWS], span.stop[ROWS] = top, bottom
+    with code.builder.when(link.geometry > 0):
+        code.call(
+            code.head.geometry, code.packed([(Argument.INTEGER, code.address(0)), (Argument.INTEGER, link.at)]), 2
+        )
+
+
+@routine
+def spread(code: Code, tile: Expr) -> None:
+    """Each sink takes its share of its frame, and every other link what its readers need. Sets `tile_cycles`."""
+    builder, head = code.builder, code.head
+    parts = head.cutting.parts
+    places = builder.stack("int64", len(WAYS))
+    rest = builder.let(quotient(tile, parts[COLUMNS]))
+    places[COLUMNS], places[IMAGES] = tile - rest * parts[COLUMNS], quotient(rest, parts[ROWS])
+    places[ROWS] = rest - places[IMAGES] * parts[ROWS]
+    with code.active_links() as link:
+        with builder.loop(len(WAYS)) as way:
+            length, multiple = link.frame.whole.extent[way], link.multiple[way]
+            units = builder.let(quotient(length + multiple - 1, multiple) * link.is_sink)
+            link.own.start[way] = tirx.min(quotient(units * places[way], parts[way]) * multiple, length)
+            link.own.stop[way] = tirx.min(quotient(units * (places[way] + 1), parts[way]) * multiple, length)
+            link.region.start[way], link.region.stop[way] = HUGE, 0
+        _widen(code, link.region, link.own)
+    head.tile_cycles = 0
+    with code.active_links(backwards=True) as link:
+        link.done, link.has_ring = HUGE, 0
+        with builder.when(link.region.stop[ROWS] > 0):
+            _settle(code, link)
+
+
+@routine
+def _widen(code: Code, region: Region, other: Region) -> None:
+    with code.builder.when(tirx.Not(is_empty(other))), code.builder.loop(len(WAYS)) as way:
+        region.start[way] = tirx.min(region.start[way], other.start[way])
+        region.stop[way] = tirx.max(region.stop[way], other.stop[way])
+
+
+def _settle(code: Code, link: Link) -> None:
+    """All of its readers have widened its region."""
+    builder, region, frame = code.builder, link.region, link.frame
+    link.has_ring = region.length(COLUMNS) < frame.whole.extent[COLUMNS]
+    with builder.loop(len(WAYS)) as way:
+        multiple = link.multiple[way]
+        region.start[way] = quotient(region.start[way], multiple) * multiple
+        region.stop[way] = tirx.min(rounded_up(region.stop[way], multiple), frame.whole.extent[way])
+        link.has_ring = link.has_ring | index(region.length(way) > link.own.length(way))
+    link.has_ring, link.done = select(link.merge > 0, 0, link.has_ring), region.start[ROWS]
+    ask(code, link, region.start[ROWS], region.stop[ROWS])
+    touched, copied = code.variable(0), code.variable(0)
+    with code.each(Operand(code.words, link.operands), link.input_count + 1) as operand:
+        source, span = code.link(select(operand.source > 0, operand.source, link.at)), operand.span
+        size = builder.let(select(operand.whole.extent[ROWS] > 1, row_bytes(operand, span) * span.length(ROWS), 0))
+        is_passed = builder.let(tirx.all(source.at < link.at, source.is_active > 0))
+        is_narrow = span.length(COLUMNS) < operand.whole.extent[COLUMNS]
+        is_stored = tirx.any(operand.at < frame.at, link.is_sink > 0)
+        touched.set(touched.get() + size)
+        copied.set(copied.get() + select(tirx.all(is_narrow, is_stored, tirx.Not(is_passed)), size, 0))
+        with builder.when(is_passed):
+            _widen(code, source.region, span)
+    link.band = _band(code, link, touched.get())
+    code.head.tile_cycles += _cycles(code, link, touched.get(), copied.get())
+
+
+def _band(code: Code, link: Link, touched: Expr) -> Expr:
+    """The rows of one call. Weights are read once in each, so more of them want more rows."""
+    builder, cutting, forced = code.builder, code.head.cutting, Chain(code.words, code.head.chain).rows
+    levels, level, rows = _GPU_LEVELS if code.gpu else _LEVELS, cutting.level, link.region.length(ROWS)
+    size, heeded = index(0), index(1)
+    for number, pair in enumerate(levels):
+        size, heeded = (select(equal(level, number), *values) for values in zip(pair, (size, heeded), strict=True))
+    size = builder.let(tirx.max(size * cutting.sharers, select(size > 0, link.weights >> level, 0)))
+    wanted = tirx.min(quotient(size, quotient(touched, rows)), rows)
+    preferred = builder.let(tirx.min(link.preferred, heeded))
+    band = select(forced > 0, forced, tirx.max(quotient(wanted + quotient(preferred, 2), preferred), 1) * preferred)
+    return rounded_up(builder.let(band), link.multiple[ROWS])
+
+
+def _cycles(code: Code, link: Link, touched: Expr, copied: Expr) -> Expr:
+    let, region, sharers, band = code.builder.let, link.region, code.head.cutting.sharers, link.band
+    rows = let(region.length(ROWS))
+    full, preferred = let(quotient(rows, band)), 1 if code.gpu else link.preferred
+    calls = let(quotient(rows + band - 1, band))
+    worked = full * rounded_up(band, preferred) + rounded_up(rows - full * band, preferred)
+    work = region.length(IMAGES) * worked * (region.length(COLUMNS) + _EDGE) * link.cycles
+    if code.gpu:
+        return work + calls * _GPU_CALL
+    work += quotient(tirx.max(touched - calls * sharers * _CACHE_BYTES, 0), _FAR_BYTES_A_CYCLE)
+    each = quotient(link.weights, _FAR_BYTES_A_CYCLE) + select(sharers > 1, _CALL + _LAUNCH, _CALL)
+    return quotient(work, sharers) + calls * each + quotient(copied, _COPIED_BYTES_A_CYCLE)
