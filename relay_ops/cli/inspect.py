@@ -1,21 +1,25 @@
-"""Print a model's typed program, its inputs and results, and the schedule that each kernel gets."""
+"""Print a model's typed program, its inputs and results, the schedule that each kernel gets, and its chains."""
 
 import argparse
 
 from relay_ops.cli.examples import add_example_arguments, read_example
 from relay_ops.cli.model_options import add_model_arguments, load_model, result_types
+from relay_ops.limits import memory_limit, thread_limit
 from relay_ops.transform.pipeline import optimized
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    add_example_arguments(parser, "also lists the kernels that are specialised for it")
+    add_example_arguments(parser, "also lists the kernels that are specialised for it, and its memory")
 
 
 def execute(options: argparse.Namespace) -> None:
+    from relay_ops.codegen.bands.describe import describe_chains, describe_forecast
+    from relay_ops.codegen.bands.forecast import forecast
     from relay_ops.codegen.choices import Choices
     from relay_ops.codegen.describe import describe_plan
     from relay_ops.codegen.target import machine_for
+    from relay_ops.plan.bands.plans import plans_for
     from relay_ops.plan.steps import make_plan
     from relay_ops.tuning.calls import Run
 
@@ -30,6 +34,14 @@ def execute(options: argparse.Namespace) -> None:
     }
     if run:
         sections["Kernels specialised for these inputs"] = describe_plan(run.specialised, choices)
+    gpu = bool(choices.machine.cuda_arch)
+    plans = plans_for(generic, choices.banding, gpu=gpu)
+    if plans.banded:
+        sections["Chains, which run in bands on a large image"] = describe_chains(plans)
+    if run:
+        limit = memory_limit()
+        found = forecast(plans, run.numbers, threads=1 if gpu else thread_limit(), limit=limit, gpu=gpu)
+        sections["Memory for these inputs"] = describe_forecast(plans, found, limit)
     print(module, end="")
     for title, lines in sections.items():
         print(f"\n{title}:", *(lines or ["none"]), sep="\n  ")

@@ -62,6 +62,11 @@ class Run:
                 calls.append((step, _arguments(step.kernel, numbers)))
         return calls
 
+    def numbers(self, values: Sequence[Value]) -> list[Value]:
+        """What values of the generic plan come to."""
+        found = self._evaluate(self.generic, values)
+        return [found.get(value, value) for value in values]
+
     def _evaluate(self, plan: Plan, roots: Sequence[Value]) -> dict[Scalar, Value]:
         """What depends on a loop's own steps stays a symbol."""
         first = _in_first_turns(plan, roots)

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tvm import ir, tirx
 
@@ -16,45 +16,53 @@ from relay_ops.codegen.bands.records import Argument, Chain, DLTensor, Head
 from relay_ops.codegen.bands.routines import HUGE, Code, Words, quotient, routine
 from relay_ops.codegen.bands.tiles import activate
 from relay_ops.codegen.bands.walking import measure, run_tiles
-from relay_ops.codegen.lower import Lowered
+from relay_ops.codegen.lower import Functions, Lowered
 from relay_ops.codegen.shape_function import capacity_of
 from relay_ops.codegen.stretches import HEADER_WORDS, items_of
 from relay_ops.plan.footprint import REFUSAL
 from relay_ops.runtime.library import BAND_DRIVER, ERROR_KIND
 from relay_ops.schedules.backend import backend_for
-from relay_ops.schedules.loops.builder import Array, pointer_type
+from relay_ops.schedules.loops.builder import Array, Builder, pointer_type
 from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import Expr, equal, index
 
 PLAN, RUN = f"{BAND_DRIVER}_plan", f"{BAND_DRIVER}_run"
+_PLAN_TAKES = ("handle", "handle", "handle", "int64", "int64", "int64")
 _MESSAGE_BYTES = 1024
 
 
 def lower_driver(machine: Machine) -> Lowered:
     backend = backend_for(machine)
     code = Code(backend.builder(), gpu=bool(machine.cuda_arch))
-    builder, entries = code.builder, {}
-
-    def entry(symbol: str, write: Callable[..., None], *kinds: str) -> None:
-        """Its first argument is the table."""
-        table, *others = arguments = [tirx.Var("argument", kind) for kind in ("handle", *kinds)]
-        with builder.block() as body:
-            builder.emit(tirx.Bind(code.table, tirx.reinterpret(pointer_type("int64"), dltensor.first_byte(table))))
-            builder.emit(code.declaration[0])
-            write(code, *others)
-        entries[ir.GlobalVar(symbol)] = tirx.PrimFunc(arguments, body[0]).with_attr("global_symbol", symbol)
 
     def run(code: Code, planned: Expr, workspace: Expr) -> None:
-        head = Head(Words(dltensor.data_of(builder, planned, "int64")), 0)
+        head = Head(Words(dltensor.data_of(code.builder, planned, "int64")), 0)
         code.move(code.address(0), index(dltensor.first_byte(planned)), 8 * head.size)
-        memory = dltensor.data_of(builder, workspace, "uint8")
-        backend.prepare_output(builder, Array(memory, (head.workspace_bytes,), "uint8"))
+        memory = dltensor.data_of(code.builder, workspace, "uint8")
+        backend.prepare_output(code.builder, Array(memory, (head.workspace_bytes,), "uint8"))
         code.head.device = dltensor.device_of(workspace)
         _run(code, index(dltensor.first_byte(workspace)))
 
-    entry(PLAN, _plan, "handle", "handle", "handle", "int64", "int64", "int64")
-    entry(RUN, run, "handle", "handle")
-    return Lowered({**builder.functions, **entries})
+    entries = _entry(code, PLAN, _plan, _PLAN_TAKES) | _entry(code, RUN, run, ("handle", "handle"))
+    return Lowered(code.builder.functions | entries)
+
+
+def planning_functions(*, gpu: bool) -> Functions:
+    """`PLAN` alone, which needs no GPU."""
+    code = Code(Builder(), gpu=gpu)
+    entry = _entry(code, PLAN, _plan, _PLAN_TAKES)
+    return code.builder.functions | entry
+
+
+def _entry(code: Code, symbol: str, write: Callable[..., None], kinds: Sequence[str]) -> Functions:
+    """Its first argument is the table."""
+    builder = code.builder
+    table, *others = arguments = [tirx.Var("argument", kind) for kind in ("handle", *kinds)]
+    with builder.block() as body:
+        builder.emit(tirx.Bind(code.table, tirx.reinterpret(pointer_type("int64"), dltensor.first_byte(table))))
+        builder.emit(code.declaration[0])
+        write(code, *others)
+    return {ir.GlobalVar(symbol): tirx.PrimFunc(arguments, body[0]).with_attr("global_symbol", symbol)}
 
 
 def _fill(code: Code, content: Expr, heap: Expr, given: Expr) -> None:

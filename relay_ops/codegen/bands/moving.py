@@ -61,7 +61,7 @@ def copy(code: Code, operand: Operand, region: Region, target: View, source: Vie
     run = builder.let(region.length(COLUMNS) * operand.inner)
     is_one_run = builder.let(tirx.all(equal(run, to.line), equal(run, of.line), lines > 0))
     run, lines = builder.let(select(is_one_run, run * lines, run)), builder.let(select(is_one_run, 1, lines))
-    if code.gpu:
+    if code.launches:
         with builder.when(tirx.all(planes > 0, lines > 0, run > 0)):
             _copy_on_gpu(code, to, of, planes, lines, run)
         return
@@ -85,7 +85,7 @@ def _copy_on_gpu(code: Code, to: Place, of: Place, planes: Expr, lines: Expr, ru
 def transfer(code: Code, host: Expr, workspace: Expr, size: Expr, *, to_host: bool) -> None:
     """Between the host's memory and the kernels', which on a CPU is the same."""
     ends = [(host, _CPU), (workspace, _CUDA)][:: 1 if to_host else -1]
-    if not code.gpu:
+    if not code.launches:
         code.move(ends[0][0], ends[1][0], size)
         return
     memory = code.builder.stack("int64", 2 * DLTensor.SIZE + 1)

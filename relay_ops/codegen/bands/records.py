@@ -183,6 +183,8 @@ class Cutting(Record):
     # From 0. A higher one has lower bands.
     level = _Word()
     cycles = _Word()
+    # The rows that the first link makes at a time.
+    band = _Word()
 
     @property
     def tiles(self) -> Any:

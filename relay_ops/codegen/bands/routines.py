@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 from tvm import ir, tirx
 
 from relay_ops.codegen.bands.records import Argument, Chain, Head, Link, Operand, Record
+from relay_ops.schedules.cuda.builder import CudaBuilder
 from relay_ops.schedules.loops.builder import Builder, Cell, Pointer, pointer_type
 from relay_ops.topi.arithmetic import Expr, constant, convert, equal, index
 
@@ -38,6 +39,8 @@ class Code:
 
     def __init__(self, builder: Builder, *, gpu: bool) -> None:
         self.builder, self.gpu = builder, gpu
+        # Code that only plans for a GPU has the host's builder, and never copies.
+        self.launches = isinstance(builder, CudaBuilder)
         self.table = tirx.Var("table", pointer_type("int64"))
         # One buffer for all functions, as LLVM is told that different ones do not overlap.
         with builder.block() as self.declaration:

@@ -117,7 +117,7 @@ def _settle(code: Code, link: Link) -> None:
         copied.set(copied.get() + select(tirx.all(is_narrow, is_stored, tirx.Not(is_passed)), size, 0))
         with builder.when(is_passed):
             _widen(code, source.region, span)
-    link.band = _band(code, link, touched.get())
+    link.band = code.head.cutting.band = _band(code, link, touched.get())
     code.head.tile_cycles += _cycles(code, link, touched.get(), copied.get())
 
 

@@ -48,7 +48,7 @@ class Link:
         return self.gives_rows and operand.axes[ROWS] is not None and operand.box == self.piece.frame.box
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chain:
     """Links that pass rows to each other, or one that runs whole."""
 

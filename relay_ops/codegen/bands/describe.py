@@ -1,0 +1,50 @@
+"""Saying which kernels form chains, and how a call would run them."""
+
+from __future__ import annotations
+
+from relay_ops.codegen.bands.forecast import Course, Forecast
+from relay_ops.plan.bands.chains import Chain
+from relay_ops.plan.bands.pieces import WAYS
+from relay_ops.plan.bands.plans import Plans
+
+_WAY_NAMES = ("images", "rows", "columns")
+
+
+def _chains(plans: Plans) -> list[Chain]:
+    sections = [step.section for step in plans.banded.steps if step.section] if plans.banded else []
+    return [chain for section in sections for chain in section.chains if chain.links[0].piece.is_cut]
+
+
+def describe_chains(plans: Plans) -> list[str]:
+    """A line for each, in the order in which they run. A kernel is named by its first operator."""
+    lines = []
+    for number, chain in enumerate(_chains(plans), 1):
+        pieces = [link.piece for link in chain.links]
+        names = " > ".join((piece.kernel.anchor or piece.kernel.operations[0]).op.name for piece in pieces)
+        ways = [_WAY_NAMES[way] for way in WAYS if any(piece.frame.axes[way] is not None for piece in pieces)]
+        ends = [reader for link in chain.links if link.gives_rows for reader in link.whole_readers]
+        end = f"; {ends[0].piece.kernel.name} then needs the whole image" if ends else ""
+        lines.append(f"{number}: {names}, cut by {' and '.join(ways)}{end}")
+    return lines
+
+
+def describe_forecast(plans: Plans, found: Forecast, limit: int) -> list[str]:
+    if found.refusal or found.peak_bytes > limit:
+        return [f"refused: {found.refusal or f'it needs {_size(found.peak_bytes)}, over the limit of {_size(limit)}'}"]
+    if found.courses is None:
+        return [f"peak of {_size(found.peak_bytes)} with the results, on whole tensors"]
+    courses = [(number, found.courses.get(chain)) for number, chain in enumerate(_chains(plans), 1)]
+    return [
+        f"peak of {_size(found.peak_bytes)} with the results, in bands ({_size(found.whole_bytes)} on whole tensors)",
+        *(f"chain {number}: {_course(course)}" for number, course in courses if course),
+    ]
+
+
+def _course(course: Course) -> str:
+    counts = [f"{count} parts of its {name}" for count, name in zip(course.parts, _WAY_NAMES, strict=True) if count > 1]
+    cut = f", in {' by '.join(counts)}" if counts else ""
+    return f"bands of {course.rows} rows{cut}{'; later chains compute it again' * course.is_repeated}"
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB"
