@@ -7,10 +7,11 @@ import random
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 import relay_ops as relay
 from relay_ops.graph.elaborate import Example, elaborate
+from relay_ops.verification.data import smooth_image
+from relay_ops.verification.sizes import shape_near
 
 Size = tuple[int, int]
 
@@ -43,12 +44,7 @@ class Feeder:
         self.size = _nearest(near, self.multiple)
 
     def _shapes(self, size: Size) -> list[tuple[int, ...]]:
-        shapes = []
-        for declared in self._types.values():
-            free = [axis for axis, dim in enumerate(declared.shape) if isinstance(dim, relay.Any)]
-            given = dict(zip(reversed([axis for axis in free if axis]), reversed(size), strict=False))
-            shapes.append(tuple(given.get(axis, 1) if axis in free else dim for axis, dim in enumerate(declared.shape)))
-        return shapes
+        return [shape_near(declared.shape, 1, size) for declared in self._types.values()]
 
     def _find_multiple(self, near: Size) -> int:
         """A model that takes an odd multiple of a number is held to take them all."""
@@ -78,17 +74,3 @@ class Feeder:
 def _nearest(size: Size, multiple: int) -> Size:
     height, width = (max(1, round(length / multiple)) * multiple for length in size)
     return height, width
-
-
-def smooth_image(shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    """Blobs with a little grain, to which a network responds as it does not to noise. Floats are from 0 to 1."""
-    generator = np.random.default_rng(0)
-    image = generator.random(shape, "float32")
-    if len(shape) >= 2:
-        rows, columns = sorted(np.argsort(shape)[-2:])
-        planes = np.moveaxis(image, (rows, columns), (-2, -1))
-        for index in np.ndindex(planes.shape[:-2]):
-            coarse = Image.fromarray(generator.random((12, 12), "float32"))
-            blobs = coarse.resize((shape[columns], shape[rows]), Image.Resampling.BILINEAR)
-            planes[index] = 0.1 * planes[index] + 0.9 * np.asarray(blobs)
-    return np.asarray(image if "float" in dtype else image * 255 - 128 * (dtype == "int8")).astype(dtype)

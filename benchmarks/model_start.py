@@ -17,10 +17,12 @@ import relay_ops as relay
 from benchmarks import timing
 from benchmarks.model_inputs import Size, cases
 from benchmarks.runtimes import source_runtime
+from relay_ops.verification import runtimes
 
 _TURNS = 5
 _OURS = "import relay_ops as relay; model = relay.compile(relay.load(path), target)"
-_SOURCE = "from benchmarks.runtimes import source_runtime; model = source_runtime(path, threads)"
+# By its file, as importing our package would add to the source runtime's time and memory.
+_SOURCE = f"import runpy; model = runpy.run_path({runtimes.__file__!r})['source_runtime'](path, threads)"
 _PROCESS = """
 import pathlib, re, sys
 import numpy as np

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.model_inputs import smooth_image
 from benchmarks.runtimes import Inputs
+from relay_ops.verification.data import smooth_image
 
 _IMAGE_AXES = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
 # DistilGPT-2's, which has six layers of twelve heads.

@@ -18,12 +18,12 @@ from onnx import helper, numpy_helper
 import relay_ops as relay
 import relay_ops.classic as tvm
 from benchmarks import timing
-from benchmarks.model_inputs import smooth_image
 from benchmarks.models import Run, check
 from benchmarks.runtimes import Inputs, OnnxRuntime, OpenVino
 from relay_ops.classic.contrib import graph_executor
 from relay_ops.ir.expr import post_order
 from relay_ops.testing import mobilenet, resnet
+from relay_ops.verification.data import smooth_image
 
 WORKLOADS = {"ResNet-18": functools.partial(resnet.get_workload, num_layers=18), "MobileNet": mobilenet.get_workload}
 _PLAIN = {

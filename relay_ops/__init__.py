@@ -224,6 +224,7 @@ _LAZY = {
     "random": "random",
     "testing": "testing",
     "tune": "tuning:tune",
+    "verify": "verification.api:verify",
     "vision": "vision",
     "vm": "executors.vm",
     "with_pixels": "preparation.module:with_pixels",
@@ -240,6 +241,7 @@ if _typing.TYPE_CHECKING:
     from relay_ops.executors.evaluate import create_executor as create_executor
     from relay_ops.preparation.module import with_pixels as with_pixels
     from relay_ops.tuning import tune as tune
+    from relay_ops.verification.api import verify as verify
 else:
     # Python makes every subpackage an attribute, and only some are public.
     __all__ = ["executorch", "frontend", "image", "nn", "nnapi", "op", "qnn", "runtime", "transform", *_LAZY]

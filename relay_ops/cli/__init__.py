@@ -1,4 +1,7 @@
-"""The `relay-ops` command. Each subcommand is a module with `add_arguments(parser)` and `execute(options)`."""
+"""The `relay-ops` command. Each subcommand is a module with `add_arguments(parser)` and `execute(options)`.
+
+The second may return an exit status.
+"""
 
 import argparse
 import os
@@ -8,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from relay_ops import __version__, _interrupts
-from relay_ops.cli import bench, build, cache, inspect, logs, run, tune
+from relay_ops.cli import bench, build, cache, inspect, logs, run, tune, verify
 from relay_ops.cli.messages import report
 from relay_ops.errors import Error
 
@@ -17,6 +20,7 @@ __all__ = ["main"]
 _SUBCOMMANDS = {
     "run": run,
     "inspect": inspect,
+    "verify": verify,
     "tune": tune,
     "logs": logs,
     "build": build,
@@ -45,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _interrupts.unwinding(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
-            _SUBCOMMANDS[options.command].execute(options)
+            status = _SUBCOMMANDS[options.command].execute(options)
             sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has gone. Without this, Python's last flush complains too.
@@ -60,4 +64,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         sys.stderr.write(_interrupts.MESSAGE)
         return _interrupts.STATUS
-    return 0
+    return status or 0

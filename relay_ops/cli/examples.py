@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,12 @@ from relay_ops.runtime.random_state import RANDOM_STATE
 
 # A multiple of every usual stride and patch size.
 _STEPS = 64 * 7
+# The data of an input that is given as dims, from its name, shape and dtype.
+Fill = Callable[[str, tuple[int, ...], str], np.ndarray]
+
+
+def _ones(_: str, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    return np.ones(shape, dtype)
 
 
 def add_example_arguments(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -29,7 +36,7 @@ def add_example_arguments(parser: argparse.ArgumentParser, purpose: str) -> None
     add_input_arguments(parser, f"{accepted}; {purpose}")
 
 
-def read_examples(options: argparse.Namespace, main: Function) -> list[dict[str, Any]]:
+def read_examples(options: argparse.Namespace, main: Function, fill: Fill = _ones) -> list[dict[str, Any]]:
     """An input that is given once serves every example. One of a fixed shape, too large to hold sizes, is optional."""
     main = Function([param for param in main.params if param.name_hint != RANDOM_STATE], main.body)
     declared = {param.name_hint: param.type_annotation for param in main.params}
@@ -44,7 +51,9 @@ def read_examples(options: argparse.Namespace, main: Function) -> list[dict[str,
     for name, sources in given.items():
         if len(sources) not in (1, count):
             raise InputError(f"input {name!r} is given {len(sources)} times; give it once, or all {count} times")
-    return [_read({name: s[number % len(s)] for name, s in given.items()}, main, options) for number in range(count)]
+    return [
+        _read({name: s[number % len(s)] for name, s in given.items()}, main, options, fill) for number in range(count)
+    ]
 
 
 def _spanned(name: str, source: str) -> list[str]:
@@ -76,7 +85,7 @@ def read_example(options: argparse.Namespace, main: Function) -> dict[str, Any]:
     return first
 
 
-def _read(sources: dict[str, str], main: Function, options: argparse.Namespace) -> dict[str, Any]:
+def _read(sources: dict[str, str], main: Function, options: argparse.Namespace, fill: Fill) -> dict[str, Any]:
     made = {}
     for param in main.params:
         source, declared = sources[param.name_hint], param.type_annotation
@@ -87,7 +96,7 @@ def _read(sources: dict[str, str], main: Function, options: argparse.Namespace) 
                 raise InputError(f"input {param.name_hint!r} has the dims {source}, but must be {declared}")
             if math.prod(max(dim, 1) for dim in shape) * item_bytes(declared.dtype) > memory_limit():
                 raise InputError(f"input {param.name_hint!r} of {source} is over the memory limit")
-            made[param.name_hint] = np.ones(shape, declared.dtype)
+            made[param.name_hint] = fill(param.name_hint, tuple(shape), declared.dtype)
     rest = Function([param for param in main.params if param.name_hint not in made], main.body)
     types = {param.name_hint: param.type_annotation for param in rest.params}
     return made | as_values(Reader(types, input_layouts(rest), photo_options(options), Disk()).read(sources), Disk())

@@ -40,6 +40,17 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise ProgramError("the file is damaged or truncated, or is not an ONNX model") from None
 
 
+def with_external_data(path: Path) -> onnx.ModelProto:
+    """The model in a file, whose weights are all within it."""
+    model = read_model(path)
+    for tensor in model.graph.initializer:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor.raw_data = _external_bytes(tensor, path)
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    return model
+
+
 def parsed_model(content: bytes) -> onnx.ModelProto:
     try:
         return onnx.ModelProto.FromString(content)
@@ -98,9 +109,7 @@ def read_tensor(tensor: onnx.TensorProto, file: Path | None) -> np.ndarray:
         try:
             if tensor.data_type not in _WIDENED:
                 return _read_external(tensor, dtype, tuple(tensor.dims), file)
-            count = math.prod(tensor.dims)
-            size = (count + 1) // 2 if tensor.data_type in FOUR_BIT else 2 * count
-            content = _read_external(tensor, "uint8", (size,), file).tobytes()
+            content = _external_bytes(tensor, file)
             tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
         except ProgramError as error:
             raise ExternalDataError(f"{owner}: {error}") from None
@@ -111,6 +120,11 @@ def read_tensor(tensor: onnx.TensorProto, file: Path | None) -> np.ndarray:
     except ValueError:
         pass
     raise ProgramError(f"{owner} is damaged or truncated: its data does not fit its shape {tuple(tensor.dims)}")
+
+
+def _external_bytes(tensor: onnx.TensorProto, model: Path) -> bytes:
+    bits = 4 if tensor.data_type in FOUR_BIT else 8 * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    return _read_external(tensor, "uint8", (-(-math.prod(tensor.dims) * bits // 8),), model).tobytes()
 
 
 def _read_external(tensor: onnx.TensorProto, dtype: str, shape: tuple[int, ...], model: Path) -> np.ndarray:

@@ -64,7 +64,7 @@ def supported_operators() -> list[str]:
     return sorted([*CONVERTERS, *CONTROL_FLOW, *DEFINED])
 
 
-def _name(node: onnx.NodeProto) -> str:
+def name_of(node: onnx.NodeProto) -> str:
     return str(node.name or next(iter(node.output), "unnamed"))
 
 
@@ -72,22 +72,22 @@ def _kind(node: onnx.NodeProto) -> str:
     return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def reads_of(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
     for attribute in node.attribute if node.op_type in CONTROL_FLOW else ():
         own = {item.name for item in attribute.g.input}
-        yield from (name for inner in attribute.g.node for name in _reads(inner) if name not in own)
+        yield from (name for inner in attribute.g.node for name in reads_of(inner) if name not in own)
         yield from (item.name for item in attribute.g.output if item.name not in own)
 
 
-def _order(nodes: Sequence[onnx.NodeProto]) -> Sequence[int]:
+def order_of(nodes: Sequence[onnx.NodeProto]) -> Sequence[int]:
     """The nodes' numbers, each after those that it reads. Edited models often hold them out of order."""
     makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
-    needs = {number: [makers[name] for name in _reads(node) if name in makers] for number, node in enumerate(nodes)}
+    needs = {number: [makers[name] for name in reads_of(node) if name in makers] for number, node in enumerate(nodes)}
     try:
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
-        raise ProgramError(f"the model is damaged: node {_name(nodes[error.args[1][0]])} feeds itself") from None
+        raise ProgramError(f"the model is damaged: node {name_of(nodes[error.args[1][0]])} feeds itself") from None
 
 
 class Walk:
@@ -136,7 +136,7 @@ class Walk:
         for name, count in Counter(defined).items():
             if count > 1:
                 raise ProgramError(f"the model is damaged: it defines {name!r} {count} times")
-        return self._in_order([(number, nodes[number]) for number in _order(nodes)], outputs, scope)
+        return self._in_order([(number, nodes[number]) for number in order_of(nodes)], outputs, scope)
 
     def _charge(self, nodes: int, scope: _Scope) -> None:
         self._count += nodes
@@ -156,7 +156,7 @@ class Walk:
 
     def _in_order(self, nodes: _Numbered, outputs: Sequence[str], scope: _Scope) -> Outputs:
         for place, (number, node) in enumerate(nodes):
-            label = scope.prefix + _name(node)
+            label = scope.prefix + name_of(node)
             try:
                 results = self._node(node, label, scope, (*scope.path, number))
             except ProgramError as error:

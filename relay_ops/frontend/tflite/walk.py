@@ -15,6 +15,10 @@ MAX_REPEATED_NODES = 100_000
 _STATEFUL = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "LSTM", "RNN", "SVDF")
 
 
+def label_of(number: int, operator: Operator) -> str:
+    return f"{operator.name} node {number}" + (f" {operator.outputs[0].name!r}" if operator.outputs else "")
+
+
 class Walk:
     def __init__(self, model: Model) -> None:
         self._allowance = MAX_REPEATED_NODES + sum(len(graph.operators) for graph in model.subgraphs)
@@ -24,7 +28,7 @@ class Walk:
         missing: dict[str, list[str]] = {}
         problems = []
         for number, operator in enumerate(graph.operators):
-            label = f"{operator.name} node {number}" + (f" {operator.outputs[0].name!r}" if operator.outputs else "")
+            label = label_of(number, operator)
             if operator.name not in CONVERTERS:
                 missing.setdefault(operator.name, []).append(label)
                 continue

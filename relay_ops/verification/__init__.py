@@ -1,0 +1,1 @@
+"""Checking a compiled model against the runtime that it comes from. `api` has the function that users call."""
