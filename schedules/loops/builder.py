@@ -162,6 +162,9 @@ class _Tasks:
 class Builder:
     """Collects the statements of one function, and the private functions that it calls."""
 
+    # The bytes of scratch that may yet lie on the stack. The heap's cost would show in a small kernel's time.
+    _stack_left = 32 * 1024
+
     def __init__(self) -> None:
         self.threads = tirx.Var("threads", "int64")
         # The bytes that scratch may take in all, and the kind and message of the error past them.
@@ -296,6 +299,11 @@ class Builder:
     def scratch(self, dtype: str, count: Any) -> Pointer:
         """Memory on a cache line boundary that lasts to the end of the current block."""
         size = (ceil_divide(index(count) * item_bytes(dtype), 64) + 1) * 64
+        if (known := static(size)) is not None and known <= self._stack_left:
+            self._stack_left -= known
+            start = self.stack("uint8", known + 64)  # TVM aligns it no further than 16 bytes.
+            skipped = (0 - tirx.reinterpret("int64", start.address())) & index(63)
+            return self.pointer(tirx.reinterpret(pointer_type(dtype), start.address(skipped)), dtype)
         self.claim(size)
         address = self.let(tirx.call_extern(pointer_type(dtype), "aligned_alloc", index(64), size))
         self.require(tirx.Not(tirx.isnullptr(address)), "MemoryError", "a kernel found no memory for its scratch")

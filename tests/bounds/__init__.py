@@ -76,6 +76,8 @@ def _existing(lanes, count):
 
 
 class _CheckedBuilder(Builder):
+    _stack_left = 0  # The bounds of scratch are learnt as it is allocated.
+
     def pointer(self, address, dtype):
         return _CheckedPointer(**vars(super().pointer(address, dtype)))
 
