@@ -81,7 +81,7 @@ _work: Callable[[], Answers]
 
 
 def start(name: str, is_ours: bool) -> float:
-    """In a fresh process. Returns the seconds until the application is ready, with its imports."""
+    """In a fresh process. Returns the seconds until the first answers, as an application may load its models late."""
     global _work
     begun = time.perf_counter()
     if is_ours:
@@ -89,6 +89,7 @@ def start(name: str, is_ours: bool) -> float:
 
         relay_ops.onnxruntime.install()
     _work = _APPLICATIONS[name][1]()
+    _work()
     return time.perf_counter() - begun
 
 
@@ -107,11 +108,11 @@ def measure(name: str, rounds: int) -> list[object]:
         cold = first.submit(start, name, True).result()
     with process() as peer, process() as ours:
         starts = [worker.submit(start, name, worker is ours).result() for worker in (peer, ours)]
-        turns = [[worker.submit(timed).result() for worker in (peer, ours)] for _ in range(rounds + 1)]
+        turns = [[worker.submit(timed).result() for worker in (peer, ours)] for _ in range(rounds)]
     for (_, (expected, expected_scores)), (_, (found, scores)) in turns:
         assert found == expected, f"{name} gives other answers"
         np.testing.assert_allclose(scores, expected_scores, atol=_SCORE_TOLERANCE)
-    theirs, own = (1e3 * statistics.median(turn[side][0] for turn in turns[1:]) for side in range(2))
+    theirs, own = (1e3 * statistics.median(turn[side][0] for turn in turns) for side in range(2))
     return [_APPLICATIONS[name][0], f"{theirs:.0f}", f"{own:.0f}", f"{own / theirs:.2f}", *starts, cold]
 
 
@@ -129,9 +130,9 @@ def main() -> None:
         "ONNX Runtime, ms",
         "Ours, ms",
         "Ratio",
-        "Its start, s",
-        "Our start, s",
-        "Our first start, s",
+        "Its first answers, s",
+        "Ours, s",
+        "Ours with an empty cache, s",
     ]
     with tempfile.TemporaryDirectory() as cache:
         os.environ["RELAY_OPS_CACHE"] = cache
