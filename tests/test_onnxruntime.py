@@ -50,7 +50,7 @@ def test_a_path_of_any_name_or_bytes_is_described_as_onnx_runtime_describes_it(f
 
 
 @pytest.mark.parametrize("names", [None, [], ["z"], ["z", "y", "z"]])
-@pytest.mark.parametrize("changed", [{}, {"picks": [1, -1]}, {"by": np.ones(3, "float32")}])
+@pytest.mark.parametrize("changed", [{}, {"speaker": None}, {"picks": [1, -1]}, {"by": np.ones(3, "float32")}])
 def test_chosen_outputs_lists_and_defaults(both, names, changed):
     np.testing.assert_equal(*(session.run(names, FEED | changed) for session in both))
 

@@ -35,6 +35,7 @@ __all__ = [
     "get_device",
     "get_version_string",
     "install",
+    "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
@@ -53,6 +54,10 @@ def install() -> None:
 
 def get_version_string() -> str:
     return __version__
+
+
+def preload_dlls(*arguments: object, **options: object) -> None:
+    """A GPU needs only its driver."""
 
 
 def set_default_logger_severity(severity: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -40,7 +41,7 @@ class InferenceSession:
         self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).absolute()
         if isinstance(self._source, Path) and self._source.suffix.lower() == ".ort":
             refuse(f"the format of {self._source}", "give the .onnx file that it was made from")
-        self._options = sess_options or SessionOptions()
+        self._options = copy.deepcopy(sess_options or SessionOptions())
         self._options._check()
         self._description = describe(self._source)
         self._shapes = {name: self._fixed(declared) for name, declared in self._description.inputs.items()}
@@ -58,6 +59,9 @@ class InferenceSession:
         try:
             results = (self.model or self._model_for(input_feed)).run(input_feed)
         except InputError as error:
+            if isinstance(input_feed, Mapping) and any(value is None for value in input_feed.values()):
+                # ONNX Runtime passes over these, whether or not the model has such an input.
+                return self.run(output_names, {name: item for name, item in input_feed.items() if item is not None})
             raise self._refusal(error, input_feed) from None
         return [results[self._place(name)] for name in output_names] if output_names else results
 
@@ -93,7 +97,7 @@ class InferenceSession:
         return [NodeArg(name, declared.type, list(declared.shape or ())) for name, declared in inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(self._outputs)
+        return [NodeArg(output.name, output.type, list(output.shape)) for output in self._outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._description.metadata
@@ -154,7 +158,7 @@ class InferenceSession:
             raise errors.RefusedModel(*error.args) from None
 
     def _model_for(self, inputs: Mapping[str, Any]) -> Model:
-        given = {name: inputs.get(name) for name, shape in self._shapes.items() if shape is None}
+        given: dict[str, Any] = {name: inputs.get(name) for name, shape in self._shapes.items() if shape is None}
         if missing := [name for name, value in given.items() if value is None]:
             raise InputError(f"input {missing[0]!r} is missing")
         ranks = tuple(np.ndim(value.numpy() if isinstance(value, OrtValue) else value) for value in given.values())

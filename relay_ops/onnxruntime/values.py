@@ -146,7 +146,8 @@ class IOBinding:
 
 
 def _array_at(address: int, shape: Sequence[int] | None, element_type: Any) -> np.ndarray:
-    if shape is None or element_type is None or (math.prod(shape) and not address):
+    if shape is None or element_type is None or (all(shape) and not address):
         raise ValueError("a buffer needs an address, an element_type and a shape")
     dtype = _dtype(element_type)
-    return np.ndarray(shape, dtype, (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address))
+    content = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.ndarray(shape, dtype, memoryview(content))

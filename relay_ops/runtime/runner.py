@@ -132,7 +132,7 @@ class Runner:
         values = self._in_order(inputs)
         if self._random_states and len(values) == len(self.inputs):  # The next call's draws stay as they are.
             values.append(np.zeros(STATE_TYPE.concrete_shape, STATE_TYPE.dtype))
-        stream = self._gpu and callers_stream(values, self._gpu)
+        stream = callers_stream(values, self._gpu) if self._gpu else None
         return self._outputs_for(self._prepare(values, stream), stream)
 
     def _taking(self, inputs: Mapping[str, Any]) -> Runner:
