@@ -9,16 +9,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from relay_ops.ir.expr import Function
-from relay_ops.ir.module import IRModule
+from relay_ops.ir.module import MODEL_METADATA, IRModule
 
-# The first is Relay's own name for it. The second holds keys and values in turn.
-LABELS = _OUTPUT_NAMES, _METADATA = "output_tensor_names", "model_metadata"
+_OUTPUT_NAMES = "output_tensor_names"  # as in Relay
+LABELS = _OUTPUT_NAMES, MODEL_METADATA
 
 
 def labelled(main: Function, output_names: Iterable[str], metadata: Mapping[str, str]) -> Function:
     """A result that has no name has an empty one."""
     names, pairs = list(output_names), [text for pair in metadata.items() for text in pair]
-    return main.with_attrs({key: texts for key, texts in ((_OUTPUT_NAMES, names), (_METADATA, pairs)) if any(texts)})
+    return main.with_attrs(
+        {key: texts for key, texts in ((_OUTPUT_NAMES, names), (MODEL_METADATA, pairs)) if any(texts)}
+    )
 
 
 def labelled_like(source: IRModule, module: IRModule) -> IRModule:
@@ -36,7 +38,7 @@ def output_names_of(main: Function) -> list[str]:
 
 
 def metadata_of(main: Function) -> dict[str, str]:
-    texts = _texts(main.attrs.get(_METADATA))
+    texts = _texts(main.attrs.get(MODEL_METADATA))
     return dict(zip(texts[::2], texts[1::2], strict=False))
 
 

@@ -25,6 +25,9 @@ from relay_ops.ir.expr import (
 from relay_ops.ir.operator import Operator
 from relay_ops.ir.printer import print_functions
 
+# The attribute of `main` that holds the keys and values of a model's file, in turn.
+MODEL_METADATA = "model_metadata"
+
 
 def _name(key: str | GlobalVar) -> str:
     return key.name_hint if isinstance(key, GlobalVar) else key
@@ -135,7 +138,10 @@ class IRModule:
 
     def astext(self, show_meta_data: bool = True, annotate: Callable[[Expr], str] | None = None) -> str:
         """The module in Relay's text format. Without the metadata, constants other than scalars are left out."""
-        return print_functions(self.functions, show_meta_data=show_meta_data, annotate=annotate)
+        functions = self.functions
+        if not show_meta_data:  # An alphabet would fill the screen.
+            functions = {name: function.without_attr(MODEL_METADATA) for name, function in functions.items()}
+        return print_functions(functions, show_meta_data=show_meta_data, annotate=annotate)
 
     def __str__(self) -> str:
         return self.astext(show_meta_data=False)

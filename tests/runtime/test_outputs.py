@@ -1,6 +1,7 @@
 """The names of results, a model's metadata, and results written into the caller's arrays."""
 
 import collections
+import platform
 
 import numpy as np
 import onnx.parser
@@ -59,6 +60,7 @@ def test_the_cache_the_passes_and_saved_programs_keep_the_labels(file, models, t
     unfrozen = relay.frontend.from_onnx(file.read_bytes(), freeze_params=False)[0]
     for kept in (module, passes(module), unfrozen, relay.load(tmp_path / "saved.relay", shapes={"x": (2, 3)})):
         assert output_names_of(kept["main"])[:3] == NAMES[:3] and metadata_of(kept["main"]) == METADATA
+    assert "character" not in str(module)
     warm = relay.compile(module)
     assert (list(warm.outputs), warm.metadata, warm.stats.builds) == (NAMES, METADATA, 0)
 
@@ -130,8 +132,16 @@ def test_nothing_of_a_results_size_is_allocated(exported, monkeypatch):
         np.testing.assert_array_equal(out[..., ::32, ::32], inputs["image"])
 
 
-def test_an_older_folder_names_its_results_by_position_and_copies_them():
-    model, inputs = relay.runtime.load(FORMATS / "folder-3"), {"image": image(2, 3), "scale": 2}
-    assert (list(model.outputs), model.metadata) == (["output_0"], {})
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples hold x86-64 code")
+@pytest.mark.parametrize(
+    ("sample", "outputs", "metadata"),
+    [
+        ("folder-3", "{'output_0': Tensor[(1, 1, ?, ?), float32]}", {}),
+        ("folder-3-named", "{'large': Tensor[(1, 1, 4, 6), float32]}", {"key": "value"}),
+    ],
+)
+def test_stored_folders_with_and_without_names(sample, outputs, metadata):
+    model, inputs = relay.runtime.load(FORMATS / sample), {"image": image(2, 3), "scale": 2}
+    assert (str(model.outputs_for(inputs)), model.metadata) == (outputs, metadata)
     [expected] = model.run(inputs)
     np.testing.assert_array_equal(model.run(inputs, out=[np.zeros_like(expected)])[0], expected)
