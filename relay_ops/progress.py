@@ -20,6 +20,12 @@ def progress(items: Any = None, **options: Any) -> Any:
     return _Bar(items, disable=None, **options)
 
 
+def if_slow(doing: str, items: Any = None, **options: Any) -> Any:
+    """A bar of the share that is done, which appears after a second and is gone at the end."""
+    shape = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    return progress(items, desc=doing, delay=1, leave=False, bar_format=shape, **options)
+
+
 def above_bars() -> Any:
     """A context in which what is printed on standard error tears no bar."""
     return _Bar.external_write_mode(file=sys.stderr)

@@ -13,10 +13,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from relay_ops.cli.destinations import user_path
 from relay_ops.cli.inputs import typed_value
 from relay_ops.cli.jobs import Done
 from relay_ops.cli.messages import report
-from relay_ops.cli.outputs import Output
+from relay_ops.cli.outputs import SUFFIXES, Output, is_folder, parse_outputs
 from relay_ops.cli.photos import FORMATS
 from relay_ops.errors import InputError
 from relay_ops.limits import core_limit
@@ -41,6 +42,24 @@ class Batch:
         if len(batches) > 1:
             raise InputError(f"inputs {batches[0].name!r} and {batches[1].name!r} both name many files; only one may")
         return batches[0] if batches else None
+
+    def patterns(
+        self, given: Sequence[str], names: Sequence[str], picture_suffix: Callable[[], str | None]
+    ) -> list[Output]:
+        """From the `--output` options, for results of these names. A folder gets one file for each of ours."""
+        if (
+            len(given) == 1
+            and "*" not in given[0]
+            and (is_folder(given[0]) or Path(given[0]).suffix.lower() not in SUFFIXES)
+        ):
+            suffix = (picture_suffix() or ".npy") if len(names) == 1 else ".npz"
+            return [Output(user_path(given[0]) / f"*{suffix}", {name: index for index, name in enumerate(names)})]
+        if not given or not all(Path(text).stem.count("*") == text.count("*") == 1 for text in given):
+            raise InputError(
+                f"input {self.name!r} names many files, so give --output one folder, or patterns with one * in the "
+                "name, such as 'out/*.png'"
+            )
+        return parse_outputs(given, names)
 
     def outputs(self, pattern: Output) -> list[Output]:
         """One for each file. A `*` in the pattern's name is the file's stem, and the suffix `.*` its own format.

@@ -1,7 +1,8 @@
-"""A model with the conversions of its photos: within it, or around it if it is built already."""
+"""A model with the conversions of its photos: compiled into it, or applied around it."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,11 +15,15 @@ from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TensorType
 from relay_ops.preparation.arrays import Arrays
 from relay_ops.preparation.expressions import Expressions
-from relay_ops.preparation.images import Image, Images
-from relay_ops.preparation.module import PhotoInput, Prepared
+from relay_ops.preparation.images import Image, Images, Samples
+from relay_ops.preparation.intake import Intake
+from relay_ops.preparation.module import PhotoInput, Prepared, results_of
 from relay_ops.preparation.options import Options
 from relay_ops.preparation.outlet import Outlet, Result, Source
 from relay_ops.runtime.runner import Runner
+
+# Up to here NumPy takes a few tenths of a second, which is less than the kernels would take to compile.
+_MAX_PIXELS_AROUND = 2_000_000
 
 
 class Wish(NamedTuple):
@@ -66,7 +71,7 @@ class Call:
 
 
 class Conversions:
-    """`compiled` builds a module. It is asked once for each kind of photo, whatever their sizes."""
+    """`compiled` builds a module. It is asked once for all small photos, and once for each kind of large one."""
 
     def __init__(
         self, loaded: IRModule | Runner, compiled: Callable[[IRModule], Runner], options: Options, disk: Disk
@@ -78,16 +83,18 @@ class Conversions:
     def call(self, inputs: Mapping[str, Any], wishes: Sequence[Wish]) -> Call:
         taken = {name: value for name, value in inputs.items() if isinstance(value, TakenPhoto)}
         first = next(iter(taken.values()), None)
+        photos: dict[str, PhotoInput] = {}
         within: dict[Wish, Granted] = {}
         if isinstance(self._loaded, IRModule):
-            photos = {n: PhotoInput(t.intake, t.photo.kind, t.photo.samples.dtype.name) for n, t in taken.items()}
+            if any(math.prod(item.padded_size) > _MAX_PIXELS_AROUND for item in taken.values()):
+                photos = {n: PhotoInput(t.intake, t.photo.kind, t.photo.samples.dtype.name) for n, t in taken.items()}
             if (key := (*photos.items(), *wishes)) not in self._models:
                 module, within = self._with_conversions(self._loaded, photos, wishes) if photos else (self._loaded, {})
                 self._models[key] = self._model_of(module), within
             model, within = self._models[key]
-            arrays = {**inputs, **{name: value.photo.samples for name, value in taken.items()}}
         else:
-            model, arrays = self._loaded, as_values(inputs, self._disk)
+            model = self._loaded
+        arrays = as_values({**inputs, **{name: taken[name].photo.samples for name in photos}}, self._disk)
         if within:
             return Call(model, arrays, within, lambda results: {w: _picked(g, results) for w, g in within.items()})
         plain = {wish: Granted(wish.position) for wish in wishes if not self._needs_types(wish)}
@@ -96,7 +103,7 @@ class Conversions:
     def _model_of(self, module: IRModule) -> Runner:
         """Different wishes often come to the same module, as those of most formats do."""
         for earlier, model in self._built:
-            if earlier == module:
+            if earlier is module or earlier == module:
                 return model
         self._built.append((module, self._compiled(module)))
         return self._built[-1][1]
@@ -133,6 +140,18 @@ class Conversions:
         if outlet and not array.size:
             return Granted(array, outlet)
         return Granted.of(Arrays(self._disk.empty), array, result, outlet, photo)
+
+
+def gives_one_picture(loaded: IRModule | Runner, name: str, intake: Intake) -> bool:
+    """For photos to the input of this name."""
+    photo = PhotoInput(intake, Samples(3), "uint8")
+    if isinstance(loaded, IRModule):
+        results = results_of(loaded, {name: photo})
+    else:  # Only its declared types are known, and they leave free all that follows a free side.
+        height, width = (side if isinstance(side, int) else 1 for side in intake.sides)
+        source = Source(intake, photo.samples, (height, width))
+        results = [Result(declared, declared, source) for declared in loaded.outputs.values()]
+    return len(results) == 1 and results[0].is_picture(intake.options)
 
 
 def _picked(granted: Granted, table: Any) -> Granted:

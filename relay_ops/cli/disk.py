@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -18,6 +19,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from relay_ops.errors import InputError
+from relay_ops.progress import if_slow
 
 Content: TypeAlias = bytes | mmap.mmap
 
@@ -48,6 +50,13 @@ class Disk:
 
     folder: Path | None = None
 
+    @staticmethod
+    def beside(paths: Iterable[Path]) -> Disk:
+        """The first that is no pipe or device. The system's folder for temporary files may be in memory."""
+        files = (path for path in paths if os.path.isfile(path) or not os.path.exists(path))
+        folders = (folder for file in files for folder in Path(os.path.realpath(file)).parents)
+        return Disk(next(filter(os.path.isdir, folders), None))
+
     def empty(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         if not is_large(size := math.prod(shape) * np.dtype(dtype).itemsize):
             return np.empty(shape, dtype)
@@ -69,7 +78,7 @@ class Disk:
         while math.prod(block) * array.itemsize > _BLOCK_BYTES:
             block[block.index(max(block))] = (max(block) + 1) // 2
         runs = ([slice(at, at + step) for at in range(0, n, step)] for n, step in zip(array.shape, block, strict=True))
-        for place in itertools.product(*runs):
+        for place in if_slow("Reordering", list(itertools.product(*runs))):
             copy[place] = array[place]
         return copy
 

@@ -21,6 +21,8 @@ from relay_ops.cli.photos.writing import WITH_16_BITS, WITH_ALPHA, check_encodab
 from relay_ops.dtypes import item_bytes
 from relay_ops.errors import errors_about
 from relay_ops.ir.types import TensorType, is_dynamic
+from relay_ops.progress import if_slow
+from relay_ops.runtime.watching import watched
 from relay_ops.store.files import whole_files
 
 
@@ -52,32 +54,35 @@ class Jobs:
     def run(self, inputs: Mapping[str, Any], outputs: Sequence[Output], *, sweeps: bool = True) -> Done:
         taken = [value for value in inputs.values() if isinstance(value, TakenPhoto)]
         source = taken[0].photo if taken else None
-        is_transparent = [item.photo.has_transparency for item in taken]
         targets: Sequence[Output | None] = outputs or [None]
-        wishes = [self._wishes(output, source, any(is_transparent[:1])) for output in targets]
+        wishes = [self._wishes(output, source) for output in targets]
         call = self.conversions.call(inputs, list(dict.fromkeys(wish for group in wishes for wish in group)))
         with contextlib.ExitStack() as stack:
             drafts = stack.enter_context(whole_files([output.path for output in outputs], sweeps=sweeps))
             out, mapped = self._places(call, list(zip(outputs, wishes, strict=False)), drafts, source)
-            granted = call.finish(call.model.run(call.inputs, out))
+            with if_slow("Running", total=1) as bar, watched(lambda share: bar.update(min(share, 1) - bar.n)):
+                granted = call.finish(call.model.run(call.inputs, out))
             done = Done([[granted[wish] for wish in group] for group in wishes])
             for output, results in zip(targets, done.results, strict=True):
                 contents = [self._content(output, result, source) for result in results]
                 if output and output.path not in mapped:
                     done.unwritten.append((output, drafts[output.path], contents))
             keeps_alpha = any(result.outlet and result.outlet.takes_alpha for result in granted.values())
-            for number, item in enumerate(taken):
-                if is_transparent[number] and item.intake.channels(item.photo.kind) % 2 and (number or not keeps_alpha):
+            for item in taken[keeps_alpha:]:
+                if item.intake.channels(item.photo.kind) % 2 and item.photo.has_transparency:
                     message = f"{item.photo.path} has transparency, which the model does not take and no output keeps"
                     self.notes.add("photos have lost their transparency", message)
             return replace(done, drafts=stack.pop_all())
 
-    def _wishes(self, output: Output | None, source: Photo | None, is_transparent: bool) -> list[Wish]:
+    def arrays_hold_pixels(self, source: Photo | None) -> bool:
+        return bool(source and source.array_rank) if self.as_pixels is None else self.as_pixels
+
+    def _wishes(self, output: Output | None, source: Photo | None) -> list[Wish]:
         positions = output.results.values() if output else range(self.result_count)
         if output and (kind := output.photo_format):
-            return [Wish(at, True, kind in WITH_16_BITS, is_transparent and kind in WITH_ALPHA) for at in positions]
-        as_pixels = bool(source and source.array_rank) if self.as_pixels is None else self.as_pixels
-        return [Wish(at, None if as_pixels else False) for at in positions]
+            allows_alpha = kind in WITH_ALPHA and bool(source and source.has_transparency)
+            return [Wish(at, True, kind in WITH_16_BITS, allows_alpha) for at in positions]
+        return [Wish(at, None if self.arrays_hold_pixels(source) else False) for at in positions]
 
     def _places(
         self,
@@ -90,8 +95,10 @@ class Jobs:
         types = list(call.model.outputs_for(call.inputs).values())
         out: list[np.ndarray | None] = [None] * len(types)
         mapped = set()
-        for output, [wish, *_] in (pair for pair in outputs if pair[1]):
-            if not (granted := call.within.get(wish)) or is_dynamic(found := types[granted.tensor]):
+        for output, wishes in outputs:
+            if not (granted := call.within.get(wishes[0]) if wishes else None) or is_dynamic(
+                found := types[granted.tensor]
+            ):
                 continue
             if output.photo_format:
                 with errors_about(f"--output {output.path}"):

@@ -19,11 +19,17 @@ def photo_options(arguments: argparse.Namespace) -> Options:
     return _CommandOptions(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Options)})
 
 
-def refuse_options(options: Options, names: str, reason: str) -> None:
-    """If any of those with these names is given."""
-    for name in names.split():
-        if getattr(options, name):
-            raise InputError(f"{options.name(name)} {reason}")
+def refuse_unused_options(options: Options, *, takes_photo: bool, gives_photo: bool) -> None:
+    needs = (
+        (takes_photo or gives_photo, "scale mean std bgr layout", "applies to photos, but no input or output is one"),
+        (gives_photo, "output_range keep_color labels", "applies to photo outputs, but there is none"),
+        (takes_photo, "fit pad_to", "applies to photo inputs, but there is none"),
+        (takes_photo, "keep_color", "needs a photo input to take the colours from"),
+    )
+    for is_met, names, reason in needs:
+        for name in names.split():
+            if getattr(options, name) and not is_met:
+                raise InputError(f"{options.name(name)} {reason}")
 
 
 def add_pixel_arguments(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":

@@ -10,14 +10,15 @@ from typing import Any
 
 from relay_ops.cli import pictures
 from relay_ops.cli.batches import Batch, run_each
-from relay_ops.cli.conversions import Conversions
+from relay_ops.cli.conversions import Conversions, gives_one_picture
 from relay_ops.cli.destinations import Destinations, user_path
 from relay_ops.cli.disk import Disk
 from relay_ops.cli.inputs import Reader, TakenPhoto, add_input_arguments, input_sources
 from relay_ops.cli.jobs import Done, Jobs
 from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model
 from relay_ops.cli.outputs import SUFFIXES, Output, is_folder, parse_outputs
-from relay_ops.cli.pixels import photo_options, refuse_options
+from relay_ops.cli.photos import FORMATS
+from relay_ops.cli.pixels import photo_options, refuse_unused_options
 from relay_ops.compiler.model import compile
 from relay_ops.errors import InputError, errors_about
 from relay_ops.ir.module import IRModule
@@ -25,9 +26,7 @@ from relay_ops.ir.types import TensorType
 from relay_ops.plan.interface import input_layouts, outputs_of
 from relay_ops.preparation import axes
 from relay_ops.preparation.images import Samples
-from relay_ops.preparation.module import PhotoInput, results_of
 from relay_ops.preparation.options import LAYOUTS
-from relay_ops.preparation.outlet import Result, Source
 from relay_ops.runtime.random_state import without_state
 from relay_ops.store.files import is_standard_output, naming, sweep
 
@@ -78,8 +77,27 @@ class _Run:
         sources = input_sources(self._arguments.input, list(self._reader.types))
         if batch := Batch.among(sources):
             self._many(batch, {name: source for name, source in sources.items() if name != batch.name})
+        elif name := self._photo_for_folder(sources):
+            file = Path(sources.pop(name))
+            self._many(Batch(name, file.parent, [file]), sources)
         else:
             self._once(sources)
+
+    def _photo_for_folder(self, sources: Mapping[str, str]) -> str | None:
+        """The only photo input, if its picture is to go to a folder, as those of many photos would."""
+        names = [
+            name
+            for name, source in sources.items()
+            if Path(source).suffix.lower() in FORMATS and os.path.isfile(source)
+        ]
+        given = self._arguments.output
+        is_wanted = (
+            len(names) == len(given) == 1
+            and is_folder(given[0])
+            and Path(given[0]).suffix.lower() not in SUFFIXES
+            and self._picture_suffix(names[0])
+        )
+        return names[0] if is_wanted else None
 
     def _once(self, sources: Mapping[str, str]) -> None:
         destinations = Destinations(self._arguments)
@@ -89,7 +107,7 @@ class _Run:
             destinations.claim_file("--output", output.path, makes_folder=output.path.parent in folders)
         jobs = self._jobs(outputs)
         inputs = self._reader.read(sources)
-        self._refuse_unused_options(inputs, outputs)
+        self._refuse_unused_options(jobs, inputs, outputs)
         _make_folders(outputs)
         done = jobs.run(inputs, outputs)
         done.save()
@@ -107,7 +125,7 @@ class _Run:
             print(f"result {label}: {TensorType(result.tensor.shape, result.tensor.dtype)}\n{result.tensor}")
 
     def _many(self, batch: Batch, sources: Mapping[str, str]) -> None:
-        patterns = self._patterns(batch)
+        patterns = batch.patterns(self._arguments.output, list(self._results), lambda: self._picture_suffix(batch.name))
         outputs = list(zip(*map(batch.outputs, patterns), strict=True))
         every = [output for group in outputs for output in group]
         destinations = Destinations(self._arguments, reads=batch.files)
@@ -119,14 +137,14 @@ class _Run:
         if has_photos:  # What is wrong for every photo is said once.
             with errors_about(f"input {batch.name!r}"):
                 self._reader.intake(batch.name).scaling(Samples(3))
-            self._refuse_unused_options(others, every, takes_photo=True)
+            self._refuse_unused_options(jobs, others, every, takes_photo=True)
         for folder in _make_folders(every):
             sweep(folder)
 
         def run(number: int, value: Any) -> Done:
             inputs = {name: value if name == batch.name else others[name] for name in self._reader.types}
             if not has_photos:
-                self._refuse_unused_options(inputs, outputs[number])
+                self._refuse_unused_options(jobs, inputs, outputs[number])
             return jobs.run(inputs, outputs[number], sweeps=False)
 
         failures = run_each(batch.files, functools.partial(self._reader.read_file, batch.name), run)
@@ -137,75 +155,31 @@ class _Run:
         if failures:
             raise InputError(f"{failures} of {count} file{'s' * (count != 1)} failed")
 
-    def _patterns(self, batch: Batch) -> list[Output]:
-        """A folder gets photos if the model gives one picture, and otherwise arrays."""
-        given, names = self._arguments.output, list(self._results)
-        if (
-            len(given) == 1
-            and "*" not in given[0]
-            and (is_folder(given[0]) or Path(given[0]).suffix.lower() not in SUFFIXES)
-        ):
-            suffix = ".npy" if len(names) == 1 else ".npz"
-            if len(names) == 1 and self._arguments.pixels is None and self._gives_picture(batch.name):
-                suffix = ".png" if self._options.labels else ".*"
-            return [Output(user_path(given[0]) / f"*{suffix}", {name: index for index, name in enumerate(names)})]
-        if not given or not all(Path(text).stem.count("*") == text.count("*") == 1 for text in given):
-            raise InputError(
-                f"input {batch.name!r} names many files, so give --output one folder, or patterns with one * in the "
-                "name, such as 'out/*.png'"
-            )
-        return parse_outputs(given, names)
-
-    def _gives_picture(self, name: str) -> bool:
-        if not any(axes.holds_photo(self._reader.declared(name), layout) for layout in LAYOUTS):
-            return False
+    def _picture_suffix(self, name: str) -> str | None:
+        """For the model's only result, if that is a picture of the photos to this input."""
         with errors_about(f"input {name!r}"):
-            photo = PhotoInput(self._reader.intake(name), Samples(3), "uint8")
-        if isinstance(self._loaded, IRModule):
-            return results_of(self._loaded, {name: photo})[0].is_picture(self._options)
-        [declared] = self._results.values()
-        height, width = (side if isinstance(side, int) else 1 for side in photo.intake.sides)
-        return Result(declared, declared, Source(photo.intake, photo.samples, (height, width))).is_picture(
-            self._options
-        )
+            takes_photo = any(axes.holds_photo(self._reader.declared(name), layout) for layout in LAYOUTS)
+            intake = self._reader.intake(name) if takes_photo and self._arguments.pixels is None else None
+        if intake and gives_one_picture(self._loaded, name, intake):
+            return ".png" if self._options.labels else ".*"
+        return None
 
     def _jobs(self, outputs: Sequence[Output]) -> Jobs:
-        """Temporary files go beside the first output, since the system's folder for them may be in memory."""
-        near = (
-            folder
-            for output in outputs
-            if output.path.is_file() or not output.path.exists()
-            for folder in output.path.absolute().parents
-        )
-        disk, arguments = Disk(next(filter(os.path.isdir, near), None)), self._arguments
+        disk, arguments = Disk.beside(output.path for output in outputs), self._arguments
         self._reader = replace(self._reader, disk=disk)
         compiled = functools.partial(compile, target=arguments.target, tune_logs=arguments.tune_logs, specialize=False)
-        return Jobs(
-            Conversions(self._loaded, compiled, self._options, disk), len(self._results), arguments.pixels, disk
-        )
+        conversions = Conversions(self._loaded, compiled, self._options, disk)
+        return Jobs(conversions, len(self._results), arguments.pixels, disk)
 
     def _refuse_unused_options(
-        self, inputs: Mapping[str, Any], outputs: Sequence[Output], *, takes_photo: bool = False
+        self, jobs: Jobs, inputs: Mapping[str, Any], outputs: Sequence[Output], *, takes_photo: bool = False
     ) -> None:
-        photos = [value.photo for value in inputs.values() if isinstance(value, TakenPhoto)]
-        as_pixels = (
-            any(photo.array_rank for photo in photos[:1]) if self._arguments.pixels is None else self._arguments.pixels
-        )
-        takes_photo = takes_photo or bool(photos)
-        gives_photo = any(output.photo_format for output in outputs) or (as_pixels and takes_photo)
-        if not (takes_photo or gives_photo):
-            refuse_options(
-                self._options, "scale mean std bgr layout", "applies to photos, but no input or output is one"
-            )
-        if not gives_photo:
-            refuse_options(
-                self._options, "output_range keep_color labels", "applies to photo outputs, but there is none"
-            )
-        if not takes_photo:
-            refuse_options(self._options, "fit pad_to", "applies to photo inputs, but there is none")
-            refuse_options(self._options, "keep_color", "needs a photo input to take the colours from")
-            if self._arguments.pixels:
-                raise InputError("--pixels needs a photo input, for the results to follow")
+        source = next((value.photo for value in inputs.values() if isinstance(value, TakenPhoto)), None)
+        takes_photo = takes_photo or source is not None
+        if self._arguments.pixels and not takes_photo:
+            raise InputError("--pixels needs a photo input, for the results to follow")
+        gives_photo = any(output.photo_format for output in outputs) or jobs.arrays_hold_pixels(source)
+        refuse_unused_options(self._options, takes_photo=takes_photo, gives_photo=gives_photo)
 
 
 def _make_folders(outputs: Sequence[Output]) -> list[Path]:

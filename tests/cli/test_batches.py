@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from relay_ops.cli import main, run
+from relay_ops.cli import conversions, main, run
 
 DOUBLE = "def @main(%x: Tensor[(1, 3, ?, ?), float32]) { nn.upsampling(%x, scale_h=2, scale_w=2) }"
 SIZES = {"a.png": (6, 8), "a.bmp": (5, 9), "b c.TIF": (7, 3), "d.gif": (4, 4), "deep/e.png": (1, 2)}
@@ -33,7 +33,9 @@ def assert_doubled(folder, sources):
         assert_array_equal(pixels(f"{folder}/{name}"), pixels(f"in/{source}").repeat(2, 0).repeat(2, 1))
 
 
-def test_a_folder_gives_a_folder_and_compiles_once(command, monkeypatch):
+@pytest.mark.parametrize("most_around", [0, 100])
+def test_a_folder_gives_a_folder_and_compiles_once(command, monkeypatch, most_around):
+    monkeypatch.setattr(conversions, "_MAX_PIXELS_AROUND", most_around)
     compiled, real = [], run.compile
     monkeypatch.setattr(run, "compile", lambda *given, **named: compiled.append(given) or real(*given, **named))
     assert command("run m.relay -i in -o out/new") == ("out/new: the results of 4 files\n", "")
@@ -46,7 +48,8 @@ def test_patterns_choose_the_files_and_their_names(command):
     names = {"a.png_x2.png": "a.png", "a.bmp_x2.png": "a.bmp", "b c_x2.png": "b c.TIF", "d_x2.png": "d.gif"}
     assert_doubled("out", names | {"deep/e_x2.png": "deep/e.png"})
     command("run m.relay -i 'x=in/?.png' -o one")
-    assert_doubled("one", {"a.png": "a.png"})
+    command("run m.relay -i in/a.bmp -o one")
+    assert_doubled("one", {"a.png": "a.png", "a.bmp": "a.bmp"})
 
 
 def test_a_bad_file_is_reported_and_the_others_go_on(capsys):

@@ -82,7 +82,7 @@ def test_with_no_linker_it_says_so(command, monkeypatch):
 
 
 def test_a_folder_may_take_pixels_and_gives_what_the_model_does(command):
-    """With the options built in, applied by the command around a plain folder, and compiled in by `run`."""
+    """With the options built in, and applied by the command around a plain folder."""
     Path("m.relay").write_text(
         "def @main(%x: Tensor[(1, 3, ?, ?), float32]) { nn.upsampling(%x, scale_h=2, scale_w=2) }"
     )
@@ -94,7 +94,7 @@ def test_a_folder_may_take_pixels_and_gives_what_the_model_does(command):
     assert "takes x: Tensor[(?, ?, 4), uint8]" in printed
     np.testing.assert_array_equal(relay.runtime.load("built")(photo), expected, strict=True)
     command("build m.relay -o plain --target llvm")
-    for line in ("built", f"plain {options}", f"m.relay {options}"):
+    for line in ("built", f"plain {options}"):
         command(f"run {line} -i in.png -o out.png")
         np.testing.assert_array_equal(Image.open("out.png"), expected)
     command(f"run plain {options} -i in.png -o out.npy")

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageCms
 
 import relay_ops as relay
-from relay_ops.cli import disk
+from relay_ops.cli import conversions, disk
 from relay_ops.cli.photos import large_tiff, read_photo
 from relay_ops.preparation import arrays
 from tests.cli.test_tiffs import (
@@ -36,6 +36,7 @@ DOUBLED = PIXELS.repeat(2, 0).repeat(2, 1)
 def streamed(monkeypatch):
     monkeypatch.setattr(disk, "_LARGE_BYTES", 100)
     monkeypatch.setattr(disk, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(conversions, "_MAX_PIXELS_AROUND", 0)
     monkeypatch.setattr(arrays, "_BAND_PIXELS", 200)
 
 
@@ -129,6 +130,29 @@ def test_arrays_of_pixels_give_pixels(command, model, request, is_large):
     command("run m.relay -i in.npy -o out.npy", fails="truncated")
 
 
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        ("%x * 1.5f", "-o 0=out.tif -o 0=out.bmp -o 0=out.npy --mean 0.2,0.3,0.4 --bgr --pad-to 4"),
+        ("%x", "-o 0=out.tif -o 0=out.npy --labels --pixels"),
+        ("reshape(%x, newshape=[1, -1])", "-o out.npy"),
+        ("dyn.reshape(%x, %shape)", "-i shape=[1,19,21,3] -o out.tif"),
+    ],
+)
+def test_conversions_within_a_model_give_what_those_around_it_do(command, request, body, options):
+    shape = ", %shape: Tensor[(4), int64]" * ("%shape" in body)
+    Path("m.relay").write_text(f"def @main(%x: Tensor[(1, ?, ?, 3), float32]{shape}) {{ {body} }}")
+    Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0]])).save("in.png")
+
+    def outcome():
+        printed = command(f"run m.relay -i x=in.png {options}")
+        return printed, {path: path.read_bytes() for path in Path().glob("out.*")}
+
+    around = outcome()
+    request.getfixturevalue("streamed")
+    assert outcome() == around
+
+
 def test_a_refused_result_leaves_the_earlier_file(command, streamed):
     Path("m.relay").write_text("def @main(%x: Tensor[(?, ?, 3), float32]) { sqrt(%x - 0.5f) }")
     Image.fromarray(PIXELS).save("in.tif")
@@ -151,6 +175,7 @@ def test_numpy_holds_nothing_as_large_as_the_image(command, model, monkeypatch):
     image = np.resize(PIXELS, (1500, 1400, 3))
     tifffile.imwrite("in.tif", image, compression="zlib", tile=(64, 64), extratags=[(ORIENTATION, "H", 1, 6)])
     monkeypatch.setattr(disk, "_LARGE_BYTES", 2**20)
+    monkeypatch.setattr(conversions, "_MAX_PIXELS_AROUND", 0)
     Image.fromarray(PIXELS).save("small.tif")
     command("run m.relay -i small.tif -o out.tif")  # It imports and compiles.
     tracemalloc.start()

@@ -12,6 +12,7 @@ import numpy as np
 from relay_ops.cli.disk import Content, Disk
 from relay_ops.errors import InputError
 from relay_ops.limits import memory_limit
+from relay_ops.progress import if_slow
 
 MAX_PIXELS = 100_000_000_000
 _OLD_JPEG, _JPEG = 6, 7
@@ -44,7 +45,8 @@ def stored(path: Path, content: Content, offset: int, disk: Disk) -> np.ndarray 
                 "smaller ones"
             )
         samples = disk.empty((height, width, planes * joined), dtype)
-        for segment, (plane, _, top, left, _), _ in page.segments(maxworkers=1, buffersize=_READ_BYTES):
+        segments = page.segments(maxworkers=1, buffersize=_READ_BYTES)
+        for segment, (plane, _, top, left, _), _ in if_slow("Decoding", segments, total=math.prod(page.chunked)):
             assert segment is not None
             part = samples[top : top + segment.shape[1], left : left + segment.shape[2], plane : plane + joined]
             if len(part) < min(page.tilelength or page.rowsperstrip, height - top):

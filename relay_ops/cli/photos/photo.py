@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -55,7 +56,7 @@ class Photo:
     def kind(self) -> Samples:
         return Samples(self.channels, self.white)
 
-    @property
+    @functools.cached_property
     def has_transparency(self) -> bool:
         return self.kind.has_alpha and self._anywhere(lambda rows: rows[..., -1] < self.white)
 
