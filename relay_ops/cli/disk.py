@@ -78,7 +78,8 @@ class Disk:
         while math.prod(block) * array.itemsize > _BLOCK_BYTES:
             block[block.index(max(block))] = (max(block) + 1) // 2
         runs = ([slice(at, at + step) for at in range(0, n, step)] for n, step in zip(array.shape, block, strict=True))
-        for place in if_slow("Reordering", list(itertools.product(*runs))):
+        places = list(itertools.product(*runs))
+        for place in if_slow("Reordering", places) if is_large(array.nbytes) else places:
             copy[place] = array[place]
         return copy
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -60,8 +61,7 @@ class Jobs:
         with contextlib.ExitStack() as stack:
             drafts = stack.enter_context(whole_files([output.path for output in outputs], sweeps=sweeps))
             out, mapped = self._places(call, list(zip(outputs, wishes, strict=False)), drafts, source)
-            with if_slow("Running", total=1) as bar, watched(lambda share: bar.update(min(share, 1) - bar.n)):
-                granted = call.finish(call.model.run(call.inputs, out))
+            granted = call.finish(_run_with_bar(call, out))
             done = Done([[granted[wish] for wish in group] for group in wishes])
             for output, results in zip(targets, done.results, strict=True):
                 contents = [self._content(output, result, source) for result in results]
@@ -121,6 +121,13 @@ class Jobs:
         if output and result.outlet and isinstance(content, Photo):
             pictures.note_losses(output, content, result.outlet, source, self.notes)
         return content
+
+
+def _run_with_bar(call: Call, out: Sequence[np.ndarray | None] | None) -> list[Any]:
+    with contextlib.ExitStack() as stack:
+        bar = functools.cache(lambda: stack.enter_context(if_slow("Running", total=1)))
+        with watched(lambda share: bar().update(min(share, 1) - bar().n)):
+            return call.model.run(call.inputs, out)
 
 
 def _is_large(found: TensorType) -> bool:
