@@ -36,8 +36,8 @@ def _lower_fence(call: ir.Call) -> Expr:
     return tirx.reinterpret(dtype, tirx.reinterpret(bits, value) | zero)
 
 
-def _importing_vnni(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    source = ir.StringImm(Path(__file__).with_name("vnni.ll").read_text())
+def _importing_assembly(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    source = ir.StringImm(Path(__file__).with_name("assembly.ll").read_text())
     return function.with_body(tirx.AttrStmt(0, "pragma_import_llvm", source, function.body))
 
 
@@ -54,9 +54,9 @@ def generate(
         return _lower_fence(call)
 
     lowered = {name: tvm_ffi.structural_map(f, (ir.Call, lower)) for name, f in functions.items()}
-    if machine.isa.vectors.has_vnni in called:
+    if called & {machine.isa.vectors.has_vnni, machine.isa.vectors.settle}:
         first = next(iter(lowered))
-        lowered[first] = _importing_vnni(lowered[first])
+        lowered[first] = _importing_assembly(lowered[first])
     module = tvm.IRModule(lowered)
     passes = tirx.transform
     for step in (passes.BindTarget(target), passes.MakePackedAPI(), passes.LowerTVMBuiltin(), passes.LowerIntrin()):

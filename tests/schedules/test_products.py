@@ -69,10 +69,10 @@ def check(tmp_path):
             machine = Machine(replace(isa, name="other", masked_bytes=here.masked_bytes))
         plan = make_plan(module)
         (kernel,), (step,) = plan.kernels, [step for step in plan.steps if step.kernel]
-        assert "tile" in offered_knobs(kernel, machine) and set(fixed) <= set(offered_knobs(kernel, machine))
         # The same again, with the weights taken for a constant.
         is_fixed = all(isinstance(dim, int) for dim in kernel.inputs[1].shape)
         kernels = [kernel, replace(kernel, constants=(1,))][: 1 + is_fixed]
+        assert {"tile", *fixed} <= {name for each in kernels for name in offered_knobs(each, machine)}
         definition = loaded(kernel, machine_for("portable"), None)
         templates = [loaded(each, machine, sampled(each, machine, target) | fixed) for each in kernels]
         types = {variable.name_hint: variable.type_annotation for variable in module["main"].params}
@@ -200,6 +200,18 @@ def test_every_number_of_rows_in_the_last_tile(check, target):
     check(expr, target, [{"x": (rows, 200)} for rows in (*range(1, 15), 205)])
 
 
+@pytest.mark.parametrize(("target", "part", "unroll"), [(AVX512, 32, 4), (AVX2, 128, 1)])
+def test_long_panels_in_parts(check, target, part, unroll):
+    expr = with_bias(convolution("nn.matmul", (ANY, 1100), (1100, 70)), 70)
+    sizes = [{"x": (rows, 1100)} for rows in (1, 7, 17, 47, 700)]
+    check(expr, target, sizes, part=part, unroll=unroll, cache=24)
+
+
+def test_parts_that_end_within_the_lines_of_a_window(check):
+    expr = convolution("nn.conv2d", (ANY, ANY, ANY, 70), (3, 3, 70, 66), strides=(2, 2), **SAME)
+    check(expr, AVX512, images(70)[:4], part=32, cache=24)
+
+
 def test_weights_that_few_pixels_read_where_they_lie(check):
     check(convolution("nn.conv2d", (1, 2, 3, 10), (3, 3, 5, 70), groups=2, **SAME), AVX2, tile=(3, 4, 1))
 
@@ -226,6 +238,12 @@ def test_winograd(check, target, side, channels, filters, attrs):
     # A sum is about 16 times the root of the channels. The transforms round it a few dozen times.
     options = {"atol": 2e-4 * channels**0.5, "prepare": fractional_weights_and_a_hole, "winograd": side}
     check(with_bias(expr, filters), target, images(channels), **options)
+
+
+def test_winograd_takes_small_squares_where_there_are_few(check):
+    expr = convolution("nn.conv2d", (ANY, ANY, ANY, 200), (3, 3, 200, 130), **SAME)
+    options = {"atol": 2e-4 * 200**0.5, "prepare": fractional_weights_and_a_hole, "winograd": 4}
+    check(expr, AVX512, images(200)[:4], few_squares=36, part=128, **options)
 
 
 def test_winograd_in_a_blocked_layout(check):

@@ -32,7 +32,9 @@ WIDE_MACHINE = Machine(
     replace(
         AVX2,
         widths=(
-            replace(AVX512.vectors, multiply_pairs="", add_quads="", pick_in_blocks="", multiply_fractions=""),
+            replace(
+                AVX512.vectors, multiply_pairs="", add_quads="", settle="", pick_in_blocks="", multiply_fractions=""
+            ),
             AVX2.vectors,
         ),
         registers=AVX512.registers,

@@ -127,7 +127,12 @@ def _knobs(work: Work) -> Knobs | None:
     offered = list(dict.fromkeys(tile.knob for side in sides for tile in tiles[side]))
     is_light = sides[0] and channels * int(axes["O"].size) <= _FEW_WEIGHTS
     caches = work.isa.block_kilobytes
-    return {"winograd": sides, "tile": offered, "cache": sorted(caches) if is_light else caches}
+    loops = {**gemm_of(work).loop_knobs()}
+    if any(
+        isinstance(method := methods[side], winograd.Winograd) and method.may_shrink(tiles[side][0]) for side in sides
+    ):
+        loops["few_squares"] = winograd.FEW_SQUARES
+    return {"winograd": sides, "tile": offered, **loops, "cache": sorted(caches) if is_light else caches}
 
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:

@@ -11,12 +11,13 @@ from functools import partial
 
 from tvm import tirx
 
-from relay_ops.dtypes import item_bytes
+from relay_ops.dtypes import BYTES, item_bytes
+from relay_ops.schedules.cpu.gemm.blocking import BANDS, Blocking, Sizes
 from relay_ops.schedules.cpu.gemm.epilogue import Sums, lead
 from relay_ops.schedules.cpu.gemm.gathering import MOST_GATHERED, Gatherer
 from relay_ops.schedules.cpu.gemm.integers import IntegerTile
-from relay_ops.schedules.cpu.gemm.lookahead import Lookahead, Share
-from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, tiles_for, typical
+from relay_ops.schedules.cpu.gemm.lookahead import PARTS, Lookahead, Turn, multiply_in_turn
+from relay_ops.schedules.cpu.gemm.microkernel import UNROLLS, Run, Tile, tiles_for, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights, pack, packing_cycles, panel_size, steps_of
 from relay_ops.schedules.cpu.gemm.windows import Fetcher, Origin, Window, Windows, each_line
 from relay_ops.schedules.cpu.vectors import rolled
@@ -29,8 +30,6 @@ WEIGHT = 1
 # Tiles that are estimated to be this much slower than the best are not offered, so no nearby record picks one.
 _WORST_OFFERED = 1.25
 _MOST_OFFERED = 10
-# The least tiles for which a thread takes all the weights.
-_BAND = 8
 # A constant of so many elements has the same panels at every size, so that all of a model's modules share one copy.
 _LARGE_WEIGHT = 2**16
 # A width that every tile divides.
@@ -91,6 +90,11 @@ class Gemm:
     @property
     def has_constant_weights(self) -> bool:
         return WEIGHT in self.work.constants
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the weights are constants that are taken to come from memory."""
+        return self.has_constant_weights and int(self.work.inputs[WEIGHT].size) >= _STREAMED
 
     def integers(self, tile: Tile) -> IntegerTile:
         return IntegerTile(tile, self.windows, self.weights)
@@ -186,7 +190,12 @@ class Gemm:
         return best_tiles((tile for tile in possible if tile.pixels <= width), self.cycles)
 
     def knobs(self) -> Knobs:
-        return {"tile": [tile.knob for tile in self.tiles()], "cache": self.work.isa.block_kilobytes}
+        return {"tile": [tile.knob for tile in self.tiles()], **self.loop_knobs()}
+
+    def loop_knobs(self) -> Knobs:
+        """All but the tile."""
+        knobs = {"cache": self.work.isa.block_kilobytes, "band": BANDS, "prefetch": (True, False), "unroll": UNROLLS}
+        return knobs | ({"part": PARTS} if self.is_large and self.dtype not in BYTES else {})
 
     def pack_block(self, builder: Builder, tile: Tile, panel: Pointer, number: Expr, block: Expr) -> None:
         """Write the panel of a block of filters, from set `number` of the weights."""
@@ -213,47 +222,48 @@ class Gemm:
     def emit(self, builder: Builder, config: Config) -> None:
         windows, tile = self.windows, Tile(self.work.isa, self.dtype, *config["tile"])
         prepacked, size = self._prepacked(tile), builder.let(panel_size(windows, tile))
-        blocks = builder.let(self.sets * ceil_divide(self.filters, tile.filters))
-        fitting = tirx.truncdiv(index(config["cache"] * 1024 // item_bytes(tile.factor_dtype)), tirx.max(size, 1))
-        streamed = (
-            prepacked is not None and (static(self.weights.sets * self.filters * size) or 0) >= _STREAMED * tile.filters
-        )
-        if streamed:  # The first pass waits for its weights. So a pass takes no more of them than it reads of the data.
-            fitting = tirx.min(fitting, ceil_divide(product(self.rows) * self.width, tile.filters))
-        passes = builder.let(ceil_divide(blocks, tirx.max(fitting, 1)))
-        held = builder.let(ceil_divide(blocks, passes))
-        passes = builder.let(ceil_divide(blocks, held))
         per_row = builder.let(ceil_divide(self.width, tile.pixels))
-        per_pass = builder.let(product(self.rows) * per_row)
-        cost = blocks * per_pass * tile.pixels * (tirx.truncdiv(size, index(4)) + 8 * tile.filters) + 4 * blocks * size
-        # Given enough pixels, each thread takes a band of them through all the passes. It then reads what it wrote
-        # in the layer before, which is still in its own cache.
-        banded = static(passes) != 1 and static(per_pass) != 1
-        bands = builder.let(
-            tirx.Select(per_pass >= _BAND * builder.threads, builder.threads, index(1)) if banded else 1
+        sizes = Sizes(
+            pixels=product(self.rows) * self.width,
+            tiles=builder.let(product(self.rows) * per_row),
+            panels=builder.let(self.sets * ceil_divide(self.filters, tile.filters)),
+            panel_bytes=size * item_bytes(tile.factor_dtype),
+            pixel_bytes=windows.pixel_stride * item_bytes(self.dtype),
+            is_streamed=prepacked is not None and self.is_large,
         )
-        per_band = builder.let(ceil_divide(per_pass, bands))
-        with builder.parallel(bands * passes * per_band, cost=cost) as (start, stop):
-            multiplier = _Multiplier(builder, self, tile, held, prepacked)
-            for number, *part in _runs(builder, start, stop, per_band, bands * passes):
+        blocking = Blocking(builder, tile, sizes, config)
+        bands, passes, band_tiles = blocking.bands, blocking.passes, blocking.band_tiles
+        each = sizes.tiles * tile.pixels * (tirx.truncdiv(size, index(4)) + 8 * tile.filters) + 4 * size
+        with builder.parallel(bands * passes * band_tiles, cost=sizes.panels * each) as (start, stop):
+            multiplier = _Multiplier(builder, self, tile, blocking.held, prepacked, config)
+            lookahead = self._lookahead(builder, tile, band_tiles, config) if sizes.is_streamed else None
+            for number, *ends in _runs(builder, start, stop, band_tiles, bands * passes):
                 band, this_pass = unravel(number, [bands, passes])
-                begin, end = (builder.let(tirx.min(band * per_band + at, per_pass)) for at in part)
-                multiplier.take(builder.let(this_pass * held))
-                lookahead = Lookahead(builder, tile, begin, end) if streamed else None
-                for row_number, *columns in _runs(builder, begin, end, per_row, product(self.rows)):
-                    row = [builder.let(i) for i in unravel(row_number, self.rows)]
-                    with builder.loop(*columns) as column:
-                        left = builder.let(column * tile.pixels)
-                        count = builder.let(tirx.min(self.width - left, tile.pixels))
-                        share = lookahead.share(row_number * per_row + column) if lookahead else None
-                        multiplier.run(row=row, left=left, count=count, share=share)
+                begin, end = (builder.let(tirx.min(band * band_tiles + at, sizes.tiles)) for at in ends)
+                multiplier.take(builder.let(this_pass * blocking.held))
+                for part in lookahead.parts(end - begin, blocking.held <= 1) if lookahead else [None]:
+                    for row_number, *columns in _runs(builder, begin, end, per_row, product(self.rows)):
+                        row = [builder.let(i) for i in unravel(row_number, self.rows)]
+                        with builder.loop(*columns) as column:
+                            left = builder.let(column * tile.pixels)
+                            count = builder.let(tirx.min(self.width - left, tile.pixels))
+                            turn = lookahead and lookahead.turn(part, row_number * per_row + column - begin)
+                            multiplier.run(row=row, left=left, count=count, turn=turn)
+
+    def _lookahead(self, builder: Builder, tile: Tile, most_tiles: Expr, config: Config) -> Lookahead:
+        steps = int(product(self.windows.lines) * steps_of(self.windows, tile))
+        # Windows that are copied would be copied again for each part.
+        return Lookahead(builder, tile, steps, most_tiles, config.get("part", 0) if self.gathers(tile) else 0)
 
 
 class _Multiplier:
     """One thread's filters: `held` blocks of a tile's width at a time."""
 
-    def __init__(self, builder: Builder, whole: Gemm, tile: Tile, held: Expr, prepacked: Pointer | None) -> None:
-        self.builder, self.whole, self.tile = builder, whole, tile
+    def __init__(
+        self, builder: Builder, whole: Gemm, tile: Tile, held: Expr, prepacked: Pointer | None, config: Config
+    ) -> None:
+        self.builder, self.whole, self.tile, self._prefetches = builder, whole, tile, config["prefetch"]
+        self._unroll = config["unroll"]
         self._held, self._prepacked = held, prepacked
         self._size = builder.let(panel_size(whole.windows, tile))
         self._per_set = builder.let(ceil_divide(whole.filters, tile.filters))
@@ -277,7 +287,7 @@ class _Multiplier:
                 assert panel
                 whole.pack_block(builder, self.tile, panel, builder.let(whole.weights.set_for(number)), block)
 
-    def run(self, *, row: Sequence[Expr], left: Expr, count: Expr, share: Share | None) -> None:
+    def run(self, *, row: Sequence[Expr], left: Expr, count: Expr, turn: Turn | None) -> None:
         """Store `count` pixels from `left`."""
         builder, whole, tile = self.builder, self.whole, self.tile
         source, heights = self._source, [(count <= height, height) for height in whole.heights(tile)]
@@ -293,12 +303,20 @@ class _Multiplier:
             window = shared or window_of(number)
             with builder.loop(*blocks) as block:
                 first = builder.let(whole.first_of(tile, block))
-                runs = partial(self._runs_of, window, number, block, heights, share)
-                if tile.pair > 1 and (panel := self._panel(number, block)):
-                    sums = Sums(builder, tile, whole.integers(tile).multiply(builder, panel, runs))
-                else:
-                    sums = Sums(builder, tile, multiply(builder, tile, runs(), whole.windows.pixel_stride))
-                whole.write(builder, Place(number, row, left, count, first, whole.in_block(tile, first)), sums)
+                runs = partial(self._runs_of, window, number, block, heights, turn)
+                for vectors in self._multiply(runs, self._panel(number, block), turn):
+                    sums = Sums(builder, tile, vectors, self._prefetches)
+                    whole.write(builder, Place(number, row, left, count, first, whole.in_block(tile, first)), sums)
+
+    def _multiply(
+        self, runs: Callable[[], Iterable[Run]], panel: Pointer | None, turn: Turn | None
+    ) -> Iterator[list[Expr]]:
+        """For a Python `for`: the tile's sums, if they are complete."""
+        builder, tile = self.builder, self.tile
+        if tile.pair > 1 and panel:
+            yield self.whole.integers(tile).multiply(builder, panel, runs)
+        else:
+            yield from multiply_in_turn(builder, tile, runs(), self.whole.windows.pixel_stride, turn)
 
     def _sets(self) -> Iterator[tuple[Expr, Expr, Expr]]:
         return _runs(self.builder, self._low, self._high, self._per_set, self.whole.sets)
@@ -315,7 +333,7 @@ class _Multiplier:
         number: Expr,
         filters: Expr,
         heights: Sequence[tuple[Expr, int]],
-        share: Share | None,
+        turn: Turn | None,
     ) -> Iterator[Run]:
         """For block number `filters` of a set."""
         builder, whole, windows, tile = self.builder, self.whole, self.whole.windows, self.tile
@@ -325,21 +343,26 @@ class _Multiplier:
         panel = self._panel(number, filters)
         # The block that takes this one's place in the next pass. The last pass asks for its own again.
         has_later = number * self._per_set + filters + self._held < whole.sets * self._per_set
-        later = share and panel and panel + tirx.Select(has_later, self._held * self._size, index(0))
+        distance = tirx.Select(has_later, self._held * self._size, index(0))
         first_window = window.in_place[0] if isinstance(window, Gatherer) else window
         for block, row, tap in each_line(builder, windows.lines, skipped):
             line, streams = windows.line(first_window, group, block, row, tap), []
             pixels = window.lines(group, block, row, tap) if isinstance(window, Gatherer) else ()
-            if line.dtype == self.whole.dtype and windows.groups == 1:
+            if self._prefetches and line.dtype == self.whole.dtype and windows.groups == 1:
                 # The same line of a later window. The hardware's prefetcher is lost among the pixels of a tile.
                 advance = math.ceil(tile.pixels * windows.stride * tile.channels / windows.joined)
-                streams.append((line + lead(tile.pixels * windows.pixel_stride, line.dtype), advance))
+                ahead = lead(tile.pixels * windows.pixel_stride, line.dtype)
+                if turn:  # What lies past the last tile would take the memory from the weights.
+                    ahead = tirx.Select(turn.number + 1 < turn.lookahead.tiles, ahead, index(0))
+                streams.append((line + ahead, advance))
             run = partial(Run, line, steps=steps, streams=streams, pixels=pixels, heights=heights, spread=whole.spread)
             for is_packed in builder.choose((self._is_packed, True), (True, False)):
                 if is_packed and panel:
                     done = builder.let(((block * rows + row) * taps + tap) * steps)
-                    ahead = share.of(later, done, product(windows.lines) * steps) if share and later else None
-                    yield run(weights=panel + done * tile.step_size, later_weights=ahead)
+                    packed = run(
+                        weights=panel + done * tile.step_size, unroll=math.gcd(static(steps) or 1, self._unroll)
+                    )
+                    yield turn.take(packed, done, distance) if turn else packed
                 else:
                     weights, first = whole.weights, whole.first_of(tile, filters)
                     own = weights.set_for(number)

@@ -36,6 +36,8 @@ class Sums:
     builder: Builder
     tile: Tile
     vectors: Sequence[Expr]
+    # Whether storing asks for the lines of later tiles.
+    prefetches: bool = True
 
     def piece(self, pixel: int, at: int, lanes: int) -> Expr:
         first, start = divmod(pixel * self.tile.filters + at, self.tile.lanes)
@@ -77,7 +79,7 @@ class Sums:
             where = indices(pixel, at)
             for array in [result, *work.epilogue.large_operands] if result.shape and not work.epilogue.reduces else ():
                 pointer, size = array.pointer, item_bytes(array.pointer.dtype)
-                if (static(at) or 0) * size % LINE_BYTES == 0:
+                if self.prefetches and (static(at) or 0) * size % LINE_BYTES == 0:
                     ahead = work.epilogue.offset(where) + lead(tile.pixels * result.shape[-1], pointer.dtype)
                     for line in range(0, lanes_of(value), LINE_BYTES // size):
                         pointer.prefetch(ahead + line)

@@ -15,8 +15,8 @@ from relay_ops.dtypes import BYTES, DTYPES, FLOATS, HALVES, item_bytes
 from relay_ops.schedules.cpu.isa import Isa
 from relay_ops.schedules.cpu.lines import LINE_BYTES
 from relay_ops.schedules.cpu.vectors import rolled
-from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.topi.arithmetic import Expr, broadcast, constant, lanes_of, static, vector_dtype
+from relay_ops.schedules.loops.builder import Builder, Cell, Pointer
+from relay_ops.topi.arithmetic import Expr, broadcast, constant, index, lanes_of, static, vector_dtype
 
 # For each dtype of the inputs, those of the factors and of the sums. Bytes less their zero point fit 16 bits.
 _ARITHMETIC = {
@@ -29,6 +29,8 @@ _MOST_PIXELS = 16
 _TYPICAL_SIZE = 100
 # How far ahead rows of weights are asked for, where they lie too far apart for the hardware's prefetcher.
 PREFETCHED_STEPS = 8
+# The values of a knob: the steps in one turn of the loop.
+UNROLLS = (1, 2, 4)
 # Two units, with a latency of four cycles.
 _SUMS_IN_FLIGHT = 8
 
@@ -95,11 +97,6 @@ class Tile:
         return self.filters * self.channels
 
     @property
-    def most_prefetched(self) -> int:
-        """Of later weights, in one step. Half of those that it reads keep memory busy if two tiles share a panel."""
-        return math.ceil(self.vectors / 2) * self.lanes * self.pair
-
-    @property
     def lower_heights(self) -> list[int]:
         """For the last tile of a row. Fewer sums than these would take as long, as each waits for the one before."""
         least = math.ceil(_SUMS_IN_FLIGHT / self.vectors)
@@ -137,6 +134,13 @@ def tiles_for(isa: Isa, dtype: str, length: Expr, filters: Expr) -> Iterator[Til
                 yield Tile(isa, dtype, pixels, vectors, depth)
 
 
+class Later(NamedTuple):
+    """Weights to prefetch, at `advance` elements a step, which is no more than a step reads."""
+
+    weights: Pointer
+    advance: Expr
+
+
 class Run(NamedTuple):
     """Channels that lie side by side in the first pixel, and their packed weights."""
 
@@ -151,31 +155,47 @@ class Run(NamedTuple):
     pixels: Sequence[Pointer] = ()
     # For `Builder.choose`: when only so many of the tile's pixels need be summed.
     heights: Sequence[tuple[Expr, int]] = ()
-    # As one of `streams`, for weights. It advances by no more than `Tile.most_prefetched`.
-    later_weights: tuple[Pointer, Expr] | None = None
+    later: Later | None = None
     # For each lane, how far its channel lies from the first lane's, if they do not all take the same one.
     spread: Sequence[int] = ()
+    # The steps in one turn of the loop, if the tile has its full height. It divides `steps`.
+    unroll: int = 1
+
+    def between(self, tile: Tile, start: Expr, stop: Expr) -> "Run":
+        """Only these of its steps. The weights are packed."""
+        return self._replace(
+            data=self.data + start * tile.channels,
+            weights=self.weights + start * tile.step_size,
+            steps=stop - start,
+            streams=[(stream + start * advance, advance) for stream, advance in self.streams],
+            pixels=[own + start * tile.channels for own in self.pixels],
+        )
 
 
 def each_step(builder: Builder, tile: Tile, run: Run, pixel_stride: Expr) -> Iterator[tuple[Pointer, list[Expr]]]:
     """For a Python `for`, as a loop for each height: the weights of a step, and the channels of each pixel."""
-    stride = run.weight_stride
-    for height in builder.choose(*run.heights, (True, tile.pixels)):
-        # Unrolled, LLVM would share broadcasts between steps and between tiles, and spill the sums to do so.
-        with rolled(builder, 0, run.steps) as step:
-            row = run.weights + step * (tile.step_size if stride is None else stride)
-            line = LINE_BYTES // item_bytes(row.dtype)
-            for at in range(0, 0 if stride is None else tile.filters, line):
-                row.prefetch(PREFETCHED_STEPS * stride + at)
+    stride, line = run.weight_stride, LINE_BYTES // item_bytes(run.weights.dtype)
+    # Each form of the loop is a height, the steps of one turn, and the later weights that a turn may fetch.
+    forms = [(condition, (height, 1, tile.step_size)) for condition, height in run.heights]
+    if run.later and run.unroll * tile.step_size > line:
+        forms.append((run.later.advance * run.unroll > line, (tile.pixels, 1, tile.step_size)))
+    for height, unroll, fetched in builder.choose(*forms, (True, (tile.pixels, run.unroll, line))):
+        # LLVM's own unrolling would share broadcasts between steps and between tiles, and spill the sums to do so.
+        with rolled(builder, 0, tirx.truncdiv(run.steps, index(unroll))) as turn:
+            first = turn * unroll
             for stream, advance in run.streams:
-                for number in range(min(math.ceil(advance * item_bytes(stream.dtype) / LINE_BYTES), tile.pixels)):
-                    stream.prefetch(step * advance + number * LINE_BYTES // item_bytes(stream.dtype))
-            if run.later_weights:
-                stream, advance = run.later_weights
-                for at in range(0, tile.most_prefetched, line):
-                    stream.prefetch(step * advance + at, level=2)
+                apart = LINE_BYTES // item_bytes(stream.dtype)
+                for at in range(0, advance * unroll, apart)[: tile.pixels * unroll]:
+                    stream.prefetch(first * advance + at)
+            if run.later:
+                for at in range(0, fetched, line):
+                    run.later.weights.prefetch(first * run.later.advance + at)
             starts = [(own, 0) for own in run.pixels] or [(run.data, n * pixel_stride) for n in range(height)]
-            yield row, [_channels(own, at + step * tile.channels, tile, run.spread) for own, at in starts[:height]]
+            for step in (first + number for number in range(unroll)):
+                row = run.weights + step * (tile.step_size if stride is None else stride)
+                for at in range(0, 0 if stride is None else tile.filters, line):
+                    row.prefetch(PREFETCHED_STEPS * stride + at)
+                yield row, [_channels(own, at + step * tile.channels, tile, run.spread) for own, at in starts[:height]]
 
 
 def _channels(data: Pointer, at: Expr, tile: Tile, spread: Sequence[int]) -> Expr:
@@ -189,17 +209,29 @@ def _channels(data: Pointer, at: Expr, tile: Tile, spread: Sequence[int]) -> Exp
 
 def multiply(builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Expr) -> list[Expr]:
     """The vectors that hold `sums[pixel][filter]`. `runs` may be a generator that opens loops."""
+    cells = zeroed_sums(builder, tile)
+    accumulate(builder, tile, cells, runs, pixel_stride)
+    return folded(builder, tile, [cell.get() for cell in cells])
+
+
+def zeroed_sums(builder: Builder, tile: Tile) -> list[Cell]:
     zero = builder.let(constant(0, tile.sum_dtype, tile.lanes))
-    cells = [builder.cell(zero) for _ in range(tile.pixels * tile.vectors)]
-    width = tile.lanes * tile.pair
+    return [builder.cell(zero) for _ in range(tile.pixels * tile.vectors)]
+
+
+def accumulate(builder: Builder, tile: Tile, cells: Sequence[Cell], runs: Iterable[Run], pixel_stride: Expr) -> None:
+    width, settle = tile.lanes * tile.pair, tile.sum_dtype == "float32" and tile.isa.vectors.settle
     for run in runs:
         for row, pixels in each_step(builder, tile, run, pixel_stride):
             factors = [builder.bind(row.load(vector * width, width)) for vector in range(tile.vectors)]
             for pixel, channels in enumerate(pixels):
                 values = builder.bind(repeated(builder, channels, tile))
-                for cell, factor in zip(cells[pixel * tile.vectors :], factors, strict=False):
+                own = cells[pixel * tile.vectors :][: tile.vectors]
+                for cell, factor in zip(own, factors, strict=True):
                     cell.set(values * factor + cell.get())
-    return folded(builder, tile, [cell.get() for cell in cells])
+                if settle and tile.vectors > 1 and (len(pixels) + 1) * (tile.vectors + 1) > tile.isa.registers:
+                    for cell in own if run.unroll > 1 else own[-1:]:
+                        cell.set(tirx.call_extern(vector_dtype("float32", tile.lanes), settle, cell.get()))
 
 
 def folded(builder: Builder, tile: Tile, totals: list[Expr]) -> list[Expr]:

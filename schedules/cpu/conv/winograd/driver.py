@@ -16,8 +16,8 @@ from relay_ops.schedules.cpu.conv.winograd import guard, transforms
 from relay_ops.schedules.cpu.conv.winograd.squares import Points, Rows, Squares
 from relay_ops.schedules.cpu.gemm.driver import STREAMING_RATE, WEIGHT, Gemm, best_tiles
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
-from relay_ops.schedules.cpu.gemm.lookahead import Lookahead
-from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, multiply, typical
+from relay_ops.schedules.cpu.gemm.lookahead import Lookahead, multiply_in_turn
+from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights
 from relay_ops.schedules.cpu.gemm.windows import Windows
 from relay_ops.schedules.cpu.lines import clear
@@ -35,6 +35,9 @@ _LARGE_BLOCK = 120
 _TRANSFORM_CYCLES = 15
 # Dilation beyond this is taken to come with a larger image.
 _WIDEST_BAND = 8
+# A kernel for any size changes to this side if that gives no more squares than its knob says, which has these values.
+# It then reads half of the weights. Under about 16 squares, the tiles wait for memory to deliver them.
+_SMALL_SIDE, FEW_SQUARES = 2, (36, 0, 64, 144)
 _LINE = 16  # floats
 # So many transformed weights do not stay in the second cache beside the data.
 _STREAMED = 2**17
@@ -64,10 +67,20 @@ class Winograd:
     # Of the same weights, with each tap a line of its own and all channels one run.
     weights: Weights
     side: int
+    # A larger side, if this one takes its weights from among those of that.
+    lender: int = 0
 
     @property
     def points(self) -> int:
         return (self.side + 2) ** 2 + guard.POINTS
+
+    def stored_point(self, point: Expr) -> Expr:
+        """Where the weights of a point lie among those that were transformed."""
+        if not self.lender:
+            return point
+        size, stored = self.side + 2, self.lender + 2
+        row, column = (tirx.Select(at <= self.side, at, at + (stored - size)) for at in unravel(point, [size, size]))
+        return tirx.Select(point < size**2, row * stored + column, point + (stored**2 - size**2))
 
     @cached_property
     def channels(self) -> int:
@@ -80,7 +93,7 @@ class Winograd:
 
     @cached_property
     def squares(self) -> Squares:
-        return Squares(self.direct, self.weights, self.side)
+        return Squares(self.direct, self.weights, self.side, self.lender or self.side)
 
     @cached_property
     def _typical_squares(self) -> float:
@@ -111,8 +124,19 @@ class Winograd:
         at_a_point = replace(self.direct, windows=Windows(self.direct.windows.image))
         return best_tiles(at_a_point.possible_tiles(index(run)), self.cycles)
 
+    def may_shrink(self, tile: Tile) -> bool:
+        """Whether a call may turn out to have so few squares that it would wait for the weights."""
+        is_free = None in map(static, self.squares.grid)
+        return is_free and self.side > _SMALL_SIDE and self.direct.has_constant_weights and not self.keeps_weights(tile)
+
     def emit(self, builder: Builder, config: Config) -> None:
-        _Emitter(self, builder, Tile(self.direct.work.isa, "float32", *config["tile"]), config["cache"]).emit()
+        tile = Tile(self.direct.work.isa, "float32", *config["tile"])
+        stored = _Emitter(self, builder, tile, config)
+        weights = stored.weights()
+        small = replace(self, side=_SMALL_SIDE, lender=self.side)
+        most = config.get("few_squares", 0) if self.may_shrink(tile) else 0
+        for plan in builder.choose((most and math.prod(small.squares.grid) <= most, small), (True, self)):
+            _Emitter(plan, builder, tile, config).emit(*weights)
 
 
 class _Emitter:
@@ -121,22 +145,27 @@ class _Emitter:
     With one group, the sums of each point replace the data of the point before it, which is still in the first cache.
     """
 
-    def __init__(self, plan: Winograd, builder: Builder, tile: Tile, cache: int) -> None:
-        self.plan, self.builder, self.tile, self.keeps = plan, builder, tile, plan.keeps_weights(tile)
+    def __init__(self, plan: Winograd, builder: Builder, tile: Tile, config: Config) -> None:
+        self.plan, self.builder, self.tile, self.keeps = (
+            plan,
+            builder,
+            tile,
+            not plan.lender and plan.keeps_weights(tile),
+        )
+        self.part, self.unroll = config.get("part", 0), config["unroll"]
         panels = math.ceil(plan.filters / tile.filters)
         self.groups, self.panels = (1, panels) if self.keeps else (panels, 1)
         self.filters = plan.filters if self.keeps else min(plan.filters, tile.filters)
         self.panel_size = plan.channels * tile.filters
         self.weight_stride = _spread(self.panels * self.panel_size)
-        self.group_size = plan.points * self.weight_stride
+        self.group_size = replace(plan, side=plan.lender or plan.side).points * self.weight_stride
         self.pitch = math.ceil(max(plan.channels, self.filters) / tile.lanes) * tile.lanes
         self.square_stride = _spread((plan.points + self.keeps) * self.pitch)
         # Weights that come from further away must serve more squares each time.
         least = math.sqrt(self.group_size) / 24 if self.keeps else _LARGE_BLOCK
-        self.most_tiles = math.ceil(max(cache * 1024 // (4 * self.square_stride), least) / tile.pixels)
+        self.most_tiles = math.ceil(max(config["cache"] * 1024 // (4 * self.square_stride), least) / tile.pixels)
 
-    def emit(self) -> None:
-        weights, untransformed = self._weights()
+    def emit(self, weights: Pointer, untransformed: Pointer) -> None:
         plan = replace(self.plan, weights=replace(self.plan.weights, pointer=untransformed))
         builder, tile = self.builder, self.tile
         squares = builder.let(math.prod(plan.squares.grid))
@@ -149,6 +178,10 @@ class _Emitter:
         with builder.parallel(ceil_divide(squares, size) * self.groups, cost=cost) as (start, stop):
             data, sums = self._points(size)
             window = builder.scratch("float32", (plan.side + 2) ** 2 * plan.channels)
+            lookahead = None
+            if self.group_size >= _STREAMED:
+                most_tiles = ceil_divide(size, tile.pixels)
+                lookahead = Lookahead(builder, tile, plan.channels // tile.depth, most_tiles, self.part)
             with builder.runs(start, stop, self.groups) as (number, *groups):
                 low = builder.let(number * size)
                 count = builder.let(tirx.min(squares - low, size))
@@ -158,7 +191,7 @@ class _Emitter:
                 ahead = plan.squares.rows_ahead(builder, low, size) if self.keeps else []
                 with builder.loop(*groups) as group:
                     first = index(0) if self.keeps else builder.let(plan.direct.first_of(tile, group))
-                    self._multiply(data, weights + group * self.group_size, sums, count, ahead)
+                    self._multiply(data, weights + group * self.group_size, sums, count, ahead, lookahead)
                     with plan.squares.each(builder, low, low + count) as (square, corner):
                         plan.squares.write(builder, corner, sums.of(square), first, self.filters, window)
 
@@ -180,7 +213,7 @@ class _Emitter:
             with rolled(builder, 0, self.plan.points) as point:
                 clear(data.of(square).pointer + point * data.pitch, self.pitch)
 
-    def _weights(self) -> tuple[Pointer, Pointer]:
+    def weights(self) -> tuple[Pointer, Pointer]:
         """Transformed, and as they came, for the squares that are summed directly."""
         work, size = self.plan.direct.work, self.groups * self.group_size
         given = work.inputs[WEIGHT]
@@ -222,31 +255,43 @@ class _Emitter:
         for point, factor in enumerate(factors, (side + 2) ** 2):
             points.store(point * self.weight_stride, factor)
 
-    def _multiply(self, data: Points, weights: Pointer, sums: Points, count: Expr, ahead: Sequence[Rows]) -> None:
+    def _multiply(
+        self,
+        data: Points,
+        weights: Pointer,
+        sums: Points,
+        count: Expr,
+        ahead: Sequence[Rows],
+        lookahead: Lookahead | None,
+    ) -> None:
         builder, tile = self.builder, self.tile
         tiles, steps = builder.let(ceil_divide(count, tile.pixels)), self.plan.channels // tile.depth
-        lookahead = Lookahead(builder, tile, index(0), tiles) if self.group_size >= _STREAMED else None
         heights = tile.lower_heights if lookahead else []
-        with (
-            rolled(builder, 0, self.plan.points) as point,
-            rolled(builder, 0, self.panels) as panel,
-            builder.loop(tiles) as number,
-        ):
-            square = builder.let(number * tile.pixels)
+        with rolled(builder, 0, self.plan.points) as point, rolled(builder, 0, self.panels) as panel:
             first = builder.let(self.plan.direct.first_of(tile, panel)) if self.keeps else index(0)
-            pixels = data.of(square).pointer + point * data.pitch
-            factors = weights + (point * self.weight_stride + panel * self.panel_size)
-            streams = [self._share(rows, point, panel, number, tiles, steps) for rows in ahead]
-            streams += [] if self.keeps else [(pixels + tile.pixels * data.stride, tile.pixels * tile.depth)]
-            share = lookahead.share(number) if lookahead else None
-            later = share.of(factors + self.panel_size, index(0), index(steps)) if share else None
-            lower = [(count - square <= height, height) for height in heights]
-            run = Run(pixels, factors, index(steps), streams, heights=lower, later_weights=later)
-            found = Sums(builder, tile, multiply(builder, tile, [run], data.stride))
-            target = sums.of(square).pointer + (point * sums.pitch + first)
-            for pixel in range(tile.pixels):
-                for at, lanes in found.pieces(min(self.filters, tile.filters), tile.lanes, overlap=True):
-                    target.store(pixel * sums.stride + at, found.piece(pixel, at, lanes))
+            stored, following = (self.plan.stored_point(at) for at in (point, point + 1))
+            factors = weights + (stored * self.weight_stride + panel * self.panel_size)
+            distance = builder.let((following - stored - 1) * self.weight_stride + self.panel_size)
+            for part in lookahead.parts(tiles) if lookahead else [None]:
+                with builder.loop(tiles) as number:
+                    square = builder.let(number * tile.pixels)
+                    pixels = data.of(square).pointer + point * data.pitch
+                    streams = [self._share(rows, point, panel, number, tiles, steps) for rows in ahead]
+                    streams += [] if self.keeps else [(pixels + tile.pixels * data.stride, tile.pixels * tile.depth)]
+                    lower = [(count - square <= height, height) for height in heights]
+                    run = Run(
+                        pixels, factors, index(steps), streams, heights=lower, unroll=math.gcd(steps, self.unroll)
+                    )
+                    turn = lookahead and lookahead.turn(part, number)
+                    run = turn.take(run, index(0), distance) if turn else run
+                    for vectors in multiply_in_turn(builder, tile, [run], data.stride, turn):
+                        self._put(Sums(builder, tile, vectors), sums.of(square), point * sums.pitch + first)
+
+    def _put(self, found: Sums, sums: Points, offset: Expr) -> None:
+        tile, target = self.tile, sums.pointer + offset
+        for pixel in range(tile.pixels):
+            for at, lanes in found.pieces(min(self.filters, tile.filters), tile.lanes, overlap=True):
+                target.store(pixel * sums.stride + at, found.piece(pixel, at, lanes))
 
     def _share(
         self, rows: Rows, point: Expr, panel: Expr, number: Expr, tiles: Expr, steps: int

@@ -60,6 +60,8 @@ class Squares:
     direct: Gemm
     weights: Weights
     side: int
+    # The side for which the weights were transformed.
+    lender: int
 
     @property
     def operands(self) -> Convolution:
@@ -141,7 +143,14 @@ class Squares:
                     points = target.pointer + (block * image.channels + at)
                     load = partial(self._pixel, builder, source, () if whole else (top, left), lanes, count)
                     factors = guard.DataFactors(builder, self.side, lanes)
-                    columns = both_ways(builder, transforms.data, size, load, unrolled=whole, watch=factors.add_row)
+                    columns = both_ways(
+                        builder,
+                        partial(transforms.data, self.lender),
+                        size,
+                        load,
+                        unrolled=whole,
+                        watch=factors.add_row,
+                    )
                     kept = None if lanes == self._lanes and static(image.blocks) == 1 else count  # Points are padded.
                     for column, values in columns:
                         for row, value in enumerate(values):
@@ -183,7 +192,7 @@ class Squares:
                 with builder.when(self._copy_window(builder, corner, window)):  # The transforms of zeros are exact.
                     self._sum_directly(builder, window, channel, lanes, count, direct)
                     is_direct.set(constant(1, "int32"))
-            for row, values in both_ways(builder, transforms.result, size, load, lines=rows):
+            for row, values in both_ways(builder, partial(transforms.result, self.lender), size, load, lines=rows):
                 y, cells = builder.let(corner.y + row * step_y), list(map(builder.cell, values))
                 with builder.when(guard.seldom(is_direct.get() > 0)):
                     for column, cell in enumerate(cells):

@@ -36,14 +36,19 @@ def _vanishing(points: Iterable[float]) -> Polynomial:
     return math.prod((Polynomial([-(point**2), 1]) for point in points), start=Polynomial([1]))
 
 
-def data(d: Sequence[Expr]) -> list[Expr]:
-    points, middle = POINTS[len(d) - 2], []
+def data(lender: int, d: Sequence[Expr]) -> list[Expr]:
+    """For weights that were transformed for a side of `lender`.
+
+    A smaller side takes the first of its points. Their weights are then off by a factor, which the data makes up for.
+    """
+    count = len(d) // 2 - 1
+    points, unused, middle = POINTS[lender][:count], _vanishing(POINTS[lender][count:]), []
     for point in points:
-        others = _vanishing(other for other in points if other != point).coef
+        others = _vanishing(other for other in points if other != point).coef * unused(point**2)
         odd, even = _sum(others, d[1:-1:2]), _sum(others, d[2:-1:2])
         middle += [_sum((1, signed), (even, odd)) for signed in (point, -point)]
-    first, last = (_sum(_vanishing(points).coef, d[start::2]) for start in (0, 1))
-    return [first, *middle, last]
+    ends = _vanishing(points).coef
+    return [_sum(ends * unused(0), d[::2]), *middle, _sum(ends, d[1::2])]
 
 
 def weights(side: int, g: Sequence[Expr]) -> list[Expr]:
@@ -55,13 +60,13 @@ def weights(side: int, g: Sequence[Expr]) -> list[Expr]:
     return [_sum([1 / _vanishing(points)(0)], g[:1]), *middle, g[2]]
 
 
-def result(m: Sequence[Expr]) -> list[Expr]:
+def result(lender: int, m: Sequence[Expr]) -> list[Expr]:
     side, pairs = len(m) - 2, list(zip(m[1:-1:2], m[2:-1:2], strict=True))
     parities = [a + b for a, b in pairs], [a - b for a, b in pairs]
     outputs = []
     for power in range(side):
         ends = m[:1] if power == 0 else m[-1:] if power == side - 1 else []
-        factors = [*(point**power for point in POINTS[side]), *[1] * len(ends)]
+        factors = [*(point**power for point in POINTS[lender][: side // 2]), *[1] * len(ends)]
         outputs.append(_sum(factors, [*parities[power % 2], *ends]))
     return outputs
 

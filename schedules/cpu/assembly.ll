@@ -1,3 +1,5 @@
+; What kernels write in assembly.
+
 ; VNNI, which most CPUs with AVX-512 have, and the later ones with only AVX2. One library serves them all, so a kernel
 ; asks as it runs, and the instructions are written in assembly, where LLVM's own would need targets of their own.
 
@@ -44,6 +46,18 @@ define <16 x i32> @relay_ops_add_quads_512(<16 x i32> %total, <16 x i32> %values
 define <8 x i32> @relay_ops_add_pairs_256(<8 x i32> %total, <8 x i32> %values, <8 x i32> %weights) #1 {
   %sum = call <8 x i32> asm "{vex} vpdpwssd $3, $2, $0", "=x,0,x,x"(<8 x i32> %total, <8 x i32> %values, <8 x i32> %weights) #3
   ret <8 x i32> %sum
+}
+
+; Each gives %sum as it is, and no later load is moved ahead of it. LLVM would load all the operands of a tile's step
+; at once, and keep some of its sums in memory to make room for them.
+define <16 x float> @relay_ops_settle_512(<16 x float> %sum) #0 {
+  %same = call <16 x float> asm sideeffect "", "=v,0"(<16 x float> %sum) #2
+  ret <16 x float> %same
+}
+
+define <8 x float> @relay_ops_settle_256(<8 x float> %sum) #1 {
+  %same = call <8 x float> asm sideeffect "", "=x,0"(<8 x float> %sum) #2
+  ret <8 x float> %same
 }
 
 attributes #0 = { nounwind "target-features"="+avx512f" "min-legal-vector-width"="512" }
