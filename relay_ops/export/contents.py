@@ -145,7 +145,8 @@ def runtime_files() -> Iterator[tuple[str, bytes]]:
 
 
 def _loader_files() -> Iterator[tuple[str, bytes]]:
-    yield "include/relay_ops.hpp", Path(__file__).with_name("relay_ops.hpp").read_bytes()
+    for header in sorted(Path(__file__).with_name("include").rglob("*.[ch]*")):
+        yield str(header.relative_to(Path(__file__).parent)), header.read_bytes()
     yield "licenses/relay-ops/LICENSE", Path(__file__).with_name("LICENSE").read_bytes()
     yield "requirements.txt", f"numpy>=2.1\napache-tvm-ffi=={importlib.metadata.version('apache-tvm-ffi')}\n".encode()
     runtime = [f"relay_ops.runtime.{path.stem}" for path in (ROOT / "relay_ops/runtime").glob("*.py")]

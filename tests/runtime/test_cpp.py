@@ -58,6 +58,7 @@ def test_a_spoiled_folder_is_refused_with_the_reason(upscale, folder, spoil, rea
 
 
 _RESIDENT = """
+#include <fstream>
 #include <iostream>
 #include <relay_ops.hpp>
 
