@@ -83,8 +83,9 @@ int main(int, char** arguments) {
 
 
 def test_a_large_workspace_stays_only_for_calls_of_one_shape_and_goes_with_the_model(tmp_path):
-    enlarged = relay.nn.upsampling(relay.var("x", shape=(1, 1, relay.Any(), relay.Any())), 10, 10)
-    relay.compile(relay.nn.upsampling(enlarged, 0.01, 0.01)).export(folder := tmp_path / "model")
+    enlarged = relay.nn.upsampling(relay.var("x", shape=(1, 1, relay.Any(), relay.Any())), 7, 7)
+    turned = relay.reverse(relay.reverse(enlarged, 2), 3)  # so that it cannot run in bands
+    relay.compile(relay.nn.upsampling(turned, 0.01, 0.01)).export(folder := tmp_path / "model")
     (tmp_path / "main.cc").write_text(_RESIDENT)
     libraries = [f"-L{folder}/lib", f"-Wl,-rpath,{folder}/lib,--no-as-needed", "-ltvm_ffi", "-ltvm_runtime"]
     subprocess.run(["g++", "-std=c++17", f"-I{folder}/include", "main.cc", *libraries], cwd=tmp_path, check=True)
