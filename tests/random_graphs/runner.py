@@ -28,8 +28,10 @@ def check_seed(seed, target="cpu", build="checked"):
 
 def problem_with(case, target="cpu", build="checked"):
     """The first thing that goes wrong, in words, or None."""
+    # Bounds are checked in one table, so no two kernels may run at once.
+    takes_turns = case.banding.is_forced and build != "release"
     try:
-        with BUILDS[build](), banding(case.banding):
+        with BUILDS[build](), banding(replace(case.banding, shares=True) if takes_turns else case.banding):
             model = relay.compile(case.module, target, specialize=False)
             generic = [model.run(case.inputs(run)) for run in range(len(case.runs))]
             model.specialize(case.inputs(0))

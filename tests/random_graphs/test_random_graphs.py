@@ -10,9 +10,12 @@ import pytest
 import relay_ops as relay
 from relay_ops.ir.expr import post_order
 from relay_ops.ir.operator import registered
+from relay_ops.plan.bands.plans import plans_for
+from relay_ops.plan.steps import make_plan
+from relay_ops.transform.pipeline import optimized
 from tests import reference
 from tests.random_graphs import runner, tolerance
-from tests.random_graphs.generator import Case, generate, one_call
+from tests.random_graphs.generator import FIRST_CHAIN, Case, generate, one_call
 from tests.random_graphs.isolation import reports
 from tests.random_graphs.signatures import SIGNATURES
 
@@ -23,6 +26,24 @@ BUILT_IN = {name for name, operator in registered().items() if operator.built_in
 def test_a_random_graph_matches_the_reference(seed):
     if failure := runner.check_seed(seed, build="checked" if seed >= 25 else "release"):
         pytest.fail(failure, pytrace=False)
+
+
+@pytest.mark.parametrize("seed", range(FIRST_CHAIN, FIRST_CHAIN + 10))
+def test_a_random_chain_matches_the_reference_in_bands(seed):
+    if failure := runner.check_seed(seed, build="quick" if seed % 3 else "release"):
+        pytest.fail(failure, pytrace=False)
+
+
+def test_most_random_chains_really_pass_rows_from_kernel_to_kernel():
+    def longest_chain(case):
+        banded = plans_for(make_plan(optimized(case.module)), case.banding, gpu=False).banded
+        sections = [step.section for step in banded.steps if step.section] if banded else []
+        return max((len(chain.links) for section in sections for chain in section.chains), default=0)
+
+    cases = [generate(FIRST_CHAIN + number) for number in range(12)]
+    assert sum(longest_chain(case) > 1 for case in cases) >= 9
+    assert any(case.banding.rows == 1 for case in cases)
+    assert any(case.banding.columns for case in cases)
 
 
 def test_every_operator_has_a_signature_and_a_reference():
