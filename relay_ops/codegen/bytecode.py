@@ -31,6 +31,9 @@ from relay_ops.graph.nodes import flatten
 from relay_ops.plan.bands.plans import Plans, with_any_sizes
 from relay_ops.plan.steps import Plan
 
+# A plan so short is written out twice, as a call of one function by another would show in its time.
+_FEW_STEPS = 8
+
 
 class Variant(NamedTuple):
     """The plan for inputs like `examples`."""
@@ -62,7 +65,10 @@ def assemble(
         sizes = Sizes(whole, name, gpu, prefers_other=each.prefers_bands if other else None)
         functions.update(sizes.functions)
         function(program, whole, sizes, linkage, functions).emit_main(f"{name}_out", other)
-        _emit_without_out(program, name, count, results)
+        if len(whole.steps) <= _FEW_STEPS and not any(step.routine for step in whole.steps):
+            function(program, whole, sizes, linkage, functions).emit_main(name, other, takes_out=False)
+        else:
+            _emit_without_out(program, name, count, results)
         if each is plans[0]:
             function(program, whole, sizes, linkage, functions).emit_shapes("shapes")
     if examples:

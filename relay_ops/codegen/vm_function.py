@@ -84,14 +84,14 @@ class Function:
         # The functions of this routine and of those around it, innermost first.
         self._enclosing: list[tuple[Routine | None, str, int]] = []
 
-    def emit_main(self, name: str, other: str = "") -> None:
-        """After its inputs it takes an array for each result, and then for each whether that array is lacking.
+    def emit_main(self, name: str, other: str = "", *, takes_out: bool = True) -> None:
+        """With `takes_out`, its inputs are followed by an array for each result, and then by whether each is lacking.
 
         It hands the calls that its sizes say to the function `other`.
         """
         plan, code = self._plan, self._code
         self._start_main(name)
-        outputs = flatten(plan.result)
+        outputs = flatten(plan.result) if takes_out else []
         arrays, lacks = ([code.fresh() for _ in outputs] for _ in range(2))
         views = {step.output: step.inputs[0] for step in plan.steps if is_view(step.output)}
         for tensor, array, is_lacking in zip(outputs, arrays, lacks, strict=True):
@@ -103,7 +103,8 @@ class Function:
         count = FIRST_INPUT + len(plan.inputs) + 2 * len(outputs)
         if other and (takes_other := self._sizes.takes_other) is not False:
             with code.when(self._scalar(takes_other)):
-                code.leave(code.call(other, *range(count)))
+                lacking = [] if takes_out else [self._program.imm(1)] * (2 * len(flatten(plan.result)))
+                code.leave(code.call(other, *range(count), *lacking))
         self._steps()
         results = [self._registers[tensor] for tensor in flatten(plan.result)]
         result = results[0] if isinstance(plan.result, Tensor) else code.builtin("make_tuple", *results)
