@@ -7,12 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from relay_ops.cli.disk import Disk
 from relay_ops.cli.inputs import TakenPhoto, as_values
 from relay_ops.errors import errors_about
 from relay_ops.ir.expr import Function, Tuple
 from relay_ops.ir.module import IRModule
-from relay_ops.ir.types import TensorType
+from relay_ops.ir.types import TensorType, is_dynamic
+from relay_ops.preparation import axes
 from relay_ops.preparation.arrays import Arrays
 from relay_ops.preparation.expressions import Expressions
 from relay_ops.preparation.images import Image, Images, Samples
@@ -65,6 +68,8 @@ class Call:
 
     model: Runner
     inputs: dict[str, Any]
+    # Of the model's results, as far as they are known before it.
+    types: Sequence[TensorType]
     # The wishes that the model's results meet as they are, with positions for tensors.
     within: Mapping[Wish, Granted]
     finish: Callable[[Sequence[Any]], dict[Wish, Granted]]
@@ -95,10 +100,40 @@ class Conversions:
         else:
             model = self._loaded
         arrays = as_values({**inputs, **{name: taken[name].photo.samples for name in photos}}, self._disk)
+        types = list(model.outputs_for(arrays).values())
         if within:
-            return Call(model, arrays, within, lambda results: {w: _picked(g, results) for w, g in within.items()})
-        plain = {wish: Granted(wish.position) for wish in wishes if not self._needs_types(wish)}
-        return Call(model, arrays, plain, lambda results: {w: self._around(model, w, results, first) for w in wishes})
+            return Call(
+                model, arrays, types, within, lambda results: {w: _picked(g, results) for w, g in within.items()}
+            )
+        return self._around(model, arrays, types, wishes, first)
+
+    def _around(
+        self,
+        model: Runner,
+        arrays: dict[str, Any],
+        types: Sequence[TensorType],
+        wishes: Sequence[Wish],
+        first: TakenPhoto | None,
+    ) -> Call:
+        """For a model that gives its own results. Those of a folder may be pixels already."""
+        source = Source(first.intake, first.photo.kind, first.padded_size) if first else None
+        declared, photo = list(model.outputs.values()), first.photo.samples[None] if first else None
+
+        def finish(wish: Wish, array: np.ndarray) -> Granted:
+            result = Result(declared[wish.position], TensorType(array.shape, array.dtype.name), source)
+            outlet = wish.outlet(result, self._options)
+            return (
+                Granted.of(Arrays(self._disk.empty), array, result, outlet, photo)
+                if array.size
+                else Granted(array, outlet)
+            )
+
+        within = {}
+        for wish in (wish for wish in wishes if not self._options.pad_to and not is_dynamic(types[wish.position])):
+            outlet = wish.outlet(Result(declared[wish.position], types[wish.position], source), self._options)
+            if not outlet or (outlet.keeps_values and axes.names(outlet.layout, outlet.result.found.rank) == "HWC"):
+                within[wish] = Granted(wish.position, outlet)
+        return Call(model, arrays, types, within, lambda results: {w: finish(w, results[w.position]) for w in wishes})
 
     def _model_of(self, module: IRModule) -> Runner:
         """Different wishes often come to the same module, as those of most formats do."""
@@ -108,9 +143,6 @@ class Conversions:
         self._built.append((module, self._compiled(module)))
         return self._built[-1][1]
 
-    def _needs_types(self, wish: Wish) -> bool:
-        return wish.as_pixels is not False or bool(self._options.pad_to)
-
     def _with_conversions(
         self, module: IRModule, photos: Mapping[str, PhotoInput], wishes: Sequence[Wish]
     ) -> tuple[IRModule, dict[Wish, Granted]]:
@@ -118,7 +150,7 @@ class Conversions:
         prepared, granted = Prepared(module, photos, fits=False), {}
         for wish in wishes:
             tensor = prepared.tensors[wish.position]
-            if not self._needs_types(wish):
+            if wish.as_pixels is False and not self._options.pad_to:
                 granted[wish] = Granted(tensor)
                 continue
             result = prepared.results[wish.position]
@@ -131,15 +163,6 @@ class Conversions:
         positions = {tensor: position for position, tensor in enumerate(dict.fromkeys(tensors))}
         main = Function(prepared.params, Tuple(positions if granted else tensors))
         return IRModule({**module.functions, "main": main}), {w: _picked(g, positions) for w, g in granted.items()}
-
-    def _around(self, model: Runner, wish: Wish, results: Sequence[Any], taken: TakenPhoto | None) -> Granted:
-        array, declared = results[wish.position], list(model.outputs.values())[wish.position]
-        source = Source(taken.intake, taken.photo.kind, taken.padded_size) if taken else None
-        result = Result(declared, TensorType(array.shape, array.dtype.name), source)
-        outlet, photo = wish.outlet(result, self._options), taken.photo.samples[None] if taken else None
-        if outlet and not array.size:
-            return Granted(array, outlet)
-        return Granted.of(Arrays(self._disk.empty), array, result, outlet, photo)
 
 
 def gives_one_picture(loaded: IRModule | Runner, name: str, intake: Intake) -> bool:

@@ -71,7 +71,7 @@ class Jobs:
             for item in taken[keeps_alpha:]:
                 if item.intake.channels(item.photo.kind) % 2 and item.photo.has_transparency:
                     message = f"{item.photo.path} has transparency, which the model does not take and no output keeps"
-                    self.notes.add("photos have lost their transparency", message)
+                    self.notes.add("transparency", message)
             return replace(done, drafts=stack.pop_all())
 
     def arrays_hold_pixels(self, source: Photo | None) -> bool:
@@ -92,7 +92,7 @@ class Jobs:
         source: Photo | None,
     ) -> tuple[list[np.ndarray | None] | None, set[Path]]:
         """Where each large result is to go: straight to an output, which is then among those returned, or aside."""
-        types = list(call.model.outputs_for(call.inputs).values())
+        types = call.types
         out: list[np.ndarray | None] = [None] * len(types)
         mapped = set()
         for output, wishes in outputs:

@@ -33,7 +33,7 @@ class Notes:
     def sum_up(self) -> None:
         for topic, count in self._counts.items():
             if count > _MAX_ALIKE:
-                report("note", f"{count - _MAX_ALIKE} more {topic}")
+                report("note", f"and {count - _MAX_ALIKE} more like that, on {topic}")
 
 
 def palette() -> bytes:
@@ -84,7 +84,7 @@ def check_values(granted: Granted, shown: object, notes: Notes) -> None:
     elif clipped[0]:
         share = clipped[0] / granted.tensor[..., 0].size / granted.outlet.channels
         notes.add(
-            "outputs have clipped values",
+            "clipped values",
             f"{100 * share:.3g}% of the values in {shown} are clipped to black or white; the result runs from "
             f"{low:g} to {high:g} (see --output-range, or use a .npy file)",
         )
@@ -93,13 +93,11 @@ def check_values(granted: Granted, shown: object, notes: Notes) -> None:
 def note_losses(output: Output, photo: Photo, outlet: Outlet, source: Photo | None, notes: Notes) -> None:
     path = output.path
     if outlet.is_wide and not photo.wide:
-        notes.add("outputs have 8 bits", f"{path} is written with 8 bits; .png, .tif, .pgm and .ppm files get 16")
+        notes.add("outputs of 8 bits", f"{path} is written with 8 bits; .png, .tif, .pgm and .ppm files get 16")
     if photo.color_profile and output.photo_format not in WITH_PROFILE:
         message = f"{path} is written without the photo's colour profile; a .png file keeps it"
-        notes.add("outputs lack their colour profiles", message)
+        notes.add("colour profiles", message)
     taken = outlet.result.source
     is_luma = taken and taken.intake.channels(taken.samples) == outlet.samples.colors == 1
     if source and is_luma and not outlet.options.labels and source.has_color:
-        notes.add(
-            "outputs are grey", f"the model works on luma, so {path} is grey; --keep-color adds the photo's colours"
-        )
+        notes.add("grey outputs", f"the model works on luma, so {path} is grey; --keep-color adds the photo's colours")

@@ -96,8 +96,9 @@ class Intake:
     def tensor(self, on: Images, photo: Image, samples: Samples) -> Image:
         """What the model takes, from a photo that needs no more fitting."""
         order, scaling = self.options.order(self.channels(samples)), self.scaling(samples)
-        is_as_wanted = (self.declared.dtype, samples.white, order) == ("uint8", 255, list(range(samples.channels)))
-        if not (is_as_wanted and scaling.is_identity):
+        dtype = self.declared.dtype
+        is_own = (dtype, samples.white) == ("uint8", 255)
+        if not (is_own and order == list(range(samples.channels)) and scaling.keeps(dtype)):
             photo = on.by_rows(partial(self._values, on, samples, order, scaling), photo)
         if self.options.pad_to:
             photo = on.padded(photo, *(self.padded_length(on, length) - length for length in on.size(photo)))
@@ -106,7 +107,7 @@ class Intake:
     def _values(self, on: Images, samples: Samples, order: list[int], scaling: Scaling, photo: Image) -> Image:
         """They are worked out in float64, and so rounded once."""
         dtype, levels = self.declared.dtype, samples.as_channels(on, photo, order)
-        if scaling.is_identity and samples.white == 255:
+        if scaling.keeps("uint8") and samples.white == 255:
             return on.cast(levels, dtype)
         values = scaled(on, levels, (mul, scaling.scale, 1), (sub, scaling.mean, 0), (truediv, scaling.std, 1))
         return on.cast(values, dtype) if dtype in FLOATS else on.rounded(values, dtype)

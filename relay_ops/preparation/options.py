@@ -29,9 +29,9 @@ class Scaling(NamedTuple):
     def natural(dtype: str) -> Scaling:
         return Scaling(np.array([1 / 255 if dtype not in INTEGERS else WIDE_WHITE / 255 if dtype == "uint16" else 1.0]))
 
-    @property
-    def is_identity(self) -> bool:
-        return bool((self.scale == 1).all() and (self.mean == 0).all() and (self.std == 1).all())
+    def keeps(self, dtype: str) -> bool:
+        """Whether it is the natural one of this dtype."""
+        return all((own == natural).all() for own, natural in zip(self, Scaling.natural(dtype), strict=True))
 
     def extremes(self, margin: float = 0) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest value of each channel, for levels within `margin` of black and white."""

@@ -159,6 +159,13 @@ class Outlet:
             return self.options.scaling(self.dtype, self.channels)
         return Scaling.natural(self.dtype)
 
+    @property
+    def keeps_values(self) -> bool:
+        """Whether the result's values are the pixels already."""
+        if self.options.labels or self.takes_color or self.takes_alpha or self.dtype != self.pixel_dtype:
+            return False
+        return self.scaling.keeps(self.dtype) and self.options.order(self.channels) == list(range(self.channels))
+
     def image(self, on: Images, tensor: Image, photo: Image | None) -> Image:
         """The result's own values, without padding. `photo` is the source, once it is fitted."""
         image, source = (
@@ -170,15 +177,14 @@ class Outlet:
     def pixels(self, on: Images, image: Image, photo: Image | None) -> Image:
         if self.options.labels:
             return on.by_rows(partial(self._labels, on), image)
-        order = self.options.order(self.channels)
+        if self.keeps_values:
+            return image
         if self.takes_color or self.takes_alpha:
             assert self.result.source
             samples = self.result.source.samples
             picks = [0, 1, 2] * self.takes_color + [samples.channels - 1] * self.takes_alpha
             resized = samples.resized(on, on.channels(photo, picks), *on.size(image), "bicubic")
             return on.by_rows(partial(self._with_source, on, Samples(len(picks), samples.white)), image, resized)
-        if self.dtype == "uint8" and self.scaling.is_identity:
-            return image if order == sorted(order) else on.by_rows(lambda rows: on.channels(rows, order), image)
         return on.by_rows(lambda rows: self._rounded(on, self._levels(on, rows)), image)
 
     def _labels(self, on: Images, image: Image) -> Image:

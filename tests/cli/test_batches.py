@@ -74,7 +74,7 @@ def test_results_that_are_no_pictures_go_to_arrays(command):
 
 def test_a_note_that_all_files_earn_is_summed_up(command):
     notes = command("run m.relay -i 'in/**' -o 'out/*.png' --output-range 0 0.5").err.splitlines()
-    assert notes[3:] == ["relay-ops: note: 2 more outputs have clipped values"]
+    assert notes[3:] == ["relay-ops: note: and 2 more like that, on clipped values"]
 
 
 @pytest.mark.parametrize(

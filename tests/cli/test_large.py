@@ -153,6 +153,14 @@ def test_conversions_within_a_model_give_what_those_around_it_do(command, reques
     assert outcome() == around
 
 
+def test_a_model_of_pixels_writes_straight_to_its_output(command, streamed, monkeypatch):
+    monkeypatch.setattr(disk.Disk, "empty", None)
+    Path("m.relay").write_text("def @main(%x: Tensor[(?, ?, 3), uint8]) { bitwise_not(%x) }")
+    np.save("in.npy", PIXELS)
+    command("run m.relay -i in.npy -o out.tif")
+    assert_array_equal(tifffile.imread("out.tif"), ~PIXELS)
+
+
 def test_a_refused_result_leaves_the_earlier_file(command, streamed):
     Path("m.relay").write_text("def @main(%x: Tensor[(?, ?, 3), float32]) { sqrt(%x - 0.5f) }")
     Image.fromarray(PIXELS).save("in.tif")

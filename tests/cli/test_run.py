@@ -115,7 +115,9 @@ def test_a_mask_is_not_unscaled_as_the_photo_was(command):
 
 def test_label_maps_keep_their_numbers_and_gain_colours(command):
     Path("m.relay").write_text("def @main(%x: Tensor[(1, ?, ?, 3), float32]) { argmax(%x, axis=[3]) }")
-    command("run m.relay -i in.png -o 0=out.png -o 0=out.webp --labels")
+    command("run m.relay -i in.png -o 0=out.png -o 0=out.webp -o 0=out.tif --labels")
+    with Image.open("out.tif") as tiff, Image.open("out.png") as png:
+        assert (tiff.tobytes(), tiff.getpalette()) == (png.tobytes(), png.getpalette())
     assert_matches(photo(), RGB.argmax(2).astype("uint8"))
     assert_matches(photo("out.webp"), np.uint8([[0, 0, 0], [128, 0, 0], [0, 128, 0]])[RGB.argmax(2)])
     command("run m.relay -i in.png -o out.bmp")
