@@ -3,8 +3,9 @@
 import argparse
 
 from relay_ops.cli.examples import add_example_arguments, read_example
-from relay_ops.cli.model_options import add_model_arguments, load_model, result_types
+from relay_ops.cli.model_options import add_model_arguments, load_model, result_label
 from relay_ops.limits import memory_limit, thread_limit
+from relay_ops.plan.interface import outputs_of
 from relay_ops.transform.pipeline import optimized
 
 
@@ -27,9 +28,10 @@ def execute(options: argparse.Namespace) -> None:
     choices, compiled = Choices(machine_for(options.target), options.tune_logs), optimized(module)
     generic = make_plan(compiled)
     run = Run(compiled, generic, read_example(options, module["main"])) if options.input else None
+    results = outputs_of(module["main"])
     sections = {
         "Inputs": [f"{param.name_hint}: {param.type_annotation}" for param in module["main"].params],
-        "Results": [f"{index}: {found}" for index, found in enumerate(result_types(module))],
+        "Results": [f"{result_label(at, name)}: {found}" for at, (name, found) in enumerate(results.items())],
         f"Kernels for {options.target}": describe_plan(generic, choices),
     }
     if run:

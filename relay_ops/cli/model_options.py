@@ -6,10 +6,9 @@ import re
 
 from relay_ops import runtime
 from relay_ops.codegen.target import machine_for
-from relay_ops.errors import InputError
+from relay_ops.errors import InputError, printable
 from relay_ops.frontend.files import load
 from relay_ops.ir.module import IRModule
-from relay_ops.ir.types import TensorType, TupleType, Type
 from relay_ops.runtime.deployed import DeployedModel
 
 
@@ -75,12 +74,6 @@ def load_model(options: argparse.Namespace) -> IRModule:
     return load(options.model, params=options.params, shapes=shapes or None, signature=options.signature)
 
 
-def result_types(module: IRModule) -> list[TensorType]:
-    """The type of each tensor that a typed module returns, in the order of `Model.run`."""
-    return tensor_types(module["main"].ret_type)
-
-
-def tensor_types(found: Type | None) -> list[TensorType]:
-    if isinstance(found, TupleType):
-        return [tensor for field in found.fields for tensor in tensor_types(field)]
-    return [found] if found else []
+def result_label(position: int, name: str) -> str:
+    """Either picks the result in `--output`."""
+    return str(position) if name == f"output_{position}" else f"{position}, {printable(name)}"

@@ -15,7 +15,7 @@ from relay_ops.cli.destinations import Destinations, user_path
 from relay_ops.cli.disk import Disk
 from relay_ops.cli.inputs import Reader, TakenPhoto, add_input_arguments, input_sources
 from relay_ops.cli.jobs import Done, Jobs
-from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model
+from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model, result_label
 from relay_ops.cli.outputs import SUFFIXES, Output, is_folder, parse_outputs
 from relay_ops.cli.photos import FORMATS
 from relay_ops.cli.pixels import photo_options, refuse_unused_options
@@ -121,8 +121,8 @@ class _Run:
             named = zip(output.results, types, strict=True)
             print(f"{output.path}: {', '.join(f'{n}: {t}' if output.suffix == '.npz' else str(t) for n, t in named)}")
         for position, (name, result) in enumerate(zip(self._results, [] if outputs else done.results[0], strict=False)):
-            label = position if name == f"output_{position}" else f"{position}, {name}"
-            print(f"result {label}: {TensorType(result.tensor.shape, result.tensor.dtype)}\n{result.tensor}")
+            found = TensorType(result.tensor.shape, result.tensor.dtype)
+            print(f"result {result_label(position, name)}: {found}\n{result.tensor}")
 
     def _many(self, batch: Batch, sources: Mapping[str, str]) -> None:
         patterns = batch.patterns(self._arguments.output, list(self._results), lambda: self._picture_suffix(batch.name))
