@@ -67,9 +67,12 @@ def is_for_room(error: Exception) -> bool:
 
 def is_known_large(model: int, sizes: Hashable) -> bool:
     """Whether a call repeats the last large one. Each asks as it starts, and what has been kept too long then goes."""
-    is_same_model = model == _last_large[0]
-    is_repeat = is_same_model and sizes == _last_large[1]
-    if time.monotonic() - _emptied > _MAX_SECONDS or (_kept_until and is_same_model and not is_repeat):
+    if time.monotonic() - _emptied > _MAX_SECONDS:
+        empty()
+    if model != _last_large[0]:
+        return False
+    is_repeat = sizes == _last_large[1]
+    if _kept_until and not is_repeat:
         empty()
     return is_repeat
 

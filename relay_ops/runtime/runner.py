@@ -83,6 +83,8 @@ class Runner:
         self._interface, self._library, self._gpu, self._threads = interface, library, gpu, threads
         self._declared = [Input(name, declared) for name, declared in interface.inputs.items()]
         self._preparers = [declared.prepare for declared in self._declared]
+        # The usual model, for which the rest of `_prepare` would show in the time of a tiny call.
+        self._prepare_only = self._preparers[0] if len(self._preparers) == len(self.inputs) == 1 and not gpu else None
         self._names = tuple(self.inputs)
         self._has_one_result = isinstance(interface.result, TensorType)
         self._ffi = ffi()
@@ -195,6 +197,8 @@ class Runner:
         return ", ".join(f"{name}: {declared}" for name, declared in self.inputs.items()) or "none"
 
     def _prepare(self, inputs: Sequence[Any], stream: Stream | None = None) -> list[Any]:
+        if len(inputs) == 1 and self._prepare_only:
+            return [self._prepare_only(inputs[0])]
         if self._random_states and len(inputs) == len(self.inputs):
             inputs = [*inputs, next(self._random_states)]
         if len(inputs) != len(self._preparers):
@@ -204,9 +208,7 @@ class Runner:
             for position in self._interface.by_value:
                 arrays[position] = self._preparers[position](np.asarray(arrays[position]))
             return arrays
-        return (
-            [self._preparers[0](inputs[0])] if len(inputs) == 1 else list(map(operator.call, self._preparers, inputs))
-        )
+        return list(map(operator.call, self._preparers, inputs))
 
     def _tensors(self, arrays: Sequence[Any]) -> list[Any]:
         return [array._tensor if type(array) is GpuTensor else as_tensor(array) for array in arrays]
