@@ -234,3 +234,10 @@ def test_bad_inputs_and_devices_are_refused(gpu, model):
     gpu.arch = 80
     with pytest.raises(relay.Error, match="cuda-sm_90 cannot run on GPU 0, Emulated GPU, which is sm_80"):
         relay.compile(upscale(), "cuda -arch=sm_90")(image(2, 3), 2)
+
+
+def test_a_result_is_copied_to_the_caller_s_array(model):
+    inputs, out = {"image": image(2, 3), "scale": 2}, np.zeros((1, 1, 4, 6), "float32")
+    assert model.outputs_for(inputs)["output_0"].shape == out.shape
+    assert model.run(inputs, out=[out])[0] is out
+    assert_matches(out, doubled(image(2, 3)))
