@@ -91,9 +91,11 @@ def test_running_out_of_memory_is_an_error_that_the_model_survives():
 
 
 _WORKSPACE = """
+from relay_ops.plan.bands.settings import Banding, banding
 x = relay.var("x", shape=(1, 1, relay.Any(), relay.Any()))
 enlarged = relay.nn.upsampling(x, 10, 10)
-network = relay.compile(relay.nn.upsampling(enlarged, 0.01, 0.01), specialize=False)
+with banding(Banding(enabled=False)):  # In bands it needs next to no workspace.
+    network = relay.compile(relay.nn.upsampling(enlarged, 0.01, 0.01), specialize=False)
 
 def through_400_megabytes(height=1000):
     return network(source[: height * 1000].reshape(1, 1, height, 1000))
