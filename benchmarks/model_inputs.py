@@ -40,8 +40,8 @@ class Feeder:
         self._module = module
         self._types = {param.name_hint: param.type_annotation for param in module["main"].params}
         self.is_dynamic = self._shapes((1, 1)) != self._shapes((2, 2))
-        self.multiple = self._find_multiple(near) if self.is_dynamic else 1
-        self.size = _nearest(near, self.multiple)
+        self._multiple = self._find_multiple(near) if self.is_dynamic else 1
+        self.size = _nearest(near, self._multiple)
 
     def _shapes(self, size: Size) -> list[tuple[int, ...]]:
         return [shape_near(declared.shape, 1, size) for declared in self._types.values()]
@@ -59,8 +59,8 @@ class Feeder:
 
     def stream(self, length: int) -> list[Size]:
         """Sizes near the repeated one that differ from it and from each other."""
-        reaches = [max(2, int(_SPREAD * n / self.multiple)) * self.multiple for n in self.size]
-        axes = [range(n - reach, n + reach + 1, self.multiple) for n, reach in zip(self.size, reaches, strict=True)]
+        reaches = [max(2, int(_SPREAD * n / self._multiple)) * self._multiple for n in self.size]
+        axes = [range(n - reach, n + reach + 1, self._multiple) for n, reach in zip(self.size, reaches, strict=True)]
         sizes = [size for size in itertools.product(*axes) if size != self.size and min(size) > 0]
         return random.Random(0).sample(sizes, min(length, len(sizes)))
 

@@ -23,7 +23,7 @@ from relay_ops.compiler import background
 Inputs = dict[str, np.ndarray]
 
 _SMALL, _MIDDLING = (64, 96), (192, 256)
-_STREAM_SIZES, _REPEATS = 200, 5
+_STREAM_SIZES, _REPEATS = list(itertools.product(range(32, 321, 32), range(32, 641, 32))), 5
 # A model whose middling size takes longer gets no stream.
 _STREAMED_MILLISECONDS = 15
 
@@ -33,7 +33,7 @@ def _takes_images(module: relay.IRModule) -> bool:
 
 
 def _cases(path: Path, module: relay.IRModule) -> dict[str, Inputs]:
-    """None for a model of one size."""
+    """A model of one size has none."""
     if not _takes_images(module):
         return saved_cases(path)
     feeders = [Feeder(module, size) for size in (_SMALL, _MIDDLING)]
@@ -55,9 +55,7 @@ def _gains(module: relay.IRModule, cases: dict[str, Inputs], options: argparse.N
 
 def _stream(module: relay.IRModule) -> Iterator[Inputs]:
     feeder = Feeder(module, _SMALL)
-    step = max(feeder.multiple, 16)
-    sizes = list(itertools.product(range(64, 64 + 10 * step, step), range(64, 64 + 20 * step, step)))
-    inputs = [feeder.inputs(size) for size in sizes[:_STREAM_SIZES]]
+    inputs = [feeder.inputs(size) for size in _STREAM_SIZES]
     return iter(random.Random(0).sample(inputs * _REPEATS, len(inputs) * _REPEATS))
 
 
@@ -112,10 +110,10 @@ def main() -> None:
             rows = list(_gains(module, cases, options)) if (cases := _cases(path, module)) else []
             gains += [[path.name, *row] for row in rows]
             if rows and _takes_images(module) and rows[-1][1] < _STREAMED_MILLISECONDS:
-                stream = f"{_STREAM_SIZES} sizes, {_REPEATS} times each"
+                stream = f"{len(_STREAM_SIZES)} sizes, {_REPEATS} times each"
                 served.append([path.name, stream, *_serve(module, _stream(module), options.target)])
                 if len(served) == 1 and options.hot:
-                    calls = _repeated(Feeder(module, (48, 48)).inputs(), options.hot)
+                    calls = _repeated(Feeder(module, _SMALL).inputs((64, 64)), options.hot)
                     served.append([path.name, "one size", *_serve(module, calls, options.target)])
     mean = ["Geometric mean", None, None, None, timing.geometric_mean(row[4] for row in gains), None]
     timing.print_table(["Model", "Input", "Generic (ms)", "Specialised", "Speed-up", "Build (CPU s)"], [*gains, mean])

@@ -6,6 +6,7 @@ from relay_ops.codegen import folding
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.target import machine_for
 from relay_ops.graph.elaborate import Example
+from relay_ops.plan.bands.settings import Banding, banding
 from relay_ops.store.cache import Cache
 from relay_ops.transform.pipeline import optimized
 
@@ -51,6 +52,20 @@ def test_what_needs_only_sizes_and_weights_is_computed_once_in_a_model_and_in_it
             np.testing.assert_allclose(own, [wave], atol=1e-6)
             own[:] = 7  # A result is the caller's to change.
         assert runner.stats.hits == 2
+
+
+def test_chains_read_what_is_folded():
+    x = relay.var("x", shape=(1, 1, relay.Any(), 4))
+    ramp = relay.cumsum(relay.ones_like(x), axis=2)
+    module = relay.IRModule.from_expr(
+        relay.nn.upsampling(relay.nn.upsampling(x, 2, 1) + relay.tile(ramp, (1, 1, 2, 1)), 1, 2)
+    )
+    data = np.arange(24, dtype="float32").reshape(1, 1, 6, 4)
+    assert folded_bytes(plan_for(module, data.shape))
+    with banding(Banding(rows=2)):
+        model = relay.compile(module, specialize=False)
+        model.specialize([data])
+    np.testing.assert_array_equal(model(data), (data.repeat(2, 2) + np.arange(12)[:, None] % 6 + 1).repeat(2, 3))
 
 
 def test_a_module_keeps_no_more_than_the_limit_and_a_gpus_nothing(monkeypatch):
