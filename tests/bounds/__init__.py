@@ -85,6 +85,12 @@ class _CheckedBuilder(Builder):
         return _CheckedPointer(**vars(super().stack(dtype, count)))
 
 
+def _checked_backend(machine):
+    """For kernels alone: the code that calls them, as for bands, has no tensors of its own."""
+    plain = backend.backend_for(machine)
+    return plain if machine.cuda_arch else replace(plain, builder=_CheckedBuilder)
+
+
 @functools.cache
 def _fault():
     """The message of the first access that was out of bounds, in the library that kernels call."""
@@ -122,7 +128,7 @@ def checked(optimise=True):
         patch.setattr(cache, "_toolchain", lambda: toolchain)
         patch.setattr(tirx, "call_extern", watched_extern)
         patch.setattr(lower._Function, "array", opened_array)
-        patch.setattr(backend, "Builder", _CheckedBuilder)
+        patch.setattr(lower, "backend_for", _checked_backend)
         if not optimise:
             patch.setattr(codegen, "llvm_target", _unoptimised_target)
         try:
