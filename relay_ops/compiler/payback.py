@@ -17,7 +17,7 @@ from dataclasses import dataclass
 _MAX_ACCOUNTS = 1024
 # Of the CPU time that generic modules have served for, what background builds may take.
 BUILD_SHARE = 0.08
-_CALLS_BEFORE_LOOKING = 3
+_CALLS_BEFORE_LOOKING, _CALLS_BEFORE_LOOKING_AGAIN = 3, 16
 # What is expected until a model's own builds and trials say better: the share of a call that its module saves, and the
 # CPU time of a build, which starts a compiler and then follows the size of the generic code.
 _FIRST_GAIN, _LEAST_GAIN = 0.1, 0.01
@@ -129,7 +129,11 @@ class Ledger:
             quick_calls = int(_SECONDS_BETWEEN_TIMED / seconds) if seconds else _MAX_UNTIMED
             account.untimed = account._skipped = min(quick_calls, _MAX_UNTIMED)
         account._last_seconds = seconds
-        return self.is_worth_building(shape) if is_settled else account.calls >= _CALLS_BEFORE_LOOKING
+        if not is_settled:
+            return account.calls >= _CALLS_BEFORE_LOOKING
+        # Another process may have built it since, so the cache is asked again, ever less often.
+        looks_again = account.calls >= _CALLS_BEFORE_LOOKING_AGAIN and account.calls.bit_count() == 1
+        return (looks_again and not account.has_lost) or self.is_worth_building(shape)
 
     def is_worth_building(self, shape: Hashable) -> bool:
         """Whether the module would by now have saved what it costs. A shape is taken to last as long again."""

@@ -33,12 +33,14 @@ class Server:
                     self.built[shape] = self.now
 
 
-def test_the_cache_is_asked_once_at_the_third_call():
+def test_the_cache_is_asked_at_the_third_call_and_then_ever_less_often():
     server = Server()
     server.call("a", 0.01, 2)
     assert not server.asked
+    server.call("a", 0.01, 13)
+    assert server.asked == ["a"]
     server.call("a", 0.01, 100)
-    assert (server.asked, server.built) == (["a"], {})
+    assert (server.asked, server.built) == (["a"] * 4, {})
 
 
 def test_many_sizes_that_come_a_few_times_build_nothing():
@@ -82,7 +84,7 @@ def test_poor_gains_put_off_the_next_build_and_a_loser_is_never_asked_for():
     server.ledger.record_loss("lost")
     server.call("lost", 1, 1000)
     server.call("a", 1, 1000)
-    assert (server.asked, server.built) == (["a", "a"], {"a": pytest.approx(1200, abs=1)})
+    assert (set(server.asked), server.built) == ({"a"}, {"a": pytest.approx(1200, abs=1)})
 
 
 def verdict(ratio, noise, seed):
