@@ -1,12 +1,13 @@
 """Preparation within a model, against NumPy and Pillow."""
 
 import numpy as np
+import onnx.parser
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import relay_ops as relay
-from relay_ops.ir.labels import labelled
+from relay_ops.ir.labels import labelled, metadata_of, output_names_of
 from relay_ops.plan.steps import make_plan
 from relay_ops.preparation.arrays import Arrays
 from relay_ops.preparation.intake import Intake
@@ -98,7 +99,17 @@ def test_only_pictures_become_pixels_and_names_are_kept():
 
     assert dtypes() == dtypes(results=["mask"]) == ["float32", "uint8", "float32", "float32"]
     assert dtypes(labels=True, results=["features"])[2] == "uint8"
-    assert relay.with_pixels(module)["main"].attrs == module["main"].attrs
+    main = relay.with_pixels(module, mean=[0, 0.5, 1], bgr=True)["main"]
+    assert output_names_of(main) == ["scores", "mask", "features", "boxes"]
+    assert metadata_of(main) == {"by": "us", "relay_ops.with_pixels": "mean=0.0,0.5,1.0 bgr=True results=1"}
+
+
+def test_a_default_can_still_be_overridden():
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 19]>
+        g (float[H, W] x, float gain) => (float[H, W] y) <float gain = {2}> { y = Mul(x, gain) }""")
+    model = relay.compile(relay.with_pixels(relay.load(model.SerializeToString())), specialize=False)
+    pixel = np.uint8([[[10]]])
+    assert (model(pixel).item(), model.run({"x": pixel, "gain": 3})[0].item()) == (20, 30)
 
 
 def test_it_fuses_into_one_kernel_at_each_end():

@@ -17,7 +17,7 @@ from relay_ops.cli.destinations import user_path
 from relay_ops.cli.inputs import typed_value
 from relay_ops.cli.jobs import Done
 from relay_ops.cli.messages import report
-from relay_ops.cli.outputs import SUFFIXES, Output, is_folder, parse_outputs
+from relay_ops.cli.outputs import SUFFIXES, Output, parse_outputs
 from relay_ops.cli.photos import FORMATS
 from relay_ops.errors import InputError
 from relay_ops.limits import core_limit
@@ -47,11 +47,7 @@ class Batch:
         self, given: Sequence[str], names: Sequence[str], picture_suffix: Callable[[], str | None]
     ) -> list[Output]:
         """From the `--output` options, for results of these names. A folder gets one file for each of ours."""
-        if (
-            len(given) == 1
-            and "*" not in given[0]
-            and (is_folder(given[0]) or Path(given[0]).suffix.lower() not in SUFFIXES)
-        ):
+        if len(given) == 1 and "*" not in given[0] and Path(given[0]).suffix.lower() not in SUFFIXES:
             suffix = (picture_suffix() or ".npy") if len(names) == 1 else ".npz"
             return [Output(user_path(given[0]) / f"*{suffix}", {name: index for index, name in enumerate(names)})]
         if not given or not all(Path(text).stem.count("*") == text.count("*") == 1 for text in given):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 
 from relay_ops.cli.disk import Disk
 from relay_ops.cli.inputs import TakenPhoto, as_values
-from relay_ops.errors import errors_about
+from relay_ops.errors import InputError, errors_about
 from relay_ops.ir.expr import Function, Tuple
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TensorType, is_dynamic
@@ -27,6 +28,7 @@ from relay_ops.runtime.runner import Runner
 
 # Up to here NumPy takes a few tenths of a second, which is less than the kernels would take to compile.
 _MAX_PIXELS_AROUND = 2_000_000
+_MAX_HALVINGS, _PROBE_SIDE = 8, 512
 
 
 class Wish(NamedTuple):
@@ -100,7 +102,14 @@ class Conversions:
         else:
             model = self._loaded
         arrays = as_values({**inputs, **{name: taken[name].photo.samples for name in photos}}, self._disk)
-        types = list(model.outputs_for(arrays).values())
+        try:
+            types = list(model.outputs_for(arrays).values())
+        except InputError as error:
+            if multiple := _wanted_multiple(model, arrays, taken, are_pixels=bool(photos)):
+                raise InputError(
+                    f"{error}; the model takes multiples of {multiple}, so give --pad-to {multiple}"
+                ) from None
+            raise
         if within:
             return Call(
                 model, arrays, types, within, lambda results: {w: _picked(g, results) for w, g in within.items()}
@@ -163,6 +172,26 @@ class Conversions:
         positions = {tensor: position for position, tensor in enumerate(dict.fromkeys(tensors))}
         main = Function(prepared.params, Tuple(positions if granted else tensors))
         return IRModule({**module.functions, "main": main}), {w: _picked(g, positions) for w, g in granted.items()}
+
+
+def _wanted_multiple(
+    model: Runner, arrays: Mapping[str, Any], taken: Mapping[str, TakenPhoto], *, are_pixels: bool
+) -> int | None:
+    """The least power of two whose odd multiples the model takes as sides, unless the photos have such."""
+    for multiple in (2**power for power in range(_MAX_HALVINGS + 1) if taken):
+        probes = dict(arrays)
+        for name, item in taken.items():
+            layout = "NHWC" if are_pixels else item.intake.layout
+            sides = (
+                side if isinstance(side, int) else multiple * (_PROBE_SIDE // multiple | 1)
+                for side in item.intake.sides
+            )
+            named = axes.dims(arrays[name].shape, layout) | dict(zip("HW", sides, strict=True))
+            probes[name] = np.empty(axes.shape_of(named, layout, arrays[name].ndim), arrays[name].dtype)
+        with contextlib.suppress(InputError):
+            model.outputs_for(probes)
+            return multiple if any(side % multiple for item in taken.values() for side in item.padded_size) else None
+    return None
 
 
 def gives_one_picture(loaded: IRModule | Runner, name: str, intake: Intake) -> bool:

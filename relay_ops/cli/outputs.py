@@ -69,7 +69,8 @@ class Output:
 
 
 def is_folder(argument: str) -> bool:
-    return argument.endswith("/") or os.path.isdir(user_path(argument))
+    path = user_path(argument)
+    return (argument.endswith("/") or os.path.isdir(path)) and path.suffix.lower() not in SUFFIXES
 
 
 def parse_outputs(arguments: Sequence[str], names: Sequence[str]) -> list[Output]:
@@ -79,7 +80,7 @@ def parse_outputs(arguments: Sequence[str], names: Sequence[str]) -> list[Output
     for argument in arguments:
         position, text = _chosen(argument, names)
         path = user_path(text)
-        if position is None and is_folder(text) and path.suffix.lower() not in SUFFIXES:
+        if position is None and is_folder(text):
             files = zip(names, _file_names(names), strict=True)
             outputs += [Output(path / f"{file}.npy", {name: index}) for index, (name, file) in enumerate(files)]
             continue

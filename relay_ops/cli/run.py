@@ -16,16 +16,18 @@ from relay_ops.cli.disk import Disk
 from relay_ops.cli.inputs import Reader, TakenPhoto, add_input_arguments, input_sources
 from relay_ops.cli.jobs import Done, Jobs
 from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model, result_label
-from relay_ops.cli.outputs import SUFFIXES, Output, is_folder, parse_outputs
+from relay_ops.cli.outputs import Output, is_folder, parse_outputs
 from relay_ops.cli.photos import FORMATS
 from relay_ops.cli.pixels import photo_options, refuse_unused_options
 from relay_ops.compiler.model import compile
 from relay_ops.errors import InputError, errors_about
+from relay_ops.ir.labels import metadata_of
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TensorType
 from relay_ops.plan.interface import input_layouts, outputs_of
 from relay_ops.preparation import axes
 from relay_ops.preparation.images import Samples
+from relay_ops.preparation.module import built_in
 from relay_ops.preparation.options import LAYOUTS
 from relay_ops.runtime.random_state import without_state
 from relay_ops.store.files import is_standard_output, naming, sweep
@@ -72,6 +74,11 @@ class _Run:
             self._reader, self._results = Reader(declared, input_layouts(main), self._options, Disk()), outputs_of(main)
         else:
             self._reader, self._results = Reader(loaded.inputs, loaded._layouts, self._options, Disk()), loaded.outputs
+        self._built_in = built_in(metadata_of(loaded["main"]) if isinstance(loaded, IRModule) else loaded.metadata)
+        for name in ("scale", "mean", "std", "bgr", "output_range") if self._built_in else ():
+            if getattr(self._options, name):
+                option = self._options.name(name)
+                raise InputError(f"{arguments.model} takes pixels as they are; give {option} to relay-ops build")
 
     def execute(self) -> None:
         sources = input_sources(self._arguments.input, list(self._reader.types))
@@ -85,19 +92,11 @@ class _Run:
 
     def _photo_for_folder(self, sources: Mapping[str, str]) -> str | None:
         """The only photo input, if its picture is to go to a folder, as those of many photos would."""
-        names = [
-            name
-            for name, source in sources.items()
-            if Path(source).suffix.lower() in FORMATS and os.path.isfile(source)
-        ]
-        given = self._arguments.output
-        is_wanted = (
-            len(names) == len(given) == 1
-            and is_folder(given[0])
-            and Path(given[0]).suffix.lower() not in SUFFIXES
-            and self._picture_suffix(names[0])
-        )
-        return names[0] if is_wanted else None
+        files = {name: Path(source) for name, source in sources.items() if os.path.isfile(source)}
+        names, given = [name for name, file in files.items() if file.suffix.lower() in FORMATS], self._arguments.output
+        if len(names) == len(given) == len(self._results) == 1 and is_folder(given[0]):
+            return names[0] if self._picture_suffix(names[0]) else None
+        return None
 
     def _once(self, sources: Mapping[str, str]) -> None:
         destinations = Destinations(self._arguments)
@@ -160,8 +159,8 @@ class _Run:
         with errors_about(f"input {name!r}"):
             takes_photo = any(axes.holds_photo(self._reader.declared(name), layout) for layout in LAYOUTS)
             intake = self._reader.intake(name) if takes_photo and self._arguments.pixels is None else None
-        if intake and gives_one_picture(self._loaded, name, intake):
-            return ".png" if self._options.labels else ".*"
+        if intake and (self._built_in.get("results") == "0" or gives_one_picture(self._loaded, name, intake)):
+            return ".png" if self._options.labels or "labels" in self._built_in else ".*"
         return None
 
     def _jobs(self, outputs: Sequence[Output]) -> Jobs:

@@ -1,6 +1,6 @@
 """Which axes of a tensor are a photo's height, width and channels."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from relay_ops.errors import InputError
 from relay_ops.ir.dims import admits
@@ -21,7 +21,7 @@ def dims(shape: Sequence[int | Any], layout: str) -> dict[str, int | Any]:
     return {"N": 1, "C": 1} | dict(zip(names(layout, len(shape)), shape, strict=True))
 
 
-def shape_of(named: dict[str, int | Any], layout: str, rank: int) -> tuple[int | Any, ...]:
+def shape_of(named: Mapping[str, int | Any], layout: str, rank: int) -> tuple[int | Any, ...]:
     """Of one image with these dims."""
     return tuple(named.get(name, 1) for name in names(layout, rank))
 

@@ -12,6 +12,7 @@ from relay_ops.graph.nodes import flatten
 from relay_ops.graph.substitute import numbers_of
 from relay_ops.ir import scalar, types
 from relay_ops.ir.expr import Call, Expr, Function, Tuple, TupleGetItem, Var, substitute
+from relay_ops.ir.labels import labelled, metadata_of, output_names_of
 from relay_ops.ir.module import Defaults, IRModule
 from relay_ops.ir.types import TensorType, TupleType, Type
 from relay_ops.operators.control.ensure import FREE
@@ -29,6 +30,8 @@ _ON = Expressions()
 # Free sides are given these lengths, to see how the results follow them.
 _SAMPLE_SIZE = 768, 1280
 _MAX_LISTED = 8
+# The key of the metadata that tells what was built in.
+_BUILT_IN = "relay_ops.with_pixels"
 
 
 def with_pixels(
@@ -118,11 +121,23 @@ def taking_pixels(
             raise InputError(f"{options.name(option)} applies to results that become pixels, but there is none")
     tensors = (_finished(prepared, index, index in pictures, options) for index in range(len(prepared.tensors)))
     main = Function(prepared.params, _nested(module["main"].ret_type, tensors), attrs=module["main"].attrs)
+    used = {name: value for name, value in vars(options).items() if value} | {"results": tuple(pictures)}
+    main = labelled(main, output_names_of(main), metadata_of(main) | {_BUILT_IN: _as_text(used)})
     defaults = None
     if given.defaults and not opened:
         again = functools.partial(taking_pixels, given, options, channels, bits, list(photos), results)
         defaults = Defaults(given.defaults.names, again)
     return IRModule(InferType()(IRModule({**module.functions, "main": main})).functions, defaults)
+
+
+def _as_text(options: Mapping[str, Any]) -> str:
+    texts = (",".join(map(str, value)) if isinstance(value, tuple) else value for value in options.values())
+    return " ".join(f"{name}={text}" for name, text in zip(options, texts, strict=True))
+
+
+def built_in(metadata: Mapping[str, str]) -> dict[str, str]:
+    """The options that `with_pixels` gave a model, as text, and under `results` the positions of its pictures."""
+    return dict(word.partition("=")[::2] for word in metadata.get(_BUILT_IN, "").split())
 
 
 def _photo_inputs(main: Function, names: Sequence[str] | None, options: Options) -> dict[str, TensorType]:

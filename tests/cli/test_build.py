@@ -99,4 +99,5 @@ def test_a_folder_may_take_pixels_and_gives_what_the_model_does(command):
         np.testing.assert_array_equal(Image.open("out.png"), expected)
     command(f"run plain {options} -i in.png -o out.npy")
     assert np.load("out.npy").shape == (1, 3, 10, 14)
+    command("run built -i in.png --bgr", fails="takes pixels as they are")
     command("build m.relay -o built --bgr", fails="--bgr applies only with --pixels")

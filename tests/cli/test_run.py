@@ -175,6 +175,14 @@ def test_several_results(command):
     assert "result 1: Tensor[(1), int32]\n[-7]" in command("run two.relay -i [7]").out
 
 
+def test_a_model_that_needs_multiples_says_which(command):
+    Path("m.relay").write_text("""def @main(%x: Tensor[(1, 3, ?, ?), float32]) {
+        maximum(%x, nn.upsampling(nn.max_pool2d(0f - %x, pool_size=[4, 4], strides=[4, 4]), scale_h=4, scale_w=4)) }""")
+    command("run m.relay -i in.png -o out.png", fails="so give --pad-to 4")
+    command("run m.relay -i in.png -o out.png --pad-to 4")
+    assert_matches(photo(), RGB)
+
+
 def test_results_go_by_their_names(command):
     main = relay.parse("def @main(%x: Tensor[(?), int32]) { (%x, negative(%x), %x + %x, %x * %x) }")["main"]
     module = relay.IRModule({"main": labelled(main, ["file", "../a=b", "0", "7"], {})})
