@@ -78,11 +78,12 @@ class Run:
             call = functools.partial(tiles.by_tiles, lambda x: runtime.run({name: x})[0], image, out, side, overlap)
         runtime.run(feeder.inputs(_WARMING_SIZE))
         times: list[float] = []
+        clock = time.thread_time if self.threads == 1 else time.perf_counter  # Other processes then matter little.
 
         def timed() -> None:
-            start = time.perf_counter()
+            start = clock()
             call()
-            times.append(time.perf_counter() - start)
+            times.append(clock() - start)
 
         megabytes = peak_of(timed)
         while sum(times[1:]) < _TIMED_SECONDS and times[0] < 5 * _TIMED_SECONDS:

@@ -141,6 +141,8 @@ class Cut:
         if times == per == 1 and not scalar.same(length, self.result.shape[self.axis]):
             is_one = scalar.equal(length, 1)
             span = Span(scalar.select(is_one, 0, span.start), scalar.select(is_one, 1, span.stop))
+        if not scalar.same(length * per, self.result.shape[self.axis] * times):  # It may have places to spare.
+            span = Span(span.start, scalar.select(IS_WHOLE, length, span.stop))
         self._reads[number] = Read(axis, span, (times, per))
         return span
 

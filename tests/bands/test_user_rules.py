@@ -1,8 +1,11 @@
 import pytest
+from tvm import te
 
 import relay_ops as relay
 from relay_ops.graph.cut import Cut, Span
 from relay_ops.ir import operator, scalar
+from relay_ops.plan.bands.settings import Banding, banding
+from tests.support import assert_matches, free_like, random_data
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +42,25 @@ def test_a_bad_rule_is_refused_by_name(rule, message):
 def test_a_rule_must_be_a_function():
     with pytest.raises(relay.Error, match=r"my\.op: window_rule is 3; it must be a function"):
         register(3)
+
+
+@pytest.mark.parametrize(
+    "settings", [Banding(), Banding(rows=2), Banding(rows=1, columns=2)], ids=["whole", "bands", "strips"]
+)
+def test_a_rule_may_follow_an_input_that_has_pixels_to_spare(settings):
+    def relation(call):
+        return relay.TensorType([dim // 3 for dim in call.type("data").shape], "int32")
+
+    def compute(data):
+        return te.compute([dim // 3 for dim in data.shape], lambda y, x: data[3 * y + 1, 3 * x + 2])
+
+    def rule(cut):
+        cut.follow(0, cut.axis, times=3)
+        return {}
+
+    relay.op.register("my.thin", relation=relation, compute=compute, pattern="opaque", window_rule=rule)
+    image, empty = random_data((11, 14), "int32"), relay.const([], "float32")
+    doubled = relay.Call("image.onnx_resize", [free_like(image), empty, relay.const([2.0, 2.0]), empty])
+    with banding(settings):
+        model = relay.compile(relay.Call("my.thin", [doubled]), specialize=False)
+    assert_matches(model(image), image.repeat(2, 0).repeat(2, 1)[1:21:3, 2:27:3])
