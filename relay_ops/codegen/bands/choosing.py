@@ -18,8 +18,8 @@ _COUNTS = 48
 _NARROWEST_STRIP = 16
 # Strips are at most this high, so that a mapped file is read and written nearly in order.
 _HIGHEST_STRIP = 2048
-# Rings stay within so many bytes, or so many for each thread, unless that costs a quarter more time.
-_MODEST_BYTES, _MODEST_BYTES_A_THREAD = 96 * 2**20, 24 * 2**20
+# Rings stay within so many bytes, or so many for each thread, unless that costs a third more time.
+_MODEST_BYTES, _MODEST_BYTES_A_THREAD = 208 * 2**20, 24 * 2**20
 # Of the room, this share is left for the scratch of kernels.
 _SCRATCH_SHARE = 16
 
@@ -99,7 +99,7 @@ def _cut(code: Code, chain: Chain, room: Expr, is_trial: Expr) -> None:
             _estimate(code, chain, number, 0, *sizes)
             levels[number], costs[number] = 0, head.cutting.cycles
             with builder.when(budget.get() < room):
-                ceiling.set(tirx.min(ceiling.get(), costs[number] + quotient(costs[number], 4) + 1))
+                ceiling.set(tirx.min(ceiling.get(), costs[number] + quotient(costs[number], 3) + 1))
         with code.repeat(lambda: tirx.all(is_done.get() < 1, best.get() >= 0)):
             best.set(index(-1))
             cost = code.variable(ceiling.get())

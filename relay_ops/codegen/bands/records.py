@@ -129,6 +129,9 @@ class Link(Record):
     size = _Word()
     weights = _Word()
     cycles = _Word()
+    # The input rows that one band shares with the next, and their bytes for each column.
+    halo = _Word()
+    halo_bytes = _Word()
     chain = _Word()
     first_read = _Word()
     escapes = _Word()
@@ -163,8 +166,12 @@ class Link(Record):
     ring = _Part(View)
     # The first row that its readers still need.
     kept = _Word()
-    # The most rows that its ring holds in any tile, and the most bytes in one.
-    capacity = _Word()
+    # The rows after which its ring wraps, or 0 if it slides.
+    period = _Word()
+    # Of its ring in any tile, the most rows: at once, left from earlier bands, and in one call. And a row's bytes.
+    most_rows = _Word()
+    most_kept = _Word()
+    most_taken = _Word()
     row_bytes = _Word()
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -12,14 +13,14 @@ from relay_ops.codegen.bands import records
 from relay_ops.codegen.bands.geometry import Geometry
 from relay_ops.codegen.bands.records import Argument, Head, Record, Row
 from relay_ops.codegen.dltensor import packed_number
-from relay_ops.graph.cut import Merge
+from relay_ops.graph.cut import IS_WHOLE, Merge
 from relay_ops.graph.nodes import Tensor
-from relay_ops.graph.substitute import typical_numbers
+from relay_ops.graph.substitute import numbers_of, substituted, typical_numbers
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.plan.bands.chains import Chain, Link, Section
 from relay_ops.plan.bands.frames import MERGED_DTYPES
-from relay_ops.plan.bands.pieces import IMAGES, WAYS, Operand, Piece
+from relay_ops.plan.bands.pieces import ASKED, IMAGES, ROWS, WAYS, Operand, Piece
 from relay_ops.plan.footprint import needing_whole
 from relay_ops.plan.memory import bytes_of
 
@@ -27,6 +28,9 @@ Kind = TypeVar("Kind", bound=Record)
 
 # A core multiplies about so many bytes of weights into a pixel in a cycle, and moves so many of its data.
 _WEIGHT_BYTES_A_CYCLE, _DATA_BYTES_A_CYCLE = 128, 16
+# A kernel that prefers some multiple of rows uses Winograd's method, which makes its weights so much larger.
+_WINOGRAD_GROWTH = 4
+_LARGE = 2**16
 
 
 class Table:
@@ -86,7 +90,9 @@ class Table:
     def _write_link(self, record: records.Link, link: Link) -> None:
         piece = link.piece
         record.escapes, record.must_hold, record.size = link.escapes, link.must_hold, bytes_of(link.output)
-        record.preferred, record.weights, record.cycles = piece.preferred, piece.weight_bytes, _cycles(piece)
+        record.preferred, record.cycles = piece.preferred, _cycles(piece)
+        record.weights = piece.weight_bytes * (_WINOGRAD_GROWTH if piece.preferred > 1 else 1)
+        record.halo, record.halo_bytes = _halo(piece)
         _fill(record.multiple, piece.multiples)
         if link.escapes:
             self.outputs.append((link.output, record.offset_of("address")))
@@ -144,6 +150,20 @@ def _cycles(piece: Piece) -> int:
     boxes = [operand.box for operand in (piece.frame, *piece.operands) if operand.tensor.data is None]
     data = sum(math.prod(typical_numbers(box[1:])) for box in boxes)
     return min(1 + piece.weight_bytes // _WEIGHT_BYTES_A_CYCLE + data // _DATA_BYTES_A_CYCLE, 2**24)
+
+
+def _halo(piece: Piece) -> tuple[int, int]:
+    """In the middle of a large image."""
+    operands = [
+        operand for operand in piece.operands if operand.spans[ROWS] != ASKED[ROWS] and operand.axes[ROWS] is not None
+    ]
+    middle = _LARGE // 2**8 * piece.multiples[ROWS]
+    leaves = {IS_WHOLE: False, ASKED[ROWS].start: middle, ASKED[ROWS].stop: middle}
+    values = substituted([operand.spans[ROWS].length for operand in operands], leaves)
+    numbers = numbers_of(values, lambda leaf: _LARGE if leaf.op == "dim" else 2)
+    rows = [min(max(numbers.get(value, value), 0), _LARGE) for value in values]
+    sizes = (math.prod(typical_numbers(operand.box[1:])) for operand in operands)
+    return max(rows, default=0), min(sum(map(operator.mul, rows, sizes)), 2**30)
 
 
 def _reason(links: Sequence[Link]) -> str:

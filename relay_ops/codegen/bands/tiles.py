@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
+
 from tvm import tirx
 
 from relay_ops.codegen.bands.moving import row_bytes
@@ -10,16 +13,17 @@ from relay_ops.codegen.bands.routines import HUGE, Code, quotient, rounded_up, r
 from relay_ops.plan.bands.pieces import COLUMNS, IMAGES, ROWS, WAYS
 from relay_ops.topi.arithmetic import Expr, equal, index
 
-# For each level: the bytes that one call of a kernel aims to touch on each thread, and the highest preferred multiple
-# of rows that it heeds. A GPU wants all that it can get.
-_LEVELS = [(2**19, 2**12), (2**17, 2**12), (2**16, 16), (2**14, 4), (0, 1)]
-_GPU_LEVELS = [*((2**power, 1) for power in range(40, 18, -2)), (0, 1)]
+# For each level: the bytes that one call of a kernel aims to touch on each thread, the highest preferred multiple of
+# rows that it heeds, and the most rows that it takes to make its halo seem small. A GPU wants all that it can get.
+_LEVELS = [(2**20, 2**12, 16), (2**19, 2**12, 8), (2**18, 2**12, 0), (2**17, 16, 0), (2**14, 4, 0), (0, 1, 0)]
+_GPU_LEVELS = [*((2**power, 1, 0) for power in range(40, 18, -2)), (0, 1, 0)]
+_BAND_TO_HALO = 8
 # In cycles: a call of a kernel, and waking the threads for it.
-_CALL, _LAUNCH, _GPU_CALL = 1500, 6000, 10**6
-# The ends of a row cost as much as so many more pixels.
-_EDGE = 8
-# The bytes that a core's own cache holds well. Then how many it gets in a cycle: from further away, and by a copy.
-_CACHE_BYTES, _FAR_BYTES_A_CYCLE, _COPIED_BYTES_A_CYCLE = 2**20, 32, 16
+_CALL, _LAUNCH, _GPU_CALL = 2000, 6000, 10**6
+# The ends of a row cost as much as so many more pixels, and the last tile of a call as so many.
+_EDGE, _TAIL = 4, 48
+# The bytes of a call that stay near its core. Then how many it gets in a cycle: from afar, and by a copy.
+_CACHE_BYTES, _FAR_BYTES_A_CYCLE, _COPIED_BYTES_A_CYCLE = 3 * 2**19, 12, 8
 
 
 def level_count(code: Code) -> int:
@@ -28,6 +32,10 @@ def level_count(code: Code) -> int:
 
 def is_empty(region: Region) -> Expr:
     return tirx.any(*(region.length(way) <= 0 for way in WAYS))
+
+
+def has_work(link: Link) -> Expr:
+    return link.done < link.region.stop[ROWS]
 
 
 @routine
@@ -125,14 +133,18 @@ def _band(code: Code, link: Link, touched: Expr) -> Expr:
     """The rows of one call. Weights are read once in each, so more of them want more rows."""
     builder, cutting, forced = code.builder, code.head.cutting, Chain(code.words, code.head.chain).rows
     levels, level, rows = _GPU_LEVELS if code.gpu else _LEVELS, cutting.level, link.region.length(ROWS)
-    size, heeded = index(0), index(1)
-    for number, pair in enumerate(levels):
-        size, heeded = (select(equal(level, number), *values) for values in zip(pair, (size, heeded), strict=True))
-    size = builder.let(tirx.max(size * cutting.sharers, select(size > 0, link.weights >> level, 0)))
-    wanted = tirx.min(quotient(size, quotient(touched, rows)), rows)
+    size, heeded, most = (_by_level(level, column) for column in zip(*levels, strict=True))
+    size = builder.let(tirx.max(size * cutting.sharers, select(size > 0, link.weights >> (level + 1), 0)))
+    wanted = tirx.min(
+        tirx.max(quotient(size, quotient(touched, rows)), tirx.min(link.halo * _BAND_TO_HALO, most)), rows
+    )
     preferred = builder.let(tirx.min(link.preferred, heeded))
     band = select(forced > 0, forced, tirx.max(quotient(wanted + quotient(preferred, 2), preferred), 1) * preferred)
     return rounded_up(builder.let(band), link.multiple[ROWS])
+
+
+def _by_level(level: Expr, values: Sequence[int]) -> Expr:
+    return reduce(lambda rest, pair: select(equal(level, pair[0]), pair[1], rest), enumerate(values), index(0))
 
 
 def _cycles(code: Code, link: Link, touched: Expr, copied: Expr) -> Expr:
@@ -144,6 +156,9 @@ def _cycles(code: Code, link: Link, touched: Expr, copied: Expr) -> Expr:
     work = region.length(IMAGES) * worked * (region.length(COLUMNS) + _EDGE) * link.cycles
     if code.gpu:
         return work + calls * _GPU_CALL
-    work += quotient(tirx.max(touched - calls * sharers * _CACHE_BYTES, 0), _FAR_BYTES_A_CYCLE)
+    work += calls * sharers * _TAIL * link.cycles
+    # Threads that share a kernel find much of its data in each other's caches.
+    work += quotient(select(sharers > 1, 2 * touched, tirx.max(touched - calls * _CACHE_BYTES, 0)), _FAR_BYTES_A_CYCLE)
+    copied += (calls - 1) * region.length(IMAGES) * region.length(COLUMNS) * link.halo_bytes
     each = quotient(link.weights, _FAR_BYTES_A_CYCLE) + select(sharers > 1, _CALL + _LAUNCH, _CALL)
     return quotient(work, sharers) + calls * each + quotient(copied, _COPIED_BYTES_A_CYCLE)

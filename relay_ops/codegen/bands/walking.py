@@ -9,21 +9,17 @@ from __future__ import annotations
 from tvm import ir, tirx
 
 from relay_ops.codegen import interrupts
-from relay_ops.codegen.bands import merging
+from relay_ops.codegen.bands import merging, rings
 from relay_ops.codegen.bands.moving import can_lie_in, copy, place_of, row_bytes
 from relay_ops.codegen.bands.records import Argument, Head, Link, Operand, View
-from relay_ops.codegen.bands.routines import Code, quotient, real, rounded_up, routine, select
-from relay_ops.codegen.bands.tiles import ask, is_empty, spread
+from relay_ops.codegen.bands.routines import Code, real, rounded_up, routine, select
+from relay_ops.codegen.bands.tiles import ask, has_work, is_empty, spread
 from relay_ops.plan.bands.pieces import ROWS, WAYS
 from relay_ops.plan.memory import ALIGNMENT
 from relay_ops.runtime.library import ERROR_KIND
 from relay_ops.runtime.watching import HOOK
 from relay_ops.schedules.loops.builder import pointer_type
 from relay_ops.topi.arithmetic import Expr, equal, index
-
-# A ring has room for this share more than the rows that it keeps, so each is moved only so many times.
-_MOVES = 4
-_BACKWARDS = "a window rule asks for rows that it has passed, or that it did not ask for at first"
 
 
 def lay_out(code: Code) -> None:
@@ -32,7 +28,7 @@ def lay_out(code: Code) -> None:
     head.bytes = 0
     with code.active_links() as link:
         link.ring.address = link.partial = head.base + head.bytes
-        head.bytes += rounded_up(select(link.merge > 0, link.size, link.capacity * link.row_bytes), ALIGNMENT)
+        head.bytes += rounded_up(select(link.merge > 0, link.size, rings.size_of(link)), ALIGNMENT)
     head.staging = head.base + head.bytes
     head.bytes += head.staging_bytes
 
@@ -43,7 +39,7 @@ def measure(code: Code, most: Expr) -> None:
     head, tile = code.head, code.variable(0)
     head.is_dry, head.bytes, head.staging_bytes = 1, 0, 0
     with code.active_links() as link:
-        link.capacity = link.row_bytes = 0
+        rings.forget(link)
     with code.repeat(lambda: tirx.all(tile.get() < head.cutting.tiles, head.bytes <= most)):
         _walk(code, tile.get())
         lay_out(code)
@@ -63,19 +59,14 @@ def run_tiles(code: Code, start: Expr, stop: Expr) -> None:
 def _walk(code: Code, tile: Expr) -> None:
     builder, head = code.builder, code.head
     spread(code, tile)
-    with code.active_links() as link, builder.when(_has_work(link)):
-        region, ring = link.region, link.ring
-        with builder.loop(len(WAYS)) as way:
-            ring.origin[way], ring.extent[way] = region.start[way], region.length(way)
-        with builder.when(link.band < region.length(ROWS)):
-            ring.extent[ROWS] = select(head.is_dry > 0, -1, link.capacity)
-        link.row_bytes = tirx.max(link.row_bytes, link.has_ring * row_bytes(link.frame, region))
+    with code.active_links() as link, builder.when(has_work(link)):
+        rings.open_ring(code, link)
         _ask_next(code, link)
     found = code.variable(1)
     with code.repeat(lambda: tirx.all(found.get() > 0, Head(code.words, head.root).has_failed < 1)):
         found.set(index(0))
         least = builder.cell(real(1))
-        with code.active_links() as link, builder.when(tirx.all(link.is_sink > 0, _has_work(link))):
+        with code.active_links() as link, builder.when(tirx.all(link.is_sink > 0, has_work(link))):
             done, rows = (real(end - link.region.start[ROWS]) for end in (link.done, link.region.stop[ROWS]))
             with builder.when(done / rows < least.get()):
                 least.set(done / rows)
@@ -84,10 +75,6 @@ def _walk(code: Code, tile: Expr) -> None:
             with builder.when(head.is_dry < 1):
                 interrupts.poll(builder, code.words.pointer + head.clock.at, also=lambda: _report(code, least.get()))
             _advance(code, _first_ready(code, found.get()))
-
-
-def _has_work(link: Link) -> Expr:
-    return link.done < link.region.stop[ROWS]
 
 
 def _ask_next(code: Code, link: Link) -> None:
@@ -102,7 +89,7 @@ def _first_ready(code: Code, sink: Expr) -> Link:
             source = code.link(operand.source)
             lags = tirx.all(source.is_active > 0, source.done < operand.span.stop[ROWS])
             with builder.when(lags), builder.when(tirx.Not(is_empty(operand.span))):
-                builder.require(_has_work(source), ERROR_KIND, _BACKWARDS)
+                builder.require(has_work(source), ERROR_KIND, rings.BACKWARDS)
                 wanted.set(source.at)
     return code.link(ready.get())
 
@@ -110,13 +97,13 @@ def _first_ready(code: Code, sink: Expr) -> Link:
 def _advance(code: Code, link: Link) -> None:
     builder, head, frame = code.builder, code.head, link.frame
     with builder.when(link.has_ring > 0):
-        _make_room(code, link)
+        rings.make_room(code, link)
     with builder.when(link.mean > 0):
         Operand(code.words, link.operands).after(1).whole.address = code.link(link.mean).partial
     staged, arguments = code.variable(0), Argument(code.words, link.arguments)
     with builder.loop(link.input_count + 1) as number:
         operand = Operand(code.words, builder.let(link.operands + number * Operand.SIZE))
-        view, span = _view_of(code, operand), operand.span
+        view, span = rings.view_of(code, operand), operand.span
         place = place_of(code, operand, span, view)
         arguments.after(number).value = code.address(operand.tensor.at)
         is_partial = builder.let(tirx.all(equal(operand.at, frame.at), link.merge > 0))
@@ -137,46 +124,8 @@ def _advance(code: Code, link: Link) -> None:
         code.call(link.kernel, code.address(link.arguments), link.argument_count)
         _store(code, link)
     link.done = frame.span.stop[ROWS]
-    with builder.when(_has_work(link)):
+    with builder.when(has_work(link)):
         _ask_next(code, link)
-
-
-def _view_of(code: Code, operand: Operand) -> View:
-    at = code.variable(operand.whole.at)
-    with code.builder.when(operand.source > 0):
-        source = code.link(operand.source)
-        operand.whole.address = source.address
-        with code.builder.when(tirx.all(source.is_active > 0, source.has_ring > 0)):
-            at.set(source.ring.at)
-            is_kept = tirx.any(operand.span.start[ROWS] >= source.kept, is_empty(operand.span))
-            code.builder.require(is_kept, ERROR_KIND, _BACKWARDS)
-    return View(code.words, at.get())
-
-
-def _make_room(code: Code, link: Link) -> None:
-    """For its next band, by sliding the rows that are still needed to the top of its ring."""
-    builder, head, ring = code.builder, code.head, link.ring
-    read, link.kept = code.variable(link.first_read), link.done
-    with code.repeat(lambda: read.get() > 0):
-        operand = Operand(code.words, read.get())
-        reader = code.link(operand.reader)
-        with builder.when(tirx.all(reader.is_active > 0, _has_work(reader))):
-            link.kept = tirx.min(link.kept, tirx.max(operand.span.start[ROWS], ring.origin[ROWS]))
-        read.set(operand.next_read)
-    kept, done, bottom = link.kept, link.done, link.frame.span.stop[ROWS]
-    shift = builder.let(kept - ring.origin[ROWS])
-    for is_dry in builder.choose((head.is_dry > 0, True), (bottom - ring.origin[ROWS] > ring.extent[ROWS], False)):
-        if is_dry:
-            link.capacity = tirx.max(link.capacity, bottom - kept + quotient(done - kept, _MOVES))
-        else:
-            code.assign(head.spare_view, ring)
-            code.assign(rows := head.spare_region, link.region)
-            ring.origin[ROWS], rows.stop[ROWS] = kept, kept
-            with code.repeat(lambda: head.spare_region.stop[ROWS] < done):
-                rows.start[ROWS], rows.stop[ROWS] = rows.stop[ROWS], tirx.min(rows.stop[ROWS] + shift, done)
-                copy(code, link.frame, rows, ring, head.spare_view)
-    with builder.when(head.is_dry > 0):
-        ring.origin[ROWS] = kept
 
 
 def _store(code: Code, link: Link) -> None:
@@ -185,6 +134,7 @@ def _store(code: Code, link: Link) -> None:
     with builder.when(head.spare_view.address > 0):
         view = View(code.words, select(link.has_ring > 0, link.ring.at, frame.whole.at))
         copy(code, frame, frame.span, view, head.spare_view)
+    rings.mirror(code, link)
     with builder.when(tirx.all(link.has_ring > 0, link.is_sink > 0)):
         code.assign(rows := head.spare_region, link.own)
         rows.start[ROWS] = tirx.max(rows.start[ROWS], frame.span.start[ROWS])
