@@ -17,6 +17,7 @@ from relay_ops.compiler.program import Program
 from relay_ops.errors import BuildError
 from relay_ops.graph.elaborate import Example
 from relay_ops.ir.module import IRModule, constants_of
+from relay_ops.plan.bands.settings import low_limit
 from relay_ops.plan.steps import make_plan
 from relay_ops.store.cache import Cache, make_key
 from relay_ops.store.listing import Listing
@@ -39,7 +40,7 @@ class Job:
         return make_key(
             program=self.program.digest,
             records=self.choices.digest(self.program.workloads),
-            banding=repr(self.choices.banding),
+            banding=repr((self.choices.banding, self.program.interface.is_static and low_limit())),
             inputs=repr([example.key for example in self.examples or ()]),
             target=code_key(self.choices.machine),
         )

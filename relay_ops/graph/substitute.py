@@ -8,7 +8,7 @@ from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.ir.scalar_text import LEAVES, rebuilt
 
-_TYPICAL = {"dim": 256, "element": 2}
+_TYPICAL_DIM, _TYPICAL_ELEMENT = 256, 2
 
 
 def numbers_of(roots: Iterable[Value], leaf: Callable[[Scalar], Value]) -> dict[Scalar, Value]:
@@ -22,9 +22,9 @@ def numbers_of(roots: Iterable[Value], leaf: Callable[[Scalar], Value]) -> dict[
     return values
 
 
-def typical_numbers(values: Sequence[Value]) -> list[Value]:
+def typical_numbers(values: Sequence[Value], dim: int = _TYPICAL_DIM) -> list[Value]:
     """At a likely size, for choices that change only speed."""
-    numbers = numbers_of(values, lambda leaf: _TYPICAL[leaf.op])
+    numbers = numbers_of(values, lambda leaf: dim if leaf.op == "dim" else _TYPICAL_ELEMENT)
     return [numbers[value] if isinstance(value, Scalar) else value for value in values]
 
 

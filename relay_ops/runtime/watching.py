@@ -17,7 +17,11 @@ _local = threading.local()
 
 def _report(fraction: float) -> None:
     if watcher := getattr(_local, "watcher", None):
-        watcher(fraction)
+        try:
+            watcher(fraction)
+        except BaseException as error:
+            _local.error = error  # Through compiled code, Ctrl-C would come back as a RuntimeError.
+            raise
 
 
 @functools.cache
@@ -34,3 +38,5 @@ def watched(watcher: Callable[[float], object]) -> Iterator[None]:
         yield
     finally:
         _local.watcher = outer
+        if error := vars(_local).pop("error", None):
+            raise error from None

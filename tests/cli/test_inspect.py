@@ -1,8 +1,10 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import relay_ops as relay
+from tests.bands.networks import image, normalised
 
 PROGRAM = "def @main(%x: Tensor[(1, 3, ?, ?), float32], %s: float32) { dyn.nn.upsampling(%x, %s, %s) }"
 
@@ -33,3 +35,14 @@ def test_python_dash_m(tmp_path):
     done = subprocess.run([sys.executable, "-m", "relay_ops", "inspect", "m.relay"], cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stdout) == (1, b"")
     assert done.stderr == b"relay-ops: error: m.relay: line 2, column 3: expected an expression, but found 'oops'\n"
+
+
+def test_shows_the_chains_and_the_memory_that_a_call_would_hold(command, monkeypatch):
+    Path("m.relay").write_text(str(relay.IRModule.from_expr(normalised(image()))))
+    monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", str(10**8))
+    printed = command("inspect m.relay -i x=1x3000x4000x2").out
+    assert "  1: nn.conv2d > mean > variance, cut by images, rows and columns\n" in printed
+    peak, whole = re.search(r"peak of (.*) MB with the results, in bands \((.*) MB on whole", printed).groups()
+    assert 48 < float(peak) < 100 < 2 * 288 <= float(whole)
+    assert re.search(r"chain 1: bands of \d+ rows.*; later chains compute it again", printed)
+    assert command("inspect m.relay -i x=1x300x400x2").out.endswith(" MB with the results, on whole tensors\n")

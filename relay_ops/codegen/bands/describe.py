@@ -22,9 +22,10 @@ def describe_chains(plans: Plans) -> list[str]:
         pieces = [link.piece for link in chain.links]
         names = " > ".join((piece.kernel.anchor or piece.kernel.operations[0]).op.name for piece in pieces)
         ways = [_WAY_NAMES[way] for way in WAYS if any(piece.frame.axes[way] is not None for piece in pieces)]
+        listed = " and ".join(filter(None, [", ".join(ways[:-1]), ways[-1]]))
         ends = [reader for link in chain.links if link.gives_rows for reader in link.whole_readers]
         end = f"; {ends[0].piece.kernel.name} then needs the whole image" if ends else ""
-        lines.append(f"{number}: {names}, cut by {' and '.join(ways)}{end}")
+        lines.append(f"{number}: {names}, cut by {listed}{end}")
     return lines
 
 

@@ -68,7 +68,7 @@ def forecast(
         return Forecast(whole, whole)
     room = footprint(plans.banded, plan_memory(plans.banded)).room
     room = dict(zip(room, evaluate(list(room.values())), strict=True))
-    peak, courses = limit - min(room.values()), {}
+    peak, courses = limit - min(room.values()), dict[Chain, Course]()
     for step in plans.banded.steps:
         if step.section and evaluate([step.guard])[0] and room[step.output] >= 0:
             try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from relay_ops.codegen.bands.records import Argument, Head, Record, Row
 from relay_ops.codegen.dltensor import packed_number
 from relay_ops.graph.cut import IS_WHOLE, Merge
 from relay_ops.graph.nodes import Tensor
-from relay_ops.graph.substitute import numbers_of, substituted, typical_numbers
+from relay_ops.graph.substitute import substituted, typical_numbers
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Scalar, Value
 from relay_ops.plan.bands.chains import Chain, Link, Section
@@ -62,7 +62,10 @@ class Table:
     def content(self, slots: dict[Scalar, int]) -> tuple[int, ...]:
         """The program gives the geometry, the kernels, the inputs and the outputs, in that order."""
         patches = [(at, slots[word]) for at, word in enumerate(self.words) if isinstance(word, Scalar)]
-        given = [self.head.offset_of("geometry"), *(item[-1] for item in (*self.kernels, *self.inputs, *self.outputs))]
+        given: list[Any] = [
+            self.head.offset_of("geometry"),
+            *(item[-1] for item in (*self.kernels, *self.inputs, *self.outputs)),
+        ]
         self.head.patch_count, self.head.given_count = len(patches), len(given)
         numbers = [0 if isinstance(word, Scalar) else packed_number(word) for word in self.words]
         return *numbers, *(number for patch in patches for number in patch), *given
@@ -160,8 +163,7 @@ def _halo(piece: Piece) -> tuple[int, int]:
     middle = _LARGE // 2**8 * piece.multiples[ROWS]
     leaves = {IS_WHOLE: False, ASKED[ROWS].start: middle, ASKED[ROWS].stop: middle}
     values = substituted([operand.spans[ROWS].length for operand in operands], leaves)
-    numbers = numbers_of(values, lambda leaf: _LARGE if leaf.op == "dim" else 2)
-    rows = [min(max(numbers.get(value, value), 0), _LARGE) for value in values]
+    rows = [min(max(number, 0), _LARGE) for number in typical_numbers(values, dim=_LARGE)]
     sizes = (math.prod(typical_numbers(operand.box[1:])) for operand in operands)
     return max(rows, default=0), min(sum(map(operator.mul, rows, sizes)), 2**30)
 

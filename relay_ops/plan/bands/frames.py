@@ -24,6 +24,7 @@ _Line: TypeAlias = tuple[Value, Value]
 
 # The element types of the statistics that can be merged.
 MERGED_DTYPES = ("float32", "float64", "int32", "int8", "uint8")
+_PIXEL_DTYPES, _MOST_CHANNELS = ("uint8", "uint16"), 4
 # A step of a fixed size whose tensors are all smaller keeps its kernel, which knows its sizes.
 _SMALL_BYTES = 2**20
 # Rows of a fixed size up to this are never cut, for the same reason.
@@ -128,6 +129,19 @@ def _axis_reading(cutter: Cutter, source: Tensor, line: _Line | None) -> int | N
     return next((axis for axis in axes if (source, line) in _read_lines(cutter, axis)), None)
 
 
+def _take_photo(candidate: _Candidate) -> bool:
+    """Where no operator has a window, the rows and columns are those of an input that looks like a photo's pixels."""
+    cutter = candidate.cutters[0]
+    for given in cutter.step.inputs:
+        source, shape = base_of(given), given.type.shape
+        if source.name and source.type.dtype in _PIXEL_DTYPES and len(shape) >= 2:
+            axes = [axis for axis, dim in enumerate(shape) if not scalar.known(dim) or dim > _MOST_CHANNELS][-2:]
+            found = [_axis_reading(cutter, source, _line(given, axis)) for axis in axes]
+            if len(found) == 2 and candidate.take(cutter, (0, *found)):
+                return True
+    return False
+
+
 class _Frames:
     def __init__(self, candidates: dict[Tensor, _Candidate]) -> None:
         self._candidates = candidates
@@ -136,7 +150,9 @@ class _Frames:
         """Whether any step has rows."""
         self._forwards()
         if not any(candidate.cutter for candidate in self._candidates.values()):
-            return False
+            if not [candidate for candidate in self._candidates.values() if _take_photo(candidate)]:
+                return False
+            self._forwards()
         for candidate in reversed(self._candidates.values()):
             self._backwards(candidate)
         self._forwards()

@@ -147,7 +147,7 @@ class Cutter:
         if (trace := self._probe(axis)) is None:
             return None
         parts = (pair for reads in trace.reads.values() for pair in reads)
-        return [(tensor, part[ROWS][0]) for tensor, part in parts if part[ROWS] and tensor not in self._members]
+        return [(tensor, taken[0]) for tensor, part in parts if (taken := part[ROWS]) and tensor not in self._members]
 
     def sliding_axes(self) -> list[int]:
         """Those over which a convolution, a pool or a resize moves its window."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from relay_ops.graph.nodes import MEMORY_LIMIT, Check, Tensor
+from relay_ops.graph.nodes import MEMORY_LIMIT, Check, Tensor, flatten
 from relay_ops.graph.substitute import substituted
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
@@ -14,14 +14,15 @@ from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.plan.bands.chains import Settings, section_of
 from relay_ops.plan.bands.frames import cut_steps
 from relay_ops.plan.bands.pieces import Piece
-from relay_ops.plan.bands.settings import Banding
+from relay_ops.plan.bands.settings import FITTING_BYTES, Banding, low_limit
 from relay_ops.plan.fusion import base_of, is_view
 from relay_ops.plan.kernel import Kernel
 from relay_ops.plan.memory import bytes_of, plan_memory
 from relay_ops.plan.steps import Plan, Step
 
-# Feature maps that take more than this at once are quicker in bands.
-_CACHED_BYTES = 24 * 2**20
+# Feature maps that take more than this at once are quicker in bands. A kernel reads its weights for each band, so more
+# weights want higher bands, which gain less. But no call holds more than the last figure for speed.
+_CACHED_BYTES, _BYTES_FOR_A_WEIGHT_BYTE, _MOST_WHOLE_BYTES = 32 * 2**20, 24, 256 * 2**20
 # Under a limit below this, a call that fits whole runs whole, as its rings might not fit.
 _AMPLE_BYTES = 64 * 2**20
 
@@ -30,36 +31,47 @@ _AMPLE_BYTES = 64 * 2**20
 class Plans:
     whole: Plan
     banded: Plan | None = None
-    # Whether every call runs in bands, and whether one does that is quicker so.
+    # Whether every call runs in bands, and else the size of the arena past which one is quicker so, if any.
     always: bool = False
-    for_speed: bool = False
+    quickest_whole: int | None = None
     # By the repr of each kernel that makes parts, the one that it replaces.
     origins: dict[str, Kernel] = field(default_factory=dict)
 
     def prefers_bands(self, arena_size: Value) -> Value:
         """Whether a call runs in bands even if it fits the memory limit."""
-        is_quicker = scalar.all_of(self.for_speed, arena_size > _CACHED_BYTES, MEMORY_LIMIT >= _AMPLE_BYTES)
-        return self.always or is_quicker
+        if self.always or self.quickest_whole is None:
+            return self.always
+        return scalar.all_of(arena_size > self.quickest_whole, MEMORY_LIMIT >= _AMPLE_BYTES)
 
 
 def plans_for(plan: Plan, settings: Banding, *, gpu: bool, of_chain: Settings | None = None) -> Plans:
     """`of_chain` gives the settings of each chain, where they are not those of the model."""
-    items = cut_steps(plan.steps, even_small=settings.is_forced) if settings.enabled else []
-    pieces = [item for item in items if isinstance(item, Piece)]
-    if not pieces:
+    if not settings.enabled:
         return Plans(plan)
-    sizes = [bytes_of(piece.frame.tensor) for piece in pieces]
+    sizes = [bytes_of(step.output) for step in plan.steps if step.kernel]
+    is_fixed = scalar.known(*sizes) and not settings.is_forced
+    is_tight = is_fixed and 2 * sum(sizes) > low_limit()
+    if is_fixed and not is_tight and sum(sizes) <= _CACHED_BYTES:
+        return Plans(plan)
+    items = cut_steps(plan.steps, even_small=settings.is_forced or (is_tight and low_limit() < _AMPLE_BYTES))
+    if not (pieces := [item for item in items if isinstance(item, Piece)]):
+        return Plans(plan)
+    weights = sum(piece.weight_bytes for piece in pieces)
+    quickest_whole = min(_CACHED_BYTES + _BYTES_FOR_A_WEIGHT_BYTE * weights, _MOST_WHOLE_BYTES)
+    if is_fixed:  # Its own kernels, which know their sizes, are quicker.
+        size, results = plan_memory(plan).size, sum(map(bytes_of, flatten(plan.result)))
+        is_small = scalar.known(size, results) and size <= (FITTING_BYTES if gpu else quickest_whole)
+        if is_small and 2 * (size + results) <= low_limit():
+            return Plans(plan)
     # Sizes that kernels decide come too late to choose a plan by.
-    always = settings.is_forced or any(map(plan.stage, sizes))
-    if not always and scalar.known(*sizes) and scalar.less_equal(plan_memory(plan).size, _CACHED_BYTES) is True:
-        return Plans(plan)
+    always = settings.is_forced or any(plan.stage(bytes_of(piece.frame.tensor)) for piece in pieces)
     steps = [item.on_whole_tensors() if isinstance(item, Piece) else item for item in items]
     whole = replace(with_any_sizes(plan), steps=steps)
     sections = _Sections(whole, of_chain or (lambda _: settings)).arrange(items)
     # The whole plan is always tried first, and so makes the checks that need no kernel.
     checks = [check for check in whole.checks if any(map(plan.stage, check.scalars))]
     origins = {repr(piece.kernel): piece.step.kernel for piece in reversed(pieces) if piece.step.kernel}
-    return Plans(whole, replace(plan, steps=sections, checks=checks), always, not gpu, origins)
+    return Plans(whole, replace(plan, steps=sections, checks=checks), always, None if gpu else quickest_whole, origins)
 
 
 def with_any_sizes(plan: Plan) -> Plan:

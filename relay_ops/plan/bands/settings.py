@@ -7,6 +7,11 @@ import contextvars
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from relay_ops.limits import memory_limit
+
+# A call's memory is not known as a module is built. Fixed sizes that need less than this are taken to fit a GPU.
+FITTING_BYTES = 2**30
+
 
 @dataclass(frozen=True)
 class Banding:
@@ -26,6 +31,11 @@ class Banding:
     def is_forced(self) -> bool:
         """Whether even a small image is cut."""
         return self.enabled and self != Banding()
+
+
+def low_limit() -> int:
+    """The memory limit, as far as it decides whether a plan of fixed sizes gets bands."""
+    return min(memory_limit(), 2 * FITTING_BYTES)
 
 
 _current = contextvars.ContextVar("banding", default=Banding())  # noqa: B039 (it is frozen)
