@@ -38,7 +38,7 @@ def test_python_dash_m(tmp_path):
 
 
 def test_shows_the_chains_and_the_memory_that_a_call_would_hold(command, monkeypatch):
-    Path("m.relay").write_text(str(relay.IRModule.from_expr(normalised(image()))))
+    Path("m.relay").write_text(relay.IRModule.from_expr(normalised(image())).astext(show_meta_data=True))
     monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", str(10**8))
     printed = command("inspect m.relay -i x=1x3000x4000x2").out
     assert "  1: nn.conv2d > mean > variance, cut by images, rows and columns\n" in printed
