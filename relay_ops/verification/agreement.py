@@ -33,8 +33,9 @@ def is_alike(found: np.ndarray, expected: np.ndarray) -> bool:
 def agrees(found: np.ndarray, expected: np.ndarray, *, quantised: bool = False) -> bool:
     """With `quantised`, some values that are stored in 8 or 16 bits may be one step off."""
     if quantised and is_alike(found, expected) and _is_stored(expected):
-        steps = _errors(found, expected)
-        return bool(steps.max(initial=0) <= 1 and steps.sum() <= 2 + _SHARE_A_STEP_OFF * steps.size)
+        # Those that a ReLU has cut off cannot show a wrong rounding, so they do not count.
+        steps, above = _errors(found, expected), np.sum(expected > expected.min()) if expected.size else 0
+        return bool(steps.max(initial=0) <= 1 and steps.sum() <= 2 + _SHARE_A_STEP_OFF * above)
     return error_of(found, expected) <= _BARS.get(expected.dtype.name, 0)
 
 

@@ -1,14 +1,16 @@
 """The inputs on which a model is verified when none are given."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 
 from relay_ops.compiler.model import Model
 from relay_ops.errors import Error, InputError
 from relay_ops.graph.elaborate import elaborate
+from relay_ops.ir.types import TensorType
 from relay_ops.verification.data import ID_LIMITS, made_up
 from relay_ops.verification.report import described
 from relay_ops.verification.runtimes import Inputs
-from relay_ops.verification.sizes import accepted_shapes
+from relay_ops.verification.sizes import Shape, accepted_shapes
 
 # The batch, and the last two free dims: a round size, then odd ones that leave parts of tiles and vectors over.
 _NEAR = ((1, (96, 128)), (2, (75, 53)), (1, (33, 131)), (3, (17, 9)), (1, (250, 333)), (1, (480, 640)))
@@ -29,15 +31,7 @@ def made_up_examples(
         if shapes in seen:
             continue
         seen.append(shapes)
-        free = [
-            shapes[name][a]
-            for name, t in model.inputs.items()
-            for a, dim in enumerate(t.shape)
-            if a and not isinstance(dim, int)
-        ]
-        for limit in ID_LIMITS:
-            length = free[-1] if free else 1
-            inputs = {name: made_up(name, shapes[name], t.dtype, length, limit) for name, t in model.inputs.items()}
+        for inputs in _attempts(model.inputs, shapes):
             try:
                 source(inputs)
             except Error as error:
@@ -47,3 +41,14 @@ def made_up_examples(
                 break
         else:
             skipped.append(refusal)
+
+
+def _attempts(types: Mapping[str, TensorType], shapes: Mapping[str, Shape]) -> Iterator[Inputs]:
+    """For what no check on sizes tells: how long a table is, and whether a mask covers past tokens as well as new."""
+    free = [(name, axis) for name in types for axis, dim in enumerate(types[name].shape) if not isinstance(dim, int)]
+    length = next((shapes[name][axis] for name, axis in reversed(free) if axis), 1)
+    masks = [name for name, axis in free if "mask" in name.lower() and axis == types[name].rank - 1]
+    longer = {name: (*shapes[name][:-1], 2 * shapes[name][-1]) for name in masks}
+    for limit, change in itertools.product(ID_LIMITS, [{}, longer] if longer else [{}]):
+        dims = {**shapes, **change}
+        yield {name: made_up(name, dims[name], declared.dtype, length, limit) for name, declared in types.items()}

@@ -34,8 +34,7 @@ def accepted_shapes(graph: Graph, batch: int, lengths: Sequence[int]) -> list[Sh
     shapes = {tensor: shape_near(tensor.type.shape, batch, lengths) for tensor in graph.inputs}
     free = [(tensor, axis) for tensor in shapes for axis, dim in enumerate(tensor.type.shape) if not scalar.known(dim)]
     sizes = {(tensor, axis): shapes[tensor][axis] for tensor, axis in free}
-    checks = [check for check in graph.checks if MEMORY_LIMIT not in scalar.post_order([check.condition])]
-    checks = list({check.condition: check for check in checks}.values())
+    checks = list({check.condition: check for check in graph.checks if _is_on_inputs(check)}.values())
     while (place := _first_failure(checks, sizes)) is not None:
         tried = (sizes | change for change in _changes(checks[place], sizes))
         mending = (each for each in tried if _first_failure([checks[place]], each) is None)
@@ -43,6 +42,11 @@ def accepted_shapes(graph: Graph, batch: int, lengths: Sequence[int]) -> list[Sh
             raise InputError(f"no sizes were found that the model takes; the nearest fail at {checks[place].parts[0]}")
         sizes = mended
     return [tuple(sizes.get((tensor, axis), dim) for axis, dim in enumerate(shapes[tensor])) for tensor in shapes]
+
+
+def _is_on_inputs(check: Check) -> bool:
+    """And not on memory, or on what kernels compute."""
+    return MEMORY_LIMIT not in check.scalars and not any(value.stage for value in check.scalars)
 
 
 def _numbers(values: Sequence[Value], sizes: _Sizes) -> list[Value]:

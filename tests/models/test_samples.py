@@ -23,6 +23,8 @@ def test_every_model_in_the_test_data_is_a_sample(shared):
 def test_results_at_every_size_with_one_compile(shared, tmp_path, sample):
     path = shared / "models" / sample.file
     model, peer = relay.compile(relay.load(path), specialize=False), source_runtime(path, threads=1)
+    if len(sample.sizes) == 1 or sample.atol:  # For the others, specialising would take long.
+        assert (verification := relay.verify(path, sizes=1, folder=tmp_path)) and not verification.skipped, verification
     if peer.is_quantised():
         return assert_tflite_layers_agree(path.read_bytes(), model, list(sample.images(shared)))
     runners = [model]

@@ -29,7 +29,7 @@ def test_shapes_dtypes_and_integers_must_be_equal():
 
 
 def test_some_quantised_values_may_be_a_step_off():
-    stored = np.full(100, 255, "uint8")
+    stored = np.repeat(np.uint8([255, 0]), [100, 300])
     assert agrees(changed(stored, slice(10), 254), stored, quantised=True)
     assert not agrees(changed(stored, slice(10), 254), stored)
     for wrong in (changed(stored, slice(50), 254), changed(stored, 0, 253), changed(stored, 0, 0)):

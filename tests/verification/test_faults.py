@@ -175,3 +175,18 @@ def test_what_cannot_be_verified_is_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(relay.Error, match="not installed: pip install onnxruntime"):
         relay.verify(file)
+
+
+def test_inputs_are_made_up_for_a_short_table_and_a_mask_over_past_tokens():
+    text = """<ir_version: 8, opset_import: ["": 13]>
+    network (int64[1, L] ids, float[1, M] attention_mask) => (float[1, L] y)
+    <float[3] table = {1, 2, 3}, int64[1] axis = {1}> {
+        embedded = Gather(table, ids)
+        shape = Shape(ids)
+        past = Gather(shape, axis)
+        last = Gather<axis = 1>(attention_mask, past)
+        y = Mul(embedded, last)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    verification = relay.verify("model.onnx", sizes=1)
+    assert verification and verification.trials[0].shapes == {"ids": (1, 128), "attention_mask": (1, 256)}
