@@ -68,10 +68,13 @@ class Batch:
             name = pattern.path.stem.replace("*", stem) + (own if pattern.suffix == ".*" else pattern.path.suffix)
             return pattern.path.parent / file.parent.relative_to(self.root) / name
 
-        plain = [path_for(file, file.stem) for file in self.files]
-        uses = Counter(str(path).casefold() for path in plain)
-        pairs = zip(self.files, plain, strict=True)
-        return [replace(pattern, path=p if uses[str(p).casefold()] == 1 else path_for(f, f.name)) for f, p in pairs]
+        paths = {file: path_for(file, file.stem) for file in self.files}
+        while True:  # A longer name may be one that another file had to itself.
+            uses = Counter(str(path).casefold() for path in paths.values())
+            longer = {file: path_for(file, file.name) for file, path in paths.items() if uses[str(path).casefold()] > 1}
+            if longer.items() <= paths.items():
+                return [replace(pattern, path=path) for path in paths.values()]
+            paths |= longer
 
 
 def _batch(name: str, source: str) -> Batch | None:

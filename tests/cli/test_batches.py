@@ -52,6 +52,12 @@ def test_patterns_choose_the_files_and_their_names(command):
     assert_doubled("one", {"a.png": "a.png", "a.bmp": "a.bmp"})
 
 
+def test_no_output_takes_the_name_of_another(command):
+    os.rename("in/deep/e.png", "in/a.bmp.png")
+    command("run m.relay -i 'in/a*' -o 'out/*.png'")
+    assert_doubled("out", {f"{name}.png": name for name in ("a.png", "a.bmp", "a.bmp.png")})
+
+
 def test_a_bad_file_is_reported_and_the_others_go_on(capsys):
     Path("in/a.png").write_bytes(Path("in/a.png").read_bytes()[:70])
     os.symlink("nowhere", "in/c.jpg")

@@ -41,8 +41,7 @@ def stored(path: Path, content: Content, offset: int, disk: Disk) -> np.ndarray 
             return np.moveaxis(samples[..., 0], 0, 2) if planes > 1 else samples[0]
         if (needed := math.prod(page.chunks) * dtype.itemsize) > memory_limit():
             raise InputError(
-                f"{path} has compressed strips or tiles of {needed} bytes each, over the memory limit; save it with "
-                "smaller ones"
+                f"{path} has strips or tiles of {needed} bytes each, over the memory limit; save it with smaller ones"
             )
         samples = disk.empty((height, width, planes * joined), dtype)
         segments = page.segments(maxworkers=1, buffersize=_READ_BYTES)
