@@ -12,6 +12,7 @@ from relay_ops.tuning.report import TaskResult
 from relay_ops.tuning.tasks import Task
 
 _FINALISTS = 4
+_CLOSE = 1.01
 
 
 class History:
@@ -40,9 +41,9 @@ class History:
 
     @property
     def since_gain(self) -> int:
-        """The trials since the best one."""
+        """The trials since the first that came close to the best, which is a little lucky."""
         costs = [1.0, *self.costs.values()]
-        return len(costs) - 1 - costs.index(min(costs))
+        return len(costs) - 1 - next(place for place, cost in enumerate(costs) if cost <= _CLOSE * min(costs))
 
     def trials_left(self, early_stopping: int | None) -> int:
         """Until the candidates run out, or that many in a row have gained nothing."""

@@ -20,8 +20,10 @@ from relay_ops.tuning.timing import SYMBOL, TURN_SECONDS, Arguments, Contest, Si
 
 # More than most caches hold of a core's data, and read in a millisecond or two.
 _MOST_SWEPT = 48 * 2**20
+# More than a core's own caches hold.
+_NEAR_BYTES = 3 * 2**20
 _LINE_BYTES = 64
-_MOST_CALLS = 8
+_CALLS = 4
 
 
 def clock_for(threads: int) -> Callable[[], float]:
@@ -39,22 +41,27 @@ class _Neighbours(Site):
         self._others = tvm.runtime.tensor(np.ones(_MOST_SWEPT, "uint8"))
 
     def turn(self, module: Any, call: Sequence[Any], contest: Contest, arguments: Arguments) -> Callable[[], float]:
-        """Gives the least seconds of a few calls."""
+        """Gives the least seconds of a few calls. Each has a copy of the weights, so one long sweep serves them all."""
         kernel, clock, rest = module[SYMBOL], clock_for(self.threads), (0, self.threads, MAX_TENSOR_BYTES)
         sizes = list(map(bytes_in, arguments.tensors))
         swept = min(max(contest.footprint - sum(sizes), 0), _MOST_SWEPT)
         # The output's memory was used a few layers ago, and the first input has just been made.
         written = [(call[n], sizes[n]) for n in reversed(range(len(sizes))) if n not in contest.constants]
+        copied = [n for n in contest.constants if swept and sizes[n] < _MOST_SWEPT]
+        copies = ([v.copyto(self.device) if n in copied else v for n, v in enumerate(call)] for _ in range(1, _CALLS))
+        calls = [call, *copies]
 
         def turn() -> float:
-            times, end = list[float](), time.perf_counter() + TURN_SECONDS / 2
-            while not times or (len(times) < _MOST_CALLS and time.perf_counter() < end):
-                self._read(self._others, swept, *rest)
+            times = list[float]()
+            for own in calls:
+                self._read(self._others, min(swept, _NEAR_BYTES * self.threads) if times else swept, *rest)
                 for tensor, size in written:
                     self._write(tensor, size, *rest)
                 start = clock()
-                kernel(*call)
+                kernel(*own)
                 times.append(clock() - start)
+                if sum(times) > TURN_SECONDS:
+                    break
             return min(times)
 
         return turn

@@ -73,7 +73,8 @@ def demands_of(kernel: Kernel, arguments: Arguments) -> list[Demand]:
     # Of each input, the elements that must be read. A gather or a slice may leave most of them alone.
     read = [min(_size(slot), _size(output)) for slot in inputs]
     for operation, result in zip(kernel.operations, slots[len(inputs) :], strict=True):
-        numbers, parameters = flatten(operation.inputs), concrete(operation.parameters)
+        numbers: list[Any] = flatten(operation.inputs)
+        parameters = concrete(operation.parameters)
         operands = map_nested(slots.__getitem__, operation.inputs)
         count = _PRODUCTS.get(operation.template) if isinstance(operation.template, str) else None
         own = count(operands, result, parameters) if count else 0

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from relay_ops.progress import progress
+from relay_ops.schedules.cpu.isa import ISAS
 from relay_ops.schedules.tuning.cost_model import CostModel
 from relay_ops.schedules.tuning.records import Record
 from relay_ops.schedules.tuning.search import Search
@@ -72,9 +73,9 @@ class Session:
                 defaults = lab.build([(task.kernel, {}) for task, _ in batch])
                 for (task, space), default in zip(batch, defaults, strict=True):
                     prepared.append(entry := Trials(lab, task, space, default, self.records, self.keep))
-                    for case in task.cases if rates else ():
-                        limit = limit_of(task.kernel, case, rates, lab.device.threads, task.footprint)
-                        entry.limit_seconds += limit.seconds
+                    if rates:
+                        given = rates, lab.device.threads, task.footprint
+                        entry.limit_seconds = sum(limit_of(task.kernel, case, *given).seconds for case in task.cases)
                     bar.update()
         return prepared
 
@@ -143,5 +144,6 @@ def known_records(target: str, own: Sequence[Record]) -> list[Record]:
 
 
 def cost_model(target: str, own: Sequence[Record]) -> CostModel:
-    """It starts from what ships, and from the user's log."""
-    return CostModel([*logs.shipped_trials(target), *known_records(target, own)])
+    """It starts from what ships, and from the user's log. CPUs share their templates, and so what ships."""
+    shipped = (record for name in (ISAS if target in ISAS else [target]) for record in logs.shipped_trials(name))
+    return CostModel([*shipped, *known_records(target, own)])

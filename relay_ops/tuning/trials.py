@@ -137,11 +137,11 @@ class Trials(History):
             if isinstance(built, Path):
                 finalists.setdefault(built, number)
         default, *others = finalists
-        if len(others) > 1:
+        if others:
             heat = self._contest([default, *others], _FINAL_ROUNDS, self.default_seconds)
             if not isinstance(heat, Failure):
                 costs = np.median(heat.sum(axis=1) / heat[0].sum(axis=0), axis=1)[1:]
-                others = [others[place] for place in np.argsort(costs)[:2]]
+                others = [others[place] for place in np.argsort(costs)[:2] if costs[place] < 1]
         # The winner of a heat was partly lucky, so it is judged on fresh rounds.
         for library in others:
             duel = self._contest([default, library], DUEL_ROUNDS, self.default_seconds, near=True)

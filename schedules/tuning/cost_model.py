@@ -15,7 +15,7 @@ from relay_ops.schedules.tuning.workload import Workload
 _TREES = 40
 _PARAMETERS = {
     "objective": "reg:squarederror",
-    "base_score": 0.05,
+    "base_score": 0,
     "eta": 0.2,
     "max_depth": 6,
     "min_child_weight": 2,
@@ -29,6 +29,8 @@ _WORST_COST = 1.5
 _LEAST_ROWS = 4
 # Of a long log it learns the latest, and it learns again once they have grown by this share.
 _MOST_ROWS, _STALE = 6000, 0.03
+# Defaults are chosen with care. Until trials show otherwise, each knob that is changed is taken to cost this much.
+_COST_OF_A_CHANGE = 0.02
 # A gain that is worth trying at a similar task.
 _PROMISING = 0.98
 
@@ -64,7 +66,7 @@ class CostModel:
             self._rows.append(features.row(default, {}))
             self._labels.append(0.0)
         self._rows.append(self._features[key].row(record.knobs, record.changes))
-        self._labels.append(log_cost(record.cost))
+        self._labels.append(log_cost(record.cost) - _COST_OF_A_CHANGE * len(record.changes))
 
     def winners_near(self, workload: Workload) -> list[Config]:
         """The best knobs of the same layer at other sizes, in the other module or in another version. Nearest first."""
@@ -72,12 +74,12 @@ class CostModel:
         return [winners[other].knobs for other in sorted(winners, key=workload.distance) if other != workload]
 
     def estimate(self, rows: Sequence[Row]) -> np.ndarray:
-        """Zeros, until it has something to go by."""
+        prior = _COST_OF_A_CHANGE * np.array([row["changes"] for row in rows])
         if len(self._rows) < _LEAST_ROWS:
-            return np.zeros(len(rows))
+            return prior
         if len(self._rows) > (1 + _STALE) * self._learnt:
             self._train()
-        return self._booster.inplace_predict(self._matrix(rows)).astype("float64")
+        return prior + self._booster.inplace_predict(self._matrix(rows))
 
     def _train(self) -> None:
         import xgboost

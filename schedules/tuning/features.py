@@ -43,7 +43,11 @@ class Features:
             sizes |= product._asdict() | {"weights": product.depth * product.columns}
         words = [workload.template, *workload.family.split(), *(w for w in workload.form.split() if "weight" not in w)]
         self._shape = {name: math.log2(size) for name, size in sizes.items()} | dict.fromkeys(words, 1.0)
-        self._shape |= {"generic": workload.generic, "threads": math.log2(min(max(device.threads, 1), 2**16))}
+        self._shape |= {
+            "generic": workload.generic,
+            "lanes": self._lanes,
+            "threads": math.log2(min(max(device.threads, 1), 2**16)),
+        }
 
     def row(self, knobs: Config, changes: Mapping[str, Any]) -> Row:
         """`changes` are as in a record. A cost is a ratio to the default's, so the nest is also given as such."""

@@ -70,15 +70,35 @@ class ModelSearch(Search):
         pool = self._pool(chosen)
         if len(pool) <= count:
             return pool
-        mean, covariance = self._posterior(pool)
+        effects = self._effects([*self.costs, *pool])
+        agree = effects[:, None] == effects
+        # A knob with more values is taken to matter more.
+        mean, covariance = self._posterior(pool, np.average(agree, axis=2, weights=np.log(2 + effects.max(axis=0))))
+        # Those that should make the same code as a trial come last.
+        to_trials, to_pool = np.hsplit(agree[len(self.costs) :].all(axis=2), [len(self.costs)])
+        is_repeat = to_trials.any(axis=1)
         places: list[int] = []
         for turn in range(count):
-            hopes = mean - _HOPE * np.sqrt(np.maximum(covariance.diagonal(), 0))
+            hopes = mean - _HOPE * np.sqrt(np.maximum(covariance.diagonal(), 0)) + is_repeat
             hopes[places] = np.inf
             # The pool is shuffled, which breaks ties at random.
             places.append(place := turn if turn < len(chosen) else int(hopes.argmin()))
             covariance -= np.outer(covariance[place], covariance[place]) / (covariance[place, place] + _NOISE**2)
+            is_repeat |= to_pool[place]
         return [pool[place] for place in places]
+
+    def _effects(self, numbers: Sequence[int]) -> np.ndarray:
+        """As `Space.places`, with one place for the values that have been seen to make the same code.
+
+        Such trials share a measurement, and so a cost. What the later knobs do may depend on the first, the method.
+        """
+        places, first_with_cost = self._space.places(numbers), dict[float, int]()
+        for row, cost in enumerate(self.costs.values()):
+            twin = first_with_cost.setdefault(cost, row)
+            if twin != row and cost < np.inf and places[row, 0] == places[twin, 0]:
+                is_merged = (places == places[row]) & (places[:, :1] == places[row, 0])
+                places = np.where(is_merged, places[twin], places)
+        return places
 
     def _pool(self, chosen: Sequence[int]) -> list[int]:
         """The candidates to rank, from those already `chosen`."""
@@ -94,10 +114,9 @@ class ModelSearch(Search):
             self._rows[number] = self._features.row(self._space.config(number), self._space.changes(number))
         return self._model.estimate([self._rows[number] for number in numbers])
 
-    def _posterior(self, pool: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the covariance of the pool's `log_cost`."""
-        known, numbers = len(self.costs), [*self.costs, *pool]
-        estimates, alike = self._estimates(numbers), self._space.likeness(numbers)
+    def _posterior(self, pool: Sequence[int], alike: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and covariance of the pool's `log_cost`. `alike` is the share of the knobs in which two agree."""
+        known, estimates = len(self.costs), self._estimates([*self.costs, *pool])
         # Half of an error is a sum over the knobs, and half lies in how they combine.
         prior = _DOUBT**2 * (alike + alike**4) / 2
         errors = np.array(list(map(log_cost, self.costs.values()))) - estimates[:known]

@@ -56,8 +56,7 @@ class Space:
         places = {name: self._place(number, name) for name in self.knobs}
         return {name: [self.knobs[name][0], place] for name, place in places.items() if place}
 
-    def likeness(self, numbers: Sequence[int]) -> np.ndarray:
-        """For each pair of the candidates, the share of the knobs in which they agree."""
+    def places(self, numbers: Sequence[int]) -> np.ndarray:
+        """A row for each candidate: the place of its value, for each knob that has a choice."""
         free = [name for name, values in self.knobs.items() if len(values) > 1]
-        places = (np.array([self._place(number, name) for number in numbers]) for name in free)
-        return sum((each[:, None] == each for each in places), np.zeros((len(numbers),) * 2)) / len(free)
+        return np.array([[self._place(number, name) for name in free] for number in numbers])

@@ -72,6 +72,14 @@ def test_a_winner_of_an_earlier_version_is_tried_first_with_the_knobs_that_remai
     assert first == SPACE.number({"tile": 256})
 
 
+def test_values_that_made_the_same_code_are_not_tried_again_under_that_method():
+    space = Space({"method": "ab", "idle": "xy", "size": range(4)})
+    search = ModelSearch(space, 0, CostModel(), (layer(8), DEVICE))
+    search.costs |= {space.number({"idle": "y"}): 1.0, space.number({"size": 1}): 0.5}
+    tried = [tuple(space.config(number).values()) for number in search.propose(10)]
+    assert sorted(size for method, _, size in tried if method == "a") == [2, 3]
+
+
 def test_the_loop_nest_shows_what_a_tile_wastes():
     row = Features(layer(20), DEVICE).row({"tile": [8, 2, 1]}, {"tile": [[5, 2, 1], 3]})
     assert (row["line padding"], row["line padding change"]) == pytest.approx([np.log2(24 / 20)] * 2)
