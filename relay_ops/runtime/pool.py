@@ -18,8 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from relay_ops.runtime.heap import trim_heap
 from relay_ops.runtime.library import ffi, refusal
-from relay_ops.runtime.threads import this_caller
+from relay_ops.runtime.threads import has_several_callers, this_caller
 
 _MAX_SECONDS = 30
 _MAX_PAUSE_SECONDS = 2
@@ -69,6 +70,8 @@ def is_known_large(model: int, sizes: Hashable) -> bool:
     """Whether a call repeats the last large one. Each asks as it starts, and what has been kept too long then goes."""
     if time.monotonic() - _emptied > _MAX_SECONDS:
         empty()
+        if has_several_callers():  # Each has a heap of its own, which would come to hold all that the pool ever has.
+            trim_heap()
     if model != _last_large[0]:
         return False
     is_repeat = sizes == _last_large[1]

@@ -42,6 +42,10 @@ def this_caller() -> Caller:
         return _local.caller
 
 
+def has_several_callers() -> bool:
+    return len(_callers) > 1
+
+
 def _before_fork() -> None:
     _lock.acquire()
     for caller in list(_callers):

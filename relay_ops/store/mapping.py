@@ -39,11 +39,6 @@ def map_file(file: BinaryIO, start: int) -> np.ndarray:
     return np.asarray(_Mapping(file, start))
 
 
-def trim_heap() -> None:
-    """Give the system the memory of arrays that mappings have replaced, which `free` would keep."""
-    _libc.malloc_trim(0)
-
-
 def drop_pages(array: np.ndarray) -> None:
     """If it is a view of a mapped file, let that take none of this process's memory until it is read again."""
     mapping: object = array

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_ops.ir.expr import Constant
+from relay_ops.runtime.heap import trim_heap
 from relay_ops.runtime.weights import bytes_of
 from relay_ops.store.cache import Cache, make_key
-from relay_ops.store.mapping import trim_heap
 
 # A smaller weight is not worth a file and a mapping.
 MAPPED_BYTES = 2**16

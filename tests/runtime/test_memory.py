@@ -174,3 +174,22 @@ def test_a_kernel_that_has_no_room_frees_its_scratch_on_every_thread():
     printed = run(_SETUP + textwrap.dedent(code), RELAY_OPS_MEMORY_LIMIT=200 * 2**20, TVM_NUM_THREADS=2)
     refusals, growth = printed.split()
     assert int(refusals) == 12 and int(growth) < 70
+
+
+def test_what_the_heaps_of_calling_threads_keep_goes_back_with_the_pool():
+    code = """
+        import ctypes, threading
+        ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, as high as glibc raises it by itself
+        ctypes.CDLL(None).mallopt(-1, 2**26)  # M_TRIM_THRESHOLD, likewise
+
+        def serve():
+            results = [double(1000, 1000) for _ in range(3)]
+            del results
+            held, pool._MAX_SECONDS = megabytes(), 0
+            double(2, 2)
+            print(held - megabytes())
+
+        (thread := threading.Thread(target=serve)).start()
+        thread.join()
+    """
+    assert int(measure(code)) > 30
