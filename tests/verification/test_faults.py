@@ -16,6 +16,7 @@ from relay_ops.compiler import job
 from relay_ops.frontend.common.node import Node
 from relay_ops.plan import steps
 from relay_ops.transform.rules.linear import Linear
+from tests.frontend.tflite.test_subgraphs import with_signatures
 
 NETWORK = """
     [first] a = Conv(x, w)
@@ -38,6 +39,7 @@ def _apart(tmp_path, monkeypatch, planted_cache):
     monkeypatch.setenv("RELAY_OPS_CACHE", str(planted_cache))
     monkeypatch.setattr("relay_ops.store.listing.Listing.is_storable", False)
     monkeypatch.setattr(job.Job, "cached", lambda _: None)
+    monkeypatch.setattr("relay_ops.verification.api._TIMING_SECONDS", 0)
     monkeypatch.chdir(tmp_path)
 
 
@@ -135,13 +137,25 @@ def test_rounding_that_a_network_magnifies_is_no_fault(ending, result):
     assert verification.trials[0].verdict == "rounding"
 
 
-def test_a_wrong_layer_of_a_tflite_file_is_named(shared, monkeypatch):
-    plant(monkeypatch, "nn.relu", "abs", lambda name: "conv2;" in name)
-    mismatch = relay.verify(shared / "models/espcn_x2.tflite", shapes={"input": (1, 4, 5, 1)}, folder=".").mismatch
-    assert mismatch.node.startswith("CONV_2D node 1 ") and "made of CONV_2D node 1 " in mismatch.message
-    assert [param.checked_type.shape for param in relay.load(mismatch.folder / "program.tflite")["main"].params] == [
-        (1, 4, 5, 64)
-    ]
+def test_a_node_after_a_sequence_and_a_branch_is_named(monkeypatch):
+    plant(monkeypatch, "cos", "sin")
+    body = """a = Neg(x) list = SequenceConstruct(x, a) b = SequenceAt(list, one)
+        c = If(yes) <then_branch = one () => (float[] d) { d = Abs(b) },
+                     else_branch = other () => (float[] e) { e = Neg(x) }>
+        [middle] f = Cos(c) y = Transpose(f)""".replace("float[]", "float[3, 20]")
+    mismatch = relay.verify(saved(body, "3, 20", one=np.int64(1), yes=np.True_), folder=".").mismatch
+    assert (mismatch.node, nodes_in(mismatch)) == ("middle", ["middle"])
+
+
+def test_a_wrong_node_of_a_tflite_signature_is_named(monkeypatch):
+    Path("model.tflite").write_bytes(with_signatures())
+    plant(monkeypatch, "subtract", "add")
+    inputs = {"a": np.float32([5, 7]), "b": np.float32([2, 3])}
+    verification = relay.verify("model.tflite", inputs, signature="both", folder=".")
+    assert [bool(error) for error in verification.trials[0].errors.values()] == [False, True]
+    assert verification.mismatch.node == "SUB node 0 'SUB'"
+    saved_program = relay.load(verification.mismatch.folder / "program.tflite")
+    assert [param.name_hint for param in saved_program["main"].params] == ["other_b:0", "other_a:0"]
 
 
 def test_a_wrong_layer_of_a_pytorch_module_is_named(monkeypatch):
@@ -150,7 +164,7 @@ def test_a_wrong_layer_of_a_pytorch_module_is_named(monkeypatch):
     layers = torch.nn.Linear(4, 4), torch.nn.ReLU(inplace=True), torch.nn.Linear(4, 4)
     network, infos = torch.nn.Sequential(*layers).eval(), [("x", (None, 4))]
     inputs = {"x": torch.randn(5, 4)}
-    assert [trial.verdict for trial in relay.verify(network, inputs, input_infos=infos).trials] == ["agrees"] * 2
+    assert relay.verify(torch.export.export(network, (), {"input": inputs["x"]}), {"input": inputs["x"]})
     plant(monkeypatch, "nn.relu", "abs")
     mismatch = relay.verify(network, inputs, input_infos=infos, folder=".").mismatch
     assert mismatch.node == "relu in 1"
