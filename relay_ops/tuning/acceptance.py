@@ -79,6 +79,12 @@ class Judge:
         """Those of the generic module stand or fall together, and so do those of the specialised ones."""
         contenders = Choices(self._standing.machine), self._standing, self._standing.amended(verdicts)
         models = [Model(self._module, choices, specialize=False) for choices in contenders]
+        try:
+            for inputs in self._examples:
+                models[0].run(inputs)
+        except InputError as error:  # An example may give only dims, and the model refuse the ones that fill them.
+            self._findings = [f"not timed, so each kernel's own winner is kept. It refuses an example: {error}"]
+            return list(verdicts)
         if models[0]._interface.is_static:
             return self._judge(models, list(verdicts), "")
         # The generic module goes first, as a model then keeps to the modules that it has specialised.

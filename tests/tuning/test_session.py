@@ -97,6 +97,14 @@ def test_verdicts_stand_only_where_the_whole_model_gains(monkeypatch, generic, s
     assert bool(Choices(MACHINE).amended(accepted).config(near.kernel)) == (kept.get(False) is False)
 
 
+def test_a_model_that_refuses_an_example_s_data_keeps_its_kernels_winners():
+    module = relay.parse("def @main(%x: Tensor[(4), int32]) { divide(%x, %x) }")
+    judge = acceptance.Judge(module, [{"x": np.zeros(4, "int32")}], None, Choices(MACHINE))
+    proposed = [verdict(doubling(["slow", "fast"]), {"way": "fast"})]
+    assert judge.accepted(proposed) == proposed
+    assert "not timed" in judge.line
+
+
 def test_early_stopping(tune):
     assert tune(doubling(["fast", *range(30)]), [vector()], early_stopping=3)[0].trials == 3
 
