@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 
 from tvm import tirx
 
-from relay_ops.dtypes import DTYPES, FLOATS
-from relay_ops.schedules.cpu.lines import cleared_scratch
+from relay_ops.dtypes import DTYPES, FLOATS, item_bytes
+from relay_ops.schedules.cpu.lines import LINE_BYTES, cleared_scratch
 from relay_ops.schedules.cpu.shuffles import exchanged
 from relay_ops.schedules.cpu.vectors import fold, rolled
 from relay_ops.schedules.loops.attention import Attention, Head, Matrix
@@ -93,6 +93,7 @@ class Tiles:
             with rolled(builder, 0, ceil_divide(count, self._tile)) as tile:
                 start = let(tile * self._tile)
                 rows = let(tirx.min(count - start, self._tile))
+                self._prefetch(head, first_key + self._block, tile, ceil_divide(count, self._tile))
                 is_hidden = causal is not None and self._last_seen(causal, first + start, rows) < first_key
                 for skips in builder.choose((is_hidden, True), (True, False)):
                     if not skips:
@@ -102,6 +103,17 @@ class Tiles:
                         self._totals.store(start + at, self._totals.load(start + at, self._lanes) + spoilage)
         for start, rows in self._each_vector(count):
             self._end(head, first + start, rows, start)
+
+    def _prefetch(self, head: Head, first_key: Expr, tile: Expr, tiles: Expr) -> None:
+        """The tiles share out the keys and values of the next block, whose rows may lie far apart."""
+        builder, call = self._builder, self._call
+        share = builder.let(ceil_divide(self._block, tiles))
+        start = builder.let(first_key + tile * share)
+        with rolled(builder, start, tirx.min(start + share, call.keys)) as key:
+            for matrix, length in ((head.key, call.depth), (head.value, call.width)):
+                row, line = matrix.row(key), LINE_BYTES // item_bytes(matrix.dtype)
+                for number in builder.each(ceil_divide(length, line)):
+                    row.prefetch(number * line, level=2)
 
     def is_in_doubt(self, row: Expr) -> Expr:
         """After `attend`, of its query number `row`."""

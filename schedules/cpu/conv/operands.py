@@ -63,7 +63,8 @@ class Convolution:
         """Whether tiles should run on from one row to the next, for groups of these channels and filters."""
         work, width = self.work, static(self.output_size[-1])
         least = Tile(work.isa, work.inputs[0].dtype, 1, 1, 1)
-        if not self.channels_last or self.one_channel or least.dtype != least.factor_dtype or channels % least.pair:
+        is_readable = least.dtype == least.factor_dtype or least.has_quads
+        if not self.channels_last or self.one_channel or not is_readable or channels % least.pair:
             return False
         # A border's patch would hold the channels of all groups.
         is_grouped, is_narrow = work.parameters["groups"] > 1, width is not None and width < MOST_GATHERED

@@ -15,7 +15,7 @@ from relay_ops.dtypes import BYTES, item_bytes
 from relay_ops.schedules.cpu.gemm.blocking import BANDS, Blocking, Sizes
 from relay_ops.schedules.cpu.gemm.epilogue import Sums, lead
 from relay_ops.schedules.cpu.gemm.gathering import MOST_GATHERED, Gatherer
-from relay_ops.schedules.cpu.gemm.integers import IntegerTile
+from relay_ops.schedules.cpu.gemm.integers import IntegerTile, unsigned_copy
 from relay_ops.schedules.cpu.gemm.lookahead import PARTS, Lookahead, Turn, multiply_in_turn
 from relay_ops.schedules.cpu.gemm.microkernel import UNROLLS, Run, Tile, tiles_for, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights, pack, packing_cycles, panel_size, steps_of
@@ -221,6 +221,10 @@ class Gemm:
 
     def emit(self, builder: Builder, config: Config) -> None:
         windows, tile = self.windows, Tile(self.work.isa, self.dtype, *config["tile"])
+        if self.wraps and self.dtype != tile.factor_dtype:
+            image = unsigned_copy(builder, windows.image, self.work.inputs[0].size, tile.isa.lanes("uint8"))
+            replace(self, windows=replace(windows, image=image)).emit(builder, config)
+            return
         prepacked, size = self._prepacked(tile), builder.let(panel_size(windows, tile))
         per_row = builder.let(ceil_divide(self.width, tile.pixels))
         sizes = Sizes(

@@ -17,7 +17,7 @@ from relay_ops.dtypes import DTYPES
 from relay_ops.schedules.cpu.dots import pair_additions, quad_additions
 from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, each_step, folded, repeated
 from relay_ops.schedules.cpu.gemm.packing import Weights, pack, panel_size, steps_of
-from relay_ops.schedules.cpu.gemm.windows import Windows, each_line
+from relay_ops.schedules.cpu.gemm.windows import Image, Windows, each_line
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.topi.arithmetic import Expr, add_up, broadcast, constant, convert, static, vector_dtype
@@ -25,6 +25,16 @@ from relay_ops.topi.arithmetic import Expr, add_up, broadcast, constant, convert
 
 def _wrapped(value: Expr) -> Expr:
     return convert(convert(value, "int32") & 255, "uint8")
+
+
+def unsigned_copy(builder: Builder, image: Image, size: Expr, lanes: int) -> Image:
+    """Of `size` signed bytes, for tiles that read their windows where they lie."""
+    copy = builder.scratch("uint8", size)
+    with builder.parallel(size, cost=2 * size) as (start, stop):
+        for at, count in builder.strips(stop - start, lanes):
+            moved = convert(image.pointer.load(start + at, lanes, count), "uint8") ^ constant(128, "uint8", lanes)
+            copy.store(start + at, moved, count)
+    return replace(image, pointer=copy, zero_point=convert(image.zero_point, "int32") + 128)
 
 
 @dataclass(frozen=True)
