@@ -37,7 +37,7 @@ def execute(options: argparse.Namespace) -> None:
     if run:
         sections["Kernels specialised for these inputs"] = describe_plan(run.specialised, choices)
     gpu = bool(choices.machine.cuda_arch)
-    plans = plans_for(generic, choices.banding, gpu=gpu)
+    plans = plans_for(generic, choices.banding_of(generic), gpu=gpu)
     if plans.banded:
         sections["Chains, which run in bands on a large image"] = describe_chains(plans)
     if run:

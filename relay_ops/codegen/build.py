@@ -68,7 +68,9 @@ def _build(
     find_linker()  # before the long part
     machine, target = choices.machine, choices.machine.name
     gpu = bool(machine.cuda_arch)
-    plans = [plans_for(each, choices.banding, gpu=gpu) for each in (plan, *(variant.plan for variant in variants))]
+    plans = [
+        plans_for(each, choices.banding_of(each), gpu=gpu) for each in (plan, *(variant.plan for variant in variants))
+    ]
     kernels = {repr(kernel): kernel for each in plans for kernel in each.whole.kernels}
     origins = {name: origin for each in reversed(plans) for name, origin in each.origins.items()}
     linkage = Linkage()

@@ -8,18 +8,20 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from relay_ops.errors import BuildError
 from relay_ops.graph.nodes import flatten, map_nested
 from relay_ops.limits import thread_limit
-from relay_ops.plan.bands.settings import current_banding
+from relay_ops.plan.bands.settings import Banding, current_banding
 from relay_ops.plan.kernel import Kernel, Parameter, map_leaves
+from relay_ops.plan.steps import Plan
 from relay_ops.runtime.gpu import find_card
 from relay_ops.schedules.machine import PORTABLE, Machine
 from relay_ops.schedules.template import Config
+from relay_ops.schedules.tuning.bands import BAND_KNOBS, bands_workload
 from relay_ops.schedules.tuning.records import Device, Record, best_verdicts
 from relay_ops.schedules.tuning.space import Space
 from relay_ops.schedules.tuning.versions import version_of
@@ -44,6 +46,10 @@ def workload_of(kernel: Kernel, machine: Machine = PORTABLE) -> Workload | None:
     built_in = template if isinstance(template, str) else ""
     family, form = classify(built_in, [slot.dtype for slot in slots], shapes, anchor.parameters)
     return Workload(built_in or anchor.op.name, version_of(template, machine), family, form, bool(symbols), shapes)
+
+
+def bands_of(plan: Plan, machine: Machine) -> Workload | None:
+    return bands_workload(list(filter(None, (workload_of(kernel, machine) for kernel in plan.kernels))))
 
 
 def cpu_model(cpuinfo: str) -> str:
@@ -133,6 +139,14 @@ class Choices:
         match = self.match(kernel)
         return match.config if match else {}
 
+    def banding_of(self, plan: Plan) -> Banding:
+        """Where the plan's calls start to run in bands, and how high those are."""
+        workload = bands_of(plan, self.machine)
+        for record, _ in self._ranked(workload) if workload else ():
+            if Space(BAND_KNOBS).number(record.knobs) is not None:
+                return replace(self.banding, **record.knobs)
+        return self.banding
+
     def unusable(self, kernel: Kernel) -> int:
         """How many of the user's records would serve the kernel, had its template not changed."""
         workload = workload_of(kernel, self.machine)
@@ -144,7 +158,8 @@ class Choices:
         )
 
     def digest(self, workloads: Sequence[Workload]) -> str:
-        """Changes whenever `config` could, for the generic kernels with these workloads, at any shape."""
+        """Changes whenever `config` or `banding_of` could, for generic kernels with these workloads, at any shape."""
+        workloads = [*workloads, *filter(None, [bands_workload(workloads)])]
         fixed = {workload.kind for workload in workloads}
         families = {(w.template, w.version, w.family) for w in workloads if w.generic}
         records = [

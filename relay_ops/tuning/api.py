@@ -10,13 +10,14 @@ from relay_ops.codegen.choices import Choices
 from relay_ops.compiler.program import prepare
 from relay_ops.errors import InputError
 from relay_ops.ir.module import IRModule
-from relay_ops.schedules.tuning.records import verdicts
+from relay_ops.schedules.tuning.records import Record, verdicts
 from relay_ops.schedules.tuning.search import SEARCHES
 from relay_ops.store import logs
 from relay_ops.store.cache import Cache
 from relay_ops.store.logs import LogPath
 from relay_ops.transform.bind import with_params
 from relay_ops.tuning.acceptance import Judge
+from relay_ops.tuning.bands import BandSearch, band_searches, search_all
 from relay_ops.tuning.lab import Lab, machine_to_tune
 from relay_ops.tuning.nearby import a_third_larger
 from relay_ops.tuning.remote import Tracker
@@ -26,6 +27,8 @@ from relay_ops.tuning.tasks import runs_of, tasks_of
 
 # Of a budget of minutes. The rest is left for timing the winners, and then the whole model.
 _SEARCH_SHARE = 0.85
+# Of either budget, the most that goes to trials of the whole model.
+_BANDS_SHARE = 0.15
 
 
 def check_settings(trials: object, minutes: object, tuner: object, early_stopping: object, seed: object) -> None:
@@ -88,12 +91,23 @@ def tune(
     results, judge = [], None
     if tasks:
         deadline = None if minutes is None else started + 60 * minutes * _SEARCH_SHARE
-        settings = Settings(trials, deadline, tuner, early_stopping, int(seed))
+        searches, proposed = list[BandSearch](), list[Record]()
         with Lab(target, remote) as lab:
+            session = Session(lab, log, records)
             if lab.is_this_cpu:
                 standing = Choices(machine).amended(verdicts(r for r in records if r.device.target == machine.name))
                 judge = Judge(module, examples, near.inputs if near else None, standing)
-            results = Session(lab, log, records).run(tasks, settings, judge.accepted if judge else list)
+                searches = band_searches(module, runs, standing, records)
+                until = started + 60 * (minutes or math.inf) * _BANDS_SHARE
+                proposed = search_all(
+                    searches, math.floor(trials * _BANDS_SHARE) if trials else math.inf, until, session.keep
+                )
+            left = trials and max(trials - sum(search.trial_count for search in searches), 1)
+            settings = Settings(left, deadline, tuner, early_stopping, int(seed))
+            results = session.run(tasks, settings, (lambda found: judge.accepted(found + proposed)) if judge else list)
+        for search in (search for search in searches if search.trial_count):
+            search.recall(session.records)
+            results.append(search.result())
     print(closing_table(results))
     if results:
         print(judge.line if judge else kernels_line(results))

@@ -306,6 +306,7 @@ def test_costly_fused_operators_are_applied_in_a_loop(check):
         (AVX512, "uint8", "uint8", (3, 3, 3, 16), {"strides": (2, 2), **SAME}),
         (AVX512, "int8", "int8", (1, 1, 72, 12), {}),
         (AVX512, "int8", "uint8", (2, 2, 5, 6), {"groups": 2, "dilation": (2, 2), **SAME}),
+        (AVX512, "int8", "int8", (3, 3, 8, 20), {"groups": 2, **SAME}),  # Its windows are read in place.
         (AVX2, "uint8", "int8", (1, 1, 17, 40), {}),
         (PORTABLE, "int8", "uint8", (2, 2, 5, 6), {"groups": 2, "dilation": (2, 2), **SAME}),
     ],

@@ -206,6 +206,7 @@ class Chain(Record):
     columns = _Word()
     holds = _Word()
     shares = _Word()
+    band_kilobytes = _Word()
     chosen = _Part(Cutting)
 
 

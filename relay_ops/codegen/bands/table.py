@@ -85,6 +85,7 @@ class Table:
         settings = chain.settings
         record.first, record.last = self._records[chain.links[0]].at, self._records[chain.links[-1]].at
         record.rows, record.columns, record.holds = settings.rows, settings.columns, settings.holds
+        record.band_kilobytes = settings.band_kilobytes
         record.shares = 1 if not chain.links[0].piece.is_cut else -1 if settings.shares is None else settings.shares
         for link in chain.links:
             self._records[link].chain = record.at

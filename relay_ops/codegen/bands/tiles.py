@@ -134,6 +134,8 @@ def _band(code: Code, link: Link, touched: Expr) -> Expr:
     builder, cutting, forced = code.builder, code.head.cutting, Chain(code.words, code.head.chain).rows
     levels, level, rows = _GPU_LEVELS if code.gpu else _LEVELS, cutting.level, link.region.length(ROWS)
     size, heeded, most = (_by_level(level, column) for column in zip(*levels, strict=True))
+    tuned = Chain(code.words, code.head.chain).band_kilobytes * 1024
+    size = select(tirx.all(level < 1, tuned > 0), tuned, size)
     size = builder.let(tirx.max(size * cutting.sharers, select(size > 0, link.weights >> (level + 1), 0)))
     wanted = tirx.min(
         tirx.max(quotient(size, quotient(touched, rows)), tirx.min(link.halo * _BAND_TO_HALO, most)), rows

@@ -49,15 +49,16 @@ def plans_for(plan: Plan, settings: Banding, *, gpu: bool, of_chain: Settings | 
     if not settings.enabled:
         return Plans(plan)
     sizes = [bytes_of(step.output) for step in plan.steps if step.kernel]
+    chosen = settings.whole_megabytes * 2**20
     is_fixed = scalar.known(*sizes) and not settings.is_forced
     is_tight = is_fixed and 2 * sum(sizes) > low_limit()
-    if is_fixed and not is_tight and sum(sizes) <= _CACHED_BYTES:
+    if is_fixed and not is_tight and sum(sizes) <= (chosen or _CACHED_BYTES):
         return Plans(plan)
     items = cut_steps(plan.steps, even_small=settings.is_forced or (is_tight and low_limit() < _AMPLE_BYTES))
     if not (pieces := [item for item in items if isinstance(item, Piece)]):
         return Plans(plan)
     weights = sum(piece.weight_bytes for piece in pieces)
-    quickest_whole = min(_CACHED_BYTES + _BYTES_FOR_A_WEIGHT_BYTE * weights, _MOST_WHOLE_BYTES)
+    quickest_whole = chosen or min(_CACHED_BYTES + _BYTES_FOR_A_WEIGHT_BYTE * weights, _MOST_WHOLE_BYTES)
     if is_fixed:  # Its own kernels, which know their sizes, are quicker.
         size, results = plan_memory(plan).size, sum(map(bytes_of, flatten(plan.result)))
         is_small = scalar.known(size, results) and size <= (FITTING_BYTES if gpu else quickest_whole)

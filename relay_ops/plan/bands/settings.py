@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from relay_ops.limits import memory_limit
 
@@ -26,11 +26,15 @@ class Banding:
     holds: bool = True
     # Whether threads share each kernel, or take parts of the image. With None, each call chooses.
     shares: bool | None = None
+    # These two force nothing, and leave alone which calls fit the memory limit. With 0, a rule chooses.
+    # The most megabytes of feature maps that a call holds whole, and the kilobytes that one band aims to touch.
+    whole_megabytes: int = 0
+    band_kilobytes: int = 0
 
     @property
     def is_forced(self) -> bool:
         """Whether even a small image is cut."""
-        return self.enabled and self != Banding()
+        return self.enabled and replace(self, whole_megabytes=0, band_kilobytes=0) != Banding()
 
 
 def low_limit() -> int:

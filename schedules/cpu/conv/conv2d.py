@@ -128,9 +128,10 @@ def _knobs(work: Work) -> Knobs | None:
     is_light = sides[0] and channels * int(axes["O"].size) <= _FEW_WEIGHTS
     caches = work.isa.block_kilobytes
     loops = {**gemm_of(work).loop_knobs()}
-    if any(
-        isinstance(method := methods[side], winograd.Winograd) and method.may_shrink(tiles[side][0]) for side in sides
-    ):
+    if 0 not in sides:
+        del loops["band"]
+    squares = [(method, tiles[side][0]) for side in sides if isinstance(method := methods[side], winograd.Winograd)]
+    if any(method.may_shrink(tile) for method, tile in squares):
         loops["few_squares"] = winograd.FEW_SQUARES
     return {"winograd": sides, "tile": offered, **loops, "cache": sorted(caches) if is_light else caches}
 

@@ -193,9 +193,16 @@ class Gemm:
         return {"tile": [tile.knob for tile in self.tiles()], **self.loop_knobs()}
 
     def loop_knobs(self) -> Knobs:
-        """All but the tile."""
-        knobs = {"cache": self.work.isa.block_kilobytes, "band": BANDS, "prefetch": (True, False), "unroll": UNROLLS}
-        return knobs | ({"part": PARTS} if self.is_large and self.dtype not in BYTES else {})
+        """All but the tile. Those that could change nothing have one value."""
+        caches, weights = self.work.isa.block_kilobytes, static(self.work.inputs[WEIGHT].size)
+        has_passes = weights is None or weights * item_bytes(self.dtype) > 1024 * min(caches)
+        return {
+            "cache": caches,
+            "band": BANDS if has_passes else BANDS[:1],
+            "prefetch": (True, False),
+            "unroll": [steps for steps in UNROLLS if (static(self.windows.run) or 1) % steps == 0],
+            **({"part": PARTS} if self.is_large and self.dtype not in BYTES else {}),
+        }
 
     def pack_block(self, builder: Builder, tile: Tile, panel: Pointer, number: Expr, block: Expr) -> None:
         """Write the panel of a block of filters, from set `number` of the weights."""

@@ -152,7 +152,7 @@ class _Emitter:
             tile,
             not plan.lender and plan.keeps_weights(tile),
         )
-        self.part, self.unroll = config.get("part", 0), config["unroll"]
+        self.part, self.unroll, self.prefetches = config.get("part", 0), config["unroll"], config["prefetch"]
         panels = math.ceil(plan.filters / tile.filters)
         self.groups, self.panels = (1, panels) if self.keeps else (panels, 1)
         self.filters = plan.filters if self.keeps else min(plan.filters, tile.filters)
@@ -188,7 +188,7 @@ class _Emitter:
                 with plan.squares.each(builder, low, low + count) as (square, corner):
                     plan.squares.read(builder, corner, data.of(square))
                 self._clear_rest(data, count)
-                ahead = plan.squares.rows_ahead(builder, low, size) if self.keeps else []
+                ahead = plan.squares.rows_ahead(builder, low, size) if self.keeps and self.prefetches else []
                 with builder.loop(*groups) as group:
                     first = index(0) if self.keeps else builder.let(plan.direct.first_of(tile, group))
                     self._multiply(data, weights + group * self.group_size, sums, count, ahead, lookahead)
