@@ -30,6 +30,7 @@ def network(channels=32):
     x = relay.var("x", shape=(1, relay.Any(), relay.Any(), 1))
     for shape in [(3, 3, 1, channels), (1, 1, channels, 2)]:
         x = relay.nn.conv2d(x, relay.const(random_data(shape) / 100), data_layout="NHWC", kernel_layout="HWIO")
+        x = relay.nn.relu(x)
     return relay.IRModule.from_expr(x)
 
 
@@ -65,7 +66,7 @@ def test_a_log_is_honoured_by_compile_and_by_export(tmp_path):
     logs.append(log, [verdict(module, KNOBS)])
     assert json.loads(log.read_text())["format"] == 1
     plain, tuned = (relay.compile(module, tune_logs=given, specialize=False) for given in ([], [log]))
-    assert_matches(tuned(**IMAGE), plain(**IMAGE), 1e-5)
+    assert_matches(tuned(IMAGE["x"]), plain(IMAGE["x"]), 1e-5)
     for name, model in (("plain", plain), ("tuned", tuned)):
         model.export(tmp_path / name)
     [before], [after] = ((tmp_path / name).glob("modules/*.so") for name in ("plain", "tuned"))
