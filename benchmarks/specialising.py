@@ -7,7 +7,6 @@ import itertools
 import os
 import random
 import tempfile
-import threading
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -49,7 +48,8 @@ def _gains(module: relay.IRModule, cases: dict[str, Inputs], options: argparse.N
         for found, wanted in zip(specialised.run(inputs), generic.run(inputs), strict=True):
             np.testing.assert_allclose(found, wanted, atol=options.tolerance * max(np.abs(wanted).max(), 1))
         calls = {"generic": partial(generic.run, inputs), "specialised": partial(specialised.run, inputs)}
-        before, after = timing.interleaved(calls, options.rounds).values()
+        clock = time.thread_time if options.threads == 1 else time.perf_counter
+        before, after = timing.interleaved(calls, options.rounds, clock).values()
         yield [name, before, after, before / after, building]
 
 
@@ -66,14 +66,12 @@ def _repeated(inputs: Inputs, seconds: float) -> Iterator[Inputs]:
 
 
 def _background_seconds() -> float:
-    """Of the thread that looks for modules, and of the processes that have ended."""
-    threads = (thread for thread in threading.enumerate() if thread.name == "relay-ops-builds")
-    looking = sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0)) for thread in threads)
-    return looking + os.times().children_user + os.times().children_system
+    """Of the other threads, and of the processes that have ended."""
+    return time.process_time() - time.thread_time() + os.times().children_user + os.times().children_system
 
 
 def _serve(module: relay.IRModule, calls: Iterable[Inputs], target: str) -> list:
-    model = relay.compile(module, target)
+    model = relay.compile(module, target, threads=1)
     start, before = time.thread_time(), _background_seconds()
     for inputs in calls:
         model.run(inputs)
@@ -81,8 +79,8 @@ def _serve(module: relay.IRModule, calls: Iterable[Inputs], target: str) -> list
     background.wait_until_idle()
     if worker := background._builder.worker:
         worker.kill()  # Only then is its time counted.
-    spent = _background_seconds() - before
-    return [model.stats.hits + model.stats.misses, model.stats.builds, serving, spent, spent / serving]
+    spent, stats = _background_seconds() - before, model.stats
+    return [stats.hits + stats.misses, stats.hits, stats.builds, serving, spent, spent / serving]
 
 
 def _models(paths: Iterable[Path]) -> Iterator[Path]:
@@ -95,7 +93,7 @@ def _models(paths: Iterable[Path]) -> Iterator[Path]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, help="files, or folders of them")
-    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--threads", type=int, default=1, help="for the speed-ups; streams are served on one")
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--tolerance", type=float, default=0.02, help="between the modules, of the largest value")
@@ -118,7 +116,7 @@ def main() -> None:
     mean = ["Geometric mean", None, None, None, timing.geometric_mean(row[4] for row in gains), None]
     timing.print_table(["Model", "Input", "Generic (ms)", "Specialised", "Speed-up", "Build (CPU s)"], [*gains, mean])
     print()
-    timing.print_table(["Model", "Stream", "Calls", "Builds", "Serving (CPU s)", "Background", "Share"], served)
+    timing.print_table(["Model", "Stream", "Calls", "Hits", "Builds", "Serving (CPU s)", "Background", "Share"], served)
 
 
 if __name__ == "__main__":

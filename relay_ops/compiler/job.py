@@ -33,17 +33,23 @@ class Job:
     examples: tuple[Example, ...] | None = None
 
     def specialised(self, examples: tuple[Example, ...]) -> Job:
-        return replace(self, examples=examples)
+        job = replace(self, examples=examples)
+        vars(job)["_basis"] = self._basis  # It takes longer to work out than the rest of a look in the cache.
+        return job
 
     @cached_property
-    def key(self) -> str:
+    def _basis(self) -> str:
+        """What the keys of all of a model's modules share."""
         return make_key(
             program=self.program.digest,
             records=self.choices.digest(self.program.workloads),
             banding=repr((self.choices.banding, self.program.interface.is_static and low_limit())),
-            inputs=repr([example.key for example in self.examples or ()]),
             target=code_key(self.choices.machine),
         )
+
+    @property
+    def key(self) -> str:
+        return make_key(basis=self._basis, inputs=repr([example.key for example in self.examples or ()]))
 
     def cached(self) -> Build | None:
         content = self.cache.read(self.key)
