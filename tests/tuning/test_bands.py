@@ -22,8 +22,8 @@ from tests.support import assert_matches, random_data
 from tests.tuning.support import MACHINE
 
 KNOBS = {"whole_megabytes": 4, "band_kilobytes": 128}
-# It has 8.4 MB of feature maps.
-IMAGE = {"x": random_data((1, 260, 256, 1)) / 100}
+# It has 8.1 MB of feature maps.
+IMAGE = {"x": random_data((1, 264, 256, 1)) / 100}
 
 
 def network(channels=32):
