@@ -30,7 +30,7 @@ _LEAST_ROWS = 4
 # Of a long log it learns the latest, and it learns again once they have grown by this share.
 _MOST_ROWS, _STALE = 6000, 0.03
 # Defaults are chosen with care. Until trials show otherwise, each knob that is changed is taken to cost this much.
-_COST_OF_A_CHANGE = 0.02
+_COST_OF_A_CHANGE = 0.005
 # A gain that is worth trying at a similar task.
 _PROMISING = 0.98
 

@@ -16,10 +16,11 @@ _SAMPLED = 192
 # So many of the best, as measured and as estimated, add their neighbours to the sample.
 _LEADERS = 3
 _BORROWED = 2
+_MOST_METHODS = 3
 # In the logarithm of a cost: how far the cost model may be wrong about a task, and how far a trial may be.
-_DOUBT, _NOISE = 0.08, 0.02
+_DOUBT, _NOISE = 0.12, 0.03
 # A candidate is ranked as if it were this many deviations better than it is estimated to be.
-_HOPE = 1.0
+_HOPE = 1.5
 
 
 class Search:
@@ -72,8 +73,7 @@ class ModelSearch(Search):
             return pool
         effects = self._effects([*self.costs, *pool])
         agree = effects[:, None] == effects
-        # A knob with more values is taken to matter more.
-        mean, covariance = self._posterior(pool, np.average(agree, axis=2, weights=np.log(2 + effects.max(axis=0))))
+        mean, covariance = self._posterior(pool, agree.mean(axis=2))
         # Those that should make the same code as a trial come last.
         to_trials, to_pool = np.hsplit(agree[len(self.costs) :].all(axis=2), [len(self.costs)])
         is_repeat = to_trials.any(axis=1)
@@ -90,13 +90,15 @@ class ModelSearch(Search):
     def _effects(self, numbers: Sequence[int]) -> np.ndarray:
         """As `Space.places`, with one place for the values that have been seen to make the same code.
 
-        Such trials share a measurement, and so a cost. What the later knobs do may depend on the first, the method.
+        Such trials share a measurement, and so a cost. A first knob of few values is a method, and what the others do
+        may depend on it.
         """
         places, first_with_cost = self._space.places(numbers), dict[float, int]()
+        methods = places[:, :1] * (places[:, 0].max() < _MOST_METHODS)
         for row, cost in enumerate(self.costs.values()):
             twin = first_with_cost.setdefault(cost, row)
-            if twin != row and cost < np.inf and places[row, 0] == places[twin, 0]:
-                is_merged = (places == places[row]) & (places[:, :1] == places[row, 0])
+            if twin != row and cost < np.inf and methods[row] == methods[twin]:
+                is_merged = (places == places[row]) & (methods == methods[row])
                 places = np.where(is_merged, places[twin], places)
         return places
 
