@@ -89,32 +89,29 @@ class Conversions:
 
     def call(self, inputs: Mapping[str, Any], wishes: Sequence[Wish]) -> Call:
         taken = {name: value for name, value in inputs.items() if isinstance(value, TakenPhoto)}
-        first = next(iter(taken.values()), None)
-        photos: dict[str, PhotoInput] = {}
-        within: dict[Wish, Granted] = {}
-        if isinstance(self._loaded, IRModule):
-            if any(math.prod(item.padded_size) > _MAX_PIXELS_AROUND for item in taken.values()):
-                photos = {n: PhotoInput(t.intake, t.photo.kind, t.photo.samples.dtype.name) for n, t in taken.items()}
-            if (key := (*photos.items(), *wishes)) not in self._models:
-                module, within = self._with_conversions(self._loaded, photos, wishes) if photos else (self._loaded, {})
-                self._models[key] = self._model_of(module), within
-            model, within = self._models[key]
-        else:
-            model = self._loaded
-        arrays = as_values({**inputs, **{name: taken[name].photo.samples for name in photos}}, self._disk)
+        is_large = any(math.prod(item.padded_size) > _MAX_PIXELS_AROUND for item in taken.values())
+        as_pixels = taken if is_large and isinstance(self._loaded, IRModule) else {}
+        model, within = self._model_for(as_pixels, wishes)
+        arrays = as_values({**inputs, **{name: item.photo.samples for name, item in as_pixels.items()}}, self._disk)
         try:
             types = list(model.outputs_for(arrays).values())
         except InputError as error:
-            if multiple := _wanted_multiple(model, arrays, taken, are_pixels=bool(photos)):
-                raise InputError(
-                    f"{error}; the model takes multiples of {multiple}, so give --pad-to {multiple}"
-                ) from None
-            raise
-        if within:
-            return Call(
-                model, arrays, types, within, lambda results: {w: _picked(g, results) for w, g in within.items()}
-            )
-        return self._around(model, arrays, types, wishes, first)
+            multiple = _wanted_multiple(model, arrays, taken, are_pixels=bool(as_pixels))
+            advice = f"; the model takes multiples of {multiple}, so give --pad-to {multiple}" if multiple else ""
+            raise InputError(f"{error}{advice}") from None
+        if not within:
+            return self._around(model, arrays, types, wishes, next(iter(taken.values()), None))
+        return Call(model, arrays, types, within, lambda results: {w: _picked(g, results) for w, g in within.items()})
+
+    def _model_for(self, taken: Mapping[str, TakenPhoto], wishes: Sequence[Wish]) -> tuple[Runner, dict[Wish, Granted]]:
+        """One that takes the pixels of these photos, and the wishes that it meets."""
+        if not isinstance(self._loaded, IRModule):
+            return self._loaded, {}
+        photos = {name: PhotoInput(t.intake, t.photo.kind, t.photo.samples.dtype.name) for name, t in taken.items()}
+        if (key := (*photos.items(), *wishes)) not in self._models:
+            module, within = self._with_conversions(self._loaded, photos, wishes) if photos else (self._loaded, {})
+            self._models[key] = self._model_of(module), within
+        return self._models[key]
 
     def _around(
         self,
@@ -131,11 +128,9 @@ class Conversions:
         def finish(wish: Wish, array: np.ndarray) -> Granted:
             result = Result(declared[wish.position], TensorType(array.shape, array.dtype.name), source)
             outlet = wish.outlet(result, self._options)
-            return (
-                Granted.of(Arrays(self._disk.empty), array, result, outlet, photo)
-                if array.size
-                else Granted(array, outlet)
-            )
+            if not array.size:
+                return Granted(array, outlet)
+            return Granted.of(Arrays(self._disk.empty), array, result, outlet, photo)
 
         within = {}
         for wish in (wish for wish in wishes if not self._options.pad_to and not is_dynamic(types[wish.position])):

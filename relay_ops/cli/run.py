@@ -20,7 +20,7 @@ from relay_ops.cli.outputs import Output, is_folder, parse_outputs
 from relay_ops.cli.photos import FORMATS
 from relay_ops.cli.pixels import photo_options, refuse_unused_options
 from relay_ops.compiler.model import compile
-from relay_ops.errors import InputError, errors_about
+from relay_ops.errors import InputError, errors_about, printable
 from relay_ops.ir.labels import metadata_of
 from relay_ops.ir.module import IRModule
 from relay_ops.ir.types import TensorType
@@ -117,8 +117,8 @@ class _Run:
     def _describe(self, outputs: Sequence[Output], done: Done) -> None:
         for output, results in zip(outputs, done.results, strict=False):
             types = [pictures.result_type(r if output.photo_format else replace(r, outlet=None)) for r in results]
-            named = zip(output.results, types, strict=True)
-            print(f"{output.path}: {', '.join(f'{n}: {t}' if output.suffix == '.npz' else str(t) for n, t in named)}")
+            names = [f"{printable(name)}: " if output.suffix == ".npz" else "" for name in output.results]
+            print(f"{output.path}: {', '.join(f'{name}{found}' for name, found in zip(names, types, strict=True))}")
         for position, (name, result) in enumerate(zip(self._results, [] if outputs else done.results[0], strict=False)):
             found = TensorType(result.tensor.shape, result.tensor.dtype)
             print(f"result {result_label(position, name)}: {found}\n{result.tensor}")
