@@ -137,7 +137,7 @@ class Cut:
             raise ProgramError(f"it follows with times={times!r} and per={per!r}; both must be fixed and at least 1")
         length, inner = self._length(number, axis), self._multiple_of(number, axis)
         self._multiple = math.lcm(self._multiple, per * inner // math.gcd(inner, times))
-        span = Span(*(end // per * times for end in self.span))
+        span = self.span if times == per == 1 else Span(*(end // per * times for end in self.span))
         if times == per == 1 and not scalar.same(length, self.result.shape[self.axis]):
             is_one = scalar.equal(length, 1)
             span = Span(scalar.select(is_one, 0, span.start), scalar.select(is_one, 1, span.stop))

@@ -306,6 +306,9 @@ def multiply(a: Value, b: Value) -> Value:
         return a * b
     if not _is_integer(a, b):
         return _apply("multiply", operator.mul, a, b)
+    if type(a) is int or type(b) is int:
+        factor, (constant, terms) = (a, _terms(b)) if type(a) is int else (b, _terms(a))
+        return _sum(constant * factor, {t: c * factor for t, c in terms.items()})
     (first, factors), (second, others) = _factors(a), _factors(b)
     return _product(first * second, factors + others)
 
@@ -325,6 +328,8 @@ def floor_divide(a: Value, b: Value) -> Value:
     """Division of integers, rounded down. It never traps: check the divisor with `require`."""
     if same(b, 0):
         return 0
+    if type(b) is int and b == 1 and isinstance(a, Scalar):
+        return a
     (first, factors), (second, others) = _factors(a), _factors(b)
     if first % second == 0 and others <= factors:
         return _product(first // second, factors - others)
