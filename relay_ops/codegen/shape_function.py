@@ -72,7 +72,11 @@ def shape_function(
 
 def capacity_of(size: Expr) -> Expr:
     """Rounded up to a power of two."""
-    last = tirx.max(size, index(MIN_CAPACITY)) - 1
+    return power_of_two_from(tirx.max(size, index(MIN_CAPACITY)))
+
+
+def power_of_two_from(least: Expr) -> Expr:
+    last = least - 1
     return index(1) << (index(64) - tirx.call_llvm_pure_intrin("int64", "llvm.ctlz", last, tirx.const(False, "bool")))
 
 

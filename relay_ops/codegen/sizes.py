@@ -56,7 +56,11 @@ class Sizes:
         if prefers_other and self.footprint.checks and not plan.stage(self.footprint.checks[0].condition):
             self.takes_other = scalar.any_of(self.takes_other, scalar.negate(self.footprint.checks.pop(0).condition))
         sections = [step for step in plan.steps if step.section]
-        self.tables = {s.output: Table(s.section, n, len(sections)) for n, s in enumerate(sections) if s.section}
+        self.tables = {
+            step.output: Table(step.section, number, len(sections), gpu=gpu)
+            for number, step in enumerate(sections)
+            if step.section
+        }
         self.given = (MEMORY_LIMIT, MEMORY_HELD, _DEPTH) if plan.routine else (MEMORY_LIMIT,)
         self.inner_depth = _DEPTH + 1 if plan.routine else 1
         self.slots: dict[Scalar, int] = {}

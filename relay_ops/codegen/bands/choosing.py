@@ -7,7 +7,7 @@ from tvm import tirx
 from relay_ops.codegen.bands import merging
 from relay_ops.codegen.bands.records import Chain, Cutting, Link
 from relay_ops.codegen.bands.routines import HUGE, Code, Words, quotient, rounded_up, routine, select
-from relay_ops.codegen.bands.tiles import activate, level_count, spread
+from relay_ops.codegen.bands.tiles import activate, spread
 from relay_ops.codegen.bands.walking import measure
 from relay_ops.plan.bands.pieces import COLUMNS, IMAGES, ROWS, WAYS
 from relay_ops.plan.memory import ALIGNMENT
@@ -137,7 +137,7 @@ def _estimate(code: Code, chain: Chain, number: Expr, level: Expr, images: Expr,
     wants_sharing = tirx.any(chain.shares < 0, equal(chain.shares, shares))
     suits_threads = tirx.Select(head.threads > 1, wants_sharing, shares < 1)
     cutting.cycles = HUGE
-    with builder.when(tirx.all(is_allowed, suits_threads, level < level_count(code))):
+    with builder.when(tirx.all(is_allowed, suits_threads, level < head.level_count)):
         cutting.level, cutting.sharers = level, select(shares > 0, head.threads, 1)
         tasks = builder.let(select(shares > 0, 1, head.threads))
         # The fewest segments of rows that give each task as many tiles, unless it has many anyway.

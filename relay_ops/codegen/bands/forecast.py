@@ -85,7 +85,7 @@ def forecast(
 def _planned(
     section: Section, evaluate: Callable[[Sequence[Value]], list[Any]], limits: tuple[int, ...], gpu: bool
 ) -> records.Head:
-    table = Table(section, 0, 1)
+    table = Table(section, 0, 1, gpu=gpu)
     slots = {value: slot for slot, value in enumerate(dict.fromkeys(table.scalars))}
     heap = np.array([*map(packed_number, evaluate(list(slots))), 0], "int64")
     functions = {**planning_functions(gpu=gpu), ir.GlobalVar(_GEOMETRY): table.geometry.function(_GEOMETRY)}

@@ -162,6 +162,9 @@ class Link(Record):
     region = _Part(Region)
     done = _Word()
     band = _Word()
+    # Where its first band ends. Until that is settled, the rows that a reader's first band needs of it.
+    first_stop = _Word()
+    first_rows = _Word()
     has_ring = _Word()
     ring = _Part(View)
     # The first row that its readers still need.
@@ -177,6 +180,16 @@ class Link(Record):
     @property
     def frame(self) -> Operand:
         return Operand(self.words, self.operands).after(self.input_count)
+
+
+class Level(Record):
+    """How high bands are."""
+
+    # What one call of a kernel aims to touch on each thread.
+    bytes = _Word()
+    # The highest preferred multiple of rows that is heeded, and the most rows that are taken to make a halo seem small.
+    heeded = _Word()
+    rows = _Word()
 
 
 class Cutting(Record):
@@ -222,6 +235,8 @@ class Head(Record):
     link_count = _Word()
     chains = _Word()
     chain_count = _Word()
+    levels = _Word()
+    level_count = _Word()
     geometry = _Word()
     # The text that ends a refusal, and this section's place among the model's.
     reason = _Word()

@@ -26,6 +26,9 @@ from relay_ops.plan.memory import bytes_of
 
 Kind = TypeVar("Kind", bound=Record)
 
+# The words of each `records.Level`. A GPU wants all that it can get.
+_LEVELS = [(2**20, 2**12, 16), (2**19, 2**12, 8), (2**18, 2**12, 0), (2**17, 16, 0), (2**14, 4, 0), (0, 1, 0)]
+_GPU_LEVELS = [*((2**power, 1, 0) for power in range(40, 18, -2)), (0, 1, 0)]
 # A core multiplies about so many bytes of weights into a pixel in a cycle, and moves so many of its data.
 _WEIGHT_BYTES_A_CYCLE, _DATA_BYTES_A_CYCLE = 128, 16
 # A kernel that prefers some multiple of rows uses Winograd's method, which makes its weights so much larger.
@@ -36,7 +39,7 @@ _LARGE = 2**16
 class Table:
     """Its words are numbers, and scalars that each call patches in. The program binds addresses to some."""
 
-    def __init__(self, section: Section, number: int, count: int) -> None:
+    def __init__(self, section: Section, number: int, count: int, *, gpu: bool) -> None:
         self.words: list[Value] = []
         self.geometry = Geometry()
         self.head = head = self._new(Head)
@@ -52,6 +55,8 @@ class Table:
         self.outputs: list[tuple[Tensor, int]] = []
         for place, chain in enumerate(section.chains):
             self._write_chain(first_chain.after(place), chain)
+        levels = _GPU_LEVELS if gpu else _LEVELS
+        head.levels, head.level_count = self._add([word for level in levels for word in level]), len(levels)
         head.reason = self._text(_reason(links))
         head.size = len(self.words)
 

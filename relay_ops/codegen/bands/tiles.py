@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
-
 from tvm import tirx
 
 from relay_ops.codegen.bands.moving import row_bytes
-from relay_ops.codegen.bands.records import Argument, Chain, Link, Operand, Region
+from relay_ops.codegen.bands.records import Argument, Chain, Level, Link, Operand, Region
 from relay_ops.codegen.bands.routines import HUGE, Code, quotient, rounded_up, routine, select
+from relay_ops.codegen.shape_function import power_of_two_from
 from relay_ops.plan.bands.pieces import COLUMNS, IMAGES, ROWS, WAYS
 from relay_ops.topi.arithmetic import Expr, equal, index
 
-# For each level: the bytes that one call of a kernel aims to touch on each thread, the highest preferred multiple of
-# rows that it heeds, and the most rows that it takes to make its halo seem small. A GPU wants all that it can get.
-_LEVELS = [(2**20, 2**12, 16), (2**19, 2**12, 8), (2**18, 2**12, 0), (2**17, 16, 0), (2**14, 4, 0), (0, 1, 0)]
-_GPU_LEVELS = [*((2**power, 1, 0) for power in range(40, 18, -2)), (0, 1, 0)]
 _BAND_TO_HALO = 8
 # In cycles: a call of a kernel, and waking the threads for it.
 _CALL, _LAUNCH, _GPU_CALL = 2000, 6000, 10**6
@@ -24,10 +18,6 @@ _CALL, _LAUNCH, _GPU_CALL = 2000, 6000, 10**6
 _EDGE, _TAIL = 4, 48
 # The bytes of a call that stay near its core. Then how many it gets in a cycle: from afar, and by a copy.
 _CACHE_BYTES, _FAR_BYTES_A_CYCLE, _COPIED_BYTES_A_CYCLE = 3 * 2**19, 12, 8
-
-
-def level_count(code: Code) -> int:
-    return len(_GPU_LEVELS if code.gpu else _LEVELS)
 
 
 def is_empty(region: Region) -> Expr:
@@ -89,6 +79,7 @@ def spread(code: Code, tile: Expr) -> None:
             link.own.stop[way] = tirx.min(quotient(units * (places[way] + 1), parts[way]) * multiple, length)
             link.region.start[way], link.region.stop[way] = HUGE, 0
         _widen(code, link.region, link.own)
+        link.first_rows = 0
     head.tile_cycles = 0
     with code.active_links(backwards=True) as link:
         link.done, link.has_ring = HUGE, 0
@@ -130,23 +121,17 @@ def _settle(code: Code, link: Link) -> None:
 
 
 def _band(code: Code, link: Link, touched: Expr) -> Expr:
-    """The rows of one call. Weights are read once in each, so more of them want more rows."""
-    builder, cutting, forced = code.builder, code.head.cutting, Chain(code.words, code.head.chain).rows
-    levels, level, rows = _GPU_LEVELS if code.gpu else _LEVELS, cutting.level, link.region.length(ROWS)
-    size, heeded, most = (_by_level(level, column) for column in zip(*levels, strict=True))
-    tuned = Chain(code.words, code.head.chain).band_kilobytes * 1024
-    size = select(tirx.all(level < 1, tuned > 0), tuned, size)
-    size = builder.let(tirx.max(size * cutting.sharers, select(size > 0, link.weights >> (level + 1), 0)))
-    wanted = tirx.min(
-        tirx.max(quotient(size, quotient(touched, rows)), tirx.min(link.halo * _BAND_TO_HALO, most)), rows
-    )
-    preferred = builder.let(tirx.min(link.preferred, heeded))
-    band = select(forced > 0, forced, tirx.max(quotient(wanted + quotient(preferred, 2), preferred), 1) * preferred)
-    return rounded_up(builder.let(band), link.multiple[ROWS])
+    """The rows of one call. Weights are read once in each, so more of them want more rows.
 
-
-def _by_level(level: Expr, values: Sequence[int]) -> Expr:
-    return reduce(lambda rest, pair: select(equal(level, pair[0]), pair[1], rest), enumerate(values), index(0))
+    It is a power of two times the least that suits the kernel, so that the bands of neighbours end together.
+    """
+    let, cutting, rows = code.builder.let, code.head.cutting, link.region.length(ROWS)
+    level, forced = Level(code.words, code.head.levels).after(cutting.level), Chain(code.words, code.head.chain).rows
+    size = let(tirx.max(level.bytes * cutting.sharers, select(level.bytes > 0, link.weights >> (cutting.level + 1), 0)))
+    wanted = tirx.max(quotient(size, quotient(touched, rows)), tirx.min(link.halo * _BAND_TO_HALO, level.rows))
+    unit = let(rounded_up(select(forced > 0, forced, tirx.min(link.preferred, level.heeded)), link.multiple[ROWS]))
+    units = let(select(forced > 0, 1, quotient(3 * tirx.min(let(wanted), 2 * rows), 2 * unit)))
+    return unit * (power_of_two_from(units + 1) >> index(units > 0))
 
 
 def _cycles(code: Code, link: Link, touched: Expr, copied: Expr) -> Expr:

@@ -12,7 +12,7 @@ from relay_ops.codegen import interrupts
 from relay_ops.codegen.bands import merging, rings
 from relay_ops.codegen.bands.moving import can_lie_in, copy, place_of, row_bytes
 from relay_ops.codegen.bands.records import Argument, Head, Link, Operand, View
-from relay_ops.codegen.bands.routines import Code, real, rounded_up, routine, select
+from relay_ops.codegen.bands.routines import Code, quotient, real, rounded_up, routine, select
 from relay_ops.codegen.bands.tiles import ask, has_work, is_empty, spread
 from relay_ops.plan.bands.pieces import ROWS, WAYS
 from relay_ops.plan.memory import ALIGNMENT
@@ -59,9 +59,9 @@ def run_tiles(code: Code, start: Expr, stop: Expr) -> None:
 def _walk(code: Code, tile: Expr) -> None:
     builder, head = code.builder, code.head
     spread(code, tile)
-    with code.active_links() as link, builder.when(has_work(link)):
+    with code.active_links(backwards=True) as link, builder.when(has_work(link)):
         rings.open_ring(code, link)
-        _ask_next(code, link)
+        _ask_first(code, link)
     found = code.variable(1)
     with code.repeat(lambda: tirx.all(found.get() > 0, Head(code.words, head.root).has_failed < 1)):
         found.set(index(0))
@@ -75,6 +75,20 @@ def _walk(code: Code, tile: Expr) -> None:
             with builder.when(head.is_dry < 1):
                 interrupts.poll(builder, code.words.pointer + head.clock.at, also=lambda: _report(code, least.get()))
             _advance(code, _first_ready(code, found.get()))
+
+
+def _ask_first(code: Code, link: Link) -> None:
+    """Its first band is short, so that each later one ends where its reader's needs do, and no rows wait in between."""
+    builder, top, band = code.builder, link.region.start[ROWS], link.band
+    ahead = builder.let(rounded_up(link.first_stop - top, link.multiple[ROWS]))
+    is_ask_firsted = tirx.all(2 * link.first_rows > band, ahead > 0, band < link.region.length(ROWS))
+    rows = select(is_ask_firsted, tirx.truncmod(tirx.max(ahead, 1) - 1, band) + 1, band)
+    link.first_stop = tirx.min(top + rows, link.region.stop[ROWS])
+    ask(code, link, top, link.first_stop)
+    with code.inputs(link) as operand, builder.when(operand.source > 0):
+        source = code.link(operand.source)
+        source.first_stop = operand.span.stop[ROWS]
+        source.first_rows = quotient(band * operand.whole.extent[ROWS], link.frame.whole.extent[ROWS]) + link.halo
 
 
 def _ask_next(code: Code, link: Link) -> None:
