@@ -258,7 +258,7 @@ class Gemm:
                         with builder.loop(*columns) as column:
                             left = builder.let(column * tile.pixels)
                             count = builder.let(tirx.min(self.width - left, tile.pixels))
-                            turn = lookahead and lookahead.turn(part, row_number * per_row + column - begin)
+                            turn = Turn(part, builder.let(row_number * per_row + column - begin)) if part else None
                             multiplier.run(row=row, left=left, count=count, turn=turn)
 
     def _lookahead(self, builder: Builder, tile: Tile, most_tiles: Expr, config: Config) -> Lookahead:
@@ -364,7 +364,7 @@ class _Multiplier:
                 advance = math.ceil(tile.pixels * windows.stride * tile.channels / windows.joined)
                 ahead = lead(tile.pixels * windows.pixel_stride, line.dtype)
                 if turn:  # What lies past the last tile would take the memory from the weights.
-                    ahead = tirx.Select(turn.number + 1 < turn.lookahead.tiles, ahead, index(0))
+                    ahead = tirx.Select(turn.number + 1 < turn.part.tiles, ahead, index(0))
                 streams.append((line + ahead, advance))
             run = partial(Run, line, steps=steps, streams=streams, pixels=pixels, heights=heights, spread=whole.spread)
             for is_packed in builder.choose((self._is_packed, True), (True, False)):

@@ -21,7 +21,7 @@ from relay_ops.schedules.cpu.gemm.microkernel import (
     multiply,
     zeroed_sums,
 )
-from relay_ops.schedules.loops.builder import Builder
+from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.topi.arithmetic import Expr, ceil_divide, clamp, index, static
 
 # The values of a knob: the kilobytes of a part, or 0 to keep panels whole.
@@ -38,81 +38,89 @@ _OWN_LEAD = 4096
 
 
 @dataclass(frozen=True)
-class Turn:
-    """One tile's turn at the steps of a panel from `start` to `stop`."""
+class Part:
+    """The steps of a panel from `start` to `stop`, in a pass of so many `tiles`."""
 
-    lookahead: "Lookahead"
-    # Among the tiles of the pass.
-    number: Expr
+    builder: Builder
+    tile: Tile
+    tiles: Expr
+    # The last so many tiles fetch the next part, each at `advance` elements a step.
+    shares: Expr
+    advance: Expr
     start: Expr
     stop: Expr
     is_last: Expr
+    # For the sums of all the tiles, if a panel may have several parts.
+    waiting: Pointer | None
+
+
+@dataclass(frozen=True)
+class Turn:
+    """That of tile `number` of the pass."""
+
+    part: Part
+    number: Expr
 
     def take(self, run: Run, done: Expr, distance: Expr) -> Run:
-        """Its part of a run that starts after `done` of the panel's steps. The next panel lies `distance` further."""
-        ahead, tile, let = self.lookahead, self.lookahead.tile, self.lookahead.builder.let
+        """Its steps of a run that starts after `done` of the panel's. The next panel lies `distance` further."""
+        part, tile, let = self.part, self.part.tile, self.part.builder.let
         panel = run.weights + (0 - done) * tile.step_size
-        if ahead.waiting:
-            start, stop = (let(clamp(end - done, 0, run.steps)) for end in (self.start, self.stop))
+        if part.waiting:
+            start, stop = (let(clamp(end - done, 0, run.steps)) for end in (part.start, part.stop))
             run, done = run.between(tile, start, stop), done + start
-        share = let(self.number - (ahead.tiles - ahead.shares))
-        advance = let(tirx.Select(share >= 0, ahead.advance, index(0)))
-        following = tirx.Select(self.is_last, distance, self.stop * tile.step_size)
-        own = self.start * tile.step_size + _OWN_LEAD // item_bytes(tile.factor_dtype)
-        fetched = (share * (self.stop - self.start) + done - self.start) * advance
-        first = panel + (tirx.Select(ahead.tiles > 1, following, own) + fetched)
-        return run._replace(later=Later(first, advance))
+        share = let(self.number - (part.tiles - part.shares))
+        advance = let(tirx.Select(share >= 0, part.advance, index(0)))
+        following = tirx.Select(part.is_last, distance, part.stop * tile.step_size)
+        own = part.start * tile.step_size + _OWN_LEAD // item_bytes(tile.factor_dtype)
+        fetched = (share * (part.stop - part.start) + done - part.start) * advance
+        return run._replace(later=Later(panel + (tirx.Select(part.tiles > 1, following, own) + fetched), advance))
 
 
 class Lookahead:
-    """One thread's, for passes of at most `most_tiles` over panels of `steps`. `part` is the knob."""
+    """One thread's, for passes of at most `most_tiles` over panels of `steps`. `kilobytes` is the knob `part`."""
 
-    def __init__(self, builder: Builder, tile: Tile, steps: int, most_tiles: Expr, part: int) -> None:
-        self.builder, self.tile, self._steps, self._part = builder, tile, steps, part
+    def __init__(self, builder: Builder, tile: Tile, steps: int, most_tiles: Expr, kilobytes: int) -> None:
+        self._builder, self._tile, self._steps, self._kilobytes = builder, tile, steps, kilobytes
         sums = tile.pixels * tile.vectors * tile.lanes
         self._most_cut = _MOST_WAITING // (sums * item_bytes(tile.sum_dtype))
-        is_cut = part and self._parts_of(_SMALL_PART) > 1 and static(most_tiles) != 1
-        self.waiting = builder.scratch(tile.sum_dtype, tirx.min(most_tiles, self._most_cut) * sums) if is_cut else None
+        is_cut = kilobytes and self._parts_of(_SMALL_PART) > 1 and static(most_tiles) != 1
+        self._waiting = builder.scratch(tile.sum_dtype, tirx.min(most_tiles, self._most_cut) * sums) if is_cut else None
 
     def _parts_of(self, kilobytes: int) -> int:
-        size = self._steps * self.tile.step_size * item_bytes(self.tile.factor_dtype)
+        size = self._steps * self._tile.step_size * item_bytes(self._tile.factor_dtype)
         return max(round(size / (1024 * kilobytes)), 1)
 
-    def parts(self, tiles: Expr, may_cut: Expr = True) -> Iterator[Expr]:
-        """For a Python `for`, as one loop: the number of each part of a pass of so many tiles."""
-        let = self.builder.let
-        self.tiles, self._parts = let(tiles), index(1)
-        self.shares = let(clamp(self.tiles, 1, _MOST_SHARES))
-        self.advance = let(ceil_divide(self.tile.step_size, self.shares))
-        if self.waiting:
-            small, large = (index(self._parts_of(size)) for size in (_SMALL_PART, self._part))
-            is_cut = tirx.all(may_cut, self.tiles > 1, self.tiles <= self._most_cut)
-            self._parts = let(tirx.Select(is_cut, tirx.Select(self.tiles <= _FEW_TILES, small, large), index(1)))
-        self._part_steps = let(ceil_divide(self._steps, self._parts * max(UNROLLS)) * max(UNROLLS))
-        with self.builder.loop(self._parts) as number:
-            yield number
-
-    def turn(self, part: Expr, number: Expr) -> Turn:
-        let = self.builder.let
-        start = let(part * self._part_steps)
-        stop = let(tirx.min(start + self._part_steps, self._steps))
-        return Turn(self, let(number), start, stop, let(part + 1 >= self._parts))
+    def parts(self, tiles: Expr, may_cut: Expr = True) -> Iterator[Part]:
+        """For a Python `for`, as one loop: those of a pass of so many tiles."""
+        builder, tile, let = self._builder, self._tile, self._builder.let
+        tiles, count = let(tiles), index(1)
+        shares = let(clamp(tiles, 1, _MOST_SHARES))
+        advance = let(ceil_divide(tile.step_size, shares))
+        if self._waiting:
+            small, large = (index(self._parts_of(size)) for size in (_SMALL_PART, self._kilobytes))
+            is_cut = tirx.all(may_cut, tiles > 1, tiles <= self._most_cut)
+            count = let(tirx.Select(is_cut, tirx.Select(tiles <= _FEW_TILES, small, large), index(1)))
+        steps = let(ceil_divide(self._steps, count * max(UNROLLS)) * max(UNROLLS))
+        with builder.loop(count) as number:
+            start = let(number * steps)
+            stop, is_last = let(tirx.min(start + steps, self._steps)), let(number + 1 >= count)
+            yield Part(builder, tile, tiles, shares, advance, start, stop, is_last, self._waiting)
 
 
 def multiply_in_turn(
     builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Expr, turn: Turn | None
 ) -> Iterator[list[Expr]]:
     """For a Python `for`, whose body runs once the sums are complete: what `multiply` gives."""
-    if turn is None or turn.lookahead.waiting is None:
+    if turn is None or turn.part.waiting is None:
         yield multiply(builder, tile, runs, pixel_stride)
         return
     cells, lanes = zeroed_sums(builder, tile), tile.lanes
-    waiting = turn.lookahead.waiting + turn.number * (len(cells) * lanes)
-    with builder.when(turn.start > 0):
+    waiting = turn.part.waiting + turn.number * (len(cells) * lanes)
+    with builder.when(turn.part.start > 0):
         for number, cell in enumerate(cells):
             cell.set(waiting.load(number * lanes, lanes))
     accumulate(builder, tile, cells, runs, pixel_stride)
-    for is_last in builder.choose((turn.is_last, True), (True, False)):
+    for is_last in builder.choose((turn.part.is_last, True), (True, False)):
         if is_last:
             yield folded(builder, tile, [cell.get() for cell in cells])
         else:

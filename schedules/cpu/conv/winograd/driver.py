@@ -16,7 +16,7 @@ from relay_ops.schedules.cpu.conv.winograd import guard, transforms
 from relay_ops.schedules.cpu.conv.winograd.squares import Points, Rows, Squares
 from relay_ops.schedules.cpu.gemm.driver import STREAMING_RATE, WEIGHT, Gemm, best_tiles
 from relay_ops.schedules.cpu.gemm.epilogue import Sums
-from relay_ops.schedules.cpu.gemm.lookahead import Lookahead, multiply_in_turn
+from relay_ops.schedules.cpu.gemm.lookahead import Lookahead, Turn, multiply_in_turn
 from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights
 from relay_ops.schedules.cpu.gemm.windows import Windows
@@ -282,7 +282,7 @@ class _Emitter:
                     run = Run(
                         pixels, factors, index(steps), streams, heights=lower, unroll=math.gcd(steps, self.unroll)
                     )
-                    turn = lookahead and lookahead.turn(part, number)
+                    turn = Turn(part, number) if part else None
                     run = turn.take(run, index(0), distance) if turn else run
                     for vectors in multiply_in_turn(builder, tile, [run], data.stride, turn):
                         self._put(Sums(builder, tile, vectors), sums.of(square), point * sums.pitch + first)

@@ -44,11 +44,11 @@ def data(lender: int, d: Sequence[Expr]) -> list[Expr]:
     count = len(d) // 2 - 1
     points, unused, middle = POINTS[lender][:count], _vanishing(POINTS[lender][count:]), []
     for point in points:
-        others = _vanishing(other for other in points if other != point).coef * unused(point**2)
+        others = (_vanishing(other for other in points if other != point) * float(unused(point**2))).coef
         odd, even = _sum(others, d[1:-1:2]), _sum(others, d[2:-1:2])
         middle += [_sum((1, signed), (even, odd)) for signed in (point, -point)]
-    ends = _vanishing(points).coef
-    return [_sum(ends * unused(0), d[::2]), *middle, _sum(ends, d[1::2])]
+    ends = _vanishing(points)
+    return [_sum((ends * float(unused(0))).coef, d[::2]), *middle, _sum(ends.coef, d[1::2])]
 
 
 def weights(side: int, g: Sequence[Expr]) -> list[Expr]:
