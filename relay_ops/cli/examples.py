@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import mmap
 import os
 import re
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_ops.cli.disk import Disk
+from relay_ops.cli.disk import Disk, is_large
 from relay_ops.cli.inputs import Reader, add_input_arguments, as_values, input_sources
 from relay_ops.cli.pixels import photo_options
 from relay_ops.dtypes import item_bytes
@@ -17,7 +18,7 @@ from relay_ops.errors import InputError
 from relay_ops.graph.nodes import MAX_VALUE_ELEMENTS
 from relay_ops.ir.expr import Function
 from relay_ops.ir.types import TensorType, Type, is_dynamic
-from relay_ops.limits import memory_limit
+from relay_ops.limits import MAX_TENSOR_BYTES, memory_limit
 from relay_ops.plan.interface import input_layouts
 from relay_ops.runtime.random_state import RANDOM_STATE
 
@@ -29,6 +30,13 @@ Fill = Callable[[str, tuple[int, ...], str], np.ndarray]
 
 def _ones(_: str, shape: tuple[int, ...], dtype: str) -> np.ndarray:
     return np.ones(shape, dtype)
+
+
+def blank(name: str, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """For a command that runs no model. A large one takes no memory, and so may be over the limit."""
+    if not is_large(size := math.prod(shape) * item_bytes(dtype)):
+        return _ones(name, shape, dtype)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ))
 
 
 def add_example_arguments(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -78,15 +86,15 @@ def _own_dims(name: str, found: Type | None) -> str:
     raise InputError(f"input {name!r}, {found}, needs an example: --input {name}=VALUE, or dims as in 1x3x8x8")
 
 
-def read_example(options: argparse.Namespace, main: Function) -> dict[str, Any]:
-    first, *others = read_examples(options, main)
+def read_example(options: argparse.Namespace, main: Function, fill: Fill = _ones) -> dict[str, Any]:
+    first, *others = read_examples(options, main, fill)
     if others:
         raise InputError(f"an input is given more than once or as a range, but {options.command} takes one example")
     return first
 
 
 def _read(sources: dict[str, str], main: Function, options: argparse.Namespace, fill: Fill) -> dict[str, Any]:
-    made = {}
+    made, limit = {}, MAX_TENSOR_BYTES if fill is blank else memory_limit()
     for param in main.params:
         source, declared = sources[param.name_hint], param.type_annotation
         is_dims = re.fullmatch(r"([0-9]{1,18}x)+([0-9]{1,18})?", source) and not os.path.exists(source)
@@ -94,7 +102,7 @@ def _read(sources: dict[str, str], main: Function, options: argparse.Namespace, 
             shape = [int(dim) for dim in source.split("x") if dim]
             if len(shape) != declared.rank:
                 raise InputError(f"input {param.name_hint!r} has the dims {source}, but must be {declared}")
-            if math.prod(max(dim, 1) for dim in shape) * item_bytes(declared.dtype) > memory_limit():
+            if math.prod(max(dim, 1) for dim in shape) * item_bytes(declared.dtype) > limit:
                 raise InputError(f"input {param.name_hint!r} of {source} is over the memory limit")
             made[param.name_hint] = fill(param.name_hint, tuple(shape), declared.dtype)
     rest = Function([param for param in main.params if param.name_hint not in made], main.body)

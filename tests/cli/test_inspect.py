@@ -46,3 +46,12 @@ def test_shows_the_chains_and_the_memory_that_a_call_would_hold(command, monkeyp
     assert 48 < float(peak) < 100 < 2 * 288 <= float(whole)
     assert re.search(r"chain 1: bands of \d+ rows.*; later chains compute it again", printed)
     assert command("inspect m.relay -i x=1x300x400x2").out.endswith(" MB with the results, on whole tensors\n")
+
+
+def test_an_image_larger_than_memory_is_not_made_and_is_forecast_with_out(command, monkeypatch):
+    body = "nn.avg_pool2d(nn.upsampling(%x, scale_h=2, scale_w=2), pool_size=[3, 3], padding=[1, 1])"
+    Path("m.relay").write_text(f"def @main(%x: Tensor[(1, 1, ?, ?), float32]) {{ {body} }}")
+    monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", str(10**8))
+    printed = command("inspect m.relay -i 1x1x100000x100000").out
+    assert "without out=, refused: it needs 160,000.0 MB" in printed
+    assert float(re.search(r"peak of (.*) MB beside results in out=", printed)[1]) < 100

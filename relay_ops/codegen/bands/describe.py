@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from relay_ops.codegen.bands.forecast import Course, Forecast
 from relay_ops.plan.bands.chains import Chain
 from relay_ops.plan.bands.pieces import WAYS
@@ -29,14 +32,24 @@ def describe_chains(plans: Plans) -> list[str]:
     return lines
 
 
-def describe_forecast(plans: Plans, found: Forecast, limit: int) -> list[str]:
-    if found.refusal or found.peak_bytes > limit:
-        return [f"refused: {found.refusal or f'it needs {_size(found.peak_bytes)}, over the limit of {_size(limit)}'}"]
+def describe_memory(plans: Plans, forecast: Callable[..., Forecast], limit: int, result_bytes: int) -> list[str]:
+    """`forecast` takes a `limit`. Results that go to the caller's arrays are exempt from it."""
+    if (found := forecast(limit=limit)).fits(limit):
+        return _describe_peak(plans, found, "with the results")
+    refusal = f"refused: {found.refusal or f'it needs {_size(found.peak_bytes)}, over the limit of {_size(limit)}'}"
+    if not (result_bytes and (found := forecast(limit=limit + result_bytes)).fits(limit + result_bytes)):
+        return [refusal]
+    found = replace(found, peak_bytes=found.peak_bytes - result_bytes, whole_bytes=found.whole_bytes - result_bytes)
+    return [f"without out=, {refusal}", *_describe_peak(plans, found, "beside results in out= or in streamed files")]
+
+
+def _describe_peak(plans: Plans, found: Forecast, counted: str) -> list[str]:
+    peak = f"peak of {_size(found.peak_bytes)} {counted}"
     if found.courses is None:
-        return [f"peak of {_size(found.peak_bytes)} with the results, on whole tensors"]
+        return [f"{peak}, on whole tensors"]
     courses = [(number, found.courses.get(chain)) for number, chain in enumerate(_chains(plans), 1)]
     return [
-        f"peak of {_size(found.peak_bytes)} with the results, in bands ({_size(found.whole_bytes)} on whole tensors)",
+        f"{peak}, in bands ({_size(found.whole_bytes)} on whole tensors)",
         *(f"chain {number}: {_course(course)}" for number, course in courses if course),
     ]
 

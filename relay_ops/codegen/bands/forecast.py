@@ -51,6 +51,9 @@ class Forecast:
     # Why the bands do not fit, if the driver says so.
     refusal: str = ""
 
+    def fits(self, limit: int) -> bool:
+        return not self.refusal and self.peak_bytes <= limit
+
 
 def forecast(
     plans: Plans, numbers: Callable[[Sequence[Value]], list[Any]], *, threads: int, limit: int, gpu: bool
