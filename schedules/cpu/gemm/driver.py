@@ -7,7 +7,8 @@ weights were packed when the model was compiled. Others the thread packs as it t
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from tvm import tirx
 
@@ -55,6 +56,19 @@ class Place:
 
     def has(self, pixel: Expr) -> Expr:
         return static(pixel) == 0 or pixel < self.count
+
+
+class _Typical(NamedTuple):
+    """A GEMM's sizes as its estimates take them."""
+
+    lines: int
+    run: int
+    terms: int
+    rows: int
+    width: int
+    known_width: int | None
+    filters: int
+    pixel_stride: int
 
 
 @dataclass(frozen=True)
@@ -121,9 +135,9 @@ class Gemm:
 
     def heights(self, tile: Tile) -> list[int]:
         """The lower tiles that may end a row. Short sums are not worth their code."""
-        if typical(product(self.windows.lines) * self.windows.run) < _LONG_SUM:
+        if self._typical.terms < _LONG_SUM:
             return []
-        if (width := static(self.width)) is None:
+        if (width := self._typical.known_width) is None:
             return tile.lower_heights
         return [height for height in tile.lower_heights if 0 < width % tile.pixels <= height][:1]
 
@@ -134,21 +148,34 @@ class Gemm:
         whole = self.dtype == tile.sum_dtype and (static(self.filters) or 0) >= tile.filters
         return not (usable and whole) or tiles > 2
 
+    @cached_property
+    def _typical(self) -> _Typical:
+        """Hundreds of tiles are estimated, and arithmetic on TVM's expressions is slow."""
+        windows = self.windows
+        return _Typical(
+            lines=math.prod(map(typical, windows.lines)),
+            run=typical(windows.run),
+            terms=typical(product(windows.lines) * windows.run),
+            rows=_typical_size(self.rows),
+            width=_typical_size(self.wraps) if self.wraps else typical(self.width),
+            known_width=static(self.width),
+            filters=typical(self.filters),
+            pixel_stride=typical(windows.pixel_stride),
+        )
+
     def cycles(self, tile: Tile) -> float:
         """An estimate for one set."""
-        windows = self.windows
-        lines, run = math.prod(map(typical, windows.lines)), typical(windows.run)
-        rows, width = _typical_size(self.rows), _typical_size(self.wraps) if self.wraps else typical(self.width)
-        blocks, steps = math.ceil(typical(self.filters) / tile.filters), lines * math.ceil(run / tile.channels)
+        lines, run, _, rows, width, known_width, filters, pixel_stride = self._typical
+        blocks, steps = math.ceil(filters / tile.filters), lines * math.ceil(run / tile.channels)
         near = blocks * steps * tile.vectors * tile.isa.vector_bytes <= tile.isa.l1_bytes // 2
-        pixel_bytes = typical(windows.pixel_stride) * item_bytes(tile.factor_dtype)
-        vectors = math.ceil(min(typical(self.filters), tile.filters) / tile.lanes)
+        pixel_bytes = pixel_stride * item_bytes(tile.factor_dtype)
+        vectors = math.ceil(min(filters, tile.filters) / tile.lanes)
         stores = tile.pixels * (vectors * tile.pair + math.ceil(vectors / 2))
         summing = replace(tile, vectors=tile.vectors + self.integers(tile).sums_pixels)
         each = blocks * (summing.cycles(lines, run, pixel_bytes, near=near) + stores + 10) + 20
         tiles = width / tile.pixels
         heights = self.heights(tile)
-        if static(self.width) is None:
+        if known_width is None:
             tiles += 0.5 / (1 + len(heights))
         else:
             tiles = math.floor(tiles) + heights[0] / tile.pixels if heights else math.ceil(tiles)

@@ -7,6 +7,7 @@ to a patch that has the same distance between pixels, so that one piece of code 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tvm import tirx
@@ -68,39 +69,39 @@ class Windows:
     # Whether the window of any output may cross a border.
     padded: bool = True
 
-    @property
+    @cached_property
     def _group_channels(self) -> Expr:
         return self.image.channels * (1 if self.slices else self.image.blocks) // self.groups
 
-    @property
+    @cached_property
     def chunk(self) -> Expr:
         """The channels of one pixel and group that lie together."""
         channels = self.image.channels
         return channels if self.groups == 1 else index(math.gcd(int(channels), int(self._group_channels)))
 
-    @property
+    @cached_property
     def joined(self) -> int:
         """The taps of a row whose channels are one run."""
         whole = self.groups == 1 or int(self.chunk) == int(self.image.channels)
         return self.kernel[1] if self.joins and whole and self.dilation[1] == 1 else 1
 
-    @property
+    @cached_property
     def all_lines(self) -> tuple[Expr, Expr, Expr]:
         """The blocks, rows and taps of a window, for all groups."""
         blocks = index(self.slices[0]) if self.slices else self.image.blocks
         return blocks, index(self.kernel[0]), index(self.kernel[1] // self.joined)
 
-    @property
+    @cached_property
     def lines(self) -> tuple[Expr, Expr, Expr]:
         """Those of one group. Each line holds one run for each output."""
         blocks, rows, taps = self.all_lines
         return blocks if self.groups == 1 or self.slices else self._group_channels // self.chunk, rows, taps
 
-    @property
+    @cached_property
     def run(self) -> Expr:
         return self.chunk * self.joined
 
-    @property
+    @cached_property
     def pixel_stride(self) -> Expr:
         return self.image.channels * self.stride
 
