@@ -112,9 +112,19 @@ class Trials(History):
         libraries = list(waiting)
         contests = [self.task.contest([self._default, library], TRIAL_ROUNDS) for library in libraries]
         for place, outcome in self._lab.time(contests, self.default_seconds):
-            self._outcomes[libraries[place]] = outcome
+            outcome = self._outcomes[libraries[place]] = self._confirmed(libraries[place], outcome)
             for number in waiting[libraries[place]]:
                 self._finish(number, outcome)
+
+    def _confirmed(self, library: Path, outcome: np.ndarray | Failure) -> np.ndarray | Failure:
+        """A new leader gets more rounds, as the search would stay near one that was only lucky."""
+        if isinstance(outcome, Failure):
+            return outcome
+        own, default = paired_seconds(outcome[1], outcome[0])
+        if own / default > (1 - _MARGIN) * min([1, *self.costs.values()]):
+            return outcome
+        again = self._contest([self._default, library], TRIAL_ROUNDS + 1, self.default_seconds)
+        return outcome if isinstance(again, Failure) else np.concatenate([outcome, again], axis=2)
 
     def propose_verdict(self, incumbent: int) -> Record:
         """Time the best again, with the default and what builds now use, and say who won."""
