@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,7 +23,6 @@ from relay_ops.codegen.target import machine_for, supported_targets
 from relay_ops.packs.batches import next_batch
 from relay_ops.schedules.machine import Machine
 from relay_ops.schedules.tuning.records import Record, verdicts
-from relay_ops.schedules.tuning.versions import version_of
 from relay_ops.schedules.tuning.workload import Workload
 from relay_ops.store import logs
 from relay_ops.tuning.lab import Lab
@@ -32,7 +32,8 @@ from relay_ops.tuning.tasks import Task, extract_tasks
 
 # For each kind of resize: channels, the input's size and the output's. They are feature maps and photos
 # of common networks, growing and shrinking, by whole and by odd ratios.
-_RESIZES = {
+_Sizes: TypeAlias = list[tuple[Any, tuple[int, ...], tuple[int, ...]]]
+_RESIZES: dict[Case, _Sizes] = {
     Case("", "float32", "NCHW", (), "linear"): [
         (256, (16, 16), (32, 32)),
         (48, (96, 128), (192, 256)),
@@ -78,12 +79,10 @@ def _batch(machine: Machine) -> int:
     return 16 if machine.cuda_arch else 1
 
 
-def _resize_tasks(
-    kind: Case, sizes: list[tuple[int, tuple[int, ...], tuple[int, ...]]], machine: Machine
-) -> list[Task]:
+def _resize_tasks(kind: Case, sizes: _Sizes, machine: Machine) -> list[Task]:
     """Those of one program that takes any of the sizes, and any channels unless all have the same."""
 
-    def sized(channels: object, before: tuple[int, ...], after: tuple[int, ...]) -> Case:
+    def sized(channels: Any, before: tuple[int, ...], after: tuple[int, ...]) -> Case:
         shape = (*before, channels) if kind.layout.endswith("C") else (channels, *before)
         return replace(kind, shape=(_batch(machine), *shape), size=after)
 
@@ -98,6 +97,10 @@ def _moving_tasks(machine: Machine) -> Iterator[Task]:
         yield from _resize_tasks(kind, sizes, machine)
     for case in (replace(case, shape=(_batch(machine), *case.shape[1:])) for case in _BLOCKS):
         yield from extract_tasks(ours.program(case), [ours.inputs(case, case.data())], machine)
+
+
+def _parts(machine: Machine) -> dict[str, list[Task]]:
+    return {"layers": list(layer_tasks(machine, _batch(machine))), "resizes": list(_moving_tasks(machine))}
 
 
 def _make(target: str, tasks: list[Task], options: argparse.Namespace, deadline: float) -> None:
@@ -116,7 +119,7 @@ def _pack(target: str, tasks: list[Task], options: argparse.Namespace) -> None:
 
 def _ship(target: str, parts: Mapping[str, list[Task]], options: argparse.Namespace) -> None:
     """What ships already stays for the tasks that were not measured now, if they still exist."""
-    measured = logs.read_log(options.work / f"{target}.jsonl").records
+    measured = logs.read_for_writing(options.work / f"{target}.jsonl").records
     layers, others = ({task.workload for task in parts[name]} for name in _PARTS)
     path, trials_path = (options.output / f"{target}{suffix}" for suffix in (".jsonl", logs.TRIALS_SUFFIX))
     standing = {r.workload: r for r in (*logs.read_for_writing(path).records, *verdicts(measured))}
@@ -138,15 +141,6 @@ def _by_task(records: Iterable[Record]) -> dict[Workload, list[Record]]:
     return grouped
 
 
-def _drop_outdated(path: Path) -> None:
-    """From the file of a target that is not measured now."""
-    records = logs.read_for_writing(path).records
-    kept = [record for record in records if record.workload.version == version_of(record.workload.template)]
-    if len(kept) < len(records):
-        logs.rewrite(path, logs.Log(kept))
-        print(f"{path}: dropped {len(records) - len(kept)} records of templates that have changed")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--targets", nargs="+", default=[name for name in _TARGETS if name in supported_targets()])
@@ -162,13 +156,10 @@ def main() -> None:
         parser.error("--pack needs one target, as in --targets cuda-sm_90")
     options.work.mkdir(parents=True, exist_ok=True)
     for target in sorted(set(_TARGETS) - set(options.targets)):
-        _drop_outdated(options.output / f"{target}.jsonl")
+        _ship(target, _parts(machine_for(target)), options)
     end = time.monotonic() + 60 * options.minutes
     for left, target in zip(range(len(options.targets), 0, -1), options.targets, strict=True):
-        machine = machine_for(target)
-        parts = dict(
-            zip(_PARTS, map(list, (layer_tasks(machine, _batch(machine)), _moving_tasks(machine))), strict=True)
-        )
+        parts = _parts(machine := machine_for(target))
         tasks = [task for name in options.parts for task in parts[name]]
         if options.pack:
             _pack(machine.name, tasks, options)

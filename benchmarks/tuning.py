@@ -58,7 +58,11 @@ def _gains(module: relay.IRModule, run: Run, log: Path, target: str) -> list[flo
 
 def _shares_of_limit(results: Sequence[TaskResult]) -> list[str]:
     """Of the specialised module's tunable kernels together, before and after."""
-    own = [(r.limit_seconds, r.default_seconds, r.tuned_seconds, r.calls) for r in results if not r.generic]
+    own = [
+        (r.limit_seconds, r.default_seconds, r.tuned_seconds, r.calls)
+        for r in results
+        if r.limit_seconds and not r.generic
+    ]
     limit, *times = (sum(row[column] * row[-1] for row in own) for column in range(3))
     return [f"{limit / seconds:.0%}" if seconds else "" for seconds in times]
 

@@ -80,14 +80,16 @@ def _measure(machine: Machine, folder: Path) -> Rates:
             times.append(max(time.thread_time() - start, 1e-6) / passes)
         return min(times)
 
-    products = _STEPS * _SUMS * lanes
-    per_lane = 4 if machine.isa.vectors.add_quads else 2
-    reads = [
-        size / seconds(_reads, size // (_STREAMS * 4 * lanes), max(_LEAST_READ // size, 1)) for size in WORKING_SETS
-    ]
+    reads, arithmetic = [], []
+    for size in WORKING_SETS:
+        reads.append(size / seconds(_reads, size // (_STREAMS * 4 * lanes), max(_LEAST_READ // size, 1)))
+        # A core's clock drifts, so its best is looked for all the while.
+        arithmetic.append([seconds(_floats, _STEPS), seconds(_bytes, _STEPS), seconds(_floats, 0)])
+    *both, of_a_call = np.min(arithmetic, axis=0)
+    floats, integers = (float(_STEPS * _SUMS * lanes / max(taken - of_a_call, taken / 2)) for taken in both)
     # A smaller set is never the slower to read, whatever disturbed its timing.
     steady = np.maximum.accumulate(reads[::-1])[::-1].tolist()
-    return Rates(products / seconds(_floats, _STEPS), per_lane * products / seconds(_bytes, _STEPS), tuple(steady))
+    return Rates(floats, integers * (4 if machine.isa.vectors.add_quads else 2), tuple(steady))
 
 
 def _probe(write: Callable[[Builder, Machine, Pointer, Expr], Iterator[Expr]], machine: Machine) -> tuple[Any, Any]:

@@ -57,8 +57,7 @@ class Session:
         self, tasks: Sequence[Task], settings: Settings, judge: Callable[[list[Record]], list[Record]] = list
     ) -> list[TaskResult]:
         """`judge` takes the verdicts that the tasks propose, and gives those that are to stand."""
-        if not (entries := self._prepare(tasks)):
-            return []
+        entries = self._prepare(tasks)
         self._search(entries, settings)
         self._settle([entry for entry in entries if entry.needs_verdict], judge)
         return [entry.result() for entry in entries]

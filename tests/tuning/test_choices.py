@@ -115,3 +115,9 @@ def test_the_shipped_records_are_for_todays_templates(target):
     assert {(record.best, record.device.target) for record in records} == {(True, target)}
     found = {(record.workload.template, record.workload.version) for record in records}
     assert found == {(template, version_of(template, machine_for(target))) for template, _ in found}
+
+
+def test_the_shipped_trials_teach_convolutions_products_and_attention():
+    trials = logs.shipped_trials("x86-avx512")
+    assert {record.workload.template for record in trials} >= {"conv2d", "depthwise", "matmul", "attention"}
+    assert all(record.changes and not record.best for record in trials)
