@@ -1,4 +1,4 @@
-"""Compile a model into a folder that runs with no compiler, from Python or C++."""
+"""Compile a model into a folder that runs with no compiler, from Python, C or C++."""
 
 import argparse
 import dataclasses

@@ -129,7 +129,7 @@ class Model(Runner):
             self._named[signature] = None
 
     def export(self, folder: str | os.PathLike[str]) -> None:
-        """Write a folder that `relay_ops.runtime.load`, or C++, runs with no compiler.
+        """Write a folder that `relay_ops.runtime.load`, C or C++ runs with no compiler.
 
         It holds this model's target, and a specialised module for all that `specialize` was called with.
         """

@@ -59,7 +59,8 @@ static void* runs(void* model) {
 
 static void takes_positions_and_empty_inputs(relay_ops_model* model) {
   relay_ops_results* results;
-  const relay_ops_tensor inputs[] = {{NULL, "float32", 2, (int64_t[]){0, 3}, NULL, 0}, {NULL, "int32", 1, kOne, count, 0}};
+  const relay_ops_tensor inputs[] = {{NULL, "float32", 2, (int64_t[]){0, 3}, NULL, 0},
+                                     {NULL, "int32", 1, kOne, count, 0}};
   OK(relay_ops_run(model, inputs, 2, &results));
   CHECK(results->tensors[0].shape[0] == 0);
   relay_ops_free_results(results);

@@ -85,8 +85,8 @@ relay_ops_error* relay_ops_shapes(relay_ops_model* model, const relay_ops_tensor
 relay_ops_error* relay_ops_run_into(relay_ops_model* model, const relay_ops_tensor* inputs, size_t input_count,
                                     const relay_ops_tensor* outputs, size_t output_count);
 
-// For a GPU: the work goes to `stream`, a cudaStream_t or NULL. The results stay on the GPU, and nothing waits for them.
-// The stream must outlast them, and an input on the GPU must stay as it is until the stream has read it.
+// For a GPU: the work goes to `stream`, a cudaStream_t or NULL. The results stay on the GPU, and nothing waits for
+// them. The stream must outlast them, and an input on the GPU must stay as it is until the stream has read it.
 relay_ops_error* relay_ops_run_on_stream(relay_ops_model* model, void* stream, const relay_ops_tensor* inputs,
                                          size_t input_count, relay_ops_results** results);
 

@@ -25,7 +25,8 @@ PRIVATE Value gpu_call(Scope* scope, const Model* model, const char* name, Value
 PRIVATE Value enter_gpu(Scope* scope, const Model* model, void* stream) {
   if (!is_on_gpu(model)) return no_value();
   Value leave = function_in(scope, model->gpu, "cuda_leave");
-  Value arguments[] = {integer(model->options.device), integer(stream ? (intptr_t)stream : (intptr_t)kDefaultStream), no_value()};
+  Value arguments[] = {integer(model->options.device), integer(stream ? (intptr_t)stream : (intptr_t)kDefaultStream),
+                       no_value()};
   gpu_call(scope, model, "cuda_enter", arguments, 3);
   return scope->error ? no_value() : leave;
 }
@@ -90,7 +91,9 @@ PRIVATE const char* obstacle(Scope* scope, const Folder* folder, Model* model, c
     if (number_at(target, "cuda_arch") <= arch) return NULL;
     return text(scope, "code for %s cannot run on the GPU, which is sm_%lld", name, arch);
   }
-  if (model->options.device) fail(scope, RELAY_OPS_BAD_INPUT, "device is %d, but the only CPU device is 0", model->options.device);
+  if (model->options.device) {
+    fail(scope, RELAY_OPS_BAD_INPUT, "device is %d, but the only CPU device is 0", model->options.device);
+  }
   const char* flags = cpu_flags(scope);
   EACH(flag, member(target, "cpu_flags")) {
     if (!flag->text || strstr(flags, text(scope, " %s ", flag->text))) continue;
@@ -103,7 +106,8 @@ PRIVATE const Json* choose_target(Scope* scope, const Folder* folder, Model* mod
   struct utsname system;
   const char* machine = text_at(folder->manifest, "machine");
   if (!uname(&system) && strcmp(machine, system.machine)) {
-    fail(scope, RELAY_OPS_BAD_FOLDER, "%s holds code for %s, and this machine is %s", folder->path, machine, system.machine);
+    fail(scope, RELAY_OPS_BAD_FOLDER, "%s holds code for %s, and this machine is %s", folder->path, machine,
+         system.machine);
   }
   const char* reason = text(scope, "%s has no code for target '%s'", folder->path, wanted);
   EACH(target, member(folder->manifest, "targets")) {
@@ -208,7 +212,10 @@ PRIVATE void describe(Model* model, const Json* manifest, const Json* target) {
   }
   list_outputs(scope, outputs, given, 0);
   model->has_shapes = names && names->count == shown->output_count;
-  EACH(name, model->has_shapes ? names : NULL) (given++)->name = text(scope, "%s", name->text ? name->text : "");
+  EACH(name, model->has_shapes ? names : NULL) {
+    given->name = text(scope, "%s", name->text ? name->text : "");
+    ++given;
+  }
   EACH(pair, metadata) {
     if (!pair->key || !pair->text) continue;
     pairs[shown->metadata_count].key = text(scope, "%s", pair->key);

@@ -45,7 +45,8 @@ PRIVATE const relay_ops_tensor** matched(Scope* scope, const char* role, const r
     while (name && place < own_count && strcmp(name, own[place].name)) ++place;
     if (place >= own_count) {
       const char* which = name ? text(scope, "'%s'", name) : text(scope, "number %zu", number);
-      fail(scope, RELAY_OPS_BAD_INPUT, "the model has no %s %s; it has %s", role, which, names_text(scope, own, own_count));
+      fail(scope, RELAY_OPS_BAD_INPUT, "the model has no %s %s; it has %s", role, which,
+           names_text(scope, own, own_count));
     } else if (found[place]) {
       fail(scope, RELAY_OPS_BAD_INPUT, "%s '%s' is given twice", role, own[place].name);
     } else {
@@ -76,7 +77,8 @@ PRIVATE Arguments arguments_for(Scope* scope, const Model* model, const relay_op
 PRIVATE relay_ops_tensor view_of(Value result, const relay_ops_tensor* own) {
   const DLTensor* tensor = CELL(DLTensor, result.v_obj);
   void* data = (void*)((uintptr_t)tensor->data + tensor->byte_offset);
-  relay_ops_tensor view = {own->name, own->dtype, tensor->ndim, tensor->shape, data, tensor->device.device_type != kDLCPU};
+  relay_ops_tensor view = {own->name,     own->dtype, tensor->ndim,
+                           tensor->shape, data,       tensor->device.device_type != kDLCPU};
   return view;
 }
 

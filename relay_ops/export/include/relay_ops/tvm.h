@@ -94,7 +94,8 @@ PRIVATE bool succeeded(Scope* scope, int status) {
 
 PRIVATE Value call(Scope* scope, Value function, Value* arguments, size_t count) {
   Value result = no_value();
-  if (scope->error || !succeeded(scope, tvm_api.call(function.v_obj, arguments, (int32_t)count, &result))) return result;
+  if (scope->error || !succeeded(scope, tvm_api.call(function.v_obj, arguments, (int32_t)count, &result)))
+    return result;
   return result.type_index >= kTVMFFIStaticObjectBegin ? held_object(scope, result.v_obj) : result;
 }
 
