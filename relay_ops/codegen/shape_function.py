@@ -102,6 +102,19 @@ def variant_function(symbol: str, inputs: Sequence[Tensor], variants: Sequence[S
     return tirx.PrimFunc([writer.heap, *writer.handles.values()], body[0]).with_attr("global_symbol", symbol)
 
 
+def refuse(builder: Builder, message: Expr) -> None:
+    """Fail with a C string and no backtrace. A process's first takes 35 MB, and every large call is refused once."""
+    words, kind = builder.stack("int64", 7), _Text.of(ERROR_KIND)
+    # The kind, the message and the backtrace, each an address and a length. Then the error.
+    words[0], words[1] = tirx.reinterpret("int64", kind.address), kind.size
+    words[2], words[3] = tirx.reinterpret("int64", message), tirx.call_extern("int64", "strlen", message)
+    words[4], words[5] = words[2], 0
+    builder.emit(tirx.call_extern("int32", "TVMFFIErrorCreate", *map(words.address, range(0, 7, 2))))
+    builder.emit(tirx.call_extern("void", "TVMFFIErrorSetRaised", words[6]))
+    builder.emit(tirx.call_extern("int32", "TVMFFIObjectDecRef", words[6]))
+    builder.emit(tirx.tvm_throw_last_error())
+
+
 class _Text(NamedTuple):
     """A part of a message: a C string of at most `size` bytes."""
 
@@ -199,8 +212,7 @@ class _Writer(ScalarWriter):
             for piece in pieces:
                 spelled = piece.address if isinstance(piece, _Text) else self._spell(piece, number)
                 builder.emit(tirx.call_extern(text_type, "strcat", text.address(), spelled))
-            builder.emit(tirx.call_extern("void", "TVMFFIErrorSetRaisedFromCStr", ERROR_KIND, text.address()))
-            builder.emit(tirx.tvm_throw_last_error())
+            refuse(builder, text.address())
 
     def _spell(self, value: Expr, text: Pointer) -> Expr:
         """Write a number to `text`, an integer with all of its digits."""

@@ -17,10 +17,10 @@ from relay_ops.codegen.bands.routines import HUGE, Code, Words, quotient, routin
 from relay_ops.codegen.bands.tiles import activate
 from relay_ops.codegen.bands.walking import measure, run_tiles
 from relay_ops.codegen.lower import Functions, Lowered
-from relay_ops.codegen.shape_function import capacity_of
+from relay_ops.codegen.shape_function import capacity_of, refuse
 from relay_ops.codegen.stretches import HEADER_WORDS, items_of
 from relay_ops.plan.footprint import REFUSAL
-from relay_ops.runtime.library import BAND_DRIVER, ERROR_KIND
+from relay_ops.runtime.library import BAND_DRIVER
 from relay_ops.schedules.backend import backend_for
 from relay_ops.schedules.loops.builder import Array, Builder, pointer_type
 from relay_ops.schedules.machine import Machine
@@ -94,8 +94,7 @@ def _plan(code: Code, content: Expr, heap: Expr, given: Expr, threads: Expr, roo
         values = head.workspace_bytes + limit - room, limit, code.address(head.reason)
         spelled = text.address(), index(_MESSAGE_BYTES), "%lld".join(REFUSAL) + "%s"
         builder.emit(tirx.call_extern("int32", "snprintf", *spelled, *values))
-        builder.emit(tirx.call_extern("void", "TVMFFIErrorSetRaisedFromCStr", ERROR_KIND, text.address()))
-        builder.emit(tirx.tvm_throw_last_error())
+        refuse(builder, text.address())
     head.capacity = head.workspace_bytes if code.gpu else capacity_of(head.workspace_bytes)
 
 
