@@ -415,7 +415,10 @@ class Elaborator:
         # An empty axis counts as 1, since NumPy cannot describe even an empty array whose other dims are huge.
         size = scalar.product([size, *(scalar.cast(scalar.maximum(dim, 1), "float64") for dim in result.shape)])
         message = "a result of shape {} takes {} bytes, over the memory limit of {} (RELAY_OPS_MEMORY_LIMIT)"
-        for limit in (MAX_TENSOR_BYTES if self._typing_only or may_be_cut else memory_limit(), MEMORY_LIMIT):
+        for limit in (
+            MAX_TENSOR_BYTES if self._typing_only or (may_be_cut and result.rank > 1) else memory_limit(),
+            MEMORY_LIMIT,
+        ):
             if limit is MEMORY_LIMIT or scalar.known(size):
                 site.require(scalar.less_equal(size, scalar.cast(limit, "float64")), message, result.shape, size, limit)
 
