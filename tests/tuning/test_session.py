@@ -6,8 +6,10 @@ import pytest
 
 import relay_ops as relay
 from relay_ops.codegen.choices import Choices
+from relay_ops.schedules.tuning.space import Space
 from relay_ops.store import logs
 from relay_ops.tuning import acceptance, session, timing
+from relay_ops.tuning.history import History
 from relay_ops.tuning.lab import Lab
 from relay_ops.tuning.rates import WORKING_SETS, Rates
 from relay_ops.tuning.report import closing_table
@@ -62,10 +64,22 @@ def test_the_budget_goes_where_the_time_does_and_a_finished_session_adds_nothing
     module = doubling(["slow", *(f"slow {n}" for n in range(30))])
     small, large, generic = tune(module, [vector(1), vector(100)], trials=12, tuner="random")
     assert small.trials + large.trials + generic.trials == 12
-    assert small.trials < min(generic.trials, large.trials) and generic.trials <= large.trials
+    assert small.trials < min(generic.trials, large.trials)
     before = (tmp_path / "log").read_text()
     assert tune(module, [vector(1), vector(100)], trials=12, tuner="random")[1:] == [large, generic]
     assert (tmp_path / "log").read_text() == before
+
+
+def test_trials_follow_the_distance_from_the_limit_and_a_generic_kernel_counts_half():
+    def waiting(task, seconds, limit):
+        entry = History(task, Space({"knob": range(99)}), [])
+        entry.default_seconds, entry.limit_seconds = seconds, limit
+        return entry
+
+    specialised, generic = extract_tasks(doubling(["fast"]), [vector()])
+    entries = [waiting(specialised, 5, 1), waiting(generic, 5, 1), waiting(specialised, 9, 8), waiting(generic, 99, 95)]
+    quotas = session.share_out(entries, 14, Settings())
+    assert [quotas[entry] for entry in entries] == [8, 4, 2, 0]
 
 
 def test_a_task_at_its_limit_is_skipped_and_says_so(tune, monkeypatch):
