@@ -18,6 +18,7 @@ from relay_ops.transform.rule import Rule
 from relay_ops.transform.rules.attention import fuse_attention
 from relay_ops.transform.rules.fan_in import concatenate_in_groups
 from relay_ops.transform.rules.folding import fold_constant
+from relay_ops.transform.rules.image_statistics import rescale_variance, unflatten_statistic
 from relay_ops.transform.rules.integers import KEEP_INTEGERS
 from relay_ops.transform.rules.norms import as_standardize, by_channel_statistics
 from relay_ops.transform.rules.one_row import before_squeeze
@@ -113,7 +114,7 @@ def _rewrite(flow: Flow, skipped: Collection[str]) -> None:
     flow.rewrite(
         *fold, *stage("SimplifyExpr", *SIMPLIFY, join_chains(), before_squeeze(), before_reshape, as_standardize)
     )
-    flow.rewrite(concatenate_in_groups)
+    flow.rewrite(concatenate_in_groups, unflatten_statistic, rescale_variance)
 
 
 def _choose_layouts(flow: Flow) -> None:

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from relay_ops.codegen.bands.describe import describe_chains
+from relay_ops.plan.bands.plans import plans_for
 from relay_ops.plan.bands.settings import Banding, banding
+from relay_ops.plan.steps import make_plan
+from relay_ops.transform.pipeline import optimized
 
 SHAPE, IMAGE_AXES = (2, 23, 19, 4), (1, 2)
 REDUCTIONS = {"max": np.max, "min": np.min, "sum": np.sum, "mean": np.mean, "variance": np.var}
@@ -62,3 +66,32 @@ def test_many_small_bands_are_not_lost_beside_a_large_one(run):
 def test_a_sum_of_integers_wraps(run):
     image = np.random.default_rng(0).integers(0, 2**31, SHAPE)
     np.testing.assert_array_equal(run(integers=image)["wrapping"], image[:, ::2, ::2].sum(IMAGE_AXES).astype("int32"))
+
+
+def test_unbiased_and_flattened_statistics_of_a_tone_curve_need_no_whole_image(monkeypatch):
+    """No operator of it has a window."""
+    x = relay.var("x", shape=(relay.Any(), 3, relay.Any(), relay.Any()))
+    flat = relay.reshape(relay.sqrt(x), [0, 0, -1])
+    body = relay.Tuple([relay.variance(flat, 2, unbiased=True), relay.max(flat, 2, keepdims=True)])
+    monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", "200000")
+    model = relay.compile(body, specialize=False)
+    for size in (300, 201), (1, 2):
+        image = np.random.default_rng(0).random((2, 3, *size), "float32")
+        roots = np.sqrt(image).reshape(2, 3, -1)
+        variance, greatest = model(image)
+        np.testing.assert_allclose(variance, roots.astype("float64").var(2, ddof=1), rtol=1e-6)
+        np.testing.assert_array_equal(greatest, roots.max(2, keepdims=True))
+    assert np.isnan(model(image[..., :1])[0]).all()
+
+
+def test_a_statistic_of_a_photo_itself_is_planned():
+    x = relay.var("x", shape=(1, relay.Any(), relay.Any(), 3), dtype="uint8")
+    wide = relay.cast(x, "float32")
+    body = relay.Tuple(
+        [
+            relay.max(x),
+            relay.nn.max_pool2d(relay.cast(x, "float64") / relay.cast(relay.std(wide), "float64"), 3, layout="NHWC"),
+        ]
+    )
+    plans = plans_for(make_plan(optimized(relay.IRModule.from_expr(body))), Banding(), gpu=False)
+    assert "mean > variance" in describe_chains(plans)[0]

@@ -102,3 +102,4 @@ def test_a_norm_over_a_computed_image_stays_as_statistics_that_bands_can_gather(
     image = relay.var("x", shape=(1, 24, ANY, ANY))
     for data, fused in ((image, 1), (relay.nn.max_pool2d(image, (2, 2)), 0)):
         assert names(optimized(module_of(relay.nn.instance_norm(data, GAMMA, BETA))))["nn.standardize"] == fused
+    assert not names(optimized(module_of(conv(relay.nn.instance_norm(image, GAMMA, BETA), 24, 3))))["nn.standardize"]

@@ -12,6 +12,7 @@ from typing import TypeAlias, TypeVar
 from relay_ops.graph.nodes import Tensor
 from relay_ops.ir import scalar
 from relay_ops.ir.scalar import Value
+from relay_ops.ir.types import TensorType
 from relay_ops.plan.bands.pieces import COLUMNS, IMAGES, ROWS, WAYS, Axes, Cutter, Piece, members_of, statistic_of
 from relay_ops.plan.fusion import base_of
 from relay_ops.plan.kernel import describe_group
@@ -129,15 +130,21 @@ def _axis_reading(cutter: Cutter, source: Tensor, line: _Line | None) -> int | N
     return next((axis for axis in axes if (source, line) in _read_lines(cutter, axis)), None)
 
 
+def _looks_like_a_photo(given: TensorType) -> bool:
+    """Any other type must be of RGB images. Masks and the like would get chains that they have no use for."""
+    is_rgb = given.rank == 4 and any(scalar.same(given.shape[axis], 3) for axis in (1, 3))
+    return given.dtype in _PIXEL_DTYPES or is_rgb
+
+
 def _take_photo(candidate: _Candidate) -> bool:
-    """Where no operator has a window, the rows and columns are those of an input that looks like a photo's pixels."""
+    """Where no window leads to a step, the rows and columns are those of an input that looks like a photo."""
     cutter = candidate.cutters[0]
     for given in cutter.step.inputs:
         source, shape = base_of(given), given.type.shape
-        if source.name and source.type.dtype in _PIXEL_DTYPES and len(shape) >= 2:
+        if source.name and _looks_like_a_photo(source.type) and len(shape) >= 2:
             axes = [axis for axis, dim in enumerate(shape) if not scalar.known(dim) or dim > _MOST_CHANNELS][-2:]
             found = [_axis_reading(cutter, source, _line(given, axis)) for axis in axes]
-            if len(found) == 2 and candidate.take(cutter, (0, *found)):
+            if len(found) == 2 and found[0] is not None and candidate.take(cutter, (0, *found)):
                 return True
     return False
 
@@ -149,14 +156,16 @@ class _Frames:
     def spread(self) -> bool:
         """Whether any step has rows."""
         self._forwards()
-        if not any(candidate.cutter for candidate in self._candidates.values()):
-            if not [candidate for candidate in self._candidates.values() if _take_photo(candidate)]:
-                return False
+        self._both_ways()
+        if [candidate for candidate in self._candidates.values() if not candidate.cutter and _take_photo(candidate)]:
             self._forwards()
+            self._both_ways()
+        return any(candidate.cutter for candidate in self._candidates.values())
+
+    def _both_ways(self) -> None:
         for candidate in reversed(self._candidates.values()):
             self._backwards(candidate)
         self._forwards()
-        return True
 
     def _gives_rows(self, tensor: Tensor) -> bool:
         candidate = self._candidates.get(tensor)

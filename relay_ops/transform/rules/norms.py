@@ -12,7 +12,7 @@ from relay_ops.ir.expr import Call, Constant, Expr, Var
 from relay_ops.ir.scalar import Value
 from relay_ops.operators.nn.normalization import standardized_by_group
 from relay_ops.operators.tensor.reduction import reduced_axes
-from relay_ops.transform.flow import Flow, like
+from relay_ops.transform.flow import Flow, like, name_of
 from relay_ops.transform.rule import rule
 from relay_ops.transform.rules.simplify import is_filled_with
 from relay_ops.transform.rules.strides import is_reshape
@@ -59,10 +59,15 @@ def _first_axis(flow: Flow, data: Expr, *statistics: Call | None) -> int | None:
     return axes[0] if axes and axes == list(range(axes[0], rank)) else None
 
 
-def _may_be_a_large_image(dims: Sequence[Value]) -> bool:
+def may_be_a_large_image(dims: Sequence[Value]) -> bool:
     """One kernel would need all of it at once, where a mean and a variance can be gathered band by band."""
     fixed = [dim for dim in dims if scalar.known(dim)]
     return len(dims) - len(fixed) > 1 or (len(dims) > 1 and math.prod(fixed) >= _LARGE_IMAGE)
+
+
+def _has_no_layers(flow: Flow) -> bool:
+    """Or else the norm of an input would be held whole for them."""
+    return not any(".conv" in name_of(call) for call in flow.calls())
 
 
 def _epsilon(constant: Constant | None) -> float:
@@ -85,7 +90,7 @@ def as_standardize(
     axis, shape = _first_axis(flow, data, spread, mean, centre), flow.shape(data)
     if axis is None or len(flow.shape(call)) != len(shape) or (scalar.known(shape[-1]) and shape[-1] < _LEAST_LENGTH):
         return None
-    if not isinstance(data, Var) and _may_be_a_large_image(shape[axis:]):
+    if may_be_a_large_image(shape[axis:]) and not (isinstance(data, Var) and _has_no_layers(flow)):
         return None
     result = like(call, "nn.standardize", data, axis=axis, epsilon=_epsilon(epsilon), centred=mean is not None)
     return like(call, "add", like(call, "multiply", result, gamma), beta) if gamma and beta else result
