@@ -104,6 +104,11 @@ def test_only_pictures_become_pixels_and_names_are_kept():
     assert metadata_of(main) == {"by": "us", "relay_ops.with_pixels": "mean=0.0,0.5,1.0 bgr=True results=1"}
 
 
+def test_weights_that_are_still_inputs_are_not_taken_for_photos():
+    module = program("%x: Tensor[(?, 3, ?, ?), float32], %gain: Tensor[(1, 3, 1, 1), float32]", "%x * %gain")
+    assert [param.type_annotation.dtype for param in relay.with_pixels(module)["main"].params] == ["uint8", "float32"]
+
+
 def test_a_default_can_still_be_overridden():
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 19]>
         g (float[H, W] x, float gain) => (float[H, W] y) <float gain = {2}> { y = Mul(x, gain) }""")

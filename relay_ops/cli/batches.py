@@ -20,10 +20,14 @@ from relay_ops.cli.messages import report
 from relay_ops.cli.outputs import SUFFIXES, Output, parse_outputs
 from relay_ops.cli.photos import FORMATS
 from relay_ops.errors import InputError
+from relay_ops.ir.types import TensorType, Type
 from relay_ops.limits import core_limit
 from relay_ops.progress import progress
 
-_READABLE = (*FORMATS, ".gif", ".npy")
+PHOTO_SUFFIXES = (*FORMATS, ".gif")
+_READABLE = (*PHOTO_SUFFIXES, ".npy")
+# Photos that a user would miss in the outputs.
+_UNREADABLE = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf")
 # Each holds a result in memory while it encodes it.
 _MAX_WRITERS = 8
 
@@ -37,8 +41,8 @@ class Batch:
     files: Sequence[Path]
 
     @staticmethod
-    def among(sources: Mapping[str, str]) -> Batch | None:
-        batches = [batch for name, source in sources.items() if (batch := _batch(name, source))]
+    def among(sources: Mapping[str, str], types: Mapping[str, Type | None]) -> Batch | None:
+        batches = [batch for name, source in sources.items() if (batch := _batch(name, source, types[name]))]
         if len(batches) > 1:
             raise InputError(f"inputs {batches[0].name!r} and {batches[1].name!r} both name many files; only one may")
         return batches[0] if batches else None
@@ -77,8 +81,10 @@ class Batch:
             paths |= longer
 
 
-def _batch(name: str, source: str) -> Batch | None:
-    if typed_value(source) is not None:
+def _batch(name: str, source: str, declared: Type | None) -> Batch | None:
+    # Folders of photos have names such as 2024, and no image is one number.
+    is_dated = source.isdigit() and isinstance(declared, TensorType) and declared.rank > 1
+    if typed_value(source) is not None and not is_dated:
         return None
     if os.path.isdir(source):
         root, what = Path(source), "holds"
@@ -92,7 +98,11 @@ def _batch(name: str, source: str) -> Batch | None:
         return None
     # A pattern with a suffix of its own may name photos of any suffix.
     is_chosen = what == "matches" and not source.endswith("*")
-    files = [f for f in files if (is_chosen or f.suffix.lower() in _READABLE) and (f.is_file() or not f.exists())]
+    files = [file for file in files if file.is_file() or not file.exists()]
+    unread = [file for file in files if not is_chosen and file.suffix.lower() in _UNREADABLE]
+    files = [file for file in files if is_chosen or file.suffix.lower() in _READABLE]
+    if unread:
+        report("note", f"{source} {what} {len(unread)} of a format that is not read, such as {min(unread).name}")
     if not files:
         raise InputError(f"input {name!r}: {source} {what} no photo or .npy file")
     if any(".." in file.relative_to(root).parts for file in files):

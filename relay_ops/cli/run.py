@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from relay_ops.cli import pictures
-from relay_ops.cli.batches import Batch, run_each
+from relay_ops.cli.batches import PHOTO_SUFFIXES, Batch, run_each
 from relay_ops.cli.conversions import Conversions, gives_one_picture
 from relay_ops.cli.destinations import Destinations, user_path
 from relay_ops.cli.disk import Disk
@@ -17,7 +17,6 @@ from relay_ops.cli.inputs import Reader, TakenPhoto, add_input_arguments, input_
 from relay_ops.cli.jobs import Done, Jobs
 from relay_ops.cli.model_options import add_model_arguments, load_exported, load_model, result_label
 from relay_ops.cli.outputs import Output, is_folder, parse_outputs
-from relay_ops.cli.photos import FORMATS
 from relay_ops.cli.pixels import photo_options, refuse_unused_options
 from relay_ops.compiler.model import compile
 from relay_ops.errors import InputError, errors_about, printable
@@ -82,7 +81,7 @@ class _Run:
 
     def execute(self) -> None:
         sources = input_sources(self._arguments.input, list(self._reader.types))
-        if batch := Batch.among(sources):
+        if batch := Batch.among(sources, self._reader.types):
             self._many(batch, {name: source for name, source in sources.items() if name != batch.name})
         elif name := self._photo_for_folder(sources):
             file = Path(sources.pop(name))
@@ -93,7 +92,8 @@ class _Run:
     def _photo_for_folder(self, sources: Mapping[str, str]) -> str | None:
         """The only photo input, if its picture is to go to a folder, as those of many photos would."""
         files = {name: Path(source) for name, source in sources.items() if os.path.isfile(source)}
-        names, given = [name for name, file in files.items() if file.suffix.lower() in FORMATS], self._arguments.output
+        names = [name for name, file in files.items() if file.suffix.lower() in PHOTO_SUFFIXES]
+        given = self._arguments.output
         if len(names) == len(given) == len(self._results) == 1 and is_folder(given[0]):
             return names[0] if self._picture_suffix(names[0]) else None
         return None

@@ -68,7 +68,8 @@ def with_pixels(
         labels: Whether pictures are label maps, with the best channel of each pixel.
         channels: Of the photos: 1 for grey, 2 with alpha, 3 for RGB, 4 with alpha. By default the model's own.
         bits: Of the photos: 8 for uint8, or 16 for uint16.
-        inputs: The names of those that take photos. By default the one of highest rank that can.
+        inputs: The names of those that take photos. By default the one whose height and width are free, or else the one
+            of highest rank that can.
         results: The names or positions of those that become pixels. By default all whose size follows the photo's,
             with up to 4 channels or, with `labels`, 256.
 
@@ -144,8 +145,10 @@ def _photo_inputs(main: Function, names: Sequence[str] | None, options: Options)
     declared = {p.name_hint: p.type_annotation for p in main.params if isinstance(p.type_annotation, TensorType)}
     listing = abridged([f"{name}: {found}" for name, found in declared.items()], _MAX_LISTED) or "nothing"
     if names is None:
-        able = {n: found.rank for n, found in declared.items() if any(axes.holds_photo(found, x) for x in LAYOUTS)}
-        names = [name for name, rank in able.items() if rank == max(able.values())]
+        able = {n: found for n, found in declared.items() if any(axes.holds_photo(found, x) for x in LAYOUTS)}
+        # Weights that are still inputs may have the shape of a photo, but have no free side.
+        merits = {name: (_has_free_sides(found), found.rank) for name, found in able.items()}
+        names = [name for name, merit in merits.items() if merit == max(merits.values())]
         if len(names) > 1:
             raise InputError(f"several inputs could take a photo ({listing}); choose with {options.name('inputs')}")
     if unknown := [name for name in names if not isinstance(name, str) or name not in declared]:
@@ -153,6 +156,12 @@ def _photo_inputs(main: Function, names: Sequence[str] | None, options: Options)
     if not names:
         raise InputError(f"no input takes a photo; the model takes {listing}")
     return {name: found for name, found in declared.items() if name in names}
+
+
+def _has_free_sides(found: TensorType) -> bool:
+    """Tokens and their masks have a free batch and length too, but no channels."""
+    layouts = axes.with_fixed_channels(found) if found.rank > 2 else []
+    return any(all(isinstance(axes.dims(found.shape, x)[side], types.Any) for side in "HW") for x in layouts)
 
 
 def _pictures(prepared: Prepared, chosen: Sequence[str | int] | None, options: Options) -> list[int]:

@@ -104,3 +104,12 @@ def test_what_is_wrong_for_all_is_refused_before_any_work(command, line, message
     before = set(Path().rglob("*"))
     command(f"run m.relay {line}", fails=message)
     assert set(Path().rglob("*")) == before
+
+
+def test_a_folder_may_be_named_by_a_year_and_its_unread_photos_are_noted(command):
+    os.rename("in/deep", "2024")
+    Path("2024/f.HEIC").touch()
+    printed = command("run m.relay -i 2024 -o out")
+    assert printed.err == "relay-ops: note: 2024 holds 1 of a format that is not read, such as f.HEIC\n"
+    command("run m.relay -i in/d.gif -o out/")
+    assert sorted(os.listdir("out")) == ["d.png", "e.png"]
