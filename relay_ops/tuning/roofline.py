@@ -80,7 +80,7 @@ def demands_of(kernel: Kernel, arguments: Arguments) -> list[Demand]:
         own = count(operands, result, parameters) if count else 0
         if own or operation.op.pattern is Pattern.COMM_REDUCE or operation.template == "pool":
             for number in (number for number in numbers if number < len(inputs)):
-                read[number] = min(_size(inputs[number]), own or math.inf)
+                read[number] = min(_size(inputs[number]), math.ceil(own)) if own else _size(inputs[number])
         if own > products:
             dtype, sides = operands[0].dtype, _winograd_sides(operation, operands, parameters)
         products += own
