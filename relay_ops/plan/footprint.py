@@ -16,6 +16,7 @@ from relay_ops.plan.memory import Arena, bytes_of, lifetimes
 from relay_ops.plan.steps import Plan
 
 REFUSAL = ("this call needs ", " bytes at once, over the memory limit of ", " (RELAY_OPS_MEMORY_LIMIT)")
+_MOST_STATISTICS = 4096
 
 # What the callers of a routine hold while it runs.
 MEMORY_HELD = scalar.leaf("memory_held", "int64", None, 0)
@@ -65,9 +66,15 @@ def footprint(plan: Plan, arena: Arena) -> Footprint:
     return found
 
 
+def _may_be_an_image(tensor: Tensor) -> bool:
+    """And not a statistic with a few numbers for each image."""
+    each = scalar.product(tensor.type.shape[1:])
+    return not scalar.known(each) or each > _MOST_STATISTICS
+
+
 def needing_whole(readers: Mapping[Tensor, Tensor]) -> str:
     """For a refusal: the operator that reads the largest of these tensors. `readers` has a kernel's result for each."""
-    images = [tensor for tensor in readers if tensor.type.rank > 1]
+    images = [tensor for tensor in readers if _may_be_an_image(tensor)]
     if not images:
         return ""
     sizes = dict(zip(images, typical_numbers(list(map(bytes_of, images))), strict=True))

@@ -101,6 +101,13 @@ def test_a_refusal_names_the_operator_that_needs_the_whole_image(is_last, limit)
         relay.compile(body, specialize=False)(NETWORKS["skip"][1])
 
 
+def test_a_refusal_does_not_blame_the_reader_of_a_statistic(limit):
+    limit(1000, "normalised")
+    body, data, _ = NETWORKS["normalised"]
+    with pytest.raises(relay.Error, match=r"\(RELAY_OPS_MEMORY_LIMIT\)$"):
+        relay.compile(body, specialize=False)(data)
+
+
 def test_a_long_call_says_how_far_it_has_come_and_can_be_stopped(monkeypatch):
     monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", str(10**8))
     model, data = relay.compile(NETWORKS["normalised"][0], specialize=False, threads=2), pixels((1, 64, 64, 2))
