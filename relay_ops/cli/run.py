@@ -27,7 +27,7 @@ from relay_ops.plan.interface import input_layouts, outputs_of
 from relay_ops.preparation import axes
 from relay_ops.preparation.images import Samples
 from relay_ops.preparation.module import built_in
-from relay_ops.preparation.options import LAYOUTS
+from relay_ops.preparation.options import LAYOUTS, Options
 from relay_ops.runtime.random_state import without_state
 from relay_ops.store.files import is_standard_output, naming, sweep
 
@@ -74,10 +74,19 @@ class _Run:
         else:
             self._reader, self._results = Reader(loaded.inputs, loaded._layouts, self._options, Disk()), loaded.outputs
         self._built_in = built_in(metadata_of(loaded["main"]) if isinstance(loaded, IRModule) else loaded.metadata)
-        for name in ("scale", "mean", "std", "bgr", "output_range") if self._built_in else ():
+        self._gives_only_pixels = self._built_in.get("results") == ",".join(map(str, range(len(self._results))))
+        for name in (
+            ("scale", "mean", "std", "bgr", *["output_range"] * self._gives_only_pixels) if self._built_in else ()
+        ):
             if getattr(self._options, name):
                 option = self._options.name(name)
                 raise InputError(f"{arguments.model} takes pixels as they are; give {option} to relay-ops build")
+
+    @property
+    def _result_options(self) -> Options:
+        """Labels that are built in still need their colours."""
+        gives_labels = self._gives_only_pixels and "labels" in self._built_in
+        return replace(self._options, labels=True) if gives_labels else self._options
 
     def execute(self) -> None:
         sources = input_sources(self._arguments.input, list(self._reader.types))
@@ -159,15 +168,15 @@ class _Run:
         with errors_about(f"input {name!r}"):
             takes_photo = any(axes.holds_photo(self._reader.declared(name), layout) for layout in LAYOUTS)
             intake = self._reader.intake(name) if takes_photo and self._arguments.pixels is None else None
-        if intake and (self._built_in.get("results") == "0" or gives_one_picture(self._loaded, name, intake)):
-            return ".png" if self._options.labels or "labels" in self._built_in else ".*"
+        if intake and (self._gives_only_pixels or gives_one_picture(self._loaded, name, intake)):
+            return ".png" if self._result_options.labels else ".*"
         return None
 
     def _jobs(self, outputs: Sequence[Output]) -> Jobs:
         disk, arguments = Disk.beside(output.path for output in outputs), self._arguments
         self._reader = replace(self._reader, disk=disk)
         compiled = functools.partial(compile, target=arguments.target, tune_logs=arguments.tune_logs, specialize=False)
-        conversions = Conversions(self._loaded, compiled, self._options, disk)
+        conversions = Conversions(self._loaded, compiled, self._result_options, disk)
         return Jobs(conversions, len(self._results), arguments.pixels, disk)
 
     def _refuse_unused_options(

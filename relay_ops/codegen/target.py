@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import re
+import reprlib
 
 from relay_ops.codegen.cuda.toolkit import find_nvcc
 from relay_ops.errors import BuildError
@@ -28,7 +29,7 @@ def supported_targets() -> list[str]:
 def machine_for(target: str, device: int = 0) -> Machine:
     """A bare `cuda` is the kind of GPU that `device` is."""
     if not isinstance(target, str):
-        raise BuildError(f"the target is {target!r}; it must be a string: {_ACCEPTED}")
+        raise BuildError(f"the target is {reprlib.repr(target)}; it must be a string: {_ACCEPTED}")
     kind, *options = target.split() or [""]
     if kind == "cuda" or kind.startswith("cuda-"):
         return _cuda_machine(target, [f"-arch={kind[5:]}", *options] if kind != "cuda" else options, device)

@@ -162,7 +162,9 @@ class Outlet:
     @property
     def keeps_values(self) -> bool:
         """Whether the result's values are the pixels already."""
-        if self.options.labels or self.takes_color or self.takes_alpha or self.dtype != self.pixel_dtype:
+        if self.options.labels:
+            return (self.channels, self.dtype) == (1, "uint8")
+        if self.takes_color or self.takes_alpha or self.dtype != self.pixel_dtype:
             return False
         return self.scaling.keeps(self.dtype) and self.options.order(self.channels) == list(range(self.channels))
 
@@ -175,10 +177,10 @@ class Outlet:
         return _cropped(on, image, photo, source.intake) if source and self.options.pad_to else image
 
     def pixels(self, on: Images, image: Image, photo: Image | None) -> Image:
-        if self.options.labels:
-            return on.by_rows(partial(self._labels, on), image)
         if self.keeps_values:
             return image
+        if self.options.labels:
+            return on.by_rows(partial(self._labels, on), image)
         if self.takes_color or self.takes_alpha:
             assert self.result.source
             samples = self.result.source.samples

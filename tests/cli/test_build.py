@@ -101,3 +101,22 @@ def test_a_folder_may_take_pixels_and_gives_what_the_model_does(command):
     assert np.load("out.npy").shape == (1, 3, 10, 14)
     command("run built -i in.png --bgr", fails="takes pixels as they are")
     command("build m.relay -o built --bgr", fails="--bgr applies only with --pixels")
+
+
+def test_labels_that_are_built_in_get_their_colours(command):
+    Path("scores.relay").write_text("def @main(%x: Tensor[(1, 3, ?, ?), float32]) { %x }")
+    Image.fromarray(np.uint8([[[9, 0, 0], [0, 9, 0]], [[0, 0, 9], [0, 9, 0]]])).save("photo.png")
+    command("build scores.relay --pixels --labels --target cpu -o labels")
+    command("run labels -i photo.png -o labels.png")
+    command("run labels -i photo.png -o labels.npy")
+    with Image.open("labels.png") as found:
+        assert found.mode == "P"
+        assert np.asarray(found).tolist() == np.load("labels.npy")[..., 0].tolist() == [[0, 1], [2, 1]]
+
+
+def test_raw_results_of_a_folder_that_takes_pixels_may_be_given_a_range(command):
+    Path("depth.relay").write_text("def @main(%x: Tensor[(?, ?), float32]) { %x }")
+    Image.fromarray(np.uint8([[0, 1], [2, 5]])).save("photo.png")
+    command("build depth.relay --pixels --scale 1 --raw-results --target cpu -o depth")
+    command("run depth -i photo.png -o depth.png --output-range 0 5")
+    assert np.asarray(Image.open("depth.png")).tolist() == [[0, 51], [102, 255]]
