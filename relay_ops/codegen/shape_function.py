@@ -29,6 +29,8 @@ from relay_ops.topi.arithmetic import (
     index,
 )
 
+# Whether the caller will try again with a higher memory limit. It says so by a negative one.
+IS_TRIAL = scalar.leaf("is_trial", "bool", None, 0)
 MIN_CAPACITY = 64
 _FREE = -1
 _NUMBER_BYTES = 32
@@ -132,10 +134,8 @@ class _Writer(ScalarWriter):
         self._gpu = gpu
         self.heap, self.given = tirx.Var("heap", "handle"), {leaf: tirx.Var(leaf.op, "int64") for leaf in given}
         self.handles = {tensor: tirx.Var("tensor", "handle") for tensor in tensors}
-        # A trial's limit is negative.
-        super().__init__(
-            Builder(), {leaf: tirx.abs(x) if leaf is MEMORY_LIMIT else x for leaf, x in self.given.items()}
-        )
+        limit = self.given.get(MEMORY_LIMIT, index(0))
+        super().__init__(Builder(), {**self.given, MEMORY_LIMIT: tirx.abs(limit), IS_TRIAL: limit < 0})
 
     def dims(self, tensor: Tensor) -> Pointer:
         return self._integers(self.handles[tensor], Field.SHAPE)

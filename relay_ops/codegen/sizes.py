@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tvm import ir
 
 from relay_ops.codegen.bands.table import Table
-from relay_ops.codegen.shape_function import shape_function, sources_of
+from relay_ops.codegen.shape_function import IS_TRIAL, shape_function, sources_of
 from relay_ops.dtypes import item_bytes
 from relay_ops.graph.nodes import MEMORY_LIMIT, Check, Tensor
 from relay_ops.ir import scalar
@@ -53,8 +54,11 @@ class Sizes:
         self.name, self.arena = name, plan_memory(plan)
         self.footprint = footprint(plan, self.arena)
         self.takes_other: Value = prefers_other(self.arena.size) if prefers_other else False
-        if prefers_other and self.footprint.checks and not plan.stage(self.footprint.checks[0].condition):
-            self.takes_other = scalar.any_of(self.takes_other, scalar.negate(self.footprint.checks.pop(0).condition))
+        checks = self.footprint.checks
+        if prefers_other and checks and not plan.stage(fits := checks[0].condition):
+            # A trial that does not fit is refused, as the real limit may leave room for this plan.
+            self.takes_other = scalar.any_of(self.takes_other, scalar.negate(scalar.any_of(fits, IS_TRIAL)))
+            checks[0] = replace(checks[0], condition=scalar.any_of(fits, self.takes_other))
         sections = [step for step in plan.steps if step.section]
         self.tables = {
             step.output: Table(step.section, number, len(sections), gpu=gpu)
