@@ -15,7 +15,7 @@ MACHINE = machine_for("cpu")
 _CALLS = {
     "slow": ("usleep", 1),
     "slower": ("usleep", 200),
-    "slowest": ("usleep", 400),
+    "slowest": ("usleep", 800),
     "hangs": ("sleep", 99),
     "crashes": ("raise", 11),
 }
