@@ -18,7 +18,7 @@ from relay_ops.errors import ProgramError
 from relay_ops.frontend.pytorch.importer import imported
 from relay_ops.ir.module import IRModule
 
-_OPTIONS = ("target", "tune_logs", "specialize", "device", "constant_weights")
+_OPTIONS = ("target", "tune_logs", "specialize", "device", "threads", "constant_weights")
 # Of the values of a graph's Python floats, each of which costs a compile.
 MAX_SETTINGS = 16
 

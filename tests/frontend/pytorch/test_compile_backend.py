@@ -62,7 +62,7 @@ def test_numbers_as_arguments_and_results(compiles):
     def resized(x, rows, gain):
         return F.interpolate(x, rows) * gain, x.shape[2] + rows
 
-    fast = ours(resized)
+    fast = ours(resized, threads=1)
     for length, rows, gain in ((5, 7, 0.5), (9, 4, 0.5), (9, 4, 2.5)):
         torch.testing.assert_close(fast(x := image(1, 1, length), rows, gain), resized(x, rows, gain))
     assert len(compiles) == 2
