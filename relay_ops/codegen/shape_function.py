@@ -134,7 +134,7 @@ class _Writer(ScalarWriter):
         self._gpu = gpu
         self.heap, self.given = tirx.Var("heap", "handle"), {leaf: tirx.Var(leaf.op, "int64") for leaf in given}
         self.handles = {tensor: tirx.Var("tensor", "handle") for tensor in tensors}
-        limit = self.given.get(MEMORY_LIMIT, index(0))
+        limit = self.given[MEMORY_LIMIT] if given else index(0)
         super().__init__(Builder(), {**self.given, MEMORY_LIMIT: tirx.abs(limit), IS_TRIAL: limit < 0})
 
     def dims(self, tensor: Tensor) -> Pointer:
