@@ -82,6 +82,12 @@ def test_photos_of_sixteen_bits_are_fitted_and_labelled():
     assert_array_equal(labels[..., 0], values[0].argmax(0).astype("uint8"), strict=True)
 
 
+def test_a_photo_that_is_fitted_may_be_larger_than_the_memory_limit(monkeypatch):
+    monkeypatch.setenv("RELAY_OPS_MEMORY_LIMIT", "2000000")
+    model = prepared("%x: Tensor[(1, 8, 8, 3), uint8]", fit=True)
+    assert_array_equal(model(np.full((1000, 1000, 3), 77, "uint8")), np.full((8, 8, 3), 77))
+
+
 def test_a_free_side_is_rounded_as_python_rounds():
     intake = Intake.of(relay.TensorType((relay.Any(), 6), "uint8"), [], Options(fit=True))
     for height in range(1, 30):

@@ -387,8 +387,10 @@ class Elaborator:
             result = op.relation(site)
         if not isinstance(result, TensorType) or any(isinstance(dim, Any) for dim in result.shape):
             site.refuse(f"its relation returned {result!r}; it must return a TensorType with every dim computed")
-        if (size := (result.shape, result.dtype, guard)) not in self._limited:
-            self._limit_size(site, result, may_be_cut=bool(op.window_rule) or op.compute == RESHAPE)
+        # A view of an input takes no memory, so a photo may be larger than the limit.
+        is_free = op.compute == RESHAPE and bool(flatten(site._inputs)[0].name)
+        if (size := (result.shape, result.dtype, guard, is_free)) not in self._limited:
+            self._limit_size(site, result, may_be_cut=bool(op.window_rule) or op.compute == RESHAPE, is_free=is_free)
             self._limited.add(size)
         for requirement in site._requirements:
             self._check_elements(site, requirement, guard)
@@ -409,18 +411,16 @@ class Elaborator:
         by_value = site._checks_within(requirement.on_values(), unless) if tensor.is_small else None
         self.graph.data_checks.append(DataCheck(by_kernel, by_value))
 
-    def _limit_size(self, site: CallSite, result: TensorType, *, may_be_cut: bool) -> None:
+    def _limit_size(self, site: CallSite, result: TensorType, *, may_be_cut: bool, is_free: bool) -> None:
         """A result that may be made in bands, or in the caller's array, meets the memory limit only in a call."""
         size = np.float64(DTYPES[result.dtype].bytes)  # a float cannot overflow
         # An empty axis counts as 1, since NumPy cannot describe even an empty array whose other dims are huge.
         size = scalar.product([size, *(scalar.cast(scalar.maximum(dim, 1), "float64") for dim in result.shape)])
         message = "a result of shape {} takes {} bytes, over the memory limit of {} (RELAY_OPS_MEMORY_LIMIT)"
-        for limit in (
-            MAX_TENSOR_BYTES if self._typing_only or (may_be_cut and result.rank > 1) else memory_limit(),
-            MEMORY_LIMIT,
-        ):
-            if limit is MEMORY_LIMIT or scalar.known(size):
-                site.require(scalar.less_equal(size, scalar.cast(limit, "float64")), message, result.shape, size, limit)
+        is_deferred = self._typing_only or is_free or (may_be_cut and result.rank > 1)
+        now = [MAX_TENSOR_BYTES if is_deferred else memory_limit()] if scalar.known(size) else []
+        for limit in (*now, MAX_TENSOR_BYTES if is_free else MEMORY_LIMIT):
+            site.require(scalar.less_equal(size, scalar.cast(limit, "float64")), message, result.shape, size, limit)
 
     def _merge(self, condition: Value, first: Nested, second: Nested, guard: Value) -> Nested:
         if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
