@@ -78,7 +78,7 @@ def demands_of(kernel: Kernel, arguments: Arguments) -> list[Demand]:
         operands = map_nested(slots.__getitem__, operation.inputs)
         count = _PRODUCTS.get(operation.template) if isinstance(operation.template, str) else None
         own = count(operands, result, parameters) if count else 0
-        if own or operation.op.pattern is Pattern.COMM_REDUCE or operation.template == "pool":
+        if own or operation.op.pattern is Pattern.COMM_REDUCE or operation.template in ("pool", "reduce"):
             for number in (number for number in numbers if number < len(inputs)):
                 read[number] = min(_size(inputs[number]), math.ceil(own)) if own else _size(inputs[number])
         if own > products:

@@ -118,6 +118,13 @@ def test_weights_come_from_the_cache_that_holds_the_model():
     assert (alone.seconds, among.seconds, among.bound) == (16 + 40 + 16 * 40, 16 + 40 + 4 * 16 * 40, "memory")
 
 
+def test_a_global_pool_reads_all_of_its_input():
+    module = module_of(relay.nn.global_avg_pool2d(image(64), layout="NHWC"))
+    [task] = extract_tasks(module, [{"x": np.zeros((1, 64, 64, 16), "float32")}])
+    limit = limit_of(task.kernel, task.cases[0], Rates(1e9, 1e9, (4.0,) * len(WORKING_SETS)))
+    assert limit.seconds == 64 * 64 * 16 + 16
+
+
 def test_a_small_budget_goes_to_the_slowest_layer(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(session, "rates_of", lambda machine: Rates(1e15, 1e15, (1e15,) * len(WORKING_SETS)))
     module = module_of(convolution(relay.nn.relu(convolution(pool(image(40)), 96, size=7)), 2, size=1, channels=96))
