@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import relay_ops as relay
-from tests.bands.networks import image, normalised
+from tests.bands.networks import conv, image, normalised
 
 PROGRAM = "def @main(%x: Tensor[(1, 3, ?, ?), float32], %s: float32) { dyn.nn.upsampling(%x, %s, %s) }"
 
@@ -46,6 +46,12 @@ def test_shows_the_chains_and_the_memory_that_a_call_would_hold(command, monkeyp
     assert 48 < float(peak) < 100 < 2 * 288 <= float(whole)
     assert re.search(r"chain 1: bands of \d+ rows.*; later chains compute it again", printed)
     assert command("inspect m.relay -i x=1x300x400x2").out.endswith(" MB with the results, on whole tensors\n")
+
+
+def test_a_chain_counts_the_layers_that_repeat(command):
+    network = relay.nn.max_pool2d(conv(conv(conv(image(), 2, 4), 4, 4), 4, 2), 3, layout="NHWC")
+    Path("m.relay").write_text(relay.IRModule.from_expr(network).astext(show_meta_data=True))
+    assert "  1: 3 x nn.conv2d > nn.max_pool2d, cut by" in command("inspect m.relay").out
 
 
 def test_an_image_larger_than_memory_is_not_made_and_is_forecast_with_out(command, monkeypatch):

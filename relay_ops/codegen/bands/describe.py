@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import groupby
 
 from relay_ops.codegen.bands.forecast import Course, Forecast
 from relay_ops.plan.bands.chains import Chain
@@ -23,13 +24,18 @@ def describe_chains(plans: Plans) -> list[str]:
     lines = []
     for number, chain in enumerate(_chains(plans), 1):
         pieces = [link.piece for link in chain.links]
-        names = " > ".join((piece.kernel.anchor or piece.kernel.operations[0]).op.name for piece in pieces)
+        operators = [(piece.kernel.anchor or piece.kernel.operations[0]).op.name for piece in pieces]
+        names = " > ".join(_repeated(name, len(list(run))) for name, run in groupby(operators))
         ways = [_WAY_NAMES[way] for way in WAYS if any(piece.frame.axes[way] is not None for piece in pieces)]
         listed = " and ".join(filter(None, [", ".join(ways[:-1]), ways[-1]]))
         ends = [reader for link in chain.links if link.gives_rows for reader in link.whole_readers]
         end = f"; {ends[0].piece.kernel.name} then needs the whole image" if ends else ""
         lines.append(f"{number}: {names}, cut by {listed}{end}")
     return lines
+
+
+def _repeated(name: str, count: int) -> str:
+    return name if count == 1 else f"{count} x {name}"
 
 
 def describe_memory(plans: Plans, forecast: Callable[..., Forecast], limit: int, result_bytes: int) -> list[str]:
