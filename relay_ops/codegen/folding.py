@@ -78,7 +78,8 @@ def _remaining(plan: Plan, fixed: set[Tensor]) -> tuple[list[Step], list[Tensor]
         if output in fixed and output not in needed:
             continue
         steps.append(step)
-        if step.kernel and output in fixed and output not in owned and bytes_of(output) <= room:
+        # TVM cannot load a constant of no bytes.
+        if step.kernel and output in fixed and output not in owned and 0 < bytes_of(output) <= room:
             room -= bytes_of(output)
             folded.append(output)
             continue

@@ -54,6 +54,13 @@ def test_what_needs_only_sizes_and_weights_is_computed_once_in_a_model_and_in_it
         assert runner.stats.hits == 2
 
 
+def test_a_specialised_module_loads_where_a_fixed_tensor_is_empty():
+    x = relay.var("x", shape=(2, relay.Any()))
+    model = relay.compile(relay.IRModule.from_expr(x + relay.cumsum(relay.ones_like(x), axis=1)), specialize=False)
+    model.specialize([empty := np.ones((2, 0), "float32")])
+    assert model(empty).shape == (2, 0) and model.stats.hits == 1
+
+
 def test_chains_read_what_is_folded():
     x = relay.var("x", shape=(1, 1, relay.Any(), 4))
     ramp = relay.cumsum(relay.ones_like(x), axis=2)
