@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from relay_ops.errors import ProgramError
-from relay_ops.graph.cut import Cut
+from relay_ops.graph.cut import Cut, Merge, Statistic
 from relay_ops.graph.site import CallSite
 from relay_ops.ir.operator import Operator as Op
 from relay_ops.ir.operator import Pattern, register, register_op_attr
@@ -18,9 +18,11 @@ __all__ = [
     "CallSite",
     "Cut",
     "Loops",
+    "Merge",
     "Op",
     "OpPattern",
     "Pattern",
+    "Statistic",
     "all_of",
     "any_of",
     "cast",
