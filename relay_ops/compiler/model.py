@@ -17,9 +17,7 @@ from relay_ops.compiler.program import prepare
 from relay_ops.compiler.tiers import Tier, Tiers, obtain
 from relay_ops.errors import BuildError, InputError, ProgramError
 from relay_ops.graph.elaborate import elaborate
-from relay_ops.graph.nodes import flatten
 from relay_ops.ir.module import Defaults, IRModule
-from relay_ops.ir.types import TensorType
 from relay_ops.plan.interface import examples_of
 from relay_ops.runtime.cpu import check_runs_here
 from relay_ops.runtime.gpu import Gpu, best_arch
@@ -30,7 +28,6 @@ from relay_ops.stages import stage
 from relay_ops.store.cache import Cache
 from relay_ops.transform.bind import with_params
 
-_MAX_TYPED_SIGNATURES = 1024
 _MAX_OVERRIDDEN = 8
 
 
@@ -100,8 +97,6 @@ class Model(Runner):
         generic, in_background = Tier(library, self._weights), specialize and not interface.is_static
         self._tiers = Tiers(self._job, build, generic, self.stats, in_background=in_background)
         self._named: dict[Signature, None] = {}
-        infer = functools.partial(_infer_result_types, program.module, interface)
-        self._result_types_for = functools.lru_cache(_MAX_TYPED_SIGNATURES)(infer)
         if defaults:
             overriding = functools.partial(_overriding, defaults, choices, self._settings)
             self._overriding = functools.lru_cache(_MAX_OVERRIDDEN)(overriding)
@@ -123,7 +118,8 @@ class Model(Runner):
         self._specialize(self._interface.signature(arrays))
 
     def _specialize(self, signature: Signature) -> None:
-        self._result_types_for(signature)
+        if signature not in self._named:
+            _check_sizes(self._job.program.module, self._interface, signature)
         if not self._interface.is_static:
             self._tiers.specialize(signature)
             self._named[signature] = None
@@ -186,9 +182,9 @@ def _overriding(defaults: Defaults, choices: Choices, settings: tuple[Any, ...],
         raise InputError(f"{', '.join(map(repr, sorted(names)))} cannot be overridden in a call: {error}") from None
 
 
-def _infer_result_types(module: IRModule, interface: Interface, signature: Signature) -> list[TensorType]:
+def _check_sizes(module: IRModule, interface: Interface, signature: Signature) -> None:
     try:
         with this_caller().no_fork:
-            return [tensor.type for tensor in flatten(elaborate(module, examples_of(interface, signature)).result)]
+            elaborate(module, examples_of(interface, signature))
     except ProgramError as error:
         raise InputError(*error.args) from None
