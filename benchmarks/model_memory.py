@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import multiprocessing
 import re
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import relay_ops as relay
 from benchmarks.runtimes import Inputs, source_runtime
+from relay_ops.runtime.heap import trim_heap
 
 
 def _megabytes(field: str) -> float:
@@ -23,7 +23,7 @@ def peak_of(call: Callable[[], object], repeats: int = 1) -> float:
     """Megabytes above what the process holds now."""
     # A run could hide in memory that loading has freed.
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    trim_heap()
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here.
     loaded = _megabytes("VmRSS")
     for _ in range(repeats):

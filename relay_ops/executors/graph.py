@@ -13,7 +13,7 @@ from relay_ops.executors.devices import Device
 from relay_ops.executors.module import BenchmarkResult, Module, Timing
 from relay_ops.executors.nd import NDArray, numbers
 from relay_ops.frontend.relay.params import load_param_dict
-from relay_ops.ir.types import TensorType, TupleType, Type
+from relay_ops.ir.types import TensorType, tensor_types
 
 
 def one_device(device: Device | Sequence[Device]) -> Device:
@@ -22,12 +22,6 @@ def one_device(device: Device | Sequence[Device]) -> Device:
     if not devices or not all(isinstance(item, Device) for item in devices):
         raise InputError(f"the device is {device!r}; it must be one such as tvm.cpu()")
     return max(devices, key=lambda item: item.is_gpu)  # type: ignore[union-attr, return-value]
-
-
-def _tensors(declared: Type) -> list[TensorType]:
-    if isinstance(declared, TupleType):
-        return [tensor for field in declared.fields for tensor in _tensors(field)]
-    return [declared]
 
 
 def _blank(declared: TensorType, device: Device) -> NDArray:
@@ -44,7 +38,7 @@ class GraphExecutor(Module):
         self._inputs = [_blank(declared, device) for declared in self._types]
         # What a run reads: those, or the caller's own arrays.
         self._sources = list(self._inputs)
-        self._outputs = [_blank(item, device) for item in _tensors(self._model._interface.result)]
+        self._outputs = [_blank(item, device) for item in tensor_types(self._model._interface.result)]
         self._destinations: dict[int, NDArray] = {}
 
     def _functions(self) -> Mapping[str, Callable[..., Any]]:

@@ -130,6 +130,13 @@ class FuncType:
         return f"fn ({', '.join(map(str, self.arg_types))}) -> {self.ret_type}"
 
 
+def tensor_types(whole: Type) -> list[TensorType]:
+    """Those within nested tuples, in order."""
+    if isinstance(whole, TupleType):
+        return [tensor for field in whole.fields for tensor in tensor_types(field)]
+    return [whole]
+
+
 def type_to_json(declared: Type) -> typing.Any:
     if isinstance(declared, TupleType):
         return list(map(type_to_json, declared.fields))

@@ -30,7 +30,7 @@ class Interface:
     @property
     def outputs(self) -> dict[str, TensorType]:
         """A result with no name is `output_N` after its position. One with that of an earlier one gains `_N`."""
-        results, outputs = _flat(self.result), dict[str, TensorType]()
+        results, outputs = types.tensor_types(self.result), dict[str, TensorType]()
         given = self.output_names if len(self.output_names) == len(results) else [""] * len(results)
         for position, (own, result) in enumerate(zip(given, results, strict=True)):
             name = own
@@ -64,7 +64,3 @@ class Interface:
         inputs = {item["name"]: types.type_from_json(item) for item in record["inputs"]}
         labels = record.get("output_names", ()), record.get("metadata", {})
         return Interface(inputs, types.type_from_json(record["outputs"]), tuple(record["by_value"]), *labels)
-
-
-def _flat(result: Type) -> list[TensorType]:
-    return [result] if isinstance(result, TensorType) else [tensor for item in result.fields for tensor in _flat(item)]
