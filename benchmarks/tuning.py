@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import functools
 import json
 import time
 from collections.abc import Mapping, Sequence
@@ -48,7 +47,7 @@ def _gains(module: relay.IRModule, run: Run, log: Path, target: str) -> list[flo
     def seconds(inputs: Mapping[str, Any], *, specialised: bool) -> list[float]:
         for model in models if specialised else ():
             model.specialize(inputs)
-        return time_in_turns([functools.partial(model.run, inputs) for model in models], _SECONDS)
+        return time_in_turns([(model, inputs) for model in models], _SECONDS)
 
     near = a_third_larger(run)
     generic = [seconds(each.inputs, specialised=False) for each in ([run, near] if near else [])]

@@ -1,6 +1,5 @@
 """Whether a session's verdicts make the whole model faster. Kernels that gain alone may lose beside each other."""
 
-import functools
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +16,7 @@ from relay_ops.limits import thread_limit
 from relay_ops.runtime.library import Library
 from relay_ops.schedules.tuning.records import Record
 from relay_ops.tuning.neighbours import clock_for
+from relay_ops.tuning.profile import whole_call
 from relay_ops.tuning.report import change
 
 _LEAST_ROUNDS = 9
@@ -27,9 +27,10 @@ _TURN_SECONDS = 0.005
 _NOISE = 0.01
 
 
-def time_in_turns(calls: Sequence[Callable[[], object]], seconds: float = _SECONDS) -> list[float]:
-    """The seconds of each call. Each one's ratio to the first is the median over rounds in which all take a turn."""
-    clock, rounds, end = clock_for(thread_limit()), list[list[float]](), time.perf_counter() + seconds
+def time_in_turns(runs: Sequence[tuple[Model, Mapping[str, Any]]], seconds: float = _SECONDS) -> list[float]:
+    """The seconds of each model's call. Each ratio to the first is the median over rounds in which all take a turn."""
+    calls, rounds = [whole_call(*run) for run in runs], list[list[float]]()
+    clock, end = time.perf_counter if runs[0][0]._gpu else clock_for(thread_limit()), time.perf_counter() + seconds
 
     def turn(call: Callable[[], object]) -> float:
         """The least of two or more, as the first finds another's weights in the cache."""
@@ -62,7 +63,7 @@ class _Times:
 
 
 class Judge:
-    """For a model on this CPU. `standing` are the choices that its log gave before the session."""
+    """For a model on this machine's CPU or GPU. `standing` are the choices that its log gave before the session."""
 
     def __init__(
         self, module: IRModule, examples: Sequence[Mapping[str, Any]], near: Mapping[str, Any] | None, standing: Choices
@@ -129,7 +130,7 @@ def _time(models: Sequence[Model], examples: Sequence[Mapping[str, Any]], kind: 
         # Those with the same code are timed as one, so that noise cannot tell them apart.
         codes = [_library(model, inputs) for model in models]
         distinct = dict(zip(codes, models, strict=True))
-        seconds = time_in_turns([functools.partial(model.run, inputs) for model in distinct.values()])
+        seconds = time_in_turns([(model, inputs) for model in distinct.values()])
         rows.append([seconds[list(distinct).index(code)] for code in codes])
     untuned, standing, proposed = np.mean(rows, axis=0).tolist()
     return _Times(untuned, standing, proposed, max(after / before for _, before, after in rows))

@@ -60,7 +60,7 @@ def tune(
 ) -> list[TaskResult]:
     """Search the schedules of the module's kernels, print the gains and return a result for each.
 
-    On this CPU, what it finds is kept only if the whole model is then faster.
+    On this machine, what it finds is kept only if the whole model is then faster.
     Pass the log to `relay.compile(module, tune_logs=[log])`. The same call again resumes where it stopped.
 
     Args:
@@ -94,9 +94,10 @@ def tune(
         searches, proposed = list[BandSearch](), list[Record]()
         with Lab(target, remote) as lab:
             session = Session(lab, log, records)
-            if lab.is_this_cpu:
+            if not remote:
                 standing = Choices(machine).amended(verdicts(r for r in records if r.device.target == machine.name))
                 judge = Judge(module, examples, near.inputs if near else None, standing)
+            if lab.is_this_cpu:
                 searches = band_searches(module, runs, standing, records)
                 until = started + 60 * (minutes or math.inf) * _BANDS_SHARE
                 proposed = search_all(

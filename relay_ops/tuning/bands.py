@@ -85,8 +85,8 @@ class BandSearch:
 
     def _timed(self, knobs: Config) -> Record:
         models = self._untuned, self._model(knobs)
-        turns = ([functools.partial(model.run, run.inputs) for model in models] for run in self._runs)
-        default, seconds = np.sum([time_in_turns(calls, _TRIAL_SECONDS) for calls in turns], axis=0).tolist()
+        turns = ([(model, run.inputs) for model in models] for run in self._runs)
+        default, seconds = np.sum([time_in_turns(runs, _TRIAL_SECONDS) for runs in turns], axis=0).tolist()
         return replace(self._default, knobs=knobs, seconds=seconds, default_seconds=default, time=time.time())
 
 

@@ -55,9 +55,13 @@ def time_calls(call: Callable[[], object], seconds: float) -> float:
 
 
 def time_model(model: Runner, inputs: Mapping[str, Any], seconds: float) -> float:
-    """On a GPU, with the inputs already there and the results left there."""
+    return time_calls(whole_call(model, inputs), seconds)
+
+
+def whole_call(model: Runner, inputs: Mapping[str, Any]) -> Callable[[], object]:
+    """On a GPU it finds its inputs already there, leaves its results there, and waits for them."""
     if not (gpu := model._gpu):
-        return time_calls(lambda: model.run(inputs), seconds)
+        return functools.partial(model.run, inputs)
     model.run(inputs)
     arrays, stream = model._prepare(model._in_order(inputs)), gpu.on()
     resident = {
@@ -70,7 +74,7 @@ def time_model(model: Runner, inputs: Mapping[str, Any], seconds: float) -> floa
         with stream:
             gpu.synchronize()
 
-    return time_calls(call, seconds)
+    return call
 
 
 def time_kernels(calls: Sequence[tuple[Kernel, Arguments]], choices: Choices) -> list[float]:

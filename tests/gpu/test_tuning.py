@@ -80,10 +80,11 @@ def test_batches_survive_bad_candidates_repeat_none_and_end_in_a_verdict(on_host
     assert "exact record" in command("bench", "--target", "cuda", "--tune-log", log, "--seconds", 0)
 
 
-def test_tuning_on_this_machine_s_gpu(on_host, tmp_path):
+def test_tuning_on_this_machine_s_gpu(on_host, tmp_path, capsys):
     inputs = {"x": np.zeros((1, 8, 30, 64), "float32")}
     [result] = relay.tune(MODULE, inputs, log=tmp_path / "log", target="cuda", trials=2, tuner="exhaustive")
     assert (result.trials, result.failures) == (2, 0)
+    assert "Whole model: " in capsys.readouterr().out
     assert [(r.device, r.best) for r in logs.read_log(tmp_path / "log").records] == [(CARD, False)] * 2 + [(CARD, True)]
 
 
