@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import io
 import json
+import lzma
 import sys
-import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ class ModelPack(Pack):
         return read_file(self.folder, self.manifest, name)
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
-        with np.load(io.BytesIO(self.read(name)), allow_pickle=False) as stored:
+        with np.load(io.BytesIO(lzma.decompress(self.read(name))), allow_pickle=False) as stored:
             return {str(key): stored[f"arr_{place}"] for place, key in enumerate(stored["names"])}
 
     @property
@@ -45,7 +45,7 @@ class ModelPack(Pack):
     def model(self, entry: Mapping[str, Any], tier: str) -> Runner:
         """One that `ModelWriter.add_model` added."""
         gpu, weights = Gpu(self.card.number, self.support), list(self.arrays(entry["weights"]).values())
-        library = Library(zlib.decompress(self.read(entry["tiers"][tier])))
+        library = Library(lzma.decompress(self.read(entry["tiers"][tier])))
         model = Runner(Interface.from_json(entry), weights, library, Stats(loads=1), gpu)
         model._move_to(gpu)
         return model

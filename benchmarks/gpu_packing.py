@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import importlib.metadata
 import io
+import lzma
 import subprocess
 import sys
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -43,10 +43,13 @@ class ModelWriter(Writer):
         super().__init__(folder, target, program)
         self.files |= {f"python/{name}": content for name, content in _binding_files(python)}
 
+    def _add_compressed(self, content: bytes, suffix: str) -> str:
+        return self.add(lzma.compress(content), f"{suffix}.xz")
+
     def add_arrays(self, arrays: Mapping[str, Any]) -> str:
         """For `ModelPack.arrays`."""
-        np.savez_compressed(file := io.BytesIO(), *arrays.values(), names=np.array(list(arrays), str))
-        return self.add(file.getvalue(), ".npz")
+        np.savez(file := io.BytesIO(), *arrays.values(), names=np.array(list(arrays), str))
+        return self._add_compressed(file.getvalue(), ".npz")
 
     def add_model(self, module: IRModule, choices: Choices, example: Mapping[str, Any]) -> dict[str, Any]:
         """For `ModelPack.model`: an optimised module's generic code and, unless it is static, that for `example`."""
@@ -54,9 +57,9 @@ class ModelWriter(Writer):
         interface, plans = interface_of(generic), {"specialised": generic}
         if not interface.is_static:
             plans = {"generic": generic, "specialised": Run(module, generic, example).specialised}
-        libraries = {tier: zlib.compress(build(plan, choices, Cache()).code) for tier, plan in plans.items()}
+        libraries = {tier: build(plan, choices, Cache()).code for tier, plan in plans.items()}
         return {
-            "tiers": {tier: self.add(library, ".so.z") for tier, library in libraries.items()},
+            "tiers": {tier: self._add_compressed(library, ".so") for tier, library in libraries.items()},
             "weights": self.add_arrays({str(place): each.data for place, each in enumerate(constants_of(module))}),
             **interface.to_json(),
         }

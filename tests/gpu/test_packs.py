@@ -63,7 +63,7 @@ def test_the_gpu_tests_pass_find_a_wrong_result_and_resume(on_host, tmp_path, mo
         relay.runtime.load(pack)
     with pytest.raises(relay.Error, match=r"holds results\.jsonl"):
         cases.write_pack(pack, "cuda-sm_90", ["exchange"])
-    next(pack.glob("data/*.so.z")).write_bytes(b"")
+    next(pack.glob("data/*.so.xz")).write_bytes(b"")
     assert "is damaged" in on_host(pack).stderr
 
 
