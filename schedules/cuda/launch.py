@@ -250,7 +250,8 @@ class Thread:
     def mma(self, sums: Pointer, pitch: int, a: Sequence[Expr], b: Sequence[Expr]) -> None:
         """`mma.sync` of four words and two, in PTX's order, onto two rows of two `sums`. Whole warps must call it.
 
-        For float32 sums a word is a uint32 that holds two float16s. For int32 sums it is as in `dot4`.
+        For float32 sums a word is a float32, of which TF32's 19 bits count, or a uint32 that holds two float16s. For
+        int32 sums it is as in `dot4`.
         """
         assert self.count % WARP == 0
         rows = sums.offset, (sums + pitch).offset

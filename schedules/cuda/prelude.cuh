@@ -94,13 +94,15 @@ DOT4(uint, int, "u32.s32")
 DOT4(uint, uint, "u32.u32")
 
 // For sm_80 and later. Integer sums wrap. It is volatile so that it is never moved into a branch that splits a warp.
+#define WORD(value) "r"(reinterpret<uint>(value))
 #define WARP_MMA(Sum, sum, A, B, shape, types)                                                                       \
   INLINE void warp_mma(Sum* sums, int64_t upper, int64_t lower, A a0, A a1, A a2, A a3, B b0, B b1) {                \
     asm volatile("mma.sync.aligned." shape ".row.col." types                                                         \
                  " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                  \
                  : sum(sums[upper]), sum(sums[upper + 1]), sum(sums[lower]), sum(sums[lower + 1])                    \
-                 : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));                                            \
+                 : WORD(a0), WORD(a1), WORD(a2), WORD(a3), WORD(b0), WORD(b1));                                      \
   }
+WARP_MMA(float, "+f", float, float, "m16n8k8", "f32.tf32.tf32.f32")
 WARP_MMA(float, "+f", uint, uint, "m16n8k16", "f32.f16.f16.f32")
 WARP_MMA(int, "+r", int, int, "m16n8k32", "s32.s8.s8.s32")
 WARP_MMA(int, "+r", int, uint, "m16n8k32", "s32.s8.u8.s32")

@@ -18,11 +18,12 @@ from tests.cuda.templates import var, whole_numbers
 from tests.cuda.test_network_templates import SAME, layer
 from tests.support import assert_matches, plan_of
 
-TYPES = ["float16", "int8", "uint8"]
+TYPES = ["float16", "int8", "uint8", "float32"]
 # The emulator follows the PTX manual. These extents and strides are those by which CUTLASS's traits of the SM80
 # instructions map a lane and then an element, each with its fastest part first, to a matrix with a line as its fastest.
 HALVES = ((4, 8, 2, 2, 2), (32, 1, 16, 8, 128)), ((4, 8, 2, 2), (16, 1, 8, 64))
 BYTES = ((4, 8, 4, 2, 2), (64, 1, 16, 8, 256)), ((4, 8, 4, 2), (32, 1, 8, 128))
+FLOATS = ((4, 8, 2, 2), (16, 1, 8, 64)), ((4, 8, 2), (8, 1, 32))
 SUMS = (4, 8, 2, 2), (32, 1, 16, 8)
 
 
@@ -32,9 +33,15 @@ def registers(matrix, layout):
     return np.ascontiguousarray(matrix.ravel("F")[places]).view("uint32")
 
 
-@pytest.mark.parametrize("dtypes", [("float16", "float16"), *((a, b) for a in TYPES[1:] for b in TYPES[1:])])
-def test_the_emulated_instruction_has_the_layouts_of_cutlass(dtypes):
-    terms, layouts, wide = (16, HALVES, "float32") if "float16" in dtypes else (32, BYTES, "int32")
+@pytest.mark.parametrize(
+    ("dtypes", "terms", "layouts", "wide"),
+    [
+        (("float32", "float32"), 8, FLOATS, "float32"),
+        (("float16", "float16"), 16, HALVES, "float32"),
+        *(((a, b), 32, BYTES, "int32") for a in ("int8", "uint8") for b in ("int8", "uint8")),
+    ],
+)
+def test_the_emulated_instruction_has_the_layouts_of_cutlass(dtypes, terms, layouts, wide):
     random = np.random.default_rng(0)
     a, b, c = (
         random.integers(-128, 128, shape).astype(dtype)

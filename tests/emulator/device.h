@@ -58,16 +58,18 @@ void move_bytes(Memory<To> to, long to_index, Memory<From> from, long from_index
 
 #define store_bytes move_bytes
 
+inline Fragments::Type type_in(float word, float sum) { return Fragments::kTF32; }
 inline Fragments::Type type_in(unsigned word, float sum) { return Fragments::kF16; }
 inline Fragments::Type type_in(int word, int sum) { return Fragments::kS8; }
 inline Fragments::Type type_in(unsigned word, int sum) { return Fragments::kU8; }
 
 template <class Sum, class A, class B>
 void mma_at(int line, Memory<Sum> sums, long upper, long lower, A a0, A a1, A a2, A a3, B b0, B b1) {
+  const auto bits = [](auto word) { return __builtin_bit_cast(unsigned, word); };
   const long places[] = {upper, upper + 1, lower, lower + 1};
-  Fragments own = {type_in(a0, Sum()), type_in(b0, Sum()), {unsigned(a0), unsigned(a1), unsigned(a2), unsigned(a3)},
-                   {unsigned(b0), unsigned(b1)}};
-  for (int i = 0; i < 4; ++i) own.c[i] = __builtin_bit_cast(unsigned, sums[places[i]]);
+  Fragments own = {type_in(a0, Sum()), type_in(b0, Sum()), {bits(a0), bits(a1), bits(a2), bits(a3)},
+                   {bits(b0), bits(b1)}};
+  for (int i = 0; i < 4; ++i) own.c[i] = bits(sums[places[i]]);
   emulator_mma(line, &own);
   for (int i = 0; i < 4; ++i) sums.written()[places[i]] = __builtin_bit_cast(Sum, own.c[i]);
 }

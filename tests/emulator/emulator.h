@@ -19,7 +19,7 @@ struct Kernel {
 
 // One thread's registers in an `mma.sync`.
 struct Fragments {
-  enum Type { kF16, kS8, kU8 } a_type, b_type;
+  enum Type { kF16, kS8, kU8, kTF32 } a_type, b_type;
   unsigned a[4], b[2], c[4];
 };
 

@@ -78,5 +78,21 @@ def test_the_cuda_template():
         assert_right(model.run, module, inputs, 4e-6)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "depth", "width", "attrs"),
+    [
+        ("float32", 36, 40, {"zeros": "result", "axes": (1, 0, 2)}),
+        ("float16", 16, 8, {"zeros": "nan", "cap": 3.0}),
+        ("float32", 4, 4, {}),
+    ],
+)
+def test_the_cuda_template_on_tensor_cores(dtype, depth, width, attrs):
+    module = layer(dtype, depth, width, **attrs)
+    calls = [inputs_of(*size, depth, width, dtype) for size in [(1, 1, 1), (1, 18, 0), (1, 5, 32), (2, 75, 67)]]
+    model = emulator.compile_with(module, "cuda", lambda *_: {})
+    for inputs in (*calls, spoiled(calls[-1])):
+        assert_right(model.run, module, inputs, 2e-3 if dtype == "float16" else 4e-6)
+
+
 def test_calls_that_the_signature_draws():
     assert problem_with_calls_of("nn.attention", count=1) is None

@@ -6,15 +6,15 @@ A transposed convolution is one product for each *phase*: the outputs that lie a
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.gemm.driver import Gemm
+from relay_ops.schedules.cuda.gemm.driver import gemm_template
 from relay_ops.schedules.cuda.gemm.operands import Operand
+from relay_ops.schedules.cuda.gemm.product import Gemm
 from relay_ops.schedules.cuda.launch import Thread
-from relay_ops.schedules.loops.builder import Array, Builder
-from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.loops.builder import Array
+from relay_ops.schedules.template import Work
 from relay_ops.topi.arithmetic import Expr, ceil_divide, equal, index, product, static
 from relay_ops.topi.named_axes import NamedAxes
 
@@ -160,13 +160,5 @@ class _Convolution:
         return self.layout.indices(position, gpu.divide), tirx.all(True, *inside)
 
 
-def _knobs(work: Work, *, transposed: bool) -> Knobs | None:
-    return _Convolution(work, transposed).gemm().knobs()
-
-
-def _emit(builder: Builder, work: Work, config: Config, *, transposed: bool) -> None:
-    _Convolution(work, transposed).gemm().emit(builder, config)
-
-
-CONV2D = Template("conv2d", partial(_knobs, transposed=False), partial(_emit, transposed=False))
-TRANSPOSE = Template("conv2d_transpose", partial(_knobs, transposed=True), partial(_emit, transposed=True))
+CONV2D = gemm_template("conv2d", lambda work: _Convolution(work, transposed=False).gemm())
+TRANSPOSE = gemm_template("conv2d_transpose", lambda work: _Convolution(work, transposed=True).gemm())

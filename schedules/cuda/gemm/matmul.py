@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.gemm.driver import Gemm
+from relay_ops.schedules.cuda.gemm.driver import gemm_template
 from relay_ops.schedules.cuda.gemm.operands import Operand
+from relay_ops.schedules.cuda.gemm.product import Gemm
 from relay_ops.schedules.cuda.launch import Thread
 from relay_ops.schedules.loops.builder import Array
-from relay_ops.schedules.template import Knobs, Template, Work
+from relay_ops.schedules.template import Work
 from relay_ops.topi.arithmetic import Expr, index, product, static
 
 # With fewer rows or columns there is little to share, and plain loops spread each sum over many threads.
@@ -45,12 +46,12 @@ def _gemm(work: Work) -> Gemm:
     return Gemm(work, batch, left, right, index(terms), place, consecutive=True)
 
 
-def _knobs(work: Work) -> Knobs | None:
+def _if_worth_tiles(work: Work) -> Gemm | None:
     if any(len(array.shape) < 2 or static(array.size) == 0 for array in work.inputs):
         return None
     gemm = _gemm(work)
     thin = any((static(side.lines) or _LEAST_SIDE) < _LEAST_SIDE for side in (gemm.left, gemm.right))
-    return None if thin else gemm.knobs()
+    return None if thin else gemm
 
 
-MATMUL = Template("matmul", _knobs, lambda builder, work, config: _gemm(work).emit(builder, config))
+MATMUL = gemm_template("matmul", _if_worth_tiles)

@@ -17,8 +17,8 @@ from relay_ops.schedules.loops.builder import Pointer
 from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import Expr, constant, static
 
-_GROUPS, _MEMBERS, _WORDS = 8, 4, 8
-# A warp's tile is `_GROUPS` threads' tall and `_MEMBERS` threads' wide. Each of these suits CUDA cores too.
+GROUPS, MEMBERS, _WORDS = 8, 4, 8
+# A warp's tile is `GROUPS` threads' tall and `MEMBERS` threads' wide. Each of these suits CUDA cores too.
 # Each has two threads or more for a line, or what a thread fetches element by element could spill.
 TILES = (
     (128, 128, 8, 8),
@@ -40,7 +40,7 @@ def can_multiply(machine: Machine, left: Operand, right: Operand, rows: int, col
     """Thinner products are bound by memory, and have narrower tiles on CUDA cores."""
     dtypes = {left.array.dtype, right.array.dtype}
     is_narrow = dtypes == {"float16"} or dtypes <= set(BYTES)
-    return is_narrow and machine.cuda_arch >= _LEAST_ARCH and min(rows, columns) > _GROUPS
+    return is_narrow and machine.cuda_arch >= _LEAST_ARCH and min(rows, columns) > GROUPS
 
 
 def steps(tall: int, wide: int, fetched: float) -> float:
@@ -55,10 +55,10 @@ class WarpSide(Side):
         super().__init__(gpu, operand, terms, axis, tile, depth)
         self.is_columns = axis == 1
         warp, lane = gpu.divide(gpu.number, WARP)
-        self.group, self.member = gpu.divide(lane, _MEMBERS)
-        self.span = self.own * (_MEMBERS if self.is_columns else _GROUPS)
-        self.corner = gpu.let(gpu.divide(warp, tile[1] // (tile[3] * _MEMBERS))[axis] * self.span)
-        self.line_stride, self.word_stride = (depth + _MEMBERS, 1) if operand.by_terms else (1, self.size + _GROUPS)
+        self.group, self.member = gpu.divide(lane, MEMBERS)
+        self.span = self.own * (MEMBERS if self.is_columns else GROUPS)
+        self.corner = gpu.let(gpu.divide(warp, tile[1] // (tile[3] * MEMBERS))[axis] * self.span)
+        self.line_stride, self.word_stride = (depth + MEMBERS, 1) if operand.by_terms else (1, self.size + GROUPS)
         self.slice = gpu.shared(operand.integer_word, max(self.size * self.line_stride, depth * self.word_stride))
         # The thread's tile of the product with ones, which has two columns or two rows.
         self.totals = gpu.registers("int32", 2 * self.own, 0)
@@ -69,9 +69,9 @@ class WarpSide(Side):
 
     def line(self, i: Expr) -> Expr:
         if not self.is_columns:
-            return self.first + (self.corner + i * _GROUPS + self.group)
+            return self.first + (self.corner + i * GROUPS + self.group)
         part, lane = self.gpu.divide(i, VECTOR)
-        return self.first + (self.corner + (part * _MEMBERS + self.member) * VECTOR + lane)
+        return self.first + (self.corner + (part * MEMBERS + self.member) * VECTOR + lane)
 
     def total(self, i: Expr) -> Expr:
         return self.totals[i if self.is_columns else 2 * i]
@@ -109,11 +109,11 @@ class WarpSide(Side):
 
     def _read(self, step: Expr) -> Pointer:
         """The thread's two words of every eighth line."""
-        gpu, lines = self.gpu, self.span // _GROUPS
+        gpu, lines = self.gpu, self.span // GROUPS
         words = gpu.registers(self.slice.dtype, 2 * lines)
         start = self._at(self.corner + self.group, step * _WORDS + self.member)
         with gpu.unrolled(lines) as i, gpu.unrolled(2) as half:
-            words[2 * i + half] = start[i * (_GROUPS * self.line_stride) + half * (_MEMBERS * self.word_stride)]
+            words[2 * i + half] = start[i * (GROUPS * self.line_stride) + half * (MEMBERS * self.word_stride)]
         return words
 
     def _add_products(self, sums: Pointer, a: Pointer, tall: int, b: Pointer, wide: int) -> None:

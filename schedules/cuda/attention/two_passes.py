@@ -1,4 +1,4 @@
-"""Attention in one launch, with no matrix of scores. A block of threads takes a few queries of one head.
+"""Attention at any size and on any data. A block of threads takes a few queries of one head.
 
 It walks the keys twice, a tile at a time: first for each query's peak and total, with an online softmax, and then for
 the sums of the values. So each weight is the definition's, whatever infinities the data holds.
@@ -12,22 +12,18 @@ from collections.abc import Iterator
 
 from tvm import tirx
 
+from relay_ops.schedules.cuda.gemm.split_floats import is_finite
 from relay_ops.schedules.cuda.launch import WARP, Thread, launch
+from relay_ops.schedules.cuda.reduce.teams import across_team
 from relay_ops.schedules.loops.attention import Attention, Matrix
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.schedules.template import Config, Knobs, Template, Work
+from relay_ops.schedules.template import Config
 from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, index, static
 from relay_ops.topi.nn.attention import guarded, shift_for, weight
 from relay_ops.topi.transcendental import exp
 
 # The elements of a query, a key or a value that are in shared memory at once.
 _SPAN = 4 * WARP
-
-
-def _knobs(work: Work) -> Knobs:
-    """`rows` are the queries of a warp."""
-    known = static(work.parameters["shape"][-2])
-    return {"rows": (1, 2, 4) if known and known <= 4 else (4, 8, 2), "warps": (4, 2)}
 
 
 def _span(length: Expr) -> int:
@@ -129,19 +125,32 @@ class _Block:
                 with gpu.unrolled(self._rows) as row:
                     at = row * columns + column
                     sums[at] = self._weights[(self._own + row) * WARP + key] * value + sums[at]
-        with gpu.unrolled(self._rows) as row, gpu.unrolled(columns) as column:
+        for row, column, result in self._each_result():
+            result[0] = guarded(sums[row * columns + column], totals[row], call.zeros)
+
+    def _each_result(self) -> Iterator[tuple[Expr, Expr, Pointer]]:
+        """For a Python `for`: the thread's own, by their row and column."""
+        gpu, call = self._gpu, self._call
+        with gpu.unrolled(self._rows) as row, gpu.unrolled(self._span // WARP) as column:
             query, element = gpu.let(self._first + self._own + row), gpu.let(self._left + column * WARP + self._lane)
             with gpu.builder.when(tirx.all(query < call.queries, element < call.width)):
-                head.result.row(query)[element] = guarded(sums[row * columns + column], totals[row], call.zeros)
+                yield row, column, self._head.result.row(query) + element
+
+    def any_not_finite(self) -> Expr:
+        """Of the results that are there already."""
+        count = self._gpu.builder.cell(constant(0, "int32"))
+        for _, _, result in self._each_result():
+            count.set(count.get() + convert(tirx.Not(is_finite(result[0])), "int32"))
+        return across_team(self._gpu, count.get(), operator.add, self._gpu.count) > 0
 
 
-def _emit(builder: Builder, work: Work, config: Config) -> None:
-    call = Attention(builder, work)
+def emit(builder: Builder, call: Attention, config: Config, *, only_mends: Expr) -> None:
+    """If it `only_mends`, a block whose results are all finite leaves them."""
     tiles = ceil_divide(call.queries, config["rows"] * config["warps"])
     grid = [call.heads, tiles, ceil_divide(call.width, index(_span(call.width)))]
     with launch(builder, grid, [config["warps"], WARP], narrow=False, roomy=True) as gpu:
-        block = _Block(gpu, call, config)
-        block.sum_values(*block.statistics())
-
-
-ATTENTION = Template("attention", _knobs, _emit)
+        block, works = _Block(gpu, call, config), builder.cell(tirx.const(True, "bool"))
+        with builder.when(only_mends):
+            works.set(block.any_not_finite())
+        with builder.when(works.get()):
+            block.sum_values(*block.statistics())

@@ -1,0 +1,1 @@
+"""Attention, with no matrix of scores."""
