@@ -117,14 +117,16 @@ def measure(name: str, rounds: int) -> list[object]:
 
 
 def main() -> None:
-    from benchmarks.timing import print_table, processor  # Not in the workers, where it would import us.
+    # Not in the workers, where these would import us.
+    from benchmarks.timing import print_table
+    from relay_ops.codegen.choices import this_cpu
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(_APPLICATIONS)}; default: all that are installed")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     names = options.names or [name for name in _APPLICATIONS if importlib.util.find_spec(name)]
-    print(f"{processor()}, with each application's own settings\n", flush=True)
+    print(f"{this_cpu()}, with each application's own settings\n", flush=True)
     header = [
         "Application",
         "ONNX Runtime, ms",

@@ -26,6 +26,7 @@ from benchmarks.model_inputs import Feeder, Size
 from benchmarks.model_memory import peak_of
 from benchmarks.runtimes import source_runtime
 from benchmarks.unet import save_unet
+from relay_ops.codegen.choices import this_cpu
 from relay_ops.plan.bands.settings import Banding, banding
 
 _FILES = {"ESPCN": "espcn_x2.onnx", "FSRCNN": "fsrcnn_x3.onnx", "CAN24": "can24_l0smooth.tflite"}
@@ -142,7 +143,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     paths = {name: options.folder / file for name, file in _FILES.items()}
     if options.picture:
         return tiles.draw_seams(options.picture, paths["CAN24"])
-    print(f"\n{timing.processor()}, target {options.target}, {options.threads} thread(s)\n")
+    print(f"\n{this_cpu()}, target {options.target}, {options.threads} thread(s)\n")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         if options.file:

@@ -17,6 +17,7 @@ import relay_ops as relay
 from benchmarks import timing
 from benchmarks.model_inputs import Size, cases
 from benchmarks.runtimes import source_runtime
+from relay_ops.codegen.choices import this_cpu
 from relay_ops.verification import runtimes
 
 _TURNS = 5
@@ -63,6 +64,6 @@ def report(paths: Sequence[Path], size: Size, target: str, threads: int, check: 
         with tempfile.TemporaryDirectory() as folder:
             return _row(path, size, target, threads, check, folder)
 
-    print(f"\n{timing.processor()}, target {target}, {threads} thread(s)\n")
+    print(f"\n{this_cpu()}, target {target}, {threads} thread(s)\n")
     columns = [f"{who} ({unit})" for who in ("Cold", "Warm", "Source") for unit in ("s", "MB")]
     timing.print_table(["Model", "File (MB)", *columns], map(row, paths))

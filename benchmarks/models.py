@@ -20,6 +20,7 @@ import relay_ops as relay
 from benchmarks import model_start, timing
 from benchmarks.model_inputs import Feeder, cases, saved_cases
 from benchmarks.runtimes import SOURCE_RUNTIMES, Inputs, OpenVino, source_runtime
+from relay_ops.codegen.choices import this_cpu
 
 Run = Callable[[Inputs], list[np.ndarray]]
 # A row's figures, by the headings of their columns.
@@ -130,7 +131,7 @@ def report(paths: Sequence[Path], threads: int, options: argparse.Namespace) -> 
     leads = [column for column in columns if column.startswith("Lead")]
     means = {lead: timing.geometric_mean(row[lead] for row in rows.values() if lead in row) for lead in leads}
     rows["Geometric mean", ""] = means
-    print(f"\n{timing.processor()}, target {options.target}, {threads} thread(s)\n")
+    print(f"\n{this_cpu()}, target {options.target}, {threads} thread(s)\n")
     timing.print_table(["Model", "Input", *columns], ([*names, *map(row.get, columns)] for names, row in rows.items()))
     if failures:
         raise SystemExit("\n".join(failures))

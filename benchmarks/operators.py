@@ -19,6 +19,7 @@ import numpy as np
 
 from benchmarks import operator_sizes, ours, timing
 from benchmarks.cases import CASES, Case
+from relay_ops.codegen.choices import this_cpu
 
 # A peer that takes this many times the fastest one's time is timed in the first round alone.
 _OUTCLASSED = 3
@@ -109,7 +110,7 @@ def _print_summary(results: Results) -> None:
 def report(options: argparse.Namespace, threads: int) -> Results:
     os.environ["TVM_NUM_THREADS"] = str(threads)
     results = {case: measure(case, options, threads) for case in CASES if case.name in options.cases}
-    print(f"\n{timing.processor()}, target {options.target}, {threads} thread(s)\n")
+    print(f"\n{this_cpu()}, target {options.target}, {threads} thread(s)\n")
     peers = list(dict.fromkeys(name for result in results.values() for name in result.peers))
     columns: dict[str, Callable[[Result], object]] = {
         "specialised": lambda r: r.specialised,
@@ -162,7 +163,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         from benchmarks.chart import draw
 
         speed_ups = {n: {c.name: r.fastest_peer / r.specialised for c, r in of.items()} for n, of in results.items()}
-        draw(options.chart, speed_ups, timing.processor())
+        draw(options.chart, speed_ups, this_cpu())
     if options.memory or options.scaling:
         _in_new_process(operator_sizes.report_limits, options, max(counts))
 

@@ -22,6 +22,7 @@ import tvm
 import relay_ops as relay
 from benchmarks import timing
 from benchmarks.model_kernels import cpu_milliseconds
+from relay_ops.codegen.choices import this_cpu
 from relay_ops.codegen.target import machine_for
 from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.plan.steps import make_plan
@@ -107,7 +108,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         bench = Bench(machine_for(options.target), Path(folder))
         rates = rates_of(machine_for(options.target))
         arithmetic, memory = 2e-9 * rates.float_products, 1e-9 * rates.read(_COLD_BYTES)
-        print(f"{timing.processor()}: {arithmetic:.0f} GFLOP/s, {memory:.0f} GB/s. The limit over each form's time:\n")
+        print(f"{this_cpu()}: {arithmetic:.0f} GFLOP/s, {memory:.0f} GB/s. The limit over each form's time:\n")
 
         def row(rows: int, depth: int, columns: int) -> list[object]:
             limit = 1e-6 * depth * columns * max(2 * rows / arithmetic, 4 / memory)

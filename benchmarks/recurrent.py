@@ -21,6 +21,7 @@ from onnx import helper, numpy_helper
 import relay_ops as relay
 from benchmarks import timing
 from benchmarks.runtimes import OnnxRuntime
+from relay_ops.codegen.choices import this_cpu
 
 HEIGHT, CLASSES = 32, 97
 # The filters of each convolution, and the window of the pooling after it. They halve the height five times.
@@ -122,7 +123,7 @@ def main() -> None:
     timing.add_arguments(parser)
     options = parser.parse_args()
     for threads in timing.thread_counts(options.threads):
-        print(f"\n{timing.processor()}, threads: {threads}\n")
+        print(f"\n{this_cpu()}, threads: {threads}\n")
         header = ["Network", "Weights", "Input", "Generic, ms", "ONNX Runtime, ms", "Speed-up", "Greatest difference"]
         timing.print_table(header, _rows(options, threads))
 

@@ -30,7 +30,8 @@ import relay_ops as relay
 import relay_ops.onnxruntime
 from benchmarks.crowds import Row, resident_megabytes, soak, throughput
 from benchmarks.runtimes import onnx_session
-from benchmarks.timing import interleaved, print_table, processor
+from benchmarks.timing import interleaved, print_table
+from relay_ops.codegen.choices import this_cpu
 from relay_ops.limits import thread_limit
 
 _ESPCN = Path(__file__).resolve().parents[2] / "shared" / "models" / "espcn_x2.onnx"
@@ -185,7 +186,7 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=10_000, help="in each stream of new sizes, from 10 to 10,000")
     parser.add_argument("--minutes", type=float, nargs="?", const=10, help="run the soak alone, by default for ten")
     options = parser.parse_args()
-    print(f"{processor()}, {thread_limit()} threads\n", flush=True)
+    print(f"{this_cpu()}, {thread_limit()} threads\n", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["RELAY_OPS_CACHE"] = str(Path(scratch, "cache"))
         rows = soaked(options.minutes) if options.minutes else measure(Path(scratch), options.calls)

@@ -10,9 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 
-from relay_ops.codegen.choices import cpu_model
 from relay_ops.limits import thread_limit
 
 _TURN_SECONDS = 0.03
@@ -63,10 +61,6 @@ def thread_counts(chosen: Sequence[int] | None) -> list[int]:
     if any(run.returncode for run in runs):
         raise SystemExit(1)
     return []
-
-
-def processor() -> str:
-    return cpu_model(Path("/proc/cpuinfo").read_text())
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -21,6 +21,7 @@ from benchmarks import timing
 from benchmarks.models import Run, check
 from benchmarks.runtimes import Inputs, OnnxRuntime, OpenVino
 from relay_ops.classic.contrib import graph_executor
+from relay_ops.codegen.choices import this_cpu
 from relay_ops.ir.expr import post_order
 from relay_ops.testing import mobilenet, resnet
 from relay_ops.verification.data import smooth_image
@@ -97,7 +98,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--side", type=int, default=224, help="of the image; default: 224")
     options = parser.parse_args(arguments)
     for threads in timing.thread_counts(options.threads):
-        print(f"\n{timing.processor()}, target {options.target}, {threads} thread(s)\n")
+        print(f"\n{this_cpu()}, target {options.target}, {threads} thread(s)\n")
         header = ["Network", "`relay.build`", "`relay.compile`", "ONNX Runtime", "OpenVINO", "Lead"]
         timing.print_table(header, (_row(name, threads, options) for name in options.networks))
 

@@ -135,6 +135,40 @@ def test_values_and_bindings(both):
     np.testing.assert_equal(*map(outcome, (ours, theirs), both))
 
 
+def test_a_binding_follows_its_values_until_it_is_cleared(both):
+    def outcome(runtime, session):
+        x, y = (runtime.OrtValue.ortvalue_from_numpy(np.zeros((2, 3), "float32")) for _ in range(2))
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("x", x)
+        binding.bind_cpu_input("picks", FEED["picks"])
+        binding.bind_ortvalue_output("y", y)
+        x.update_inplace(FEED["x"])
+        binding.synchronize_inputs()
+        session.run_with_iobinding(binding)
+        found = [value.numpy().copy() for value in (y, *binding.get_outputs())]
+        binding.clear_binding_outputs()
+        binding.bind_output("z")
+        session.run_with_iobinding(binding)
+        found += binding.copy_outputs_to_cpu()
+        binding.clear_binding_inputs()
+        with pytest.raises(Exception, match=r"(?i)input"):
+            session.run_with_iobinding(binding)
+        return found
+
+    np.testing.assert_equal(*map(outcome, (ours, theirs), both))
+
+
+@pytest.mark.parametrize("runtime", [ours, theirs])
+def test_config_entries_are_kept(runtime):
+    session, run = runtime.SessionOptions(), runtime.RunOptions()
+    session.add_session_config_entry("session.disable_prepacking", "1")
+    run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    assert session.get_session_config_entry("session.disable_prepacking") == "1"
+    assert run.get_run_config_entry("memory.enable_memory_arena_shrinkage") == "cpu:0"
+    with pytest.raises(RuntimeError, match="absent"):
+        run.get_run_config_entry("absent")
+
+
 def test_an_input_of_no_declared_rank_takes_any():
     model = onnx.parser.parse_model(f"{HEADER} g (float[] x) => (float[] y) {{ y = Neg(x) }}")
     session = ours.InferenceSession(model.SerializeToString())

@@ -60,7 +60,7 @@ def cpu_model(cpuinfo: str) -> str:
 
 
 @functools.cache
-def _this_cpu() -> str:
+def this_cpu() -> str:
     return cpu_model(Path("/proc/cpuinfo").read_text())
 
 
@@ -70,7 +70,7 @@ def gpu_device(target: str, card_name: str) -> Device:
 
 def this_device(machine: Machine, gpu: int = 0, threads: int | None = None) -> Device:
     if not machine.cuda_arch:
-        return Device(machine.name, _this_cpu(), threads or thread_limit())
+        return Device(machine.name, this_cpu(), threads or thread_limit())
     try:
         return gpu_device(machine.name, find_card(gpu).name)
     except BuildError:  # It builds for a GPU elsewhere, to which every card's records are equally near.
