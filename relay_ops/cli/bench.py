@@ -52,6 +52,7 @@ def _bench_file(options: argparse.Namespace) -> None:
     from relay_ops.codegen.choices import Choices
     from relay_ops.codegen.target import machine_for
     from relay_ops.compiler.model import Model
+    from relay_ops.plan.fixed import as_called
     from relay_ops.plan.steps import make_plan
     from relay_ops.tuning.calls import Run
     from relay_ops.tuning.profile import profile_kernels, time_model
@@ -70,7 +71,8 @@ def _bench_file(options: argparse.Namespace) -> None:
         whole["specialised"] = time_model(model, inputs, options.seconds)
     times = [f"{1e3 * seconds:.3g} ms{f' {tier}' * (len(whole) > 1)}" for tier, seconds in whole.items()]
     print("Whole model:", ", ".join(times), end="\n\n", flush=True)
-    kernels = profile_kernels(run.steps(generic if options.generic else run.specialised), choices)
+    plan = generic if options.generic else as_called(run.specialised, choices.machine)
+    kernels = profile_kernels(run.steps(plan), choices)
     if options.trace:
         write_files({options.trace: trace(options.model, whole, kernels)})
     print(_table(kernels))

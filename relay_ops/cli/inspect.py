@@ -23,6 +23,7 @@ def execute(options: argparse.Namespace) -> None:
     from relay_ops.codegen.describe import describe_plan
     from relay_ops.codegen.target import machine_for
     from relay_ops.plan.bands.plans import plans_for
+    from relay_ops.plan.fixed import as_called
     from relay_ops.plan.memory import bytes_of
     from relay_ops.plan.steps import make_plan
     from relay_ops.tuning.calls import Run
@@ -38,7 +39,8 @@ def execute(options: argparse.Namespace) -> None:
         f"Kernels for {options.target}": describe_plan(generic, choices),
     }
     if run:
-        sections["Kernels specialised for these inputs"] = describe_plan(run.specialised, choices)
+        called = as_called(run.specialised, choices.machine)
+        sections["Kernels specialised for these inputs"] = describe_plan(called, choices)
     gpu = bool(choices.machine.cuda_arch)
     plans = plans_for(generic, choices.banding_of(generic), gpu=gpu)
     if plans.banded:

@@ -16,28 +16,23 @@ from relay_ops.codegen.packing import weights_for
 from relay_ops.codegen.shape_function import sources_of
 from relay_ops.codegen.target import machine_for
 from relay_ops.graph.elaborate import Example
-from relay_ops.graph.nodes import Check, Tensor, flatten
-from relay_ops.ir import scalar
+from relay_ops.graph.nodes import Check, Tensor
 from relay_ops.ir.module import IRModule, constants_of
-from relay_ops.plan.fusion import is_view
-from relay_ops.plan.memory import bytes_of
+from relay_ops.plan.fixed import fixed_tensors, remaining
 from relay_ops.plan.steps import Plan, Step, make_plan
 from relay_ops.runtime import pool
 from relay_ops.runtime.cpu import lacking
 from relay_ops.runtime.library import Library, as_tensor, ffi, refusal
 from relay_ops.store.cache import Cache
 
-# Of the results that one module keeps.
-MAX_FOLDED_BYTES = 8 * 2**20
 # Of all that their kernels hold at once.
 _MAX_WORKING_BYTES = 256 * 2**20
 
 
 def specialised_plan(module: IRModule, examples: Sequence[Example], choices: Choices, cache: Cache) -> Plan:
-    """A GPU's is not folded, as the code's constants lie on the host."""
     plan = make_plan(module, examples)
-    fixed = set() if choices.machine.cuda_arch else _fixed(plan)
-    steps, folded = _remaining(plan, fixed)
+    fixed = fixed_tensors(plan, choices.machine)
+    steps, folded = remaining(plan, fixed)
     if not folded:
         return plan
     if lacking(choices.machine.isa.cpu_flags):
@@ -56,37 +51,6 @@ def specialised_plan(module: IRModule, examples: Sequence[Example], choices: Cho
         pool.empty()
     steps = [Step(step.output, (), True, data=data[step.output]) if step.output in data else step for step in steps]
     return replace(plan, steps=steps)
-
-
-def _fixed(plan: Plan) -> set[Tensor]:
-    """What is the same in every call. A user's operator may not be."""
-    fixed = set(plan.weights)
-    for step in plan.steps:
-        is_pure = all(each.op.built_in for each in step.kernel.operations) if step.kernel else is_view(step.output)
-        if is_pure and scalar.known(step.guard, *step.scalars, *step.output.type.shape) and step.guard:
-            fixed.update([step.output] if fixed.issuperset(step.inputs) else [])
-    return fixed
-
-
-def _remaining(plan: Plan, fixed: set[Tensor]) -> tuple[list[Step], list[Tensor]]:
-    """The steps that a call still needs, and the outputs of those among them that can be constants."""
-    owned = set(flatten(plan.result))  # The caller may change these.
-    needed, room = owned | plan.read_by_value, MAX_FOLDED_BYTES
-    steps, folded = [], []
-    for step in reversed(plan.steps):
-        output = step.output
-        if output in fixed and output not in needed:
-            continue
-        steps.append(step)
-        # TVM cannot load a constant of no bytes.
-        if step.kernel and output in fixed and output not in owned and 0 < bytes_of(output) <= room:
-            room -= bytes_of(output)
-            folded.append(output)
-            continue
-        needed.update(step.inputs)
-        if output in owned and not step.kernel:
-            owned.update(step.inputs)
-    return steps[::-1], folded
 
 
 def _plan_for(plan: Plan, results: Sequence[Tensor], fixed: set[Tensor]) -> Plan:

@@ -8,6 +8,7 @@ from typing import Any
 
 from relay_ops.codegen.choices import workload_of
 from relay_ops.ir.module import IRModule
+from relay_ops.plan.fixed import as_called
 from relay_ops.plan.kernel import Kernel
 from relay_ops.plan.steps import make_plan
 from relay_ops.schedules.machine import PORTABLE, Machine
@@ -55,7 +56,7 @@ def runs_of(module: IRModule, examples: Sequence[Mapping[str, Any]]) -> list[Run
 
 def tasks_of(runs: Sequence[Run], machine: Machine, near: Run | None = None) -> list[Task]:
     """Those of the module specialised for each run, then those of the generic one."""
-    tasks = _gather([run.calls(run.specialised) for run in runs], machine)
+    tasks = _gather([run.calls(as_called(run.specialised, machine)) for run in runs], machine)
     nearby = _gather([near.calls(near.generic)], machine) if near else {}
     for workload, task in _gather([run.calls(run.generic) for run in runs], machine).items():
         if workload.generic and tasks.setdefault(workload, task) is task and workload in nearby:

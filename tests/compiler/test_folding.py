@@ -2,13 +2,16 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from relay_ops.cli import main
 from relay_ops.codegen import folding
 from relay_ops.codegen.choices import Choices
 from relay_ops.codegen.target import machine_for
 from relay_ops.graph.elaborate import Example
+from relay_ops.plan import fixed
 from relay_ops.plan.bands.settings import Banding, banding
 from relay_ops.store.cache import Cache
 from relay_ops.transform.pipeline import optimized
+from relay_ops.tuning.tasks import extract_tasks
 
 TABLE = np.arange(12, dtype="float32").reshape(1, 1, 3, 4)
 
@@ -54,6 +57,15 @@ def test_what_needs_only_sizes_and_weights_is_computed_once_in_a_model_and_in_it
         assert runner.stats.hits == 2
 
 
+def test_what_is_computed_once_is_neither_listed_nor_tuned(tmp_path, capsys):
+    (tmp_path / "model.relay").write_text(positions().astext())
+    assert main(["inspect", str(tmp_path / "model.relay"), "--input", "x=2x1x6x8"]) == 0
+    generic, specialised = (part for part in capsys.readouterr().out.split("\n\n") if part.startswith("Kernels"))
+    assert "resize" in generic and "resize" not in specialised
+    tasks = extract_tasks(optimized(positions()), [{"x": np.ones((2, 1, 6, 8), "float32")}])
+    assert [task.workload.generic for task in tasks if task.workload.template == "resize"] == [True]
+
+
 def test_a_specialised_module_loads_where_a_fixed_tensor_is_empty():
     x = relay.var("x", shape=(2, relay.Any()))
     model = relay.compile(relay.IRModule.from_expr(x + relay.cumsum(relay.ones_like(x), axis=1)), specialize=False)
@@ -77,7 +89,7 @@ def test_chains_read_what_is_folded():
 
 def test_a_module_keeps_no_more_than_the_limit_and_a_gpus_nothing(monkeypatch):
     assert not folded_bytes(plan_for(positions(), (2, 1, 6, 8), "cuda-sm_90"))
-    monkeypatch.setattr(folding, "MAX_FOLDED_BYTES", 100)
+    monkeypatch.setattr(fixed, "MAX_FOLDED_BYTES", 100)
     assert folded_bytes(plan_for(positions(), (2, 1, 6, 8))) == [8 * 4]
 
 
