@@ -35,7 +35,7 @@ CPU = {
     "pick_boxes": Entry("7e3027b7a129", "relay_ops.schedules.cpu.sort.nms:NMS"),
     "pool": Entry("3626bfa5b3bf", "relay_ops.schedules.cpu.reduce.pool:POOL"),
     "recurrence": Entry("1", "relay_ops.schedules.cpu.gemm.recurrent:RECURRENCE"),
-    "reduce": Entry("a3b9fd556d02", "relay_ops.schedules.cpu.reduce.long_sums:REDUCE"),
+    "reduce": Entry("2", "relay_ops.schedules.cpu.reduce.long_sums:REDUCE"),
     "resize": Entry("f69eae5d8ba9", "relay_ops.schedules.cpu.resize.template:RESIZE"),
     "scatter": Entry("32873cdf13bd", "relay_ops.schedules.cpu.movement.scatter:SCATTER"),
     "searchsorted": Entry("1", "relay_ops.schedules.cpu.items:SEARCH"),

@@ -118,6 +118,8 @@ class Stage:
         if known and (overlaps or known % lanes == 0):
             return stop
         reached = builder.let(start + tirx.min(vectors * lanes, length))
+        if known:  # In narrower vectors, as the next row's first load would wait for a masked store that it overlaps.
+            return self._write_vectors(outer, segment, reached, stop)
         if not self._masks:
             return reached
         try:

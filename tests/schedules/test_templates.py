@@ -247,6 +247,19 @@ def test_depth_with_fused_operators(operator, dtype, layout):
 
 
 @pytest.mark.parametrize("target", TARGETS[:2])
+@pytest.mark.parametrize("channels", [4, 7, 24, 45])
+def test_blocks_with_a_bias_on_channels_that_fill_no_whole_vectors(target, channels):
+    x, bias = relay.var("x", shape=(6, relay.Any(), relay.Any(), 4 * channels)), random_data((4 * channels,))
+    results = [
+        relay.nn.depth_to_space(x, 2, "NHWC") + relay.const(bias[:channels]),
+        relay.nn.depth_to_space(x, 2, "NHWC", mode="CRD") + relay.const(bias[:channels]),
+        relay.cast(relay.nn.batch_to_space_nd(x, (2, 3), ((0, 0), (0, 0))) + relay.const(bias), "int32"),
+    ]
+    for result in results:
+        check(result, target, [(random_data((6, 3, 5, 4 * channels)),)], exact=True)
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
 def test_volumes(target):
     calls = [(random_data((2, 2, 4, 6, 41)), size) for size in ([7, 9, 77], [3, 2, 17], [1, 1, 1])]
     check(relay.image.resize3d(free(5), sizes(3)), target, calls)

@@ -18,6 +18,7 @@ from relay_ops.topi.nn.blocks_spec import Blocks
 
 # LLVM turns up to this many strided streams into whole vectors and shuffles.
 _MAX_UNROLLED_BLOCK = 8
+_LEAST_LANES = 4
 
 
 def _knobs(work: Work) -> Knobs | None:
@@ -41,6 +42,15 @@ class _Walk:
         self.in_channels = self.spec.stack_axis > self.row_axis
         self.finishes = not work.epilogue.is_empty and (not self.in_channels or set(self.axes) == {1, 2})
         self.together = index(self.axes[1].block if self.in_channels and self.finishes and not to_space else 1)
+        # Whether a pixel's channels lie together in both tensors.
+        self.stays_whole = not self.in_channels or (
+            self.spec.offsets_outer and self.spec.stack_axis == self.row_axis + 1
+        )
+        channels = [static(dim) or 0 for dim in self.space.shape[self.row_axis + 1 :]]
+        in_vectors = self.stays_whole and len(channels) == 1 and channels[0] >= _LEAST_LANES
+        # Whether the fused operators take each vector on its way, and so need no second pass over the row.
+        is_plain = work.epilogue.is_empty or work.epilogue.reduces
+        self.fuses = to_space and in_vectors and self.spec.covers_exactly and not is_plain
 
     def emit(self) -> None:
         builder, space = self.builder, self.space
@@ -51,7 +61,9 @@ class _Walk:
         ]
         cost = self.work.output.size * (2 * item_bytes(space.dtype))
         with builder.parallel(ceil_divide(product(extents), self.together), cost=cost) as (start, stop):
-            self.buffer = self.work.epilogue.buffer(space.stride(self.row_axis - 1)) if self.to_space else None
+            self.buffer = (
+                self.work.epilogue.buffer(space.stride(self.row_axis - 1)) if self.to_space and not self.fuses else None
+            )
             with builder.runs(start * self.together, stop * self.together, extents[-1]) as (run, first, last):
                 outer = [builder.let(i) for i in unravel(run, extents[:-1])]
                 with builder.loop(first, last) as y:
@@ -80,6 +92,8 @@ class _Walk:
             return self.stack.pointer + self.stack.offset(place(offset, channel))
 
         width = builder.let(tirx.Select(inside, space.shape[row_axis], index(0)))
+        if self.fuses:
+            return self._fuse(walked, stream)
         if self.to_space:
             with self.work.epilogue.part(self.buffer, walked, index(0), width) as row:
                 return self._move(row, stream, width)
@@ -89,6 +103,16 @@ class _Walk:
             streams = 1 if self.in_channels else self.axes[row_axis].block
             with builder.when(is_whole), builder.loop(streams) as offset:
                 self.work.finish(place(offset, index(0))[:row_axis], index(0), self.stack.shape[row_axis])
+
+    def _fuse(self, walked: Sequence[Expr], stream: Callable[[Expr, Expr], Pointer]) -> None:
+        builder, block, channels = self.builder, index(self.axes[self.row_axis].block), int(self.space.shape[-1])
+        step, lanes = builder.let(self.stack.stride(self.row_axis)), self.work.isa.lanes(self.space.dtype)
+        lanes = min(lanes, 1 << (channels.bit_length() - 1))
+        with builder.loop(self.stack.shape[self.row_axis]) as number, builder.loop(block) as offset:
+            pixel = stream(offset, index(0)) + number * step
+            with builder.loop(-(-channels // lanes)) as vector:
+                at = builder.let(tirx.min(vector * lanes, channels - lanes))
+                self.work.store([*walked, number * block + offset, at], pixel.load(at, lanes))
 
     def _move(self, row: Pointer, stream: Callable[[Expr, Expr], Pointer], width: Expr) -> None:
         builder, axis = self.builder, self.axes[self.row_axis]
@@ -102,8 +126,7 @@ class _Walk:
 
         def move_pixel(number: Expr, offset: Expr) -> None:
             pixel = row + (number * block + offset - before) * inner
-            stays_whole = self.spec.offsets_outer and self.spec.stack_axis == self.row_axis + 1
-            if self.in_channels and not stays_whole:
+            if not self.stays_whole:
                 with builder.loop(inner) as channel:
                     self._copy(pixel + channel, stream(offset, channel) + number * step)
             else:

@@ -95,6 +95,8 @@ def _add_block(
         with builder.loop(rounds) as step:
             for number, cell in enumerate(sums):
                 cell.set(cell.get() + term(step * _CHAINS + number))
+                # The next block, in the order of memory, which the hardware cannot tell from these columns.
+                source.prefetch(elements + ((vector * rounds + step) * _CHAINS + number) * lanes)
         with builder.loop(rounds * _CHAINS, ceil_divide(elements, width)) as row:
             sums[0].set(sums[0].get() + term(row, builder.let(tirx.min(elements - row * width - column, lanes))))
         total = (sums[0].get() + sums[1].get()) + (sums[2].get() + sums[3].get())
