@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections.abc import Sequence
 
 from tvm import tirx
@@ -25,8 +24,8 @@ from relay_ops.schedules.template import Config, Knobs
 from relay_ops.topi.arithmetic import Expr, ceil_divide, equal, product, static
 
 # The rows and the columns of a warp.
-TILES = ((64, 32), (32, 64), (32, 48), (64, 24), (32, 32), (32, 24), (64, 16), (32, 16), (16, 32), (64, 8), (32, 8))
-TILES += ((16, 16), (16, 8))
+TILES = [(64, 32), (32, 64), (32, 48), (64, 24), (32, 32), (32, 24), (64, 16), (32, 16), (16, 32), (64, 8), (32, 8)]
+TILES += [(16, 16), (16, 8)]
 _SHARES = (1, 2, 4, 8)
 # A kernel for any size has a second form, which suits this many lines, and a third with 64-bit indices.
 _FEW_LINES, _WIDE_FORM = 1024, ((32, 16), 1)
@@ -36,7 +35,7 @@ _UNITS, _LATENCY = 528, 500
 
 def applies(gemm: Gemm) -> bool:
     dtypes = {gemm.left.array.dtype, gemm.right.array.dtype, gemm.work.output.dtype}
-    return dtypes == {"float32"} and split_floats.is_fast(gemm.work.machine) and not os.environ.get("STAGED")
+    return dtypes == {"float32"} and split_floats.is_fast(gemm.work.machine)
 
 
 def _cycles(sizes: Sequence[int], tile: tuple[int, int], shares: int) -> float:
@@ -63,7 +62,8 @@ def emit(builder: Builder, gemm: Gemm, config: Config) -> None:
     are_few = static(tiles) is None and small != usual and tiles < _UNITS
     is_wide = tirx.Not(all_narrow(gemm.work, gemm.left.lines, gemm.right.lines, gemm.reach))
     for form in builder.choose((is_wide, None), (are_few, small), (True, usual)):
-        _launch(builder, gemm, *(form or _WIDE_FORM), config, narrow=form is not None)
+        tile, shares = form or _WIDE_FORM
+        _launch(builder, gemm, tile, shares, config, narrow=form is not None)
 
 
 def _launch(builder: Builder, gemm: Gemm, tile: Sequence[int], shares: int, config: Config, *, narrow: bool) -> None:

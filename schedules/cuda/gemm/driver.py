@@ -10,13 +10,18 @@ from relay_ops.schedules.template import Config, Knobs, Template, Work
 
 def gemm_template(name: str, describe: Callable[[Work], Gemm | None]) -> Template:
     def knobs(work: Work) -> Knobs | None:
-        if gemm := describe(work):
-            return (direct if direct.applies(gemm) else staged).knobs(gemm)
-        return None
+        if not (gemm := describe(work)):
+            return None
+        return {**direct.knobs(gemm), "split_floats": (True, False)} if direct.applies(gemm) else staged.knobs(gemm)
 
     def emit(builder: Builder, work: Work, config: Config) -> None:
         gemm = describe(work)
         assert gemm
-        (direct if direct.applies(gemm) else staged).emit(builder, gemm, config)
+        if not direct.applies(gemm):
+            staged.emit(builder, gemm, config)
+        elif config["split_floats"]:
+            direct.emit(builder, gemm, config)
+        else:
+            staged.emit(builder, gemm, {knob: values[0] for knob, values in (staged.knobs(gemm) or {}).items()})
 
     return Template(name, knobs, emit)
