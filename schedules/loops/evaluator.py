@@ -147,18 +147,25 @@ class Evaluator:
         initial = reduction.init or combiner.identity_element
         totals = [builder.cell(self._widen(self._rewrite(value, values))) for value in initial]
         self._known = self._known.new_child()
-        picks = any(isinstance(result, tirx.Select | tirx.Max | tirx.Min) for result in combiner.result)
         with ExitStack() as loops:
             for axis in reduction.axis:
                 start, extent = (index(self._uniform(bound, values)) for bound in (axis.dom.min, axis.dom.extent))
-                if picks and (static(extent) or 0) % _CHECKSUM_STEPS == 0:
-                    extent = builder.hidden(extent, bounded=True)
-                values[axis.var] = loops.enter_context(builder.loop(start, start + extent))
-            with builder.when(self._uniform(reduction.condition, values)):
-                terms = [self._keep(self._rewrite(source, values)) for source in reduction.source]
-                so_far = [total.get() for total in totals]
-                operands = dict(zip([*combiner.lhs, *combiner.rhs], [*so_far, *terms], strict=True))
-                for total, result in zip(totals, combiner.result, strict=True):
-                    total.set(self._widen(self._rewrite(result, operands)))
+                values[axis.var] = loops.enter_context(builder.loop(start, start + self._steps(reduction, extent)))
+            self.add_terms(reduction, values, totals)
         self._known = self._known.parents
         return totals[int(reduction.value_index)].get()
+
+    def _steps(self, reduction: tirx.Reduce, count: Expr) -> Expr:
+        picks = any(isinstance(result, tirx.Select | tirx.Max | tirx.Min) for result in reduction.combiner.result)
+        is_risky = picks and (static(count) or 0) % _CHECKSUM_STEPS == 0
+        return self._builder.hidden(count, bounded=True) if is_risky else count
+
+    def add_terms(self, reduction: tirx.Reduce, values: Values, totals: Sequence[Cell]) -> None:
+        with self._builder.when(self._uniform(reduction.condition, values)):
+            self.join(reduction, totals, [self._keep(self._rewrite(source, values)) for source in reduction.source])
+
+    def join(self, reduction: tirx.Reduce, totals: Sequence[Cell], terms: Sequence[Expr]) -> None:
+        combiner, so_far = reduction.combiner, [total.get() for total in totals]
+        operands = dict(zip([*combiner.lhs, *combiner.rhs], [*so_far, *terms], strict=True))
+        for total, result in zip(totals, combiner.result, strict=True):
+            total.set(self._widen(self._rewrite(result, operands)))

@@ -13,13 +13,11 @@ from tvm import te, tirx
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.loops.builder import Array, Builder, unravel
 from relay_ops.schedules.loops.evaluator import Evaluator, identity
+from relay_ops.schedules.loops.lane_evaluator import LaneEvaluator
 from relay_ops.schedules.loops.partition import Segment, segments
-from relay_ops.schedules.loops.vector_evaluator import NotVector, VectorEvaluator
+from relay_ops.schedules.loops.vector_evaluator import LEAST_LANES, NotVector, VectorEvaluator
 from relay_ops.schedules.machine import Machine
 from relay_ops.topi.arithmetic import Expr, ceil_divide, convert, index, product, static
-
-# Rows shorter than this are left to LLVM, which unrolls them and may vectorise across them.
-_LEAST_LANES = 4
 
 
 class UnsupportedCompute(Exception):
@@ -80,7 +78,7 @@ class Stage:
         indices = [*(self._builder.let(index(i)) for i in outer), *inner]
         context = (self._builder, self._arrays, run, flat, None, segment)
         if lanes == 1:
-            value = Evaluator(*context).define(self._tensor, indices)
+            value = LaneEvaluator(*context, isa=self._isa).define(self._tensor, indices)
         else:
             evaluator = VectorEvaluator(*context, isa=self._isa, varying=[v for v, _ in run], lanes=lanes, count=count)
             value = evaluator.vector(self._tensor, indices)
@@ -101,7 +99,7 @@ class Stage:
         builder, lanes = self._builder, self._lanes
         length = builder.let(tirx.max(stop - start, 0))
         known = static(length)
-        if lanes == 1 or (known is not None and known < _LEAST_LANES):
+        if lanes == 1 or (known is not None and known < LEAST_LANES):
             return start
         lanes = min(lanes, 1 << (known.bit_length() - 1)) if known else lanes
         # The last vector may overlap the one before it, as masked stores are slow on AMD's cores.

@@ -32,6 +32,8 @@ _BINARY = (tirx.expr.BinaryOpExpr, tirx.expr.CmpExpr, tirx.And, tirx.Or)
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 # Elements that lie further apart are not worth loading with those between them.
 _MAX_STEP = 4
+# Rows shorter than this are left to LLVM, which unrolls them and may vectorise across them.
+LEAST_LANES = 4
 
 
 class NotVector(Exception):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import relay_ops as relay
+from tests import bounds
 from tests.schedules.test_templates import guarded
 from tests.support import random_data
 
@@ -66,3 +67,23 @@ def test_threads_share_a_row_that_has_seams():
     x = relay.var("x", shape=data.shape)
     found = relay.compile(pad(join(x, relay.negative(x)), (5, 9)), specialize=False)(guarded(data))
     np.testing.assert_array_equal(found, np.pad(np.hstack([data, -data]), ((0, 0), (5, 9)), constant_values=7))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("length", [5, 16, 37, None])
+def test_an_extreme_or_a_nan_is_found_in_any_lane(dtype, length):
+    x = relay.var("x", shape=(relay.Any(), 2, length or relay.Any()), dtype=dtype)
+    results = [
+        relay.max(x, [2]),
+        relay.min(-x, [1, 2]),
+        relay.argmax(x, [2]),
+        relay.argmin(-x, [2], False, False, True),
+    ]
+    with bounds.checked(optimise=False):
+        model = relay.compile(relay.IRModule.from_expr(relay.Tuple(results)), specialize=False)
+        for n in [length] if length else [3, 16, 41]:
+            peaks = np.eye(n) + np.eye(n, k=2)
+            data = np.stack([peaks - 5, np.where(peaks > 0, np.nan, np.inf)], 1).astype(dtype)
+            for rows in (data, data[:, [0, 0]]):
+                last = n - 1 - rows[..., ::-1].argmax(2)
+                np.testing.assert_equal(model(rows), (rows.max(2), -rows.max((1, 2)), rows.argmax(2), last))

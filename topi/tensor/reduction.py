@@ -38,6 +38,8 @@ _MONOIDS: dict[str, tuple[Callable[[Expr, Expr], Expr], float]] = {
     "any": (tirx.Or, 0),
     "all": (tirx.And, 1),
 }
+# The name of an axis whose terms may be taken in any order, and more than once.
+PICKED = "picked"
 _SCAN_BLOCK = 16
 # Of blocks over an axis of unknown length. The top one has a term for every 2^20 elements.
 _SCAN_LEVELS = 5
@@ -96,7 +98,8 @@ def reduce(
     shape = [index(1) if axis in axes else data.shape[axis] for axis in kept]
     # TE has no reduction over no axes.
     lengths = [data.shape[axis] for axis in axes] or [1]
-    loops = [te.reduce_axis((index(0), index(length))) for length in lengths]
+    picks = function in ("argmax", "argmin") or (function in ("max", "min") and dtype in FLOATS)
+    loops = [te.reduce_axis((index(0), index(length)), PICKED if picks else "term") for length in lengths]
 
     def element(tensor: te.Tensor, at: Sequence[Expr], inner: Sequence[Expr]) -> Expr:
         indices = dict(zip(kept, at, strict=True)) | dict(zip(axes, inner, strict=False))

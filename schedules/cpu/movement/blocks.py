@@ -11,6 +11,7 @@ from tvm import tirx
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu import lines
 from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
+from relay_ops.schedules.loops.vector_evaluator import LEAST_LANES
 from relay_ops.schedules.template import Config, Knobs, Template, Work
 from relay_ops.topi.arithmetic import Expr, ceil_divide, clamp, equal, fill_value, index, product, static
 from relay_ops.topi.nn.blocks import stack_index
@@ -18,7 +19,6 @@ from relay_ops.topi.nn.blocks_spec import Blocks
 
 # LLVM turns up to this many strided streams into whole vectors and shuffles.
 _MAX_UNROLLED_BLOCK = 8
-_LEAST_LANES = 4
 
 
 def _knobs(work: Work) -> Knobs | None:
@@ -47,7 +47,7 @@ class _Walk:
             self.spec.offsets_outer and self.spec.stack_axis == self.row_axis + 1
         )
         channels = [static(dim) or 0 for dim in self.space.shape[self.row_axis + 1 :]]
-        in_vectors = self.stays_whole and len(channels) == 1 and channels[0] >= _LEAST_LANES
+        in_vectors = self.stays_whole and len(channels) == 1 and channels[0] >= LEAST_LANES
         # Whether the fused operators take each vector on its way, and so need no second pass over the row.
         is_plain = work.epilogue.is_empty or work.epilogue.reduces
         self.fuses = to_space and in_vectors and self.spec.covers_exactly and not is_plain
