@@ -18,6 +18,8 @@ SUMMED = (*SHORT_FLOATS, *BYTES)
 KNOBS: Knobs = {"block_rows": (32, 16, 128), "segment_bytes": (64 * 1024, 256 * 1024, 1024 * 1024)}
 
 _LEAST_ROWS = 8
+# The totals of a segment cost as much as several rows. Too few wide rows for two segments are left to plain loops.
+_SEGMENT_ROWS, _WIDE = 64, 1024
 _CHAINS = 4
 
 
@@ -39,7 +41,8 @@ def write_sums(
     known = static(inner)
     joined = lanes // math.gcd(lanes, known) if known and known < 4 * lanes else 1
     width, length = builder.let(inner * joined), builder.let(terms * inner)
-    for long in builder.choose((terms >= _LEAST_ROWS * joined, True), (True, False)):
+    is_flat = tirx.all(inner >= _WIDE, terms < 2 * _SEGMENT_ROWS)
+    for long in builder.choose((tirx.all(terms >= _LEAST_ROWS * joined, tirx.Not(is_flat)), True), (True, False)):
         if not long:
             work.plain()
             continue
@@ -47,7 +50,8 @@ def write_sums(
         block = builder.let(width * config["block_rows"])
         # An even number of equal segments leaves each of two threads the half that it has just written.
         size = length * item_bytes(data.dtype)
-        wanted = tirx.Select(size < GRAIN, index(1), 2 * ceil_divide(size, 2 * config["segment_bytes"]))
+        pairs = tirx.min(ceil_divide(size, 2 * config["segment_bytes"]), ceil_divide(terms, 2 * _SEGMENT_ROWS))
+        wanted = tirx.Select(size < GRAIN, index(1), 2 * pairs)
         segment = builder.let(ceil_divide(length, wanted * width) * width)
         segments, pitch = builder.let(ceil_divide(length, segment)), builder.let(ceil_divide(width, lanes) * lanes)
         partial = builder.scratch(wide, outer * segments * pitch)

@@ -1,4 +1,7 @@
-"""A merge sort of each row. A merged run keeps only the elements that are asked for, so top-k takes n log k steps."""
+"""A merge sort of each row, whose runs keep only the elements that are asked for.
+
+For top-k a few times k are sorted at once, and after that only elements that beat the last of the best join them.
+"""
 
 from tvm import tirx
 
@@ -10,6 +13,8 @@ from relay_ops.topi.tensor.sort import precedes
 # A row's keys and their positions.
 Row = tuple[Pointer, Pointer]
 _MAX_PASSES = 41
+# The elements that are sorted at once: so many for each that is kept, and at least so many.
+_ROOM, _LEAST_ROOM = 4, 32
 
 
 def _merge(
@@ -32,31 +37,54 @@ def _merge(
         right.set(j + step)
 
 
-def _emit(builder: Builder, work: Work, config: Config) -> None:
-    (data,), output, axis = work.inputs, work.output, work.parameters["axis"]
-    length, kept, inner = data.shape[axis], output.shape[axis], builder.let(data.stride(axis))
-    with builder.parallel(product(data.shape[:axis]) * inner, cost=data.size * 64) as (start, stop):
-        keys, positions = (builder.scratch(dtype, 2 * length) for dtype in (data.dtype, "int64"))
-        passes = builder.cell(index(0))
+class _Sorter:
+    """Has `room` for the keys and positions of one row."""
+
+    def __init__(self, builder: Builder, dtype: str, room: Expr, kept: Expr, ascending: bool) -> None:
+        self._builder, self._room, self._kept, self._ascending = builder, room, kept, ascending
+        self.keys, self.positions = (builder.scratch(each, 2 * room) for each in (dtype, "int64"))
+        self._passes = builder.cell(index(0))
         with builder.loop(_MAX_PASSES) as bit:
-            passes.set(passes.get() + tirx.Select((index(1) << bit) < length, index(1), index(0)))
+            self._passes.set(self._passes.get() + tirx.Select((index(1) << bit) < room, index(1), index(0)))
 
-        def half(number: Expr) -> Row:
-            offset = tirx.truncmod(number, index(2)) * length
-            return keys + offset, positions + offset
+    def _half(self, number: Expr) -> Row:
+        offset = tirx.truncmod(number, index(2)) * self._room
+        return self.keys + offset, self.positions + offset
 
+    def sort(self, count: Expr) -> None:
+        """Of the first `count`, leave those that are kept in order at the start."""
+        builder, passes = self._builder, self._passes.get()
+        with builder.loop(passes) as number:
+            width, halves = builder.let(index(1) << number), (self._half(number), self._half(number + 1))
+            with builder.loop(ceil_divide(count, 2 * width)) as pair:
+                _merge(builder, *halves, builder.let(pair * 2 * width), width, count, self._kept, self._ascending)
+        with builder.loop((passes & 1) * self._kept) as i:
+            self.keys[i], self.positions[i] = (part[i] for part in self._half(index(1)))
+
+
+def _emit(builder: Builder, work: Work, config: Config) -> None:
+    (data,), output, axis, ascending = work.inputs, work.output, work.parameters["axis"], work.parameters["ascending"]
+    length, kept, inner = data.shape[axis], output.shape[axis], builder.let(data.stride(axis))
+    room = builder.let(tirx.min(length, tirx.max(kept * _ROOM, _LEAST_ROOM)))
+    with builder.parallel(product(data.shape[:axis]) * inner, cost=data.size * 64) as (start, stop):
+        sorter = _Sorter(builder, data.dtype, room, kept, ascending)
         with builder.loop(start, stop) as row:
             outer, column = (builder.let(f(row, tirx.max(inner, 1))) for f in (tirx.truncdiv, tirx.truncmod))
-            with builder.loop(length) as i:
-                keys[i], positions[i] = data.pointer[(outer * length + i) * inner + column], i
-            with builder.loop(passes.get()) as number:
-                width, halves = builder.let(index(1) << number), (half(number), half(number + 1))
-                with builder.loop(ceil_divide(length, 2 * width)) as pair:
-                    first = builder.let(pair * 2 * width)
-                    _merge(builder, *halves, first, width, length, kept, work.parameters["ascending"])
-            _, order = half(passes.get())
+            line = data.pointer + (outer * length * inner + column)
+            with builder.loop(room) as i:
+                sorter.keys[i], sorter.positions[i] = line[i * inner], i
+            sorter.sort(room)
+            count = builder.cell(index(kept))
+            with builder.loop(room, length) as i:
+                key = builder.let(line[i * inner])
+                with builder.when(precedes(key, sorter.keys[kept - 1], ascending)):
+                    sorter.keys[count.get()], sorter.positions[count.get()] = key, i
+                    count.set(count.get() + 1)
+                with builder.when(tirx.any(count.get() >= room, i + 1 >= length)):
+                    sorter.sort(count.get())
+                    count.set(index(kept))
             with builder.loop(kept) as i:
-                output.pointer[(outer * kept + i) * inner + column] = order[i]
+                output.pointer[(outer * kept + i) * inner + column] = sorter.positions[i]
 
 
 ARGSORT = Template("argsort", lambda work: {}, _emit)
