@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import relay_ops as relay
-from benchmarks import timing, tuning_replay
+from benchmarks import timing, tuning_limits, tuning_replay
 from benchmarks.model_inputs import cases
-from relay_ops.codegen.choices import this_device
+from relay_ops.codegen.choices import Choices, this_device
 from relay_ops.codegen.target import machine_for
 from relay_ops.compiler.program import prepare
 from relay_ops.store.cache import Cache
@@ -28,7 +28,7 @@ from relay_ops.tuning.calls import Run
 from relay_ops.tuning.nearby import a_third_larger
 from relay_ops.tuning.tasks import runs_of
 
-_PARTS = ["sessions", "replay"]
+_PARTS = ["sessions", "limits", "replay"]
 _GAINS = ["Specialised", "A third larger", "Generic", "A third larger"]
 _SECONDS = 2
 
@@ -110,6 +110,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(f"{device.cpu}, target {device.target}, {device.threads} thread(s)\n", flush=True)
     if "sessions" in options.parts:
         _sessions(options)
+    if "limits" in options.parts and not machine_for(options.target).cuda_arch:
+        examples = {path.stem: _example(path, options)[1] for path in options.models}
+        tuning_limits.report(examples, Choices(machine_for(options.target)))
     if "replay" in options.parts:
         runs = [_example(path, options)[1] for path in options.models]
         tuning_replay.report(runs, options.work, options.target, options.minutes)
