@@ -6,7 +6,6 @@ from typing import Any
 
 from benchmarks import timing
 from relay_ops.codegen.choices import Choices
-from relay_ops.plan.fixed import as_called
 from relay_ops.plan.kernel import Kernel
 from relay_ops.tuning.calls import Run
 from relay_ops.tuning.profile import TimedKernel, profile_kernels
@@ -30,7 +29,7 @@ def _of_limit(kernels: list[TimedKernel]) -> str:
 
 def _rows(runs: Mapping[str, Run], choices: Choices) -> Iterator[list[Any]]:
     for name, run in runs.items():
-        steps, kinds = run.steps(as_called(run.specialised, choices.machine)), defaultdict(list)
+        steps, kinds = run.specialised_steps(choices.machine), defaultdict(list)
         timed = profile_kernels(steps, choices)
         for (step, arguments), kernel in zip(steps, timed, strict=True):
             kinds[_kind(step.kernel, arguments)].append(kernel)

@@ -52,7 +52,6 @@ def _bench_file(options: argparse.Namespace) -> None:
     from relay_ops.codegen.choices import Choices
     from relay_ops.codegen.target import machine_for
     from relay_ops.compiler.model import Model
-    from relay_ops.plan.fixed import as_called
     from relay_ops.plan.steps import make_plan
     from relay_ops.tuning.calls import Run
     from relay_ops.tuning.profile import profile_kernels, time_model
@@ -71,8 +70,8 @@ def _bench_file(options: argparse.Namespace) -> None:
         whole["specialised"] = time_model(model, inputs, options.seconds)
     times = [f"{1e3 * seconds:.3g} ms{f' {tier}' * (len(whole) > 1)}" for tier, seconds in whole.items()]
     print("Whole model:", ", ".join(times), end="\n\n", flush=True)
-    plan = generic if options.generic else as_called(run.specialised, choices.machine)
-    kernels = profile_kernels(run.steps(plan), choices)
+    steps = run.steps(generic) if options.generic else run.specialised_steps(choices.machine)
+    kernels = profile_kernels(steps, choices)
     if options.trace:
         write_files({options.trace: trace(options.model, whole, kernels)})
     print(_table(kernels))

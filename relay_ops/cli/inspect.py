@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+from dataclasses import replace
 
 from relay_ops.cli.examples import add_example_arguments, blank, read_example
 from relay_ops.cli.model_options import add_model_arguments, load_model, result_label
@@ -23,7 +24,7 @@ def execute(options: argparse.Namespace) -> None:
     from relay_ops.codegen.describe import describe_plan
     from relay_ops.codegen.target import machine_for
     from relay_ops.plan.bands.plans import plans_for
-    from relay_ops.plan.fixed import as_called
+    from relay_ops.plan.fixed import run_when_built
     from relay_ops.plan.memory import bytes_of
     from relay_ops.plan.steps import make_plan
     from relay_ops.tuning.calls import Run
@@ -39,7 +40,8 @@ def execute(options: argparse.Namespace) -> None:
         f"Kernels for {options.target}": describe_plan(generic, choices),
     }
     if run:
-        called = as_called(run.specialised, choices.machine)
+        early = run_when_built(run.specialised, choices.machine)
+        called = replace(run.specialised, steps=[step for step in run.specialised.steps if step.output not in early])
         sections["Kernels specialised for these inputs"] = describe_plan(called, choices)
     gpu = bool(choices.machine.cuda_arch)
     plans = plans_for(generic, choices.banding_of(generic), gpu=gpu)

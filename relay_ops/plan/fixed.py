@@ -1,7 +1,5 @@
 """Which steps of a specialised plan give the same in every call, and so can be run when it is built."""
 
-from dataclasses import replace
-
 from relay_ops.graph.nodes import Tensor, flatten
 from relay_ops.ir import scalar
 from relay_ops.plan.fusion import is_view
@@ -46,7 +44,7 @@ def remaining(plan: Plan, fixed: set[Tensor]) -> tuple[list[Step], list[Tensor]]
     return steps[::-1], folded
 
 
-def as_called(plan: Plan, machine: Machine) -> Plan:
-    """To describe or time it: without the kernels that its build runs."""
+def run_when_built(plan: Plan, machine: Machine) -> set[Tensor]:
+    """The outputs of the steps that no call runs."""
     steps, folded = remaining(plan, fixed_tensors(plan, machine))
-    return replace(plan, steps=[Step(step.output, (), True) if step.output in folded else step for step in steps])
+    return {step.output for step in plan.steps}.difference(step.output for step in steps).union(folded)

@@ -15,6 +15,7 @@ from relay_ops.graph.substitute import numbers_of
 from relay_ops.ir.module import IRModule, constants_of
 from relay_ops.ir.scalar import Scalar, Value, known, post_order
 from relay_ops.ir.scalar_text import LEAVES
+from relay_ops.plan.fixed import run_when_built
 from relay_ops.plan.interface import examples_of, interface_of
 from relay_ops.plan.kernel import Kernel, map_leaves
 from relay_ops.plan.steps import Plan, Step, make_plan
@@ -22,6 +23,7 @@ from relay_ops.runtime.arrays import Input
 from relay_ops.runtime.library import Library
 from relay_ops.runtime.random_state import RANDOM_STATE, without_state
 from relay_ops.runtime.runner import Runner, Stats
+from relay_ops.schedules.machine import Machine
 from relay_ops.tuning.timing import Arguments
 
 
@@ -61,6 +63,11 @@ class Run:
             if step.kernel and known(*numbers) and all(values.get(each, each) is True for each in conditions):
                 calls.append((step, _arguments(step.kernel, numbers)))
         return calls
+
+    def specialised_steps(self, machine: Machine) -> list[tuple[Step, Arguments]]:
+        """Without those that the module's build runs."""
+        early = run_when_built(self.specialised, machine)
+        return [(step, arguments) for step, arguments in self.steps(self.specialised) if step.output not in early]
 
     def numbers(self, values: Sequence[Value]) -> list[Value]:
         """What values of the generic plan come to."""

@@ -8,9 +8,8 @@ from typing import Any
 
 from relay_ops.codegen.choices import workload_of
 from relay_ops.ir.module import IRModule
-from relay_ops.plan.fixed import as_called
 from relay_ops.plan.kernel import Kernel
-from relay_ops.plan.steps import make_plan
+from relay_ops.plan.steps import Step, make_plan
 from relay_ops.schedules.machine import PORTABLE, Machine
 from relay_ops.schedules.tuning.workload import Workload
 from relay_ops.tuning.calls import Run
@@ -56,17 +55,18 @@ def runs_of(module: IRModule, examples: Sequence[Mapping[str, Any]]) -> list[Run
 
 def tasks_of(runs: Sequence[Run], machine: Machine, near: Run | None = None) -> list[Task]:
     """Those of the module specialised for each run, then those of the generic one."""
-    tasks = _gather([run.calls(as_called(run.specialised, machine)) for run in runs], machine)
-    nearby = _gather([near.calls(near.generic)], machine) if near else {}
-    for workload, task in _gather([run.calls(run.generic) for run in runs], machine).items():
+    tasks = _gather([run.specialised_steps(machine) for run in runs], machine)
+    nearby = _gather([near.steps(near.generic)], machine) if near else {}
+    for workload, task in _gather([run.steps(run.generic) for run in runs], machine).items():
         if workload.generic and tasks.setdefault(workload, task) is task and workload in nearby:
             task.near = nearby[workload].cases[:1] if repr(nearby[workload].kernel) == repr(task.kernel) else []
     return list(tasks.values())
 
 
-def _gather(runs: Sequence[Sequence[tuple[Kernel, Arguments]]], machine: Machine) -> dict[Workload, Task]:
+def _gather(runs: Sequence[Sequence[tuple[Step, Arguments]]], machine: Machine) -> dict[Workload, Task]:
     tasks: dict[Workload, Task] = {}
-    for calls in runs:
+    for steps in runs:
+        calls = [(step.kernel, arguments) for step, arguments in steps if step.kernel]
         footprint = footprint_of(calls)
         for kernel, arguments in calls:
             workload = workload_of(kernel, machine)

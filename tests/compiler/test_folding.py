@@ -66,6 +66,14 @@ def test_what_is_computed_once_is_neither_listed_nor_tuned(tmp_path, capsys):
     assert [task.workload.generic for task in tasks if task.workload.template == "resize"] == [True]
 
 
+def test_a_model_with_sizes_that_kernels_decide_has_its_tasks_too():
+    [total, _] = positions()["main"].body.fields
+    found = relay.cast(relay.argwhere(relay.greater(total, relay.const(9.0))), "float32")
+    module = optimized(relay.IRModule.from_expr(relay.nn.softmax(found)))
+    tasks = extract_tasks(module, [{"x": np.ones((2, 1, 6, 8), "float32")}])
+    assert "softmax" in [task.workload.template for task in tasks]
+
+
 def test_a_specialised_module_loads_where_a_fixed_tensor_is_empty():
     x = relay.var("x", shape=(2, relay.Any()))
     model = relay.compile(relay.IRModule.from_expr(x + relay.cumsum(relay.ones_like(x), axis=1)), specialize=False)
