@@ -15,6 +15,8 @@ from relay_ops.tuning.timing import Arguments
 _WINOGRAD, _PRODUCTS, _OTHERS = "3x3 that suit Winograd", "Other products", "The rest"
 _KINDS = {"conv2d": _PRODUCTS, "matmul": _PRODUCTS, "depthwise": "Depthwise", "attention": "Attention"}
 _COLUMNS = [*dict.fromkeys(_KINDS.values()), _WINOGRAD, _OTHERS]
+# The limit is of a core at its best, so a kernel's best counts too.
+_PASSES = 5
 
 
 def _kind(kernel: Kernel, arguments: Arguments) -> str:
@@ -30,7 +32,8 @@ def _of_limit(kernels: list[TimedKernel]) -> str:
 def _rows(runs: Mapping[str, Run], choices: Choices) -> Iterator[list[Any]]:
     for name, run in runs.items():
         steps, kinds = run.specialised_steps(choices.machine), defaultdict(list)
-        timed = profile_kernels(steps, choices)
+        passes = [profile_kernels(steps, choices) for _ in range(_PASSES)]
+        timed = [min(tries, key=lambda kernel: kernel.seconds) for tries in zip(*passes, strict=True)]
         for (step, arguments), kernel in zip(steps, timed, strict=True):
             kinds[_kind(step.kernel, arguments)].append(kernel)
         total = sum(kernel.seconds for kernel in timed)

@@ -28,6 +28,7 @@ def whole_numbers(shape, dtype="float32"):
 def check(results, calls=({},), *, seed=None, tolerance=0, data=random_data, **fixed):
     """Each of `results` is one kernel with a template. Its knobs are the defaults, or with a `seed` sampled.
 
+    A `fixed` knob is a value, or a function that picks one of those offered.
     A call maps variables to their shapes or their values. The others get `data` of their own shape.
     """
     module = relay.IRModule.from_expr(relay.Tuple(list(results)))
@@ -37,7 +38,8 @@ def check(results, calls=({},), *, seed=None, tolerance=0, data=random_data, **f
         templated.add(repr(kernel))
         draw = random.Random(f"{seed} {kernel.name} {kernel.inputs}")
         sampled = {} if seed is None else {name: draw.choice(values) for name, values in knobs.items()}
-        return sampled | {name: value for name, value in fixed.items() if value in knobs.get(name, ())}
+        wanted = {name: value(knobs[name]) if callable(value) else value for name, value in fixed.items()}
+        return sampled | {name: value for name, value in wanted.items() if value in knobs.get(name, ())}
 
     def value(variable, call):
         given = {own.name_hint: item for own, item in call.items()}.get(variable.name_hint)

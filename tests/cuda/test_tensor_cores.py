@@ -103,3 +103,17 @@ def test_nvcc_uses_the_instruction_where_there_is_one_and_spills_nothing(arch, t
         re.findall(r"mma\.sync\.aligned\.(\w+)\.row\.col\.\w+\.(\w+\.\w+)", (tmp_path / "kernels.ptx").read_text())
     )
     assert used >= {("m16n8k16", "f16.f16"), ("m16n8k32", "u8.s8"), ("m16n8k32", "s8.s8")} if arch >= 80 else not used
+
+
+@pytest.mark.parametrize("arch", [80, 86, 90])
+def test_split_floats_are_offered_where_they_can_gain_and_never_by_default(arch, tmp_path):
+    emulator.real_nvcc()
+    machine = machine_for(f"cuda-sm_{arch}")
+    [kernel] = plan_of(layer("nn.conv2d", var(1, 360, 640, 64), (3, 3, 64, 32), **SAME)).kernels
+    default, *forms = offered_knobs(kernel, machine).get("split_floats", [False])
+    assert (default, bool(forms)) == (False, arch != 86)
+    for form in forms[:1]:
+        sources = split_functions(lower(kernel, machine, "kernel", {"split_floats": form}).functions)[1]
+        said = toolkit.compile_kernels(sources, machine, tmp_path, "-Xptxas=-v", "--keep")
+        assert set(re.findall(r"(\d+) bytes spill stores", said)) == {"0"}
+        assert "m16n8k8.row.col.f32.tf32.tf32.f32" in (tmp_path / "kernels.ptx").read_text()

@@ -89,7 +89,7 @@ def test_the_cuda_template():
 def test_the_cuda_template_on_tensor_cores(dtype, depth, width, attrs):
     module = layer(dtype, depth, width, **attrs)
     calls = [inputs_of(*size, depth, width, dtype) for size in [(1, 1, 1), (1, 18, 0), (1, 5, 32), (2, 75, 67)]]
-    model = emulator.compile_with(module, "cuda", lambda *_: {})
+    model = emulator.compile_with(module, "cuda", lambda _, knobs: {"split_floats": knobs["split_floats"][1]})
     for inputs in (*calls, spoiled(calls[-1])):
         assert_right(model.run, module, inputs, 2e-3 if dtype == "float16" else 4e-6)
 

@@ -6,13 +6,13 @@ barrier to wait at. Where tiles are too few to fill the GPU, the warps of a bloc
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from tvm import tirx
 
-from relay_ops.schedules.cuda.epilogue import all_narrow, preferring
+from relay_ops.schedules.cuda.epilogue import all_narrow
 from relay_ops.schedules.cuda.gemm import split_floats
 from relay_ops.schedules.cuda.gemm.fragments import Columns, Rows
 from relay_ops.schedules.cuda.gemm.operands import VECTOR
@@ -20,56 +20,55 @@ from relay_ops.schedules.cuda.gemm.product import Gemm
 from relay_ops.schedules.cuda.gemm.split_floats import TERMS, TURN
 from relay_ops.schedules.cuda.launch import WARP, Thread, launch
 from relay_ops.schedules.loops.builder import Builder, Pointer
-from relay_ops.schedules.template import Config, Knobs
 from relay_ops.topi.arithmetic import Expr, ceil_divide, equal, product, static
 
-# The rows and the columns of a warp.
+# The rows and the columns of a warp, and the warps that share its terms.
+Form: TypeAlias = tuple[int, int, int]
+
 TILES = [(64, 32), (32, 64), (32, 48), (64, 24), (32, 32), (32, 24), (64, 16), (32, 16), (16, 32), (64, 8), (32, 8)]
 TILES += [(16, 16), (16, 8)]
-_SHARES = (1, 2, 4, 8)
+_SHARES, _WARPS = (1, 2, 4, 8), 4
+# Of a tile whose shares meet in shared memory.
+_MOST_SHARED_SUMS = 1024
+_OFFERED = 10
 # A kernel for any size has a second form, which suits this many lines, and a third with 64-bit indices.
-_FEW_LINES, _WIDE_FORM = 1024, ((32, 16), 1)
+_FEW_LINES, _WIDE_FORM = 1024, (32, 16, 1)
 # A large GPU's tensor cores, and the cycles that a warp waits for a load.
 _UNITS, _LATENCY = 528, 500
 
 
-def applies(gemm: Gemm) -> bool:
+def forms(gemm: Gemm) -> list[Form]:
+    """Those worth trying, the likeliest first. There are none where it does not apply."""
     dtypes = {gemm.left.array.dtype, gemm.right.array.dtype, gemm.work.output.dtype}
-    return dtypes == {"float32"} and split_floats.is_fast(gemm.work.machine)
+    return _ranked(gemm.likely_sizes()) if dtypes == {"float32"} and split_floats.is_fast(gemm.work.machine) else []
 
 
-def _cycles(sizes: Sequence[int], tile: tuple[int, int], shares: int) -> float:
-    (batch, rows, columns, terms), (tall, wide) = sizes, tile
-    warps, turns = batch * -(-rows // tall) * -(-columns // wide) * shares, -(-terms // (TURN * shares))
-    turn, ending = tall * wide / 4 + 3 * (tall + wide) + 30, tall * wide / 3 + 100
-    return max(warps / _UNITS * (turns * turn + ending), turns * max(turn, _LATENCY) + 2 * ending + 30 * shares)
+def _ranked(sizes: Sequence[int]) -> list[Form]:
+    batch, rows, columns, terms = sizes
+
+    def cycles(form: Form) -> float:
+        """The longer of all the warps' work and of one warp's waits."""
+        tall, wide, shares = form
+        warps, turns = batch * -(-rows // tall) * -(-columns // wide) * shares, -(-terms // (TURN * shares))
+        turn, ending = tall * wide / 4 + 3 * (tall + wide) + 30, tall * wide / 3 + 100
+        return max(warps / _UNITS * (turns * turn + ending), turns * max(turn, _LATENCY) + 2 * ending + 30 * shares)
+
+    possible = [(*tile, n) for tile in TILES for n in _SHARES if n == 1 or math.prod(tile) <= _MOST_SHARED_SUMS]
+    return sorted(possible, key=cycles)[:_OFFERED]
 
 
-def _ranked(sizes: Sequence[int]) -> list[tuple[tuple[int, int], int]]:
-    forms = [(tile, n) for tile, n in itertools.product(TILES, _SHARES) if n == 1 or math.prod(tile) <= 1024]
-    return sorted(forms, key=lambda form: _cycles(sizes, *form))
-
-
-def knobs(gemm: Gemm) -> Knobs:
-    tiles, shares = zip(*_ranked(gemm.likely_sizes()), strict=True)
-    return {"tile": preferring(*tiles)[:6], "shares": preferring(*shares), "ahead": (True, False), "warps": (4, 8, 2)}
-
-
-def emit(builder: Builder, gemm: Gemm, config: Config) -> None:
-    usual, small = (tuple(config["tile"]), config["shares"]), _ranked(gemm.likely_sizes(_FEW_LINES))[0]
-    tall, wide = config["tile"]
-    tiles = product([*gemm.batch, ceil_divide(gemm.left.lines, tall), ceil_divide(gemm.right.lines, wide)])
+def emit(builder: Builder, gemm: Gemm, usual: Form) -> None:
+    small, sides = _ranked(gemm.likely_sizes(_FEW_LINES))[0], (gemm.left.lines, gemm.right.lines)
+    tiles = product([*gemm.batch, *map(ceil_divide, sides, usual)])
     are_few = static(tiles) is None and small != usual and tiles < _UNITS
-    is_wide = tirx.Not(all_narrow(gemm.work, gemm.left.lines, gemm.right.lines, gemm.reach))
+    is_wide = tirx.Not(all_narrow(gemm.work, *sides, gemm.reach))
     for form in builder.choose((is_wide, None), (are_few, small), (True, usual)):
-        tile, shares = form or _WIDE_FORM
-        _launch(builder, gemm, tile, shares, config, narrow=form is not None)
+        _launch(builder, gemm, form or _WIDE_FORM, narrow=form is not None)
 
 
-def _launch(builder: Builder, gemm: Gemm, tile: Sequence[int], shares: int, config: Config, *, narrow: bool) -> None:
-    (tall, wide), (_, rows, columns, _) = tile, gemm.likely_sizes()
-    shares = min(shares, 8192 // (tall * wide))
-    warps = config["warps"] if shares == 1 else 1
+def _launch(builder: Builder, gemm: Gemm, form: Form, *, narrow: bool) -> None:
+    (tall, wide, shares), (_, rows, columns, _) = form, gemm.likely_sizes()
+    warps = _WARPS if shares == 1 else 1
     across = min(2 if columns > wide else 1, warps) if rows > tall else warps
     down = warps // across
     grid = [*gemm.batch, ceil_divide(gemm.left.lines, tall * down), ceil_divide(gemm.right.lines, wide * across)]
@@ -77,7 +76,7 @@ def _launch(builder: Builder, gemm: Gemm, tile: Sequence[int], shares: int, conf
         left = Rows(gpu, gemm.left, gemm.terms, (gpu.block[-2] * down + gpu.thread[1]) * tall, tall)
         right = Columns(gpu, gemm.right, gemm.terms, (gpu.block[-1] * across + gpu.thread[2]) * wide, wide)
         with builder.when(warps == 1 or tirx.all(*(side.first < gpu.index(side.lines) for side in (left, right)))):
-            sums = _sums(gpu, left, right, shares, config["ahead"])
+            sums = _sums(gpu, left, right, shares)
             if shares > 1:
                 _join_shares(gpu, sums, left.own * right.own, shares)
             with builder.when(shares == 1 or equal(gpu.thread[0], 0)):
@@ -85,27 +84,22 @@ def _launch(builder: Builder, gemm: Gemm, tile: Sequence[int], shares: int, conf
                 gemm.store(gpu, sums, left, right, run, lambda row: _mend(gpu, sums, row, left, right))
 
 
-def _sums(gpu: Thread, left: Rows, right: Columns, shares: int, ahead: bool) -> Pointer:
+def _sums(gpu: Thread, left: Rows, right: Columns, shares: int) -> Pointer:
+    """The next turn is on its way from memory while one is multiplied."""
     sums, first = gpu.registers("float32", left.own * right.own, 0), gpu.index(gpu.thread[0])
     turns = gpu.index(gpu.on_host(ceil_divide(left.terms, TURN)))
-    ahead = ahead and static(turns) != 1
 
     def fetch(turn: Expr) -> None:
-        with gpu.builder.when(not ahead or turn < turns):
+        with gpu.builder.when(turn < turns):
             left.fetch(turn)
             right.fetch(turn)
 
-    if ahead:
-        fetch(first)
-    with gpu.loop(turns if shares == 1 else gpu.divide(turns - first + (shares - 1), shares)[0], rolled=True) as n:
-        turn = gpu.let(n * shares + first)
-        if not ahead:
-            fetch(turn)
+    fetch(first)
+    with gpu.loop(gpu.divide(turns - first + (shares - 1), shares)[0], rolled=True) as n:
         rows, columns = gpu.registers("float32", left.count * TERMS), right.split()
         with gpu.unrolled(left.count * TERMS) as i:
             rows[i] = left.fetched[i]
-        if ahead:
-            fetch(gpu.let(turn + shares))
+        fetch(gpu.let((n + 1) * shares + first))
         with gpu.unrolled(left.count // 2) as pair:
             parts = split_floats.split(gpu, rows + pair * (2 * TERMS), 2 * TERMS)
             right.add_products(sums + pair * (2 * right.own), parts, columns)

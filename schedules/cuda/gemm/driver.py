@@ -10,18 +10,16 @@ from relay_ops.schedules.template import Config, Knobs, Template, Work
 
 def gemm_template(name: str, describe: Callable[[Work], Gemm | None]) -> Template:
     def knobs(work: Work) -> Knobs | None:
-        if not (gemm := describe(work)):
+        if not (gemm := describe(work)) or not (found := staged.knobs(gemm)):
             return None
-        return {**direct.knobs(gemm), "split_floats": (True, False)} if direct.applies(gemm) else staged.knobs(gemm)
+        return {**found, "split_floats": (False, *forms)} if (forms := direct.forms(gemm)) else found
 
     def emit(builder: Builder, work: Work, config: Config) -> None:
         gemm = describe(work)
         assert gemm
-        if not direct.applies(gemm):
-            staged.emit(builder, gemm, config)
-        elif config["split_floats"]:
-            direct.emit(builder, gemm, config)
+        if form := config.get("split_floats"):
+            direct.emit(builder, gemm, form)
         else:
-            staged.emit(builder, gemm, {knob: values[0] for knob, values in (staged.knobs(gemm) or {}).items()})
+            staged.emit(builder, gemm, config)
 
     return Template(name, knobs, emit)
