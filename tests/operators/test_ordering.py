@@ -95,7 +95,7 @@ def test_the_best_of_a_long_row_keep_their_order_wherever_they_lie(is_ascend):
     x, k = relay.var("x", shape=(relay.Any(), relay.Any())), relay.var("k", shape=(), dtype="int64")
     model = relay.compile(relay.topk(x, k, ret_type="indices", is_ascend=is_ascend), specialize=False)
     random = np.random.default_rng(0)
-    for length, count in [(1, 1), (32, 1), (33, 1), (33, 8), (130, 9), (700, 40), (700, 700)]:
+    for length, count in [(1, 1), (36, 1), (37, 1), (69, 1), (65, 8), (130, 9), (700, 40), (700, 700)]:
         ramp, ties = np.arange(length), random.integers(0, 9, length)
         rows = np.float32([ramp, -ramp, ties, np.where(ties == 8, np.nan, ties), random.random(length)])
         keys = np.nan_to_num(rows, nan=np.inf)

@@ -7,14 +7,14 @@ from tvm import tirx
 
 from relay_ops.schedules.loops.builder import Builder, Pointer
 from relay_ops.schedules.template import Config, Template, Work
-from relay_ops.topi.arithmetic import Expr, ceil_divide, index, product
+from relay_ops.topi.arithmetic import Expr, ceil_divide, constant, convert, index, product
 from relay_ops.topi.tensor.sort import precedes
 
 # A row's keys and their positions.
 Row = tuple[Pointer, Pointer]
 _MAX_PASSES = 41
-# The elements that are sorted at once: so many for each that is kept, and at least so many.
-_ROOM, _LEAST_ROOM = 4, 32
+# For each element that is kept, those that are sorted at once; and those that are checked for a better one at once.
+_ROOM, _BLOCK = 4, 32
 
 
 def _merge(
@@ -61,11 +61,28 @@ class _Sorter:
         with builder.loop((passes & 1) * self._kept) as i:
             self.keys[i], self.positions[i] = (part[i] for part in self._half(index(1)))
 
+    def sift(self, line: Pointer, step: Expr, length: Expr) -> None:
+        """After the first `room` of a row have been sorted, take in the rest."""
+        builder, room, kept = self._builder, self._room, self._kept
+        count = builder.cell(index(kept))
+        with builder.loop(ceil_divide(length - room, _BLOCK)) as block:
+            first, bar = builder.let(room + block * _BLOCK), builder.let(self.keys[kept - 1])
+            last, found = builder.let(tirx.min(first + _BLOCK, length)), builder.cell(constant(0, "int32"))
+            with builder.loop(first, last) as i:  # LLVM takes this one in vectors.
+                found.set(found.get() | convert(precedes(builder.let(line[i * step]), bar, self._ascending), "int32"))
+            with builder.when(found.get() > 0), builder.loop(first, last) as i:
+                key, place = builder.let(line[i * step]), count.get()
+                self.keys[place], self.positions[place] = key, i
+                count.set(place + index(precedes(key, bar, self._ascending)))
+            with builder.when(tirx.any(count.get() + _BLOCK > room, last >= length)):
+                self.sort(count.get())
+                count.set(index(kept))
+
 
 def _emit(builder: Builder, work: Work, config: Config) -> None:
     (data,), output, axis, ascending = work.inputs, work.output, work.parameters["axis"], work.parameters["ascending"]
     length, kept, inner = data.shape[axis], output.shape[axis], builder.let(data.stride(axis))
-    room = builder.let(tirx.min(length, tirx.max(kept * _ROOM, _LEAST_ROOM)))
+    room = builder.let(tirx.min(length, kept * _ROOM + _BLOCK))
     with builder.parallel(product(data.shape[:axis]) * inner, cost=data.size * 64) as (start, stop):
         sorter = _Sorter(builder, data.dtype, room, kept, ascending)
         with builder.loop(start, stop) as row:
@@ -74,15 +91,7 @@ def _emit(builder: Builder, work: Work, config: Config) -> None:
             with builder.loop(room) as i:
                 sorter.keys[i], sorter.positions[i] = line[i * inner], i
             sorter.sort(room)
-            count = builder.cell(index(kept))
-            with builder.loop(room, length) as i:
-                key = builder.let(line[i * inner])
-                with builder.when(precedes(key, sorter.keys[kept - 1], ascending)):
-                    sorter.keys[count.get()], sorter.positions[count.get()] = key, i
-                    count.set(count.get() + 1)
-                with builder.when(tirx.any(count.get() >= room, i + 1 >= length)):
-                    sorter.sort(count.get())
-                    count.set(index(kept))
+            sorter.sift(line, inner, length)
             with builder.loop(kept) as i:
                 output.pointer[(outer * kept + i) * inner + column] = sorter.positions[i]
 
