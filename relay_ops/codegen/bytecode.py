@@ -68,7 +68,7 @@ def assemble(
         if len(whole.steps) <= _FEW_STEPS and not any(step.routine for step in whole.steps):
             function(program, whole, sizes, linkage, functions).emit_main(name, other, takes_out=False)
         else:
-            _emit_without_out(program, name, count, results, gpu=gpu)
+            _emit_without_out(program, name, count, results)
         if each is plans[0]:
             function(program, whole, sizes, linkage, functions).emit_shapes("shapes")
     if examples:
@@ -76,7 +76,7 @@ def assemble(
         fetched = [FIRST_INPUT + n for n, tensor in enumerate(plan.inputs) if gpu and tensor in plan.read_by_value]
         _emit_variant(program, count, fetched)
         _emit_dispatch(program, [f"{name}_out" for name in names], count, results)
-        _emit_without_out(program, "main", count, results, gpu=gpu)
+        _emit_without_out(program, "main", count, results)
     if linkage.numbers:
         functions[ir.GlobalVar(stretches.SYMBOL)] = stretches.stretch_function(
             list(linkage.numbers), linkage.most_arguments
@@ -87,13 +87,9 @@ def assemble(
     return program, functions
 
 
-def _emit_without_out(program: Any, name: str, count: int, results: int, *, gpu: bool) -> None:
+def _emit_without_out(program: Any, name: str, count: int, results: int) -> None:
     with program.function(name, num_inputs=count):
-        if gpu:
-            program.emit_call("cuda_hold_launches", [])
         program.emit_call(f"{name}_out", [*range(count), *[program.imm(1)] * (2 * results)], count)
-        if gpu:
-            program.emit_call("cuda_launch_held", [])
         program.emit_ret(count)
 
 

@@ -35,7 +35,7 @@ class State(ctypes.Structure):
     """The driver's settings and counts. `driver.cc` describes them."""
 
     _SETTINGS = "gpus gpus_with_pools arch memory max_blocks edge_blocks version start_error"
-    _NAMES = f"{_SETTINGS} launches uploads downloads waits allocated last_stream graphs graph_launches graph_changes"
+    _NAMES = f"{_SETTINGS} launches uploads downloads waits allocated last_stream"
     _fields_ = tuple((name, ctypes.c_long) for name in _NAMES.split())
 
 

@@ -19,7 +19,7 @@ struct {
   long arch = 90, memory = 16L << 30, max_blocks = 0x7fffffff;
   long edge_blocks = 0;  // if not 0, a launch runs only this many blocks at each end of its grid
   long version = CUDA_VERSION, start_error = 0;
-  long launches, uploads, downloads, waits, allocated, last_stream, graphs, graph_launches, graph_changes;
+  long launches, uploads, downloads, waits, allocated, last_stream;
 } emulator_state;
 }
 
@@ -100,12 +100,6 @@ void copy(CUdeviceptr to, CUdeviceptr from, long bytes) {
     if (end & kDeviceBit && region.high < bytes) return report("a copy runs out of bounds of its %s", region.kind);
   }
   memcpy((char*)(to & ~kDeviceBit), (char*)(from & ~kDeviceBit), bytes);
-}
-
-std::vector<long> slots_of(const Kernel* kernel, void** arguments) {
-  std::vector<long> slots;
-  for (size_t place = 0; kernel->signature[place]; ++place) slots.push_back(*(long*)arguments[place]);
-  return slots;
 }
 
 void run_grid(const Kernel* kernel, std::vector<long> slots, long blocks, int threads) {
@@ -292,63 +286,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
   ++state.launches;
   queue_of(stream).blocks += blocks;
   state.last_stream = (long)stream;
-  return enqueue(stream, [=, slots = slots_of(kernel, arguments)] { run_grid(kernel, slots, blocks, threads); });
-}
-
-// A graph is a chain of kernels. An executable one is a copy, whose nodes are known by those of the first.
-namespace {
-
-struct Node {
-  CUDA_KERNEL_NODE_PARAMS launch;
   std::vector<long> slots;
-};
-typedef std::vector<Node> Chain;
-
-Node node_of(const CUDA_KERNEL_NODE_PARAMS* launch) {
-  return {*launch, slots_of((const Kernel*)launch->kern, launch->kernelParams)};
-}
-
-}  // namespace
-
-CUresult cuGraphCreate(CUgraph* graph, unsigned) { return *graph = (CUgraph) new Chain, CUDA_SUCCESS; }
-CUresult cuGraphDestroy(CUgraph graph) { return delete (Chain*)graph, CUDA_SUCCESS; }
-
-CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
-                              const CUDA_KERNEL_NODE_PARAMS* launch) {
-  Chain& chain = *(Chain*)graph;
-  if (count != !chain.empty() || (count && (size_t)*after != chain.size())) return CUDA_ERROR_NOT_SUPPORTED;
-  chain.push_back(node_of(launch));
-  return *node = (CUgraphNode)chain.size(), CUDA_SUCCESS;
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* ready, CUgraph graph, unsigned long long) {
-  IN_CONTEXT;
-  ++state.graphs;
-  return *ready = (CUgraphExec) new Chain(*(Chain*)graph), CUDA_SUCCESS;
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec ready) {
-  std::lock_guard<std::recursive_mutex> guard(lock);
-  --state.graphs;
-  return delete (Chain*)ready, CUDA_SUCCESS;
-}
-
-CUresult cuGraphExecKernelNodeSetParams(CUgraphExec ready, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* launch) {
-  IN_CONTEXT;
-  ++state.graph_changes;
-  return ((Chain*)ready)->at((size_t)node - 1) = node_of(launch), CUDA_SUCCESS;
-}
-
-CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) {
-  IN_CONTEXT;
-  ++state.graph_launches;
-  for (auto& [launch, slots] : *(Chain*)ready) {
-    std::vector<void*> arguments;
-    for (long& slot : slots) arguments.push_back(&slot);
-    CUresult status = cuLaunchKernel((CUfunction)launch.kern, launch.gridDimX, launch.gridDimY, launch.gridDimZ,
-                                     launch.blockDimX, launch.blockDimY, launch.blockDimZ, launch.sharedMemBytes,
-                                     stream, arguments.data(), nullptr);
-    if (status != CUDA_SUCCESS) return status;
-  }
-  return CUDA_SUCCESS;
+  for (size_t place = 0; kernel->signature[place]; ++place) slots.push_back(*(long*)arguments[place]);
+  return enqueue(stream, [=] { run_grid(kernel, slots, blocks, threads); });
 }

@@ -17,9 +17,8 @@
   X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemcpyHtoDAsync)    \
   X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuPointerGetAttribute) X(cuStreamSynchronize) X(cuStreamWaitEvent)   \
   X(cuEventCreate) X(cuEventRecord) X(cuEventSynchronize) X(cuEventDestroy) X(cuLibraryLoadData)                   \
-  X(cuLibraryGetKernel) X(cuLibraryUnload) X(cuLaunchKernel) X(cuDriverGetVersion) X(cuDeviceGetName)              \
-  X(cuMemAlloc) X(cuMemFree) X(cuGraphCreate) X(cuGraphAddKernelNode) X(cuGraphInstantiateWithFlags)               \
-  X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch) X(cuGraphExecDestroy) X(cuGraphDestroy)
+  X(cuLibraryGetKernel) X(cuLibraryUnload) X(cuLaunchKernel) X(cuDriverGetVersion) X(cuDeviceGetName)                \
+  X(cuMemAlloc) X(cuMemFree)
 // cuda.h renames some functions to their latest versions, and the names that are looked up must follow.
 #define SPELLED(name) #name
 #define DECLARE(name) __typeof__(name)* name;
@@ -47,7 +46,6 @@ static Gpu gpus[MAX_GPUS];
 
 typedef struct Scratch {
   CUdeviceptr address;
-  size_t bytes;
   struct Scratch* earlier;
 } Scratch;
 
@@ -57,7 +55,6 @@ typedef struct Call {
   TVMFFIObjectHandle stream_owner;
   Scratch* scratch;
   struct Call* outer;
-  struct Held* held;  // NULL while each launch is made at once
 } Call;
 static __thread Call* call;
 

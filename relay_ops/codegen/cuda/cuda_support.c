@@ -28,10 +28,12 @@ int relay_ops_launch(RelayOpsImage* image, const char* name, void** kernel, int6
     CHECK(status || DRIVER(cuLibraryGetKernel, &found, library, name));
     __atomic_store_n(kernel, found, __ATOMIC_RELEASE);
   }
+  void* arguments[count];
+  for (int64_t place = 0; place < count; ++place) arguments[place] = slots + place;
   const int64_t most = call->gpu->max_blocks;
   for (slots[0] = 0; slots[0] < blocks; slots[0] += most) {
     unsigned grid = blocks - slots[0] < most ? blocks - slots[0] : most;
-    CHECK(launch_or_hold(found, grid, threads, slots, count));
+    CHECK(DRIVER(cuLaunchKernel, (CUfunction)found, grid, 1, 1, threads, 1, 1, 0, call->stream, arguments, NULL));
   }
   return 0;
 }
@@ -41,7 +43,6 @@ void relay_ops_unload(RelayOpsImage* image) {
   for (Gpu* gpu = gpus; gpu < gpus + MAX_GPUS; ++gpu) {
     if (gpu->context) wait_for_gpu(gpu);
   }
-  drop_all_graphs();
   driver.cuLibraryUnload(image->loaded);
 }
 
@@ -49,7 +50,6 @@ void* relay_ops_take_scratch(int64_t bytes) {
   if (in_call()) return NULL;
   Scratch* scratch = malloc(sizeof *scratch);
   if (scratch ? allocate(&scratch->address, bytes) : fail("MemoryError", "out of memory")) return free(scratch), NULL;
-  scratch->bytes = bytes;
   scratch->earlier = call->scratch;
   call->scratch = scratch;
   return (void*)scratch->address;
@@ -60,7 +60,7 @@ void relay_ops_drop_scratch(void* address) {
   while ((void*)(*link)->address != address) link = &(*link)->earlier;
   Scratch* scratch = *link;
   *link = scratch->earlier;
-  release(call->gpu, scratch->address, scratch->bytes, call->stream);
+  release(call->gpu, scratch->address, call->stream);
   free(scratch);
 }
 
@@ -104,7 +104,6 @@ EXPORT(cuda_enter) {
 
 EXPORT(cuda_leave) {
   CHECK(in_call());
-  stop_holding();  // for a call that failed
   while (call->scratch) relay_ops_drop_scratch((void*)call->scratch->address);  // of a kernel that failed
   Call left = *call;
   free(call);
@@ -113,21 +112,6 @@ EXPORT(cuda_leave) {
   // Any call may return an earlier fault. Here it would hide the call's own error, or throw from a C++ destructor.
   driver.cuCtxPopCurrent(&(CUcontext){NULL});
   return 0;
-}
-
-// Launches may now be held back, until cuda_launch_held.
-EXPORT(cuda_hold_launches) {
-  CHECK(in_call());
-  stop_holding();
-  if (getenv("NO_GRAPHS")) return 0;
-  return (call->held = calloc(1, sizeof *call->held)) ? 0 : fail("MemoryError", "out of memory");
-}
-
-EXPORT(cuda_launch_held) {
-  CHECK(in_call());
-  int status = launch_held();
-  stop_holding();
-  return status;
 }
 
 EXPORT(cuda_synchronize) { return in_call() || DRIVER(cuStreamSynchronize, call->stream) ? -1 : 0; }

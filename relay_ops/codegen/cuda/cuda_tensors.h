@@ -1,7 +1,7 @@
 // Part of cuda_support.c: checking, making, copying and freeing tensors.
 #pragma once
 
-#include "cuda_launches.h"
+#include "cuda_driver.h"
 
 // A tensor that we hand out: new memory, or a loan of `held`.
 typedef struct {
@@ -66,8 +66,7 @@ static int allocate(CUdeviceptr* address, size_t bytes) {
 }
 
 // After the work that `stream` has been given, with the GPU's context current.
-static void release(const Gpu* gpu, CUdeviceptr address, size_t bytes, CUstream stream) {
-  if (frees_later(gpu, address, bytes, stream)) return;
+static void release(const Gpu* gpu, CUdeviceptr address, CUstream stream) {
   if (gpu->pool) {
     driver.cuMemFreeAsync(address, stream);
   } else {
@@ -85,7 +84,7 @@ static void free_on_host(DLManagedTensorVersioned* managed) {
 static void free_on_gpu(DLManagedTensorVersioned* managed) {
   Block* block = (Block*)managed;
   if (managed->dl_tensor.data && !is_forked() && !driver.cuCtxPushCurrent(block->gpu->context)) {
-    release(block->gpu, (CUdeviceptr)managed->dl_tensor.data, bytes_of(&managed->dl_tensor), block->stream);
+    release(block->gpu, (CUdeviceptr)managed->dl_tensor.data, block->stream);
     driver.cuCtxPopCurrent(&(CUcontext){NULL});
   }
   if (block->held) TVMFFIObjectDecRef(block->held);
@@ -137,7 +136,6 @@ static int copy(const DLTensor* to, const DLTensor* from) {
   size_t bytes = bytes_of(from);
   CUdeviceptr source = (CUdeviceptr)start_of(from), destination = (CUdeviceptr)start_of(to);
   if (!bytes) return 0;
-  CHECK(launch_held());
   if (!is_on_gpu(to)) {
     CHECK(DRIVER(cuMemcpyDtoHAsync, start_of(to), source, bytes, call->stream));
     return DRIVER(cuStreamSynchronize, call->stream);
