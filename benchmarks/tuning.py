@@ -22,7 +22,6 @@ from relay_ops.codegen.target import machine_for
 from relay_ops.compiler.program import prepare
 from relay_ops.store.cache import Cache
 from relay_ops.transform.bind import with_params
-from relay_ops.tuning import TaskResult
 from relay_ops.tuning.acceptance import time_in_turns
 from relay_ops.tuning.calls import Run
 from relay_ops.tuning.nearby import a_third_larger
@@ -55,17 +54,6 @@ def _gains(module: relay.IRModule, run: Run, log: Path, target: str) -> list[flo
     return [1e3 * pairs[0][0], *(before / after for before, after in pairs), *[None] * (len(_GAINS) - len(pairs))]
 
 
-def _shares_of_limit(results: Sequence[TaskResult]) -> list[str]:
-    """Of the specialised module's tunable kernels together, before and after."""
-    own = [
-        (r.limit_seconds, r.default_seconds, r.tuned_seconds, r.calls)
-        for r in results
-        if r.limit_seconds and not r.generic
-    ]
-    limit, *times = (sum(row[column] * row[-1] for row in own) for column in range(3))
-    return [f"{limit / seconds:.0%}" if seconds else "" for seconds in times]
-
-
 def _session(path: Path, options: argparse.Namespace) -> list[Any]:
     """One that was cut short is run anew. What it prints is left beside its log."""
     device = this_device(machine_for(options.target))
@@ -79,7 +67,7 @@ def _session(path: Path, options: argparse.Namespace) -> list[Any]:
         session = [round(time.monotonic() - started), sum(result.trials for result in results)]
         size = "x".join(map(str, run.examples[0].shape))
         gains = _gains(module, run, log, options.target)
-        figures.write_text(json.dumps([f"{path.stem} {size}", *session, *gains, *_shares_of_limit(results)]))
+        figures.write_text(json.dumps([f"{path.stem} {size}", *session, *gains]))
     return json.loads(figures.read_text())
 
 
@@ -90,10 +78,10 @@ def _sessions(options: argparse.Namespace) -> None:
             found.append(_session(path, options))
             yield found[-1]
         gains = (timing.geometric_mean(filter(None, (row[4 + n] for row in found))) for n in range(len(_GAINS)))
-        yield ["Geometric mean", None, None, None, *gains, None, None]
+        yield ["Geometric mean", None, None, None, *gains]
 
-    print(f"Speed over the untuned build's after {options.minutes:g} minutes, and the kernels' share of their limit.\n")
-    timing.print_table(["Model", "Session, s", "Trials", "Untuned ms", *_GAINS, "Of limit", "Tuned"], rows())
+    print(f"Speed over the untuned build's after {options.minutes:g} minutes.\n")
+    timing.print_table(["Model", "Session, s", "Trials", "Untuned ms", *_GAINS], rows())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
