@@ -10,6 +10,7 @@ from tvm import tirx
 
 from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu import lines
+from relay_ops.schedules.cpu.vectors import pieces
 from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.loops.vector_evaluator import LEAST_LANES
 from relay_ops.schedules.template import Config, Knobs, Template, Work
@@ -105,13 +106,11 @@ class _Walk:
                 self.work.finish(place(offset, index(0))[:row_axis], index(0), self.stack.shape[row_axis])
 
     def _fuse(self, walked: Sequence[Expr], stream: Callable[[Expr, Expr], Pointer]) -> None:
-        builder, block, channels = self.builder, index(self.axes[self.row_axis].block), int(self.space.shape[-1])
-        step, lanes = builder.let(self.stack.stride(self.row_axis)), self.work.isa.lanes(self.space.dtype)
-        lanes = min(lanes, 1 << (channels.bit_length() - 1))
+        builder, block = self.builder, index(self.axes[self.row_axis].block)
+        step = builder.let(self.stack.stride(self.row_axis))
         with builder.loop(self.stack.shape[self.row_axis]) as number, builder.loop(block) as offset:
             pixel = stream(offset, index(0)) + number * step
-            with builder.loop(-(-channels // lanes)) as vector:
-                at = builder.let(tirx.min(vector * lanes, channels - lanes))
+            for at, lanes, _ in pieces(builder, self.space.shape[-1], self.work.isa.lanes(self.space.dtype)):
                 self.work.store([*walked, number * block + offset, at], pixel.load(at, lanes))
 
     def _move(self, row: Pointer, stream: Callable[[Expr, Expr], Pointer], width: Expr) -> None:

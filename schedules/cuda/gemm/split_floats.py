@@ -1,4 +1,4 @@
-"""Products of float32 on tensor cores, to float32's precision (Ootomo and Yokota, 2022).
+"""Products of float32 on tensor cores, to float32's precision.
 
 Tensor cores read 11 of a float's 24 bits. So each factor is split into a high part and a low one, and three products
 are taken: all but that of the two low parts. They truncate their sums, so each sums only a *turn* of terms, and CUDA

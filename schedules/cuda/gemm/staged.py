@@ -6,7 +6,7 @@ summed in float32. Bytes are summed exactly, and their zero points taken off aft
 
 from __future__ import annotations
 
-from relay_ops.dtypes import BYTES, SHORT_FLOATS, item_bytes
+from relay_ops.dtypes import SHORT_FLOATS, item_bytes
 from relay_ops.schedules.cuda.epilogue import ENOUGH_THREADS, index_widths, preferring
 from relay_ops.schedules.cuda.gemm import cuda_cores, tensor_cores
 from relay_ops.schedules.cuda.gemm.operands import VECTOR, WORD_BYTES, Side, Tile
@@ -19,7 +19,7 @@ from relay_ops.topi.arithmetic import ceil_divide, convert, index
 
 def knobs(gemm: Gemm) -> Knobs | None:
     left, right, work = gemm.left, gemm.right, gemm.work
-    if left.array.dtype not in BYTES and not {left.array.dtype, work.output.dtype} <= set(SHORT_FLOATS):
+    if not gemm.is_bytes and not {left.array.dtype, work.output.dtype} <= set(SHORT_FLOATS):
         return None
     batch, rows, columns, terms = gemm.likely_sizes()
     offered = tensor_cores.can_multiply(work.machine, left, right, rows, columns)
