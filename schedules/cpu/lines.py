@@ -11,7 +11,7 @@ from relay_ops.dtypes import item_bytes
 from relay_ops.schedules.cpu.isa import Isa
 from relay_ops.schedules.cpu.shuffles import split
 from relay_ops.schedules.loops.builder import Array, Builder, Pointer, pointer_type
-from relay_ops.topi.arithmetic import Expr, constant, index, lanes_of
+from relay_ops.topi.arithmetic import Expr, clamp, constant, index, lanes_of
 
 LINE_BYTES = 64
 # A store that misses the cache waits for its line. Asking this far ahead makes large outputs 25 to 45% faster on
@@ -25,6 +25,17 @@ _HUGE_PAGE = 2 << 20
 def prefetch(pointer: Pointer, at: Expr, elements: int) -> None:
     for line in range(0, elements, LINE_BYTES // item_bytes(pointer.dtype)):
         pointer.prefetch(at + line)
+
+
+def held_within(array: Array, pointer: Pointer, elements: Expr) -> Pointer:
+    """For prefetching so many `elements` from `pointer`: the nearest place that has them all in the array.
+
+    Each prefetch from a page that is not mapped walks the page tables, which takes 100 ns in a virtual machine.
+    """
+    offset = pointer.offset - array.pointer.offset
+    if not pointer.buffer.same_as(array.pointer.buffer):
+        offset = (address_of(pointer) - address_of(array.pointer)) // item_bytes(pointer.dtype)
+    return array.pointer + clamp(offset, 0, array.size - elements)
 
 
 def copy(destination: Pointer, source: Pointer, count: Expr) -> None:

@@ -93,7 +93,7 @@ class Pointer:
             self.builder.emit(tirx.op.masked_store(self.buffer, value, self._at(at, lanes), first_lanes(count, lanes)))
 
     def prefetch(self, at: Any, *, level: int = 1) -> None:
-        """Ask for a line, into the cache of that `level`. It may lie outside the memory, as a prefetch never faults."""
+        """Ask for a line, into the cache of that `level`. It never faults, but outside the memory it is slow."""
         options = (tirx.const(option, "int32") for option in (0, 4 - level, 1))  # a read, its locality, of data
         self.builder.emit(tirx.call_intrin("void", "tirx.prefetch", self.address(at), *options))
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from relay_ops.dtypes import BYTES, SHORT_FLOATS, item_bytes
-from relay_ops.schedules.cpu.lines import address_of, pointer_to, prefetch
+from relay_ops.schedules.cpu.lines import address_of, held_within, pointer_to, prefetch
 from relay_ops.schedules.cpu.shuffles import joined
 from relay_ops.schedules.cpu.vectors import pieces, rolled
 from relay_ops.schedules.loops.builder import GRAINS, Builder, Cell, Pointer, unravel
@@ -278,10 +278,11 @@ class _Depthwise:
         down, (height, width) = self.down, self.data.shape[-3:-1]
         top, left = self.image * height + y * down.stride - self.before[0], x * self.across.stride - self.before[1]
         new_rows = [top + (down.taps - 1 - row) * down.dilation for row in range(min(down.step, 2))]
-        streams = [(self.data.pointer, row * width + left, min(self.across.stride, 2)) for row in new_rows]
-        streams.append((self.work.epilogue.result.pointer, (self.image * self.height + y) * self.width + x, 1))
-        for pointer, first, rate in streams:
-            prefetch(pointer, first * self.channels + at * (rate * self.pixels), rate * self.pixels * lanes)
+        streams = [(self.data, row * width + left, min(self.across.stride, 2)) for row in new_rows]
+        streams.append((self.work.epilogue.result, (self.image * self.height + y) * self.width + x, 1))
+        for array, first, rate in streams:
+            start = held_within(array, array.pointer + first * self.channels, rate * self.pixels * self.channels)
+            prefetch(start, at * (rate * self.pixels), rate * self.pixels * lanes)
 
 
 DEPTHWISE = Template("depthwise", _knobs, lambda builder, work, config: _Depthwise(builder, work, config).emit())

@@ -21,8 +21,9 @@ from relay_ops.schedules.cpu.gemm.lookahead import PARTS, Lookahead, Turn, multi
 from relay_ops.schedules.cpu.gemm.microkernel import UNROLLS, Run, Tile, tiles_for, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights, pack, packing_cycles, panel_size, steps_of
 from relay_ops.schedules.cpu.gemm.windows import Fetcher, Origin, Window, Windows, each_line
+from relay_ops.schedules.cpu.lines import held_within
 from relay_ops.schedules.cpu.vectors import rolled
-from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
+from relay_ops.schedules.loops.builder import Array, Builder, Pointer, unravel
 from relay_ops.schedules.template import Config, Knobs, Work
 from relay_ops.topi.arithmetic import Expr, ceil_divide, index, product, static
 
@@ -382,6 +383,7 @@ class _Multiplier:
         # The block that takes this one's place in the next pass. The last pass asks for its own again.
         has_later = number * self._per_set + filters + self._held < whole.sets * self._per_set
         distance = tirx.Select(has_later, self._held * self._size, index(0))
+        data = Array(windows.image.pointer, whole.work.inputs[0].shape, whole.dtype)
         first_window = window.in_place[0] if isinstance(window, Gatherer) else window
         for block, row, tap in each_line(builder, windows.lines, skipped):
             line, streams = windows.line(first_window, group, block, row, tap), []
@@ -392,7 +394,7 @@ class _Multiplier:
                 ahead = lead(tile.pixels * windows.pixel_stride, line.dtype)
                 if turn:  # What lies past the last tile would take the memory from the weights.
                     ahead = tirx.Select(turn.number + 1 < turn.part.tiles, ahead, index(0))
-                streams.append((line + ahead, advance))
+                streams.append((held_within(data, line + ahead, steps * advance), advance))
             run = partial(Run, line, steps=steps, streams=streams, pixels=pixels, heights=heights, spread=whole.spread)
             for is_packed in builder.choose((self._is_packed, True), (True, False)):
                 if is_packed and panel:

@@ -20,7 +20,7 @@ from relay_ops.schedules.cpu.gemm.lookahead import Lookahead, Turn, multiply_in_
 from relay_ops.schedules.cpu.gemm.microkernel import Run, Tile, typical
 from relay_ops.schedules.cpu.gemm.packing import Weights
 from relay_ops.schedules.cpu.gemm.windows import Windows
-from relay_ops.schedules.cpu.lines import clear
+from relay_ops.schedules.cpu.lines import clear, held_within
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.template import Config
@@ -301,4 +301,4 @@ class _Emitter:
         advance = math.ceil(self.tile.pixels * self.plan.side * rows.channels / (parts * self.panels * steps))
         row, part = unravel(point, [rows.number, parts])
         start = ((part * self.panels + panel) * tiles + number) * (steps * advance)
-        return rows.first + (row * rows.stride + start), advance
+        return held_within(rows.tensor, rows.first + (row * rows.stride + start), steps * advance), advance

@@ -18,7 +18,7 @@ from relay_ops.schedules.cpu.conv.winograd.transforms import both_ways
 from relay_ops.schedules.cpu.gemm.driver import Gemm
 from relay_ops.schedules.cpu.gemm.packing import Weights
 from relay_ops.schedules.cpu.vectors import pieces, rolled
-from relay_ops.schedules.loops.builder import Builder, Pointer, any_lane, unravel
+from relay_ops.schedules.loops.builder import Array, Builder, Pointer, any_lane, unravel
 from relay_ops.topi.arithmetic import Expr, broadcast, ceil_divide, constant, convert, index, static
 
 
@@ -31,8 +31,9 @@ class Corner(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """`number` rows of pixels of `channels`, which lie `stride` apart."""
+    """`number` rows of pixels of `channels`, which lie `stride` apart from `first` in a tensor."""
 
+    tensor: Array
     first: Pointer
     stride: Expr
     number: int
@@ -116,18 +117,18 @@ class Squares:
             return []
         work, image, (down, across) = self.direct.work, self.direct.windows.image, self.direct.windows.dilation
 
-        def rows(array: Pointer, shape: Sequence[Expr], square: Expr, up: Expr, count: int) -> Rows:
+        def rows(array: Array, shape: Sequence[Expr], square: Expr, up: Expr, count: int) -> Rows:
             (height, width, channels), (batch, row, column) = shape, unravel(square, self.grid)
             y = batch * height + self._position(row, down) - up
-            first = array + (y * width + column * self.side) * channels
-            return Rows(first, builder.let(width * channels * down), count, int(channels))
+            first = array.pointer + (y * width + column * self.side) * channels
+            return Rows(array, first, builder.let(width * channels * down), count, int(channels))
 
         # Interleaved squares use a row out of order, and so need it earlier.
         later, top = low + size + 2 * (across - 1), index(work.parameters["before"][0])
         output = [*self.operands.output_size, self.direct.filters]
         return [
-            rows(image.pointer, [image.height, image.width, image.channels], later, top, self.side + 2),
-            rows(work.epilogue.result.pointer, output, low + (across - 1), index(0), self.side),
+            rows(work.inputs[0], [image.height, image.width, image.channels], later, top, self.side + 2),
+            rows(work.epilogue.result, output, low + (across - 1), index(0), self.side),
         ]
 
     def read(self, builder: Builder, corner: Corner, target: Points) -> None:
