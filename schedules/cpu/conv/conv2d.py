@@ -131,6 +131,8 @@ def _knobs(work: Work) -> Knobs | None:
     if 0 not in sides:
         del loops["band"]
     squares = [(method, tiles[side][0]) for side in sides if isinstance(method := methods[side], winograd.Winograd)]
+    if squares:
+        loops["order"] = winograd.ORDERS
     if any(method.may_shrink(tile) for method, tile in squares):
         loops["few_squares"] = winograd.FEW_SQUARES
     return {"winograd": sides, "tile": offered, **loops, "cache": sorted(caches) if is_light else caches}

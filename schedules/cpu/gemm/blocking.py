@@ -14,7 +14,7 @@ from relay_ops.schedules.template import Config
 from relay_ops.topi.arithmetic import Expr, ceil_divide, index, static
 
 # The values of a knob. A number is the kilobytes of a band's data.
-BANDS = ("by_threads", "whole", 64, 256)
+BANDS = ("by_threads", "whole", 64, 256, "own_pixels")
 # The least tiles for which a thread takes all the weights.
 _LEAST_BAND = 8
 
@@ -52,6 +52,8 @@ class Blocking:
 def _bands(builder: Builder, tile: Tile, sizes: Sizes, knob: str | int) -> Expr:
     if knob == "whole":
         return index(1)
+    if knob == "own_pixels":
+        return tirx.max(tirx.min(builder.threads, sizes.tiles), 1)
     # Given enough pixels, each thread has bands of its own. It then reads what it wrote in the layer before, which is
     # still in its own cache.
     threads = tirx.Select(sizes.tiles >= _LEAST_BAND * builder.threads, builder.threads, index(1))

@@ -24,7 +24,7 @@ from relay_ops.schedules.cpu.lines import clear, held_within
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.template import Config
-from relay_ops.topi.arithmetic import Expr, ceil_divide, index, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, clamp, index, static
 
 _LEAST_CHANNELS = 8
 # Transformed weights of more bytes than this do not stay in cache, so a block of squares meets them a panel at a time.
@@ -33,11 +33,16 @@ _MOST_KEPT = 2560 * 1024
 _LARGE_BLOCK = 120
 # For each vector of transformed weights that a call must make: its arithmetic, and its share of a fresh page.
 _TRANSFORM_CYCLES = 15
+# Transforming a vector of data takes as long as fetching this many bytes of weights.
+_TRANSFORM_BYTES = 32
 # Dilation beyond this is taken to come with a larger image.
 _WIDEST_BAND = 8
 # A kernel for any size changes to this side if that gives no more squares than its knob says, which has these values.
 # It then reads half of the weights. Under about 16 squares, the tiles wait for memory to deliver them.
 _SMALL_SIDE, FEW_SQUARES = 2, (36, 0, 64, 144)
+# The values of a knob. A block of squares meets `all_filters` at each point, or else one panel of them at a time while
+# each thread has its `own_squares` or its `own_filters`.
+ORDERS = ("by_size", "all_filters", "own_squares", "own_filters")
 _LINE = 16  # floats
 # So many transformed weights do not stay in the second cache beside the data.
 _STREAMED = 2**17
@@ -134,7 +139,7 @@ class Winograd:
         stored = _Emitter(self, builder, tile, config)
         weights = stored.weights()
         small = replace(self, side=_SMALL_SIDE, lender=self.side)
-        most = config.get("few_squares", 0) if self.may_shrink(tile) else 0
+        most = config.get("few_squares", 0) if self.may_shrink(tile) and not stored.keeps else 0
         for plan in builder.choose((most and math.prod(small.squares.grid) <= most, small), (True, self)):
             _Emitter(plan, builder, tile, config).emit(*weights)
 
@@ -146,12 +151,9 @@ class _Emitter:
     """
 
     def __init__(self, plan: Winograd, builder: Builder, tile: Tile, config: Config) -> None:
-        self.plan, self.builder, self.tile, self.keeps = (
-            plan,
-            builder,
-            tile,
-            not plan.lender and plan.keeps_weights(tile),
-        )
+        self.plan, self.builder, self.tile, self.order = plan, builder, tile, config["order"]
+        keeps = plan.keeps_weights(tile) if self.order == "by_size" else self.order == "all_filters"
+        self.keeps = keeps and not plan.lender
         self.part, self.unroll, self.prefetches = config.get("part", 0), config["unroll"], config["prefetch"]
         panels = math.ceil(plan.filters / tile.filters)
         self.groups, self.panels = (1, panels) if self.keeps else (panels, 1)
@@ -171,11 +173,10 @@ class _Emitter:
         squares = builder.let(math.prod(plan.squares.grid))
         tiles = builder.let(ceil_divide(squares, tile.pixels))
         cost = squares * (plan.points * plan.channels * (plan.filters // 4 + 4))
-        # Blocks are of one size, and as many for each thread unless the threads can share out the groups.
-        sharing = builder.threads if self.keeps else 1
-        blocks = ceil_divide(tiles, self.most_tiles * sharing) * sharing
+        sharing = builder.let(tirx.Select(self._has_own_squares(squares), builder.threads, index(1)))
+        blocks = builder.let(clamp(ceil_divide(tiles, self.most_tiles * sharing) * sharing, 1, tirx.max(tiles, 1)))
         size = builder.let(ceil_divide(tiles, blocks) * tile.pixels)
-        with builder.parallel(ceil_divide(squares, size) * self.groups, cost=cost) as (start, stop):
+        with builder.parallel(tirx.min(blocks, tiles) * self.groups, cost=cost) as (start, stop):
             data, sums = self._points(size)
             window = builder.scratch("float32", (plan.side + 2) ** 2 * plan.channels)
             lookahead = None
@@ -183,17 +184,25 @@ class _Emitter:
                 most_tiles = ceil_divide(size, tile.pixels)
                 lookahead = Lookahead(builder, tile, plan.channels // tile.depth, most_tiles, self.part)
             with builder.runs(start, stop, self.groups) as (number, *groups):
-                low = builder.let(number * size)
-                count = builder.let(tirx.min(squares - low, size))
+                low, high = (builder.let(tirx.truncdiv(n * tiles, blocks) * tile.pixels) for n in (number, number + 1))
+                count = builder.let(tirx.min(squares, high) - low)
                 with plan.squares.each(builder, low, low + count) as (square, corner):
                     plan.squares.read(builder, corner, data.of(square))
                 self._clear_rest(data, count)
-                ahead = plan.squares.rows_ahead(builder, low, size) if self.keeps and self.prefetches else []
+                ahead = plan.squares.rows_ahead(builder, low, count) if self.keeps and self.prefetches else []
                 with builder.loop(*groups) as group:
                     first = index(0) if self.keeps else builder.let(plan.direct.first_of(tile, group))
                     self._multiply(data, weights + group * self.group_size, sums, count, ahead, lookahead)
                     with plan.squares.each(builder, low, low + count) as (square, corner):
                         plan.squares.write(builder, corner, sums.of(square), first, self.filters, window)
+
+    def _has_own_squares(self, squares: Expr) -> Expr:
+        """Else threads share out the groups. Each then reads fewer weights, but transforms the same data."""
+        if self.keeps or self.order != "by_size":
+            return tirx.const(self.keeps or self.order == "own_squares", "bool")
+        threads = self.builder.threads
+        is_uneven = ceil_divide(self.groups, threads) * threads * 5 >= self.groups * 6
+        return tirx.any(is_uneven, squares * _TRANSFORM_BYTES > self.plan.filters * self.tile.isa.vector_bytes)
 
     def _points(self, size: Expr) -> tuple[Points, Points]:
         """For the transformed data and for the sums."""
