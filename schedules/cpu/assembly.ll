@@ -60,6 +60,18 @@ define <8 x float> @relay_ops_settle_256(<8 x float> %sum) #1 {
   ret <8 x float> %same
 }
 
+; After each, no vector register holds anything. LLVM would keep the constants of other loops there, and a tile's sums
+; in memory.
+define void @relay_ops_vacate_512() #0 {
+  call void asm sideeffect "", "~{zmm0},~{zmm1},~{zmm2},~{zmm3},~{zmm4},~{zmm5},~{zmm6},~{zmm7},~{zmm8},~{zmm9},~{zmm10},~{zmm11},~{zmm12},~{zmm13},~{zmm14},~{zmm15},~{zmm16},~{zmm17},~{zmm18},~{zmm19},~{zmm20},~{zmm21},~{zmm22},~{zmm23},~{zmm24},~{zmm25},~{zmm26},~{zmm27},~{zmm28},~{zmm29},~{zmm30},~{zmm31}"() #2
+  ret void
+}
+
+define void @relay_ops_vacate_256() #1 {
+  call void asm sideeffect "", "~{ymm0},~{ymm1},~{ymm2},~{ymm3},~{ymm4},~{ymm5},~{ymm6},~{ymm7},~{ymm8},~{ymm9},~{ymm10},~{ymm11},~{ymm12},~{ymm13},~{ymm14},~{ymm15}"() #2
+  ret void
+}
+
 attributes #0 = { nounwind "target-features"="+avx512f" "min-legal-vector-width"="512" }
 attributes #1 = { nounwind "target-features"="+avx2" "min-legal-vector-width"="256" }
 attributes #2 = { nounwind }

@@ -54,7 +54,7 @@ def generate(
         return _lower_fence(call)
 
     lowered = {name: tvm_ffi.structural_map(f, (ir.Call, lower)) for name, f in functions.items()}
-    if called & {machine.isa.vectors.has_vnni, machine.isa.vectors.settle}:
+    if called & {machine.isa.vectors.has_vnni, machine.isa.vectors.settle, machine.isa.vectors.vacate}:
         first = next(iter(lowered))
         lowered[first] = _importing_assembly(lowered[first])
     module = tvm.IRModule(lowered)

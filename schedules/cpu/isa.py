@@ -32,9 +32,10 @@ class Vectors:
     pack_shorts: str = ""
     # Whether `truncate` also takes a mask and a rounding mode.
     truncate_is_masked: bool = False
-    # Functions of `assembly.ll`: one that orders the making of a float32 before later loads, one that asks whether
-    # this CPU has VNNI, and those that need it.
+    # Functions of `assembly.ll`: one that orders the making of a float32 before later loads, one that frees the
+    # vector registers, one that asks whether this CPU has VNNI, and those that need it.
     settle: str = ""
+    vacate: str = ""
     has_vnni: str = ""
     add_quads: str = ""
     add_pairs: str = ""
@@ -93,6 +94,7 @@ _YMM = Vectors(
     pack_words="llvm.x86.avx2.packssdw",
     pack_shorts="llvm.x86.avx2.packuswb",
     settle="relay_ops_settle_256",
+    vacate="relay_ops_vacate_256",
     has_vnni="relay_ops_has_vnni_256",
     # Without VNNI, quads take more instructions and registers than pairs, and many CPUs have AVX2 alone.
     add_pairs="relay_ops_add_pairs_256",
@@ -109,6 +111,7 @@ _ZMM = Vectors(
     pack_shorts="llvm.x86.avx512.packuswb.512",
     truncate_is_masked=True,
     settle="relay_ops_settle_512",
+    vacate="relay_ops_vacate_512",
     has_vnni="relay_ops_has_vnni_512",
     add_quads="relay_ops_add_quads_512",
 )

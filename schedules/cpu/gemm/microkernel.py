@@ -215,6 +215,8 @@ def multiply(builder: Builder, tile: Tile, runs: Iterable[Run], pixel_stride: Ex
 
 
 def zeroed_sums(builder: Builder, tile: Tile) -> list[Cell]:
+    if tile.isa.vectors.vacate and 2 * tile.pixels * tile.vectors > tile.isa.registers:
+        builder.emit(tirx.call_extern("void", tile.isa.vectors.vacate))
     zero = builder.let(constant(0, tile.sum_dtype, tile.lanes))
     return [builder.cell(zero) for _ in range(tile.pixels * tile.vectors)]
 
