@@ -5,7 +5,8 @@ tiles share out the fetching of the next panel. A long panel is cut into *parts*
 while their sums wait in memory. That adds the terms in the same order.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from tvm import tirx
@@ -93,14 +94,21 @@ class Lookahead:
     def parts(self, tiles: Expr, may_cut: Expr = True) -> Iterator[Part]:
         """For a Python `for`, as one loop: those of a pass of so many tiles."""
         builder, tile, let = self._builder, self._tile, self._builder.let
-        tiles, count = let(tiles), index(1)
+        tiles = let(tiles)
         shares = let(clamp(tiles, 1, _MOST_SHARES))
         advance = let(ceil_divide(tile.step_size, shares))
-        if self._waiting:
-            small, large = (index(self._parts_of(size)) for size in (_SMALL_PART, self._kilobytes))
+
+        def chosen(value: Callable[[int], int]) -> Expr:
+            """For this pass's number of parts. LLVM would repeat in the innermost loop what follows from a division."""
+            whole = index(value(1))
+            if not self._waiting:
+                return whole
+            small, large = (index(value(self._parts_of(size))) for size in (_SMALL_PART, self._kilobytes))
             is_cut = tirx.all(may_cut, tiles > 1, tiles <= self._most_cut)
-            count = let(tirx.Select(is_cut, tirx.Select(tiles <= _FEW_TILES, small, large), index(1)))
-        steps = let(ceil_divide(self._steps, count * max(UNROLLS)) * max(UNROLLS))
+            return let(tirx.Select(is_cut, tirx.Select(tiles <= _FEW_TILES, small, large), whole))
+
+        count = chosen(lambda parts: parts)
+        steps = chosen(lambda parts: math.ceil(self._steps / (parts * max(UNROLLS))) * max(UNROLLS))
         with builder.loop(count) as number:
             start = let(number * steps)
             stop, is_last = let(tirx.min(start + steps, self._steps)), let(number + 1 >= count)
