@@ -36,8 +36,9 @@ from relay_ops.workers import Failure, Pool, Result
 _MAX_WORKERS = 16
 _BUILD_SECONDS = 120
 _ANY_ARCH = 90
-# On one thread no trial could tell their values apart, and a winner would carry any of them to machines with more.
-_THREAD_KNOBS = ("grain",)
+# Knobs, and values of others, that only say how threads share the work. On one thread no trial could judge them, and a
+# winner would carry any of them to machines with more.
+_THREAD_KNOBS, _THREAD_VALUES = ("grain",), ("own_pixels", "own_filters")
 
 
 def machine_to_tune(target: str, tracker: Tracker | None) -> Machine:
@@ -137,8 +138,12 @@ class Lab(Workshop):
         return devices[self.machine.name]
 
     def _worth_trying(self, knob: str, values: Sequence[Any]) -> Sequence[Any]:
-        is_alone = self.device.threads == 1 and not self.machine.cuda_arch
-        return values[:1] if is_alone and knob in _THREAD_KNOBS else values
+        if self.device.threads > 1 or self.machine.cuda_arch:
+            return values
+        return [
+            values[0],
+            *(value for value in values[1:] if knob not in _THREAD_KNOBS and value not in _THREAD_VALUES),
+        ]
 
     @property
     def is_this_cpu(self) -> bool:

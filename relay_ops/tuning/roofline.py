@@ -16,12 +16,13 @@ from relay_ops.tuning.timing import Arguments
 if TYPE_CHECKING:  # Measuring them needs the compiler, which a pack's host lacks.
     from relay_ops.tuning.rates import Rates
 
-_WINOGRAD_SIDES = (2, 4)
+# By the side of Winograd's squares: the operations that transform one line of the data, and one line of the sums.
+_TRANSFORMS = {2: (4, 4), 4: (12, 10)}
 
 
 @dataclass(frozen=True)
 class Demand:
-    """The least that a call must do. Only products count as arithmetic, so a softmax, say, cannot reach its limit."""
+    """The least that a call must do. Only products and Winograd's transforms count as arithmetic."""
 
     products: float
     dtype: str  # of their factors
@@ -69,7 +70,7 @@ def demands_of(kernel: Kernel, arguments: Arguments) -> list[Demand]:
 
     *inputs, output = arguments.tensors
     slots = [*inputs, *(concrete(operation.result) for operation in kernel.operations)]
-    products, dtype, sides = 0.0, "float32", tuple[int, ...]()
+    products, dtype, layer = 0.0, "float32", None
     # Of each input, the elements that must be read. A gather or a slice may leave most of them alone.
     read = [min(_size(slot), _size(output)) for slot in inputs]
     for operation, result in zip(kernel.operations, slots[len(inputs) :], strict=True):
@@ -82,18 +83,20 @@ def demands_of(kernel: Kernel, arguments: Arguments) -> list[Demand]:
             for number in (number for number in numbers if number < len(inputs)):
                 read[number] = min(_size(inputs[number]), math.ceil(own)) if own else _size(inputs[number])
         if own > products:
-            dtype, sides = operands[0].dtype, _winograd_sides(operation, operands, parameters)
+            dtype, layer = operands[0].dtype, _winograd_layer(operation, operands, parameters)
         products += own
     sizes = [elements * item_bytes(slot.dtype) for elements, slot in zip(read, inputs, strict=True)]
     weights = sum(sizes[number] for number in kernel.constants)
     direct = Demand(products, dtype, sum(sizes) - weights + _size(output) * item_bytes(output.dtype), weights)
-    return [direct, *(_in_squares(direct, side) for side in sides)]
+    return [direct, *(_in_squares(direct, side, *layer) for side in _TRANSFORMS if layer)]
 
 
-def _in_squares(direct: Demand, side: int) -> Demand:
+def _in_squares(direct: Demand, side: int, channels: int, filters: int) -> Demand:
     """A square of outputs takes a product at each of its points, where it took nine for each output."""
-    growth = (side + 2) ** 2 / 9
-    return replace(direct, products=direct.products * growth / side**2, weight_bytes=direct.weight_bytes * growth)
+    size, (of_data, of_sums) = side + 2, _TRANSFORMS[side]
+    squares = direct.products / (9 * channels * filters * side**2)
+    each = size**2 * channels * filters + 2 * size * of_data * channels + (size + side) * of_sums * filters
+    return replace(direct, products=squares * each, weight_bytes=direct.weight_bytes * size**2 / 9)
 
 
 def _size(slot: Slot) -> int:
@@ -106,12 +109,15 @@ def _along(weight: Slot, parameters: Mapping[str, Any], axis: str) -> int:
     return math.prod(dim for dim, name in zip(weight.shape, names, strict=True) if name == axis)
 
 
-def _winograd_sides(operation: Operation, operands: Sequence[Slot], parameters: Mapping[str, Any]) -> tuple[int, ...]:
+def _winograd_layer(
+    operation: Operation, operands: Sequence[Slot], parameters: Mapping[str, Any]
+) -> tuple[int, int] | None:
+    """The channels and the filters, if Winograd's method can serve it."""
     if operation.template != "conv2d" or operands[0].dtype != "float32" or parameters.get("irregular"):
-        return ()
-    height, width, channels = (_along(operands[1], parameters, axis) for axis in "HWI")
+        return None
+    height, width, channels, filters = (_along(operands[1], parameters, axis) for axis in "HWIO")
     applies = (height, width, *parameters["strides"], parameters["groups"]) == (3, 3, 1, 1, 1) and channels >= 8
-    return _WINOGRAD_SIDES if applies else ()
+    return (channels, filters) if applies else None
 
 
 def _convolution(operands: Sequence[Slot], result: Slot, parameters: Mapping[str, Any]) -> float:

@@ -1,5 +1,6 @@
 """The search of one task: its trials, and the duel that ends it."""
 
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -70,7 +71,7 @@ class Trials(History):
         if isinstance(timed, Failure) or isinstance(default, Failure):
             raise BuildError(f"{task.kernel.name} fails with its default knobs: {timed}")
         self.default_seconds = float(np.median(timed[0].sum(axis=0)))
-        self._default = default
+        self._default, self._default_times = default, [self.default_seconds]
         self._outcomes: dict[Path, np.ndarray | Failure] = {default: timed[[0, 0]]}
 
     def _contest(
@@ -95,8 +96,11 @@ class Trials(History):
         return Record(self.task.workload, self._lab.device, best, knobs, *found, changes=changes)
 
     def _finish(self, number: int, outcome: np.ndarray | Failure) -> None:
-        self.done[number] = self._record(number, outcome)
-        self._keep(self.done[number])
+        trial = self.done[number] = self._record(number, outcome)
+        self._keep(trial)
+        # The first timing may have met a busy machine, and would then draw the whole budget to this task.
+        self._default_times += filter(None, [trial.default_seconds])
+        self.default_seconds = statistics.median(self._default_times)
 
     def measure(self, numbers: Sequence[int]) -> None:
         """All are built before any is timed, so that nothing else runs meanwhile."""

@@ -19,6 +19,7 @@ from relay_ops.codegen.lower import offered_knobs
 from relay_ops.codegen.target import machine_for, supported_targets
 from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.plan.steps import make_plan
+from relay_ops.schedules.cpu.conv.winograd.driver import ORDERS
 from relay_ops.schedules.cpu.isa import Vectors
 from relay_ops.schedules.machine import Machine
 from relay_ops.tuning.building import SYMBOL, build_kernel
@@ -60,7 +61,7 @@ def check(tmp_path):
 
         return call
 
-    def run(expr, target, sizes=({},), *, atol=0, prepare=lambda inputs: None, **fixed):
+    def run(expr, target, sizes=({},), *, atol=0, prepare=lambda inputs: None, threads=(1, 2), **fixed):
         """`sizes` give the shapes of the inputs that have free dims. Knobs that are not `fixed` are sampled."""
         module, machine = relay.IRModule.from_expr(expr), machine_for(target)
         if target not in supported_targets():  # The same tiles, in the instructions that this CPU has.
@@ -83,8 +84,8 @@ def check(tmp_path):
             given = dict(zip(plan.inputs, inputs.values(), strict=True))
             arrays = [guarded(given[tensor]) for tensor in step.inputs]
             expected = definition(arrays, arguments, threads=1)
-            for template, threads in itertools.product(templates, (1, 2)):
-                assert_matches(template(arrays, arguments, threads), expected, atol)
+            for template, count in itertools.product(templates, threads):
+                assert_matches(template(arrays, arguments, count), expected, atol)
 
     return run
 
@@ -222,6 +223,11 @@ def test_weights_that_take_several_passes_with_a_residual(check):
     check(expr + relay.var("y", shape=(9, 11, 210)), AVX512, sizes, cache=24)
 
 
+def test_threads_that_each_take_their_own_few_pixels(check):
+    expr, sizes = convolution("nn.conv2d", (ANY, ANY, ANY, 200), (1, 1, 200, 210)), images(200)[:4]
+    check(expr, AVX2, sizes, threads=(1, 3, 16), cache=24, band="own_pixels")
+
+
 @pytest.mark.parametrize(
     ("target", "side", "channels", "filters", "attrs"),
     [
@@ -240,10 +246,17 @@ def test_winograd(check, target, side, channels, filters, attrs):
     check(with_bias(expr, filters), target, images(channels), **options)
 
 
+@pytest.mark.parametrize("order", ORDERS)
+def test_winograd_on_more_threads_than_it_has_squares_or_panels(check, order):
+    expr = convolution("nn.conv2d", (ANY, ANY, ANY, 40), (3, 3, 40, 44), **SAME)
+    options = {"atol": 2e-4 * 40**0.5, "prepare": fractional_weights_and_a_hole, "winograd": 4, "order": order}
+    check(expr, AVX2, images(40), threads=(1, 3, 16), **options)
+
+
 def test_winograd_takes_small_squares_where_there_are_few(check):
     expr = convolution("nn.conv2d", (ANY, ANY, ANY, 200), (3, 3, 200, 130), **SAME)
     options = {"atol": 2e-4 * 200**0.5, "prepare": fractional_weights_and_a_hole, "winograd": 4}
-    check(expr, AVX512, images(200)[:4], few_squares=36, part=128, **options)
+    check(expr, AVX512, images(200)[:4], few_squares=36, part=128, order="by_size", **options)
 
 
 def test_winograd_in_a_blocked_layout(check):

@@ -91,7 +91,7 @@ def test_winograd_is_not_taken_for_a_wrong_result(tmp_path):
     [
         (partial(convolution, size=1), "float32", 16 * 24),
         (partial(convolution, strides=(2, 2)), "float32", 9 * 16 * 24 / 4),
-        (convolution, "float32", 9 * 16 * 24 / 4),  # by Winograd's squares of 4
+        (convolution, "float32", (36 * 16 * 24 + 144 * 16 + 100 * 24) / 16),  # by Winograd's squares of 4
         (depthwise, "float32", 9 * 16),
         (transposed, "float32", 9 * 16 * 8),
         (matmul, "float32", 16 * 40),

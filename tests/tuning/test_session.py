@@ -15,6 +15,8 @@ from relay_ops.tuning.rates import WORKING_SETS, Rates
 from relay_ops.tuning.report import closing_table
 from relay_ops.tuning.session import Session, Settings
 from relay_ops.tuning.tasks import extract_tasks
+from relay_ops.tuning.trials import Trials
+from tests.support import plan_of
 from tests.tuning.support import MACHINE, doubling, kernel_of, vector, verdict
 
 
@@ -117,6 +119,27 @@ def test_a_model_that_refuses_an_example_s_data_keeps_its_kernels_winners():
     proposed = [verdict(doubling(["slow", "fast"]), {"way": "fast"})]
     assert judge.accepted(proposed) == proposed
     assert "not timed" in judge.line
+
+
+def test_one_slow_timing_of_the_default_is_soon_outvoted(lab, monkeypatch):
+    [task] = extract_tasks(doubling(["slow", "slower", "fast"]), [vector()])[:1]
+    [(_, space)], seconds = lab.tunable([task]), iter([9.0])
+    monkeypatch.setattr(Trials, "_contest", lambda *_: np.full((1, 1, 1), next(seconds)))
+    monkeypatch.setattr(lab, "time", lambda contests, _: enumerate([np.ones((2, 1, 1))] * len(contests)))
+    entry = Trials(lab, task, space, lab.build([(task.kernel, {})])[0], [], lambda record: None)
+    assert entry.default_seconds == 9
+    entry.measure([1, 2])
+    assert entry.default_seconds == 1
+
+
+def test_one_thread_tries_no_choice_of_how_threads_share(lab, monkeypatch):
+    x, w = relay.var("x", shape=(1, 14, 14, 128)), relay.var("w", shape=(3, 3, 128, 32))
+    layer = relay.nn.conv2d(x, w, padding=(1, 1), data_layout="NHWC", kernel_layout="HWIO")
+    for threads in (1, 2):
+        monkeypatch.setattr(lab, "device", replace(lab.device, threads=threads))
+        [space] = lab.spaces(plan_of(layer).kernels)
+        assert "all_filters" in space.knobs["order"]
+        assert ("own_filters" in space.knobs["order"]) == (threads > 1)
 
 
 def test_early_stopping(tune):
