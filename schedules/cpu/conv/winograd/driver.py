@@ -24,7 +24,7 @@ from relay_ops.schedules.cpu.lines import clear, held_within
 from relay_ops.schedules.cpu.vectors import rolled
 from relay_ops.schedules.loops.builder import Builder, Pointer, unravel
 from relay_ops.schedules.template import Config
-from relay_ops.topi.arithmetic import Expr, ceil_divide, clamp, index, static
+from relay_ops.topi.arithmetic import Expr, ceil_divide, clamp, equal, index, static
 
 _LEAST_CHANNELS = 8
 # Transformed weights of more bytes than this do not stay in cache, so a block of squares meets them a panel at a time.
@@ -173,7 +173,7 @@ class _Emitter:
         squares = builder.let(math.prod(plan.squares.grid))
         tiles = builder.let(ceil_divide(squares, tile.pixels))
         cost = squares * (plan.points * plan.channels * (plan.filters // 4 + 4))
-        sharing = builder.let(tirx.Select(self._has_own_squares(squares), builder.threads, index(1)))
+        sharing = builder.let(self._sharing(squares, tiles))
         blocks = builder.let(clamp(ceil_divide(tiles, self.most_tiles * sharing) * sharing, 1, tirx.max(tiles, 1)))
         size = builder.let(ceil_divide(tiles, blocks) * tile.pixels)
         with builder.parallel(tirx.min(blocks, tiles) * self.groups, cost=cost) as (start, stop):
@@ -196,13 +196,22 @@ class _Emitter:
                     with plan.squares.each(builder, low, low + count) as (square, corner):
                         plan.squares.write(builder, corner, sums.of(square), first, self.filters, window)
 
-    def _has_own_squares(self, squares: Expr) -> Expr:
-        """Else threads share out the groups. Each then reads fewer weights, but transforms the same data."""
+    def _sharing(self, squares: Expr, tiles: Expr) -> Expr:
+        """Into how many parts the threads cut the squares.
+
+        Those of one part share out the groups. Each then reads fewer weights, but all transform the same data.
+        """
+        threads, groups = self.builder.threads, self.groups
         if self.keeps or self.order != "by_size":
-            return tirx.const(self.keeps or self.order == "own_squares", "bool")
-        threads = self.builder.threads
-        is_uneven = ceil_divide(self.groups, threads) * threads * 5 >= self.groups * 6
-        return tirx.any(is_uneven, squares * _TRANSFORM_BYTES > self.plan.filters * self.tile.isa.vector_bytes)
+            return threads if self.keeps or self.order == "own_squares" else index(1)
+        # The fewest that give each thread as many groups.
+        even = threads
+        for common in (n for n in range(2, groups + 1) if groups % n == 0):
+            even = tirx.Select(equal(threads % common, 0), threads // common, even)
+        even = self.builder.let(tirx.max(tirx.min(even, tiles), 1))
+        cut, whole = (ceil_divide(tiles, parts) * ceil_divide(parts * groups, threads) for parts in (even, index(1)))
+        is_mostly_data = squares * _TRANSFORM_BYTES > self.plan.filters * self.tile.isa.vector_bytes
+        return tirx.Select(is_mostly_data, threads, tirx.Select(6 * cut <= 5 * whole, even, index(1)))
 
     def _points(self, size: Expr) -> tuple[Points, Points]:
         """For the transformed data and for the sums."""
