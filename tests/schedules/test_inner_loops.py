@@ -10,7 +10,7 @@ from tvm import tirx
 
 import relay_ops as relay
 from relay_ops.codegen.lower import lower
-from relay_ops.codegen.target import machine_for
+from relay_ops.codegen.target import machine_for, supported_targets
 from relay_ops.limits import MAX_TENSOR_BYTES
 from relay_ops.schedules.cpu.codegen import generate
 from relay_ops.schedules.loops.builder import Pointer
@@ -69,7 +69,8 @@ def test_prefetches_stay_near_their_tensors(attributes, knobs, monkeypatch, tmp_
     checks = []
     monkeypatch.setattr(Pointer, "prefetch", checked)
     [kernel] = plan_of(layer(shape[1:3], **attributes)).kernels
-    library = tvm.runtime.load_module(build_kernel(kernel, machine_for("cpu"), knobs, tmp_path))
+    machine = machine_for("x86-avx2" if "x86-avx2" in supported_targets() else "cpu")
+    library = tvm.runtime.load_module(build_kernel(kernel, machine, knobs, tmp_path))
     slots = *kernel.inputs, kernel.operations[-1].result
     tensors = [tvm.runtime.tensor(np.ones(slot.shape, "float32")) for slot in slots]
     library[SYMBOL](*tensors, 1, MAX_TENSOR_BYTES)
