@@ -140,10 +140,8 @@ class Lab(Workshop):
     def _worth_trying(self, knob: str, values: Sequence[Any]) -> Sequence[Any]:
         if self.device.threads > 1 or self.machine.cuda_arch:
             return values
-        return [
-            values[0],
-            *(value for value in values[1:] if knob not in _THREAD_KNOBS and value not in _THREAD_VALUES),
-        ]
+        default, *others = values
+        return [default] if knob in _THREAD_KNOBS else [default, *(v for v in others if v not in _THREAD_VALUES)]
 
     @property
     def is_this_cpu(self) -> bool:
